@@ -1,0 +1,38 @@
+"""Bounded memory: work in blocks of rows, or refuse before allocating."""
+
+from collections.abc import Iterator
+
+import psutil
+
+from semireg._exceptions import SizeLimitError
+
+LIMIT_BYTES = 4 * 2**30
+BLOCK_FLOATS = 2**19
+
+
+def blocks(rows: int, floats_per_row: int, budget: int = BLOCK_FLOATS) -> Iterator[slice]:
+    """Slices of ``range(rows)`` whose working arrays hold about ``budget`` floats each."""
+    step = max(1, budget // max(1, floats_per_row))
+    for start in range(0, rows, step):
+        yield slice(start, min(start + step, rows))
+
+
+def available_bytes() -> int:
+    """The fixed limit, or less where the machine or the process's own cap leaves less."""
+    free = [LIMIT_BYTES, psutil.virtual_memory().available]
+    if psutil.LINUX:
+        process = psutil.Process()
+        cap = process.rlimit(psutil.RLIMIT_AS)[0]
+        if cap != psutil.RLIM_INFINITY:
+            free.append(cap - process.memory_info().vms)
+    return max(0, min(free))
+
+
+def require_memory(floats: float, what: str, remedy: str) -> None:
+    """Raise SizeLimitError unless ``floats`` more float64 values fit in memory."""
+    needed = 8 * floats
+    if needed > 2**26 and needed > (available := available_bytes()):
+        raise SizeLimitError(
+            f"{what} needs about {needed / 2**30:,.1f} GiB of memory, and the limit here is "
+            f"{available / 2**30:,.1f} GiB. {remedy}"
+        )
