@@ -1,0 +1,63 @@
+"""Turn a labeled table into one with scarce labels."""
+
+from numbers import Integral
+
+import numpy as np
+import pandas as pd
+
+
+def require_count(value: object, name: str) -> None:
+    """Raise unless ``value`` is a whole number of rows."""
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise TypeError(f"{name} must be a whole number of rows, not {value!r}.")
+    if int(value) < 0:
+        raise ValueError(f"{name} must be 0 or more, not {value}.")
+
+
+def hide_labels(df: pd.DataFrame, response: str, n_labeled: int, seed: int = 0) -> pd.DataFrame:
+    """Copy a table, keeping only a random ``n_labeled`` of its responses.
+
+    Parameters
+    ----------
+    df : DataFrame
+        The table, which is left as it is.
+    response : str
+        The name of a numeric or boolean column.
+    n_labeled : int
+        How many responses to keep, drawn from those that are present.
+    seed : int, default 0
+        Decides the draw. With the same seed, a larger ``n_labeled`` keeps the same rows and more.
+
+    Returns
+    -------
+    DataFrame
+        The same rows and index. The response is a float column, NaN where it was hidden.
+
+    Examples
+    --------
+    >>> from semireg.datasets import load_auto_mpg
+    >>> df = hide_labels(load_auto_mpg(), "mpg", 60)
+    >>> len(df), int(df["mpg"].count())
+    (392, 60)
+    """
+    if not isinstance(df, pd.DataFrame):
+        raise TypeError(f"df must be a pandas DataFrame, not {type(df).__name__}.")
+    if (matches := list(df.columns).count(response)) != 1:
+        raise ValueError(
+            f"response must name one column, but {matches} are named {response!r}. "
+            f"The columns are {list(df.columns)}."
+        )
+    column = df[response].infer_objects().convert_dtypes(convert_integer=False)
+    if not pd.api.types.is_numeric_dtype(column):
+        raise TypeError(f"The response {response!r} must be numeric, not {df[response].dtype}.")
+    require_count(n_labeled, "n_labeled")
+    values = column.to_numpy(dtype=float, na_value=np.nan, copy=True)
+    present = np.flatnonzero(~np.isnan(values))
+    if n_labeled > len(present):
+        raise ValueError(
+            f"n_labeled is {n_labeled}, but only {len(present)} rows have a value of {response!r}."
+        )
+    values[np.random.default_rng(seed).permutation(present)[n_labeled:]] = np.nan
+    hidden = df.copy()
+    hidden[response] = values
+    return hidden

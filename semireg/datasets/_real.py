@@ -1,0 +1,211 @@
+"""Loaders for the bundled CSV files. The README beside those files gives their terms."""
+
+from pathlib import Path
+
+import pandas as pd
+
+_PACKAGE = Path(__file__).parents[1]
+# A wheel carries the files inside the package, and a checkout keeps them beside it.
+_FOLDER = _PACKAGE / "_data" if (_PACKAGE / "_data").is_dir() else _PACKAGE.parent / "datasets"
+
+
+def _read(name: str, units: dict[str, str], factors: tuple[str, ...] = ()) -> pd.DataFrame:
+    df = pd.read_csv(_FOLDER / f"{name}.csv").astype(dict.fromkeys(factors, "category"))
+    df.attrs["units"] = units
+    return df
+
+
+def load_airquality() -> pd.DataFrame:
+    """Daily ozone and weather in New York, May to September 1973.
+
+    Returns
+    -------
+    DataFrame
+        153 days. The response ``ozone`` (ppb) is missing on 37 of them, which makes those rows
+        unlabeled. The predictors are ``solar_r`` (solar radiation in langleys, missing on 7 days),
+        ``wind`` (mph), ``temp`` (the day's maximum in °F), ``month`` and ``day``.
+
+    References
+    ----------
+    Measured by the New York State Department of Conservation and the National Weather Service.
+    Chambers, Cleveland, Kleiner and Tukey (1983), *Graphical Methods for Data Analysis*.
+
+    Examples
+    --------
+    >>> df = load_airquality()
+    >>> len(df), int(df["ozone"].isna().sum())
+    (153, 37)
+    """
+    return _read("airquality", {"ozone": "ppb", "solar_r": "langleys", "wind": "mph", "temp": "°F"})
+
+
+def load_alligators() -> pd.DataFrame:
+    """The length and weight of alligators.
+
+    Returns
+    -------
+    DataFrame
+        25 animals, with the predictor ``length`` (inches) and the response ``weight`` (pounds).
+
+    References
+    ----------
+    A textbook data set, credited to the College Board's *A.P. Statistics Teacher Handbook*.
+
+    Examples
+    --------
+    >>> load_alligators().attrs["units"]
+    {'length': 'in', 'weight': 'lb'}
+    """
+    return _read("alligators", {"length": "in", "weight": "lb"})
+
+
+def load_auto_mpg() -> pd.DataFrame:
+    """Fuel economy of cars from the model years 1970 to 1982.
+
+    Returns
+    -------
+    DataFrame
+        392 cars. The response is ``mpg``. The predictors are ``cylinders``, ``displacement``
+        (cubic inches), ``horsepower``, ``weight`` (pounds), ``acceleration`` (seconds to 60 mph),
+        ``model_year`` (70 to 82) and the factor ``origin``. ``car_name`` is not a predictor.
+
+    References
+    ----------
+    Quinlan (1993), *Auto MPG*, UCI Machine Learning Repository, doi:10.24432/C5859H, from StatLib.
+
+    Examples
+    --------
+    >>> list(load_auto_mpg()["origin"].cat.categories)
+    ['American', 'European', 'Japanese']
+    """
+    units = {
+        "mpg": "miles/gallon",
+        "displacement": "cubic inches",
+        "horsepower": "hp",
+        "weight": "lb",
+        "acceleration": "s",
+    }
+    return _read("auto_mpg", units, factors=("origin",))
+
+
+def load_breast_cancer() -> pd.DataFrame:
+    """The original Wisconsin breast cancer biopsies.
+
+    Returns
+    -------
+    DataFrame
+        699 biopsies. The response ``malignant`` is 0 or 1. The nine predictors, from
+        ``clump_thickness`` to ``mitoses``, are scores from 1 to 10, and ``bare_nuclei`` is missing
+        in 16 rows. ``sample_id`` is neither a predictor nor unique.
+
+    References
+    ----------
+    Scored by Dr. William H. Wolberg, University of Wisconsin Hospitals, Madison. Mangasarian and
+    Wolberg (1990), "Cancer diagnosis via linear programming", *SIAM News* 23(5).
+
+    Examples
+    --------
+    >>> int(load_breast_cancer()["malignant"].sum())
+    241
+    """
+    return _read("breast_cancer", {})
+
+
+def load_mcycle() -> pd.DataFrame:
+    """Head acceleration in a simulated motorcycle crash, with very uneven noise.
+
+    Returns
+    -------
+    DataFrame
+        133 readings of the response ``accel`` (g) at ``times`` (milliseconds after the impact).
+
+    References
+    ----------
+    Silverman (1985), "Some aspects of the spline smoothing approach to non-parametric curve
+    fitting", *Journal of the Royal Statistical Society B* 47, 1-52.
+
+    Examples
+    --------
+    >>> load_mcycle().shape
+    (133, 2)
+    """
+    return _read("mcycle", {"times": "ms", "accel": "g"})
+
+
+def load_meuse() -> pd.DataFrame:
+    """Heavy metals in the topsoil of the Meuse flood plain near Stein, the Netherlands.
+
+    Returns
+    -------
+    DataFrame
+        155 samples at ``x`` and ``y`` (metres on the Dutch national grid). The responses are
+        ``cadmium``, ``copper``, ``lead`` and ``zinc`` (mg/kg). The numeric predictors are ``elev``
+        (metres above the river bed), ``om`` (percent organic matter) and the distance to the river,
+        as ``dist`` (from 0 to 1) and ``dist_m`` (metres). The factors are ``ffreq`` (1, 2 and 3
+        flood once in 2, 10 and 50 years), ``soil`` (1 calcareous meadow, 2 non-calcareous meadow,
+        3 red brick), ``lime`` (1 where present) and ``landuse``.
+
+    See Also
+    --------
+    load_meuse_grid : Unlabeled cells that cover the same area.
+
+    References
+    ----------
+    Rikken and Van Rijn (1993), *Soil pollution with heavy metals*, Utrecht University. Compiled by
+    Edzer Pebesma for the R package sp.
+
+    Examples
+    --------
+    >>> int(load_meuse()["zinc"].max())
+    1839
+    """
+    metres = dict.fromkeys(["x", "y", "elev", "dist_m"], "m")
+    metals = dict.fromkeys(["cadmium", "copper", "lead", "zinc"], "mg/kg")
+    return _read("meuse", metres | metals | {"om": "%"}, ("ffreq", "soil", "lime", "landuse"))
+
+
+def load_meuse_grid() -> pd.DataFrame:
+    """Unlabeled cells of 40 m by 40 m that cover the Meuse study area.
+
+    Returns
+    -------
+    DataFrame
+        3,103 cells, with ``x``, ``y``, ``dist``, ``soil`` and ``ffreq`` as in `load_meuse`.
+        ``part_a`` and ``part_b`` mark an arbitrary split of the area.
+
+    References
+    ----------
+    From the R package sp, whose authors doubt that ``soil`` here comes from a real soil map.
+
+    Examples
+    --------
+    Stacked under the samples, the cells become unlabeled rows:
+
+    >>> df = pd.concat([load_meuse(), load_meuse_grid()], ignore_index=True)
+    >>> int(df["zinc"].isna().sum())
+    3103
+    """
+    return _read("meuse_grid", {"x": "m", "y": "m"}, factors=("ffreq", "soil"))
+
+
+def load_tecator() -> pd.DataFrame:
+    """Near-infrared spectra of chopped meat, with its fat, water and protein content.
+
+    Returns
+    -------
+    DataFrame
+        215 samples. The predictors ``absorbance_001`` to ``absorbance_100`` span 850 to 1050 nm.
+        The responses ``water``, ``fat`` and ``protein`` are percentages from chemical analysis.
+
+    References
+    ----------
+    Recorded on a Tecator Infratec Food and Feed Analyzer. Tecator asks that publications name the
+    instrument and the company. Its permission note, in the README beside the data files, must go
+    with any copy.
+
+    Examples
+    --------
+    >>> load_tecator().filter(like="absorbance").shape
+    (215, 100)
+    """
+    return _read("tecator", dict.fromkeys(["water", "fat", "protein"], "%"))
