@@ -47,7 +47,7 @@ def hide_labels(df: pd.DataFrame, response: str, n_labeled: int, seed: int = 0) 
             f"response must name one column, but {matches} are named {response!r}. "
             f"The columns are {list(df.columns)}."
         )
-    column = df[response].infer_objects().convert_dtypes(convert_integer=False)
+    column = df[response].convert_dtypes()
     if not pd.api.types.is_numeric_dtype(column):
         raise TypeError(f"The response {response!r} must be numeric, not {df[response].dtype}.")
     require_count(n_labeled, "n_labeled")
