@@ -1,0 +1,26 @@
+"""From a formula and a table to plain arrays. No other layer imports patsy.
+
+The steps, one a module: ``syntax`` and ``terms`` read the text, ``columns`` normalises the
+data, ``names`` finds the caller's functions, ``evaluate`` runs each expression, and ``coding``
+lays out the columns. patsy supplies the splines, the contrasts and the choice of coding for each
+term. Its parser and matrix builder are not used: they recurse once a term, loop over rows in
+Python, turn failed transforms into missing values, and keep a state that cannot be pickled.
+"""
+
+from semireg._formula.coding import Term
+from semireg._formula.design import Design, check_portable, update_formula
+from semireg._formula.frame import ModelFrame, formula_columns, model_frame
+from semireg._formula.names import caller_namespace
+from semireg._formula.tables import as_frame
+
+__all__ = [
+    "Design",
+    "ModelFrame",
+    "Term",
+    "as_frame",
+    "caller_namespace",
+    "check_portable",
+    "formula_columns",
+    "model_frame",
+    "update_formula",
+]

@@ -1,0 +1,175 @@
+"""Raw columns in a few plain forms, so that the dtype they came in cannot change a fit."""
+
+import datetime as dt
+from dataclasses import dataclass
+from decimal import Decimal
+from numbers import Real
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from semireg._formula.text import misread
+from semireg._formula.wording import listing, rows
+from semireg._types import Bools, Floats, Ints
+
+Kind = Literal["numeric", "date", "boolean", "text", "category"]
+
+
+@dataclass(frozen=True)
+class Variable:
+    """How a column was read in training, which is how it is read in new data."""
+
+    name: str
+    kind: Kind
+    categories: tuple[Any, ...] = ()
+    ordered: bool = False
+
+
+@dataclass(frozen=True)
+class Column:
+    variable: Variable
+    values: Any  # floats, booleans, objects or a Categorical; arbitrary where missing
+    missing: Bools
+
+
+def read_column(name: str, raw: pd.Series, as_factor: bool = False) -> Column:
+    """Read a training column. Dates become days since 1970, and blank text is missing."""
+    if raw.dtype.kind == "c":
+        raise ValueError(f"Column {name!r} holds complex numbers. Use their real part or modulus.")
+    is_category = isinstance(raw.dtype, pd.CategoricalDtype)
+    if raw.dtype.kind in "iuf" and not (as_factor or is_category):
+        numbers = raw.to_numpy(dtype=float, na_value=np.nan)
+        return Column(Variable(name, "numeric"), numbers, np.isnan(numbers))
+    codes, distinct = factorize(name, raw)
+    if is_category or as_factor:
+        levels = plain_levels(distinct)
+        variable = Variable(name, "category", tuple(levels), is_category and raw.cat.ordered)
+        return _categorical(variable, codes)
+    kind, values = _interpret(name, distinct)
+    return Column(Variable(name, kind), _spread(values, codes), codes < 0)
+
+
+def reread_column(variable: Variable, raw: pd.Series) -> Column:
+    """Read a column of new data as its training column was read."""
+    name, wanted = variable.name, variable.kind
+    if wanted == "category":
+        codes, distinct = factorize(name, raw)
+        levels = plain_levels(distinct)
+        return _categorical(variable, recode(name, codes, levels, variable.categories, raw.index))
+    if isinstance(raw.dtype, pd.CategoricalDtype):
+        raw = raw.astype(object)
+    column = read_column(name, raw)
+    found, present = column.variable.kind, ~column.missing
+    if found == wanted or not present.any():
+        return column
+    if (wanted, found) == ("numeric", "boolean"):
+        return Column(variable, column.values.astype(float), column.missing)
+    if (wanted, found) == ("boolean", "numeric") and np.isin(column.values[present], (0, 1)).all():
+        return Column(variable, column.values == 1, column.missing)
+    if (wanted, found) == ("date", "text"):
+        dates = pd.to_datetime(raw.where(present), format="ISO8601", utc=True, errors="coerce")
+        if not (present := present & dates.isna().to_numpy()).any():
+            return read_column(name, dates)
+    held = {"numeric": "numbers", "date": "dates", "boolean": "True or False", "text": "text"}
+    advice = misread(name, raw[present].unique().tolist()) if found == "text" else ""
+    raise ValueError(
+        f"Column {name!r} held {held[wanted]} when the model was fitted, but newdata has "
+        f"{listing(raw[present].drop_duplicates().tolist(), 3)}. "
+        + (advice or "Convert it to the same type.")
+    )
+
+
+def factorize(name: str, raw: pd.Series) -> tuple[Ints, pd.Index]:
+    """Codes (-1 where missing or blank) into the distinct values, in level order."""
+    if isinstance(raw.dtype, pd.CategoricalDtype):
+        codes, distinct = raw.cat.codes.to_numpy(), raw.cat.categories
+        order = np.arange(len(distinct))
+    else:
+        try:
+            codes, distinct = pd.factorize(raw)
+        except (TypeError, NotImplementedError):
+            raise ValueError(
+                f"Column {name!r} holds lists or other containers. Give each cell one value."
+            ) from None
+        if isinstance(distinct.dtype, pd.ArrowDtype):
+            distinct = pd.Index(distinct.tolist(), dtype=object)
+        try:
+            order = distinct.argsort()
+        except TypeError:
+            order = distinct.map(str).argsort()
+    absent = np.asarray(distinct.isna())
+    if distinct.dtype.kind in "OU":
+        absent = absent | np.array([isinstance(v, str) and not v.strip() for v in distinct], bool)
+    order = order[~absent[order]]
+    rank = np.full(len(distinct) + 1, -1)
+    rank[order] = np.arange(len(order))
+    return rank[codes], distinct[order]
+
+
+def plain_levels(distinct: pd.Index) -> list[Any]:
+    """Python values, with 4.0 as 4: one gap turns a column of integers into floats."""
+    values = (v.item() if isinstance(v, np.number | np.bool_ | np.str_) else v for v in distinct)
+    return [int(v) if isinstance(v, float) and v.is_integer() else v for v in values]
+
+
+def recode(
+    name: str, codes: Ints, found: list[Any], known: tuple[Any, ...], index: pd.Index
+) -> Ints:
+    """Turn codes into ``found`` into codes into ``known``, refusing an unseen level."""
+    position = {level: i for i, level in enumerate(known)}
+    recoded = np.array([*(position.get(level, -1) for level in found), -1])[codes]
+    if (unseen := (recoded < 0) & (codes >= 0)).any():
+        raise ValueError(
+            f"{name} has the unknown level {found[codes[unseen][0]]!r} in {rows(index, unseen)}. "
+            f"The known levels are {listing(known, 20)}. Correct the value or drop the row."
+        )
+    return recoded
+
+
+def _categorical(variable: Variable, codes: Ints) -> Column:
+    categories = pd.Index(variable.categories, dtype=object, tupleize_cols=False)
+    values = pd.Categorical.from_codes(codes, categories, variable.ordered)  # type: ignore[arg-type]
+    return Column(variable, values, codes < 0)
+
+
+def _spread(values: np.ndarray, codes: Ints) -> np.ndarray:
+    filler = False if values.dtype == bool else np.nan
+    return np.append(values, filler)[codes]
+
+
+def _interpret(name: str, distinct: pd.Index) -> tuple[Kind, np.ndarray]:
+    def holds(kinds: Any) -> bool:
+        return all(isinstance(value, kinds) for value in distinct)
+
+    if len(distinct) == 0:
+        return "numeric", np.empty(0)
+    if isinstance(distinct, pd.DatetimeIndex) or holds(dt.date | np.datetime64):
+        return "date", _days(name, distinct)
+    if isinstance(distinct, pd.PeriodIndex) or holds(pd.Period):
+        return "date", _days(name, pd.PeriodIndex(distinct).to_timestamp())
+    if isinstance(distinct, pd.TimedeltaIndex) or holds(dt.timedelta | np.timedelta64):
+        return "numeric", pd.to_timedelta(distinct).to_numpy() / np.timedelta64(1, "D")
+    if holds(dt.time):
+        return _interpret(name, pd.to_timedelta([str(t.replace(tzinfo=None)) for t in distinct]))
+    if holds(bool | np.bool_):
+        return "boolean", np.array(list(distinct), dtype=bool)
+    if holds(Real | Decimal | np.bool_):
+        return "numeric", np.array(list(distinct), dtype=float)
+    return "text", distinct.to_numpy(dtype=object)
+
+
+def _days(name: str, dates: pd.Index) -> Floats:
+    try:
+        instants = pd.to_datetime(dates, utc=True).tz_localize(None).to_numpy()
+    except pd.errors.OutOfBoundsDatetime as error:
+        raise ValueError(f"Column {name!r} has a date out of range: {error}.") from None
+    return (instants - np.datetime64(0, "s")) / np.timedelta64(1, "D")
+
+
+def require_finite(column: Column, used: Bools, index: pd.Index) -> None:
+    if column.variable.kind == "numeric" and (bad := np.isinf(column.values) & used).any():
+        raise ValueError(
+            f"Column {column.variable.name!r} is infinite in {rows(index, bad)}. Correct the "
+            "value, or replace it with NaN to mark it as missing."
+        )

@@ -1,0 +1,145 @@
+"""Names in a formula that are not columns: built-in transforms, or the caller's own."""
+
+import ast
+import builtins
+import inspect
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
+from copy import copy
+from difflib import get_close_matches
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from semireg._formula.syntax import Expression, column_of
+from semireg._formula.transforms import BUILT_IN
+from semireg._formula.wording import backtick_advice, no_column
+
+_SMOOTH = "Every term is already smooth, so write y ~ x + z where mgcv has y ~ s(x) + s(z)."
+_ADVICE = {
+    **dict.fromkeys(["s", "ti", "t2", "lo"], _SMOOTH),
+    "ns": "The natural spline is cr(x, df=4).",
+    "offset": "Subtract the offset on the left side, as in I(y - z) ~ x.",
+    "ifelse": "Write np.where(condition, a, b).",
+    "cbind": "A model has one response; bounds on it are written interval(lo, hi).",
+    "Surv": "A censored response is written interval(lo, hi).",
+    "interval": "It must be the whole left side, as in interval(log(lo), log(hi)) ~ x.",
+    "Q": "It takes one column name in quotes, as in Q('body mass').",
+}
+_COMPREHENSIONS = {"<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>"}
+
+
+class Functions(dict[str, Any]):
+    """The caller's names that a formula needs. Modules among them pickle by name."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        modules = {k: v.__name__ for k, v in self.items() if isinstance(v, ModuleType)}
+        return _restore, ({k: v for k, v in self.items() if k not in modules}, modules)
+
+
+def _restore(values: dict[str, Any], modules: dict[str, str]) -> Functions:
+    return Functions(values | {name: import_module(module) for name, module in modules.items()})
+
+
+def caller_namespace() -> Mapping[str, Any]:
+    """Locals over globals of the nearest caller outside this package, however deep the call."""
+    frame = inspect.currentframe()
+    while frame and str(frame.f_globals.get("__name__")).partition(".")[0] == "semireg":
+        frame = frame.f_back
+    scopes = []
+    while frame:
+        scopes.append(dict(frame.f_locals))
+        if frame.f_code.co_name not in _COMPREHENSIONS:
+            return ChainMap(*scopes, frame.f_globals)
+        frame = frame.f_back
+    return {}
+
+
+def free_names(tree: ast.expr) -> list[ast.Name]:
+    """The names that are neither columns nor bound by a lambda or a comprehension."""
+    nodes = list(ast.walk(tree))
+    names = [node for node in nodes if isinstance(node, ast.Name) and column_of(node) is None]
+    bound = {node.arg for node in nodes if isinstance(node, ast.arg)}
+    bound |= {name.id for name in names if isinstance(name.ctx, ast.Store)}
+    return [name for name in names if name.id not in bound]
+
+
+def resolve(
+    expression: Expression, namespace: Mapping[str, Any], header: Sequence[str], formula: str
+) -> Functions:
+    """The caller's names that an expression uses. Raises for a name that nobody defines."""
+    nodes = list(ast.walk(expression.tree))
+    called = {node.func for node in nodes if isinstance(node, ast.Call)}
+    options = {node.value for node in nodes if isinstance(node, ast.keyword)}
+    dotted = {node.value: node for node in nodes if isinstance(node, ast.Attribute)}
+    own = Functions()
+    for node in free_names(expression.tree):
+        name, value = node.id, namespace.get(node.id)
+        is_own = name in namespace and (
+            name not in BUILT_IN or _overrides(name, value, node in called)
+        )
+        if node in called:
+            if not (callable(value) if is_own else name in BUILT_IN or hasattr(builtins, name)):
+                raise ValueError(_no_function(name, namespace) + backtick_advice(formula, header))
+        elif is_own and node not in options and _is_array(value):
+            raise ValueError(
+                f"{name!r} in the formula is your own {type(value).__name__}, not a column of "
+                "data. Add its values to data as a column and name that, so that they stay with "
+                "their rows and new data can supply them."
+            )
+        elif not (is_own or name in BUILT_IN or hasattr(builtins, name)):
+            spelt = ast.unparse(dotted.get(node, node))
+            if dotted.get(node) in called:
+                raise ValueError(_no_function(spelt, namespace))
+            raise ValueError(no_column(spelt, header, text=formula))
+        if is_own:
+            own[name] = copy(value) if isinstance(value, list | dict | set | np.ndarray) else value
+    return own
+
+
+def _overrides(name: str, value: Any, is_called: bool) -> bool:
+    """Whether the caller means their own object by a built-in name.
+
+    A function they wrote counts, and so does a number used as one. A logger called ``log`` or
+    the ``sqrt`` imported from ``math`` does not.
+    """
+    if name in ("np", "I", "C") and (is_called or name == "np"):
+        return False
+    if not is_called:
+        return not callable(value) and value is not BUILT_IN[name] and np.ndim(value) == 0
+    library = str(getattr(value, "__module__", "")).partition(".")[0]
+    return inspect.isfunction(value) and library not in ("patsy", "numpy", "scipy", "sklearn")
+
+
+def _is_array(value: Any) -> bool:
+    shape = getattr(value, "shape", ())
+    return isinstance(shape, tuple) and len(shape) > 0
+
+
+def _no_function(name: str, namespace: Mapping[str, Any]) -> str:
+    known = [*BUILT_IN, *(key for key, value in namespace.items() if callable(value))]
+    if name in _ADVICE:
+        advice = _ADVICE[name]
+    elif callable(getattr(np, name, None)):
+        advice = f"Did you mean np.{name}?"
+    elif near := get_close_matches(name, known, n=1, cutoff=0.75):
+        advice = f"Did you mean {near[0]}?"
+    else:
+        advice = "Define or import it where you call the estimator."
+    return f"The formula cannot call {name}(). {advice}"
+
+
+def require_column(expression: Expression, header: Sequence[str], formula: str) -> None:
+    """Raise if no column is read, as when a misspelt one happens to name something else."""
+    if expression.variables:
+        return
+    called = {node.func for node in ast.walk(expression.tree) if isinstance(node, ast.Call)}
+    for node in free_names(expression.tree):
+        if node not in called and node.id != "np":
+            raise ValueError(
+                no_column(node.id, header, text=formula)
+                + " Values held in a variable must be added to data as a column."
+            )
+    raise ValueError(f"{expression.name} in the formula reads no column of data.")

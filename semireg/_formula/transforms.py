@@ -1,0 +1,139 @@
+"""The functions that every formula knows.
+
+Those that learn from the training rows follow patsy's protocol for stateful transforms, so a
+caller's own such transform is replayed in the same way.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import patsy
+from patsy.splines import BS
+
+from semireg._types import Floats
+
+
+@dataclass(frozen=True)
+class Declared:
+    """What ``C()`` returns: values that the user has declared to be a factor."""
+
+    data: Any
+    contrast: Any = None
+    levels: Any = None
+
+
+class Standardize:
+    """patsy's ``standardize`` without its loop over rows. A constant becomes 0, not NaN."""
+
+    def memorize_chunk(
+        self, x: Any, center: bool = True, rescale: bool = True, ddof: int = 0
+    ) -> None:
+        x = np.asarray(x, dtype=float)
+        self.shift = x.mean(axis=0) if center else 0.0
+        self.unit = np.where(np.ptp(x, axis=0) > 0, x.std(axis=0, ddof=ddof), 1) if rescale else 1
+
+    def memorize_finish(self) -> None:
+        pass
+
+    def transform(self, x: Any, *args: Any, **kwargs: Any) -> Floats:
+        return (np.asarray(x, dtype=float) - self.shift) / self.unit
+
+
+class Center(Standardize):
+    def memorize_chunk(self, x: Any) -> None:  # type: ignore[override]
+        super().memorize_chunk(x, rescale=False)
+
+
+class Scale(Standardize):
+    """R's ``scale``, which divides by the sample standard deviation."""
+
+    def memorize_chunk(  # type: ignore[override]
+        self, x: Any, center: bool = True, scale: bool = True, ddof: int = 1
+    ) -> None:
+        super().memorize_chunk(x, center, scale, ddof)
+
+
+class Polynomial:
+    """R's ``poly``: orthonormal on the training rows, replayed by its three-term recurrence."""
+
+    def memorize_chunk(self, x: Any, degree: int = 1, raw: bool = False) -> None:
+        x = np.asarray(x, dtype=float)
+        distinct = len(np.unique(x))
+        if np.ndim(degree) or degree != int(degree) or not 1 <= degree < distinct:
+            raise ValueError(
+                f"the degree must be a whole number from 1 to {distinct - 1}, one less than the "
+                "number of distinct values"
+            )
+        self.shift, self.norms, self.centres = x.mean(), [np.sqrt(len(x))], []
+        x = x - self.shift
+        before, current = np.zeros_like(x), np.full_like(x, 1 / self.norms[0])
+        for _ in range(int(degree)):
+            self.centres.append(x @ current**2)
+            step = (x - self.centres[-1]) * current - self.norms[-1] * before
+            self.norms.append(np.linalg.norm(step))
+            before, current = current, step / self.norms[-1]
+
+    def memorize_finish(self) -> None:
+        pass
+
+    def transform(self, x: Any, degree: int = 1, raw: bool = False) -> Floats:
+        x = np.asarray(x, dtype=float)
+        if raw:
+            return x[:, None] ** np.arange(1, degree + 1)
+        basis = [np.zeros_like(x), np.full_like(x, 1 / self.norms[0])]
+        for k, centre in enumerate(self.centres):
+            step = (x - self.shift - centre) * basis[-1] - self.norms[k] * basis[-2]
+            basis.append(step / self.norms[k + 1])
+        return np.column_stack(basis[2:])
+
+
+class BSpline(BS):
+    """patsy's ``bs``, continued in a straight line past the outer knots, where patsy raises."""
+
+    def transform(self, x: Any, *args: Any, **kwargs: Any) -> Floats:
+        x = np.asarray(x, dtype=float)
+        low, high = self._all_knots[0], self._all_knots[-1]
+        inside, step = np.clip(x, low, high), 1e-6 * (high - low)
+        basis = super().transform(inside)
+        for edge, inward, beyond in (low, low + step, x < low), (high, high - step, x > high):
+            if beyond.any():
+                at_edge, near = super().transform(np.array([edge, inward]))
+                basis[beyond] += np.outer(x[beyond] - edge, (near - at_edge) / (inward - edge))
+        return basis
+
+
+def _factor(data: Any, levels: Any = None) -> Declared:
+    return Declared(data, levels=levels)
+
+
+def _log(x: Any, base: float | None = None) -> Any:
+    return np.log(x) if base is None else np.log(x) / np.log(base)
+
+
+def _stateful(kind: type) -> Any:
+    def marker() -> None: ...
+
+    marker.__patsy_stateful_transform__ = kind  # type: ignore[attr-defined]
+    return marker
+
+
+_UFUNCS = ("log2", "log10", "log1p", "exp", "expm1", "sqrt", "abs", "sin", "cos", "tan", "floor")
+_PATSY = ("cr", "cc", "te", "Treatment", "Sum", "Poly", "Helmert", "Diff", "ContrastMatrix")
+
+BUILT_IN: dict[str, Any] = {
+    **{name: getattr(np, name) for name in _UFUNCS},
+    **{name: getattr(patsy, name) for name in _PATSY},
+    "np": np,
+    "pi": np.pi,
+    "log": _log,
+    "I": lambda x: x,
+    "c": lambda *values: list(values),
+    "C": Declared,
+    "factor": _factor,
+    "center": _stateful(Center),
+    "standardize": _stateful(Standardize),
+    "scale": _stateful(Scale),
+    "poly": _stateful(Polynomial),
+    "bs": _stateful(BSpline),
+}

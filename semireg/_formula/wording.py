@@ -1,0 +1,61 @@
+"""How messages refer to rows, columns and lists."""
+
+import keyword
+import re
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from semireg._types import Bools
+
+
+def quoted(column: str) -> str:
+    """The column as a formula must spell it."""
+    if all(part.isidentifier() and not keyword.iskeyword(part) for part in column.split(".")):
+        return column
+    return f"Q({column!r})" if "`" in column else f"`{column}`"
+
+
+def listing(values: Iterable[Any], limit: int = 10) -> str:
+    items = list(values)
+    shown = ", ".join(repr(item) for item in items[:limit])
+    return shown if len(items) <= limit else f"{shown} and {len(items) - limit:,} more"
+
+
+def rows(index: pd.Index, bad: Bools) -> str:
+    """The first offending row by the caller's label, and how many there are."""
+    first, count = index[[int(np.argmax(bad))]].tolist()[0], int(bad.sum())
+    label = repr(first) if isinstance(first, str) else str(first)
+    return f"row {label}" if count == 1 else f"{count:,} rows, first in row {label}"
+
+
+def backtick_advice(text: str, header: Iterable[str]) -> str:
+    """Advice for text that holds a column name which only parses between backticks."""
+    bare = re.sub("`[^`]*`", "", text)
+    names = [name for name in header if len(name) > 1 and name in bare and quoted(name) != name]
+    return f" Write the column {max(names, key=len)!r} between backticks." if names else ""
+
+
+def no_column(name: str, header: Sequence[str], argument: str = "data", text: str = "") -> str:
+    """Say that a column is absent, with the likeliest reason."""
+    message = f"There is no column {name!r} in {argument}."
+    if len(header) == 1 and name in header[0] and (sep := re.search("[;\t|,]", header[0])):
+        decimal = " and perhaps decimal=','" if sep[0] == ";" else ""
+        return (
+            f"{message} Its only column is {header[0]!r}: read the file again with "
+            f"sep={sep[0]!r}{decimal}."
+        )
+    if padded := [column for column in header if column.strip() == name]:
+        return (
+            f"{message} The header {padded[0]!r} has stray spaces: remove them with "
+            f"{argument}.rename(columns=str.strip)."
+        )
+    if advice := backtick_advice(text, (column for column in header if name in column)):
+        return message + advice
+    folded = {column.casefold(): column for column in header}
+    if near := get_close_matches(name.casefold(), folded, n=1):
+        return f"{message} Did you mean {quoted(folded[near[0]])}?"
+    return f"{message} Its columns are {listing(header)}." if header else message
