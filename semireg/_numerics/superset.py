@@ -1,0 +1,213 @@
+"""Batched solvers for linear regression on intervals, under the optimistic superset loss.
+
+Each problem in a batch shares one design U and finds the b that minimises
+
+    sum_i w_i loss(distance from u_i'b to [lower_i, upper_i]) + pull |b|^2.
+
+Newton's method handles the squared loss, which is piecewise quadratic. It also handles the
+absolute loss, as a short sequence of Huber problems whose multipliers remove the smoothing. An
+interior-point method was the other candidate, but its normal equations lose a weak pull to
+rounding, and the pull is what decides between tied fits.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from semireg._numerics.memory import BLOCK_FLOATS
+from semireg._types import Bools, Floats
+
+NEWTON_STEPS = 1000
+LINE_SEARCH_STEPS = 60
+MULTIPLIER_ROUNDS = 60
+PLAIN_STEPS = 50_000
+MOMENTUM_STEPS = 500_000
+TOLERANCE = 1e-8
+ROUNDING = 1e-15
+
+
+@dataclass(frozen=True)
+class Design:
+    """The (n, p) matrix U that every problem shares."""
+
+    rows: Floats
+
+    @cached_property
+    def squared_norms(self) -> Floats:
+        return _dots(self.rows, self.rows)
+
+    @cached_property
+    def _products(self) -> Floats:
+        i, j = np.triu_indices(self.rows.shape[1])
+        return self.rows[:, i] * self.rows[:, j]
+
+    def solve(self, weights: Floats, ridge: float, rhs: Floats) -> Floats:
+        """Solve (U' diag(w) U + ridge I) b = r for each row w of weights and r of rhs."""
+        n, p = self.rows.shape
+        gram = np.empty((len(weights), p, p))
+        if n * p * p <= 2 * BLOCK_FLOATS:
+            i, j = np.triu_indices(p)
+            gram[:, i, j] = gram[:, j, i] = weights @ self._products
+        else:
+            for out, w in zip(gram, weights, strict=True):
+                used = np.flatnonzero(w)
+                scaled = self.rows[used] * np.sqrt(w[used, None])
+                np.matmul(scaled.T, scaled, out=out)
+        diagonal = np.einsum("qii->qi", gram)
+        diagonal += np.maximum(ridge, ROUNDING * diagonal.sum(axis=1, keepdims=True))
+        return np.linalg.solve(gram, rhs[:, :, None])[:, :, 0]
+
+
+@dataclass(frozen=True)
+class Intervals:
+    """The (q, n) bounds and weights of q problems. Past ``knee`` the squared loss turns linear."""
+
+    lower: Floats
+    upper: Floats
+    weights: Floats
+    knee: float = np.inf
+
+    def where(self, keep: Bools) -> Self:
+        if keep.all():
+            return self
+        return replace(
+            self, lower=self.lower[keep], upper=self.upper[keep], weights=self.weights[keep]
+        )
+
+    def nearest(self, fit: Floats) -> Floats:
+        point = np.maximum(fit, self.lower)
+        return np.minimum(point, self.upper, out=point)
+
+    def excess(self, fit: Floats) -> Floats:
+        point = self.nearest(fit)
+        return np.subtract(fit, point, out=point)
+
+    def derivatives(self, fit: Floats) -> tuple[Floats, Floats]:
+        """Half the first and second derivatives of each row's weighted loss."""
+        excess = self.excess(fit)
+        active = (fit <= self.lower) | (fit >= self.upper)
+        if self.knee < np.inf:
+            active &= np.abs(excess) <= self.knee
+            np.clip(excess, -self.knee, self.knee, out=excess)
+        return np.multiply(excess, self.weights, out=excess), active * self.weights
+
+
+def _dots(a: Floats, b: Floats) -> Floats:
+    return np.einsum("qi,qi->q", a, b)
+
+
+def _line_search(
+    data: Intervals, fit: Floats, move: Floats, offset: Floats, ridge: Floats, start: Floats
+) -> Floats:
+    """The t that minimises each objective along fit + t move.
+
+    The derivative in t is piecewise linear and begins at ``start``. The pull's share of it is
+    offset + t ridge. Newton steps inside a bracket land on its root once they reach the right piece.
+    """
+    lengths = np.ones(len(fit))
+    todo = np.arange(len(fit))
+    t, low, high = np.ones(len(fit)), np.zeros(len(fit)), np.full(len(fit), np.inf)
+    for _ in range(LINE_SEARCH_STEPS):
+        lengths[todo] = t
+        score, curvature = data.derivatives(fit + t[:, None] * move)
+        slope = _dots(score, move) + offset[todo] + t * ridge[todo]
+        low, high = np.where(slope < 0, t, low), np.where(slope < 0, high, t)
+        keep = (np.abs(slope) > 1e-3 * np.abs(start[todo])) & (high - low > 1e-9 * t)
+        if not keep.any():
+            break
+        curvature *= move
+        t = t - slope / (_dots(curvature, move) + ridge[todo])
+        middle = np.sqrt(np.maximum(low, high / 256) * high)
+        t = np.where((low < t) & (t < high), t, np.where(high < np.inf, middle, low))
+        if not keep.all():
+            data = data.where(keep)
+            todo, t, low, high, fit, move = (a[keep] for a in (todo, t, low, high, fit, move))
+    return lengths
+
+
+def newton(
+    design: Design, data: Intervals, pull: float, start: Floats | None = None
+) -> tuple[Floats, Bools]:
+    """Squared loss, by Newton steps on the rows outside their intervals.
+
+    Returns the (q, p) minimisers and which of them converged, as the other solvers do.
+    """
+    u = design.rows
+    result = np.zeros((len(data.lower), u.shape[1])) if start is None else start.copy()
+    running = np.ones(len(result), dtype=bool)
+    for _ in range(NEWTON_STEPS):
+        b = result[running]
+        fit = b @ u.T
+        score, curvature = data.derivatives(fit)
+        gradient = score @ u + pull * b
+        size = (curvature @ design.squared_norms + pull) * (1 + np.abs(b).sum(axis=1))
+        keep = np.abs(gradient).max(axis=1) > ROUNDING * (size + np.abs(score).sum(axis=1))
+        running[running] = keep
+        if not keep.any():
+            break
+        if not keep.all():
+            data = data.where(keep)
+            b, fit, curvature, gradient = (a[keep] for a in (b, fit, curvature, gradient))
+        step = design.solve(curvature, pull, -gradient)
+        offset, ridge = pull * _dots(b, step), pull * _dots(step, step)
+        lengths = _line_search(data, fit, step @ u.T, offset, ridge, _dots(gradient, step))
+        result[running] = b + lengths[:, None] * step
+    return result, ~running
+
+
+def multipliers(design: Design, data: Intervals, pull: float) -> tuple[Floats, Bools]:
+    """Absolute loss, by the method of multipliers.
+
+    A row's multiplier tends to the subgradient of its loss, between -1 and 1. Each round shifts
+    the intervals by the multipliers and solves a Huber problem with a smaller knee.
+    """
+    result = np.zeros((len(data.lower), design.rows.shape[1]))
+    running = np.ones(len(result), dtype=bool)
+    signs = np.zeros(data.lower.shape)
+    for round_ in range(MULTIPLIER_ROUNDS):
+        knee = max(0.25**round_, 10 * TOLERANCE)
+        shift = knee * signs
+        huber = Intervals(data.lower - shift, data.upper - shift, data.weights, knee)
+        result[running], solved = newton(design, huber, 2 * knee * pull, result[running])
+        excess = np.clip(huber.excess(result[running] @ design.rows.T), -knee, knee)
+        keep = ~solved | (np.abs(excess - shift).max(axis=1) > TOLERANCE)
+        running[running] = keep
+        if not keep.any():
+            break
+        data, signs = data.where(keep), excess[keep] / knee
+    return result, ~running
+
+
+def alternate(design: Design, data: Intervals, pull: float) -> tuple[Floats, Bools]:
+    """Squared loss, by Lu and Hüllermeier's alternation.
+
+    Each step takes every interval's point nearest to the fit, then refits those points by least
+    squares. The problems must share their weights, so that one factorization serves every step.
+    Where few rows lie outside their intervals this needs millions of steps, so problems still open
+    after PLAIN_STEPS go on with Nesterov's momentum, restarted whenever it points uphill.
+    """
+    u, weights = design.rows, data.weights[0]
+    refit = np.linalg.solve((u.T * weights) @ u + pull * np.eye(u.shape[1]), u.T * weights).T
+    result = np.zeros((len(data.lower), u.shape[1]))
+    running = np.ones(len(result), dtype=bool)
+    b, ahead, age = result.copy(), result.copy(), np.zeros((len(result), 1))
+    for step in range(PLAIN_STEPS + MOMENTUM_STEPS):
+        previous, b = b, data.nearest(ahead @ u.T) @ refit
+        if step < PLAIN_STEPS:
+            ahead = b
+        else:
+            age = (age + 1) * (_dots(b - ahead, b - previous) > 0)[:, None]
+            ahead = b + age / (age + 3) * (b - previous)
+        if step % 50 == 49:
+            result[running] = b
+            # Steps are tiny long before the end, so judge by the distance Newton's method sees.
+            score, curvature = data.derivatives(b @ u.T)
+            distance = design.solve(curvature, pull, score @ u + pull * b)
+            keep = np.abs(distance).max(axis=1) > TOLERANCE * (1 + np.abs(b).max(axis=1))
+            running[running] = keep
+            if not keep.any():
+                break
+            data, b, ahead, age = data.where(keep), b[keep], ahead[keep], age[keep]
+    return result, ~running
