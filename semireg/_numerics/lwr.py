@@ -11,7 +11,7 @@ both sides by exp(lam^2 d_i^2) - 1.
 
 The last term is not in the paper, whose minimiser is not unique when few rows have any weight or
 when a plane can pass through every interval. D(f, g) is the w-weighted mean of (f(x_i) - g(x_i))^2,
-so ``pull`` is a fraction of one row's weight: see KERNEL_PULL and INTERVAL_PULL. A ridge toward zero
+so ``pull`` is a fraction of one row's weight: see KERNEL_PULL and INTERVAL_PULL. A ridge on the
 slopes would also break ties, but would bend noise-free linear data, which these targets reproduce:
 
 - The global plane is the least-squares fit to all rows. For intervals it is the squared-loss fit

@@ -21,7 +21,7 @@ from semireg._types import Bools, Floats
 
 NEWTON_STEPS = 1000
 LINE_SEARCH_STEPS = 60
-MULTIPLIER_ROUNDS = 60
+KNEES = 0.25 ** np.arange(14)
 PLAIN_STEPS = 50_000
 MOMENTUM_STEPS = 500_000
 TOLERANCE = 1e-8
@@ -104,7 +104,7 @@ def _line_search(
     """The t that minimises each objective along fit + t move.
 
     The derivative in t is piecewise linear and begins at ``start``. The pull's share of it is
-    offset + t ridge. Newton steps inside a bracket land on its root once they reach the right piece.
+    offset + t ridge. Bracketed Newton steps land on its root once they reach the right piece.
     """
     lengths = np.ones(len(fit))
     todo = np.arange(len(fit))
@@ -161,23 +161,25 @@ def multipliers(design: Design, data: Intervals, pull: float) -> tuple[Floats, B
     """Absolute loss, by the method of multipliers.
 
     A row's multiplier tends to the subgradient of its loss, between -1 and 1. Each round shifts
-    the intervals by the multipliers and solves a Huber problem with a smaller knee.
+    the intervals by the multipliers and solves a Huber problem with a smaller knee. The answer is
+    exact once the multipliers settle, and by the last knee the smoothing is negligible anyway.
     """
     result = np.zeros((len(data.lower), design.rows.shape[1]))
     running = np.ones(len(result), dtype=bool)
     signs = np.zeros(data.lower.shape)
-    for round_ in range(MULTIPLIER_ROUNDS):
-        knee = max(0.25**round_, 10 * TOLERANCE)
+    converged = running.copy()
+    for knee in KNEES:
         shift = knee * signs
         huber = Intervals(data.lower - shift, data.upper - shift, data.weights, knee)
         result[running], solved = newton(design, huber, 2 * knee * pull, result[running])
+        converged[running] = solved
         excess = np.clip(huber.excess(result[running] @ design.rows.T), -knee, knee)
         keep = ~solved | (np.abs(excess - shift).max(axis=1) > TOLERANCE)
         running[running] = keep
         if not keep.any():
             break
         data, signs = data.where(keep), excess[keep] / knee
-    return result, ~running
+    return result, converged
 
 
 def alternate(design: Design, data: Intervals, pull: float) -> tuple[Floats, Bools]:
