@@ -133,11 +133,11 @@ class Coding:
             targets = self._positions(members, {}, term.full)
             pieces = np.split(inverse, np.cumsum([design.shape[1] for design in designs]))
             for (block, sums), piece in zip(sources, pieces, strict=False):
-                maps = [
+                maps: list[Any] = [
                     np.eye(m.shape[1]) if i in codes else sums[i]
                     for i, m in block.contrasts.items()
                 ]
-                weights = reduce(np.kron, maps, np.eye(1)) @ piece
+                weights = reduce(np.kron, [np.eye(1), *maps]) @ piece
                 weights = np.where(abs(weights - weights.round()) < 1e-11, weights.round(), weights)
                 origins = self._positions(block.operands, block.contrasts, block.columns)
                 for origin, target in zip(origins, targets, strict=True):

@@ -44,7 +44,7 @@ def read_column(name: str, raw: pd.Series, as_factor: bool = False) -> Column:
     codes, distinct = factorize(name, raw)
     if is_category or as_factor:
         levels = plain_levels(distinct)
-        variable = Variable(name, "category", tuple(levels), is_category and raw.cat.ordered)
+        variable = Variable(name, "category", tuple(levels), bool(is_category and raw.cat.ordered))
         return _categorical(variable, codes)
     kind, values = _interpret(name, distinct)
     return Column(Variable(name, kind), _spread(values, codes), codes < 0)
@@ -129,7 +129,7 @@ def recode(
 
 def _categorical(variable: Variable, codes: Ints) -> Column:
     categories = pd.Index(variable.categories, dtype=object, tupleize_cols=False)
-    values = pd.Categorical.from_codes(codes, categories, variable.ordered)  # type: ignore[arg-type]
+    values = pd.Categorical.from_codes(codes, categories, variable.ordered)
     return Column(variable, values, codes < 0)
 
 

@@ -105,7 +105,7 @@ class Design:
         x = self._coding.build(values, len(data))
         if not (finite := np.isfinite(x)).all():
             name = self.columns[np.argmin(finite.all(axis=0))]
-            where = data.describe(~finite.all(axis=1))
+            where = data.describe(np.count_nonzero(~finite, axis=1) > 0)
             raise ValueError(f"{name} overflows in {where}. Rescale its columns.")
         return x
 

@@ -52,6 +52,10 @@ class Operand:
     contrast: Any = None
     width: int = 1
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out the contrast: the coding has its matrix, and patsy's may refuse pickling."""
+        return vars(self) | {"contrast": None}
+
     def learn(self, data: Rows) -> Floats | Ints:
         """Level codes for a factor, and otherwise a matrix of finite numbers."""
         result = self.run(data, learn=True)
@@ -204,7 +208,7 @@ class Operand:
     def _finite(self, result: Floats, data: Rows) -> Floats:
         numbers = result.reshape(len(data), -1)
         if not np.isfinite(numbers).all():
-            raise ValueError(self.undefined(~np.isfinite(numbers).all(axis=1), data))
+            raise ValueError(self.undefined(~np.isfinite(np.abs(numbers).max(axis=1)), data))
         return numbers
 
     def _codes(self, result: Any, data: Rows) -> tuple[Ints, list[Any]]:

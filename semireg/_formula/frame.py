@@ -82,15 +82,10 @@ def model_frame(
     lower, upper = response_bounds(sides, train, learn=True)
     labeled = np.isfinite(lower) | np.isfinite(upper)
     if not labeled.any():
-        dropped = len(frame) - len(train)
         raise ValueError(
             f"There are no labeled rows: {parsed.response.name} is missing in all {len(train):,} "
-            + (
-                f"rows left after {dropped:,} were dropped for a missing predictor"
-                if dropped
-                else "rows"
-            )
-            + ". A fit needs some rows with a known response."
+            f"rows that have every predictor, of {len(frame):,} in data. A fit needs some rows "
+            "with a known response."
         )
     values = [operand.learn(train) for operand in operands]
     design = Design(formula, parsed, header, sides, operands, train)
@@ -146,11 +141,7 @@ def _operands(
         return Operand(expression, functions)
 
     sides = [operand(expression, needs_column=False) for expression in parsed.bounds]
-    require_column(
-        parsed.response if len(sides) == 1 or parsed.response.variables else parsed.bounds[0],
-        header,
-        formula,
-    )
+    require_column(parsed.response, header, formula)
     operands = [operand(expression) for expression in parsed.predictors]
     for expression in () if narrowed else parsed.removed:
         operand(expression)

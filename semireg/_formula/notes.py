@@ -1,7 +1,7 @@
 """Remarks on a design that do not stop a fit, as sentences for the summary."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np

@@ -68,8 +68,8 @@ def _parts(node: ast.expr, namespace: Mapping[str, Any]) -> list[ast.expr] | Non
                 BUILT_IN.get(function.id), np.ufunc
             ):
                 return [function, *parts]
-            name = function.id if isinstance(function, ast.Name) else None
-            most = _positional(name or _numpy_name(function, namespace))
+            bare = function.id if isinstance(function, ast.Name) else ""
+            most = _positional(bare or _numpy_name(function, namespace))
             if not most:
                 return [function]
             # One positional argument too many is NumPy's other way to spell out=.

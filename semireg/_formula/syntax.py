@@ -23,6 +23,7 @@ _TOKEN = re.compile(
     r"|(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?|\*\*|//|%%|%in%|[<>=!]=|\S"
 )
 _FROM_R = {"^": "**", "%%": "%", "TRUE": "True", "FALSE": "False", "as.factor": "factor"}
+_FROM_R["#"] = "?"  # a syntax error, where Python would silently drop the rest as a comment
 
 
 @dataclass(frozen=True)

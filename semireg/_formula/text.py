@@ -85,6 +85,6 @@ def spelling_notes(name: str, levels: Sequence[Any]) -> Iterator[str]:
         if isinstance(level, str):
             alike[" ".join(level.casefold().split())].append(level)
     if twins := [level for group in alike.values() if len(group) > 1 for level in group]:
-        yield f"Levels of {name} that differ only in case or spaces were kept apart: {listing(twins)}."
+        yield f"Levels of {name} that differ only in case or spaces stay apart: {listing(twins)}."
     if markers := [level for key in alike if key in _MARKERS for level in alike[key]]:
         yield f"{name} has levels that may mean a missing value: {listing(markers)}."

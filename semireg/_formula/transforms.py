@@ -48,7 +48,7 @@ class Center(Standardize):
 class Scale(Standardize):
     """R's ``scale``, which divides by the sample standard deviation."""
 
-    def memorize_chunk(  # type: ignore[override]
+    def memorize_chunk(
         self, x: Any, center: bool = True, scale: bool = True, ddof: int = 1
     ) -> None:
         super().memorize_chunk(x, center, scale, ddof)
