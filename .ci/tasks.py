@@ -12,7 +12,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 VENV = ROOT / ".venv"
-PYTHON = Path(sysconfig.get_path("scripts", "venv", {"base": str(VENV)}), "python")
+SCRIPTS = Path(sysconfig.get_path("scripts", "venv", {"base": str(VENV)}))
+PYTHON = SCRIPTS / f"python{sysconfig.get_config_var('EXE')}"
 
 # Each task's install target, then its arguments to Python, one list per command.
 TASKS = {

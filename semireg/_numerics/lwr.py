@@ -86,7 +86,10 @@ class _Planes:
     def around(self, planes: Floats, lower: Floats, upper: Floats, weights: Floats) -> Intervals:
         """The problem of finding the change from ``planes``, which the solvers pull toward zero."""
         fit = self.values(planes)
-        return Intervals(*np.broadcast_arrays(*np.atleast_2d(lower - fit, upper - fit, weights)))
+        lower, upper, weights = np.broadcast_arrays(
+            lower - fit, upper - fit, np.atleast_2d(weights)
+        )
+        return Intervals(lower, upper, weights)
 
     def coefficients(self, planes: Floats, queries: Floats) -> Floats:
         slopes = planes[:, 1:] @ self.whiten.T
