@@ -1,5 +1,29 @@
-"""Regression when labels are scarce."""
+"""R-style regression for when labels are scarce: NaN responses mark unlabeled rows."""
 
-from semireg._exceptions import ConvergenceWarning, SemiregWarning, SizeLimitError
+from semireg import datasets
+from semireg._estimators.llr import llr
+from semireg._estimators.llsr import llsr
+from semireg._estimators.wkr import wkr
+from semireg._exceptions import (
+    ConvergenceWarning,
+    SemiregWarning,
+    SizeLimitError,
+    UnavailableError,
+)
+from semireg._numerics.space import Metric
+from semireg._results.result import Result
+from semireg._results.validation import CrossValidation
 
-__all__ = ["ConvergenceWarning", "SemiregWarning", "SizeLimitError"]
+__all__ = [
+    "ConvergenceWarning",
+    "CrossValidation",
+    "Metric",
+    "Result",
+    "SemiregWarning",
+    "SizeLimitError",
+    "UnavailableError",
+    "datasets",
+    "llr",
+    "llsr",
+    "wkr",
+]

@@ -11,3 +11,7 @@ class ConvergenceWarning(SemiregWarning):
 
 class SizeLimitError(MemoryError, ValueError):
     """A request was refused before it allocated. The message gives the size and the remedy."""
+
+
+class UnavailableError(ValueError):
+    """The fitted method has no such quantity. The message says why, and what to use instead."""

@@ -1,0 +1,218 @@
+"""The arrays that every estimator is fitted to."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from semireg._numerics.memory import blocks
+from semireg._types import Bools, Floats, Ints
+
+LEVEL_GAP = 2.0  # between two levels of a factor: that of a balanced 0/1 column, standardized
+
+
+class Coding(NamedTuple):
+    """How design columns become columns in which each level of a factor has an indicator."""
+
+    matrix: Floats  # design columns by full columns
+    term: Ints  # the term of each full column
+    kinds: tuple[str, ...]  # of each term: "numeric", "factor" or "mixed"
+    terms: tuple[str, ...]
+    columns: tuple[str, ...]
+
+    @classmethod
+    def numeric(cls, count: int) -> "Coding":
+        names = tuple(f"x{i}" for i in range(count))
+        return cls(np.eye(count), np.arange(count), ("numeric",) * count, names, names)
+
+
+class Sites(NamedTuple):
+    """The distinct rows of a matrix."""
+
+    first: Ints  # one row at each site
+    of_row: Ints
+    counts: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Predictors:
+    """The design matrix and all that follows from it alone, which folds can share."""
+
+    x: Floats
+    coding: Coding
+
+    @cached_property
+    def box(self) -> tuple[Floats, Floats]:
+        return self.x.min(axis=0), self.x.max(axis=0)
+
+    @cached_property
+    def center(self) -> Floats:
+        low = self.box[0]
+        return low + sum((self.x[b] - low).sum(axis=0) for b in self._blocks()) / len(self.x)
+
+    @cached_property
+    def covariance(self) -> Floats:
+        """Of the fully coded columns."""
+        parts = (self.expand(self.x[b]) for b in self._blocks())
+        return np.asarray(sum(part.T @ part for part in parts)) / max(1, len(self.x) - 1)
+
+    @cached_property
+    def standard_scales(self) -> Floats:
+        """What multiplies each full column to standardize it; 0 for a constant one.
+
+        Indicators share one multiplier: their own SDs would make a rare level an outlier.
+        """
+        variance = np.diag(self.covariance).copy()
+        low, high = self.box
+        varies = np.abs(self.coding.matrix).T @ (high - low > 4e-16 * np.abs(high)) > 0
+        for term, kind in enumerate(self.coding.kinds):
+            own = self.coding.term == term
+            if kind != "numeric":
+                variance[own] = 2 / LEVEL_GAP**2 if kind == "factor" else variance[own].sum()
+        varies &= variance > 0
+        return varies / np.sqrt(np.where(varies, variance, 1))
+
+    @cached_property
+    def balanced_scales(self) -> Floats:
+        """The standard scales, with a two-valued numeric column treated as a factor."""
+        low, high = self.box
+        inner = np.any([((self.x[b] > low) & (self.x[b] < high)).any(0) for b in self._blocks()], 0)
+        scales, reach = self.standard_scales.copy(), np.abs(self.coding.matrix).T
+        numeric = np.array(self.coding.kinds)[self.coding.term] == "numeric"
+        binary = numeric & (scales > 0) & (reach @ inner == 0)
+        scales[binary] = LEVEL_GAP / (reach @ (high - low))[binary]
+        return scales
+
+    @cached_property
+    def sites(self) -> Sites:
+        return self.distinct(self.x)
+
+    def expand(self, x: Floats) -> Floats:
+        return (x - self.center) @ self.coding.matrix
+
+    def radius(self, x: Floats) -> Floats:
+        """A sort key that ignores row order, units and reference levels."""
+        return np.round(((self.expand(x) * self.standard_scales) ** 2).sum(axis=1), 4)
+
+    def distinct(self, x: Floats) -> Sites:
+        """The distinct rows of ``x``, in an order that does not depend on that of ``x``."""
+        order = np.argsort(x[:, 0])
+        if not np.diff(x[order, 0]).all():
+            order = np.lexsort(x.T[::-1])
+        new = np.r_[True, (x[order[1:]] != x[order[:-1]]).any(axis=1)]
+        first = order[new]
+        by_radius = np.argsort(self.radius(x[first]), kind="stable")
+        position = np.empty_like(by_radius)
+        position[by_radius] = np.arange(len(first))
+        of_row = np.empty_like(order)
+        of_row[order] = position[np.cumsum(new) - 1]
+        return Sites(first[by_radius], of_row, np.bincount(of_row).astype(float))
+
+    def _blocks(self) -> list[slice]:
+        return list(blocks(len(self.x), len(self.coding.term)))
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Predictors and responses. A response is an interval: a point, or open where unknown.
+
+    Arrays over "labels" cover the rows with any finite bound, in the order of the rows.
+    """
+
+    predictors: Predictors
+    lower: Floats
+    upper: Floats
+    precision: Floats
+    seed: int = 0
+
+    @property
+    def x(self) -> Floats:
+        return self.predictors.x
+
+    @cached_property
+    def is_labeled(self) -> Bools:
+        return np.isfinite(self.lower) | np.isfinite(self.upper)
+
+    @cached_property
+    def labeled(self) -> Ints:
+        return np.flatnonzero(self.is_labeled)
+
+    @cached_property
+    def is_exact(self) -> bool:
+        return bool((self.lower == self.upper)[self.labeled].all())
+
+    @cached_property
+    def y(self) -> Floats:
+        """A number for each label: its value, its midpoint, or its one finite bound."""
+        low, high = self.lower[self.labeled], self.upper[self.labeled]
+        low = np.where(np.isfinite(low), low, high)
+        return low + (np.where(np.isfinite(high), high, low) - low) / 2
+
+    @cached_property
+    def center(self) -> float:
+        return float(self.y[0] + np.mean(self.y - self.y[0]))
+
+    @cached_property
+    def spread(self) -> float:
+        return float(np.std(self.y - self.center, ddof=min(1, len(self.y) - 1))) or 1.0
+
+    @cached_property
+    def response(self) -> Floats:
+        """``y`` standardized, as the smoothers see it."""
+        return (self.y - self.center) / self.spread
+
+    @cached_property
+    def bounds(self) -> tuple[Floats, Floats]:
+        """The labels' intervals, standardized like ``response``."""
+        low, high = (
+            (side[self.labeled] - self.center) / self.spread for side in (self.lower, self.upper)
+        )
+        return low, high
+
+    @cached_property
+    def weights(self) -> Floats:
+        """The labels' precision weights, with mean 1."""
+        return self.precision[self.labeled] / self.precision[self.labeled].mean()
+
+    @cached_property
+    def label_sites(self) -> Sites:
+        return self.predictors.distinct(self.x[self.labeled])
+
+    @cached_property
+    def shuffled(self) -> Ints:
+        """The labels in a seeded random order that does not depend on the order of the rows."""
+        order = np.lexsort((self.weights, self.y, self.label_sites.of_row))
+        return order[np.random.default_rng(self.seed).permutation(len(order))]
+
+    def some_labels(self, most: int) -> Ints:
+        return self.shuffled[:most]
+
+    def folds(self, count: int) -> list[Ints]:
+        """The labels dealt at random into ``count`` folds, or one each if they are fewer."""
+        count = min(count, len(self.labeled))
+        return [np.sort(self.shuffled[start::count]) for start in range(count)]
+
+    def misses(self, labels: Ints | slice, predicted: Floats) -> Floats:
+        """Residuals: the signed distance from each prediction to its label's interval."""
+        rows = self.labeled[labels]
+        return np.clip(predicted, self.lower[rows], self.upper[rows]) - predicted
+
+    def hiding(self, labels: Ints) -> "Sample":
+        """The same rows, with these labels unknown."""
+        lower, upper = self.lower.copy(), self.upper.copy()
+        lower[self.labeled[labels]], upper[self.labeled[labels]] = -np.inf, np.inf
+        return replace(self, lower=lower, upper=upper)
+
+    def without_unlabeled(self) -> "Sample":
+        rows = self.labeled
+        predictors = Predictors(self.x[rows], self.predictors.coding)
+        return Sample(
+            predictors, self.lower[rows], self.upper[rows], self.precision[rows], self.seed
+        )
+
+    def as_exact(self) -> "Sample":
+        """The sample with each interval replaced by its number in ``y``."""
+        lower, upper = self.lower.copy(), self.upper.copy()
+        lower[self.labeled] = upper[self.labeled] = self.y
+        return replace(self, lower=lower, upper=upper)

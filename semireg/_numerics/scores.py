@@ -1,0 +1,55 @@
+"""Scores for candidate settings, and weights for averaging those that score alike."""
+
+import numpy as np
+from scipy.optimize import nnls
+
+from semireg._types import Floats
+
+FLOOR = 1e-22  # mean squared errors of a standardized response below this are rounding
+MAX_MEMBERS = 4
+POWER = 1.5
+DAMP = 0.5
+
+
+def mean_square(residuals: Floats, weights: Floats) -> float:
+    return float(np.average(residuals**2, weights=weights))
+
+
+def steady_score(residuals: Floats, leverage: Floats, weights: Floats) -> float:
+    """A leave-one-out error that one stray label cannot throw, on the scale of a mean square.
+
+    A residual with leverage L has about 1 / (1 - L) times the noise variance, so it is discounted
+    by that, and the candidate pays for the discounts it takes, as in a likelihood.
+    """
+    certainty = np.clip(1 - leverage, 1e-6, 1) ** DAMP
+    size = np.mean((weights * certainty * residuals**2) ** (POWER / 2)) ** (2 / POWER)
+    return float(size / np.exp(np.log(certainty).mean()))
+
+
+def plausibility(log_scores: Floats, labels: int) -> Floats:
+    """Weights that fall by a factor e for about each standard error that a score is behind."""
+    weights = np.exp(-1.5 * np.sqrt(labels) * (log_scores - log_scores.min()))
+    return weights / weights.sum()
+
+
+def thin(residuals: Floats, weights: Floats) -> dict[int, float]:
+    """A few candidates, heaviest first, whose average predicts as the weighted one of all does.
+
+    ``residuals`` has a row for each candidate. Members are added greedily while they help.
+    """
+    pool = np.argsort(-weights, kind="stable")[:40]
+    pool = pool[weights[pool] > 0.02 * weights.max()]
+    target = weights[pool] @ residuals[pool] / weights[pool].sum()
+    size = np.linalg.norm(target) + 1e-300
+    gaps = np.column_stack([(residuals[pool] - target) / size, np.full(len(pool), 100.0)])
+    goal = np.r_[np.zeros(len(target)), 100.0]
+    chosen: list[int] = []
+    shares, miss = np.ones(1), np.inf
+    while len(chosen) < min(MAX_MEMBERS, len(pool)) and miss > 0.03:
+        fits = {i: nnls(gaps[[*chosen, i]].T, goal) for i in range(len(pool)) if i not in chosen}
+        best = min(fits, key=lambda i: round(fits[i][1], 5))
+        chosen.append(best)
+        shares, miss = fits[best]
+    shares = np.round(shares / shares.sum(), 2)
+    order = [i for i in np.argsort(-shares, kind="stable") if shares[i] >= 0.03]
+    return {int(pool[chosen[i]]): float(shares[i] / shares[order].sum()) for i in order}

@@ -1,0 +1,143 @@
+"""The LLSR objective with its slopes eliminated: the system A f = B y over the nodes.
+
+Centre j has a height f_j and slopes b_j. With z = x_i - x_j and p = f_j + b_j'z, it adds
+
+    sum_i W_ji [trust_i (y_i - p)^2 + pull_i (f_i - p)^2] + penalty_j |b_j|^2
+
+to the objective. b_j occurs nowhere else, so it is solved for from a d x d block, and what
+remains is a positive semi-definite quadratic in f.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg.blas import dsyrk
+
+from semireg._numerics.kernels import Patch
+from semireg._numerics.memory import blocks
+from semireg._numerics.planes import Cloud, floats_per_centre
+from semireg._numerics.runtime import heartbeat
+from semireg._types import Floats
+
+
+class System:
+    """Parameters
+    ----------
+    points : (s, d) the n nodes, then any other labeled points
+    patch : the weights W from the nodes to the points; the system takes them over
+    pull : (s,) gamma times the mass of each node, and 0 for the other points
+    trust : (s,) the total weight of the labels at each point
+    ridge, tangent : as in ``llsr``
+    """
+
+    def __init__(
+        self, points: Floats, patch: Patch, pull: Floats, trust: Floats, ridge: float, tangent: int
+    ) -> None:
+        n, d = len(patch.weights), points.shape[1]
+        self.points, self.nodes, self.patch = points, points[:n], patch
+        self.pull, self.trust = pull, trust
+        self.lever = np.empty((n, d))  # sum_i W_ji (trust_i + pull_i) z
+        self.whiten = np.empty((n, tangent if 0 < tangent < d else d, d))
+        listed = None if patch.index is None else patch.index.shape[1]
+        for part in blocks(n, floats_per_centre(len(points), listed, d)):
+            index = None if patch.index is None else patch.index[part]
+            weights = patch.weights[part] * replace(patch, index=index).take(pull + trust)
+            cloud = Cloud(points, self.nodes[part], index, weights, ridge)
+            self.lever[part] = cloud.offset * cloud.total[:, None]
+            self.whiten[part] = cloud.factor(cloud.total, cloud.penalty(ridge), tangent)
+            heartbeat()
+        # A node's tie to itself cancels in exact arithmetic, and would swamp its weak ties here.
+        rows, columns = patch.locate(np.arange(n))
+        self.own = np.zeros(n)
+        self.own[rows] = patch.weights[rows, columns] * trust[rows]
+        patch.weights[rows, columns] = 0
+        self.weights = patch.matrix(patch.weights, len(points))
+        self.outgoing = self.weights @ (pull + trust)
+        self.incoming = pull[:n] * (np.ones(n) @ self.weights)[:n]
+        self.degree = self.outgoing + self.own + self.incoming
+
+    def targets(self, f: Floats, y: Floats) -> Floats:
+        """trust * y + pull * f at each point; both have a column for each response."""
+        targets = self.trust[:, None] * y
+        targets[: len(f)] += self.pull[: len(f), None] * f
+        return targets
+
+    def _sums(self, f: Floats, y: Floats) -> tuple[Floats, Floats]:
+        """Each centre's weighted sum of the targets, and its best slopes: (n, d, columns)."""
+        targets = self.targets(f, y)
+        total = self.weights @ targets
+        products = (self.points[..., None] * targets[:, None]).reshape(len(targets), -1)
+        moments = (self.weights @ products).reshape(*self.nodes.shape, -1)
+        moments -= self.nodes[..., None] * total[:, None]
+        moments -= self.lever[..., None] * f[:, None]
+        return total, self.whiten.swapaxes(1, 2) @ (self.whiten @ moments)
+
+    def slopes(self, f: Floats, y: Floats) -> Floats:
+        return self._sums(f, y)[1]
+
+    def planes(self, f: Floats, slopes: Floats) -> Floats:
+        """Each node's plane as its height at the origin and its slopes: (n, 1 + d, columns)."""
+        return np.concatenate([f[:, None] - self.nodes[:, None] @ slopes, slopes], axis=1)
+
+    def residual(self, f: Floats, y: Floats) -> Floats:
+        """B y - A f, with neither matrix formed."""
+        n = len(f)
+        total, slopes = self._sums(f, y)
+        planes = self.planes(f, slopes)
+        heard = (self.weights.T @ planes.reshape(n, -1))[:n].reshape(planes.shape)
+        heard = heard[:, 0] + (self.nodes[:, None] @ heard[:, 1:])[:, 0]
+        return (
+            total
+            - (self.lever[:, None] @ slopes)[:, 0]
+            + self.own[:, None] * y[:n]
+            + self.pull[:n, None] * heard
+            - self.degree[:, None] * f
+        )
+
+    def is_sparse(self) -> bool:
+        """Whether adding up small blocks costs less than a dense matrix product."""
+        if self.patch.index is None:
+            return False
+        n, listed = self.patch.index.shape
+        return bool(n > 4000 or 40 * listed < n * np.sqrt(self.whiten.shape[1]))
+
+    def dense_matrix(self) -> Floats:
+        """The upper triangle of A, in Fortran order."""
+        n, rank = self.whiten.shape[:2]
+        ties = self.weights[:, :n] * self.pull[:n]
+        ties = ties if isinstance(ties, np.ndarray) else ties.toarray()
+        matrix = np.add(ties, ties.T).T
+        np.fill_diagonal(matrix, -self.degree)
+        np.negative(matrix, out=matrix)
+        lifted = np.vstack([self.nodes.T, np.ones(n)])
+        for part in blocks(n, n * rank, max(2**19, 256 * n)):
+            whiten, size = self.whiten[part], part.stop - part.start
+            shifted = np.concatenate([whiten, -whiten @ self.nodes[part, :, None]], axis=2)
+            rows = (shifted.reshape(size * rank, -1) @ lifted).reshape(size, rank, n)
+            rows *= ties[part, None]
+            own = -(whiten @ self.lever[part, :, None])[..., 0]
+            rows[np.arange(size), :, np.arange(part.start, part.stop)] = own
+            matrix = dsyrk(-1.0, rows.reshape(-1, n).T, 1.0, matrix, overwrite_c=True)
+            heartbeat()
+        return matrix
+
+    def sparse_matrix(self) -> sparse.csr_array:
+        """A, added up from each centre's block over its listed neighbours."""
+        assert self.patch.index is not None
+        n, listed = self.patch.index.shape
+        ties = sparse.csr_array(self.weights[:, :n] * self.pull[:n])
+        matrix = sparse.diags_array(self.degree, format="csr") - ties - ties.T
+        for part in blocks(n, (listed + 1) * max(listed + 1, self.nodes.shape[1]), 2**22):
+            index = self.patch.index[part]
+            rows = self.points[index] - self.nodes[part, None]
+            rows *= (self.patch.weights[part] * self.pull[index])[..., None]
+            rows = np.concatenate([rows, -self.lever[part, None]], axis=1)
+            rows = rows @ self.whiten[part].swapaxes(1, 2)
+            centre = np.arange(part.start, part.stop)[:, None]
+            index = np.hstack([np.where(index < n, index, centre), centre]).astype(np.int32)
+            places = (np.repeat(index, listed + 1), np.tile(index, listed + 1).ravel())
+            block = (rows @ rows.swapaxes(1, 2)).ravel()
+            matrix = matrix - sparse.csr_array((block, places), shape=(n, n))
+            heartbeat()
+        return matrix

@@ -1,0 +1,1 @@
+"""Choosing settings: what was asked for, the search, and the contract of an estimator."""
