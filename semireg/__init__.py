@@ -1,8 +1,12 @@
 """R-style regression for when labels are scarce: NaN responses mark unlabeled rows."""
 
 from semireg import datasets
+from semireg._estimators.harmonic import harmonic
+from semireg._estimators.interval_lwr import interval_lwr
 from semireg._estimators.llr import llr
+from semireg._estimators.llreg import llreg
 from semireg._estimators.llsr import llsr
+from semireg._estimators.lwr import lwr
 from semireg._estimators.wkr import wkr
 from semireg._exceptions import (
     ConvergenceWarning,
@@ -23,7 +27,11 @@ __all__ = [
     "SizeLimitError",
     "UnavailableError",
     "datasets",
+    "harmonic",
+    "interval_lwr",
     "llr",
+    "llreg",
     "llsr",
+    "lwr",
     "wkr",
 ]

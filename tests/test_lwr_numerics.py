@@ -6,7 +6,7 @@ from semireg import ConvergenceWarning
 from semireg._numerics import lwr, superset
 
 INTERVAL_METHODS = [("squared", "newton"), ("squared", "alternating"), ("absolute", "newton")]
-METHODS = [("squared", None), ("absolute", None), *INTERVAL_METHODS]
+METHODS = [("absolute", None), *INTERVAL_METHODS]
 
 
 def sample(seed=0, n=30, d=2):
@@ -26,7 +26,7 @@ def blur(y):
 def fit(method, x, y, weights, queries, lam, bounds=None):
     loss, solver = method
     if solver is None:
-        return lwr.lwr_coefficients(x, y, weights, queries, lam=lam, loss=loss)
+        return lwr.absolute_lwr_coefficients(x, y, weights, queries, lam=lam)
     return lwr.interval_lwr_coefficients(
         x, *(bounds or (y, y)), weights, queries, lam=lam, loss=loss, solver=solver
     )
@@ -73,16 +73,6 @@ def optimum(loss, z, lower, upper, weights, pull, target):
         options={"ftol": 1e-15, "maxiter": 500},
     )
     return target + unit @ solution.x[:p]
-
-
-@pytest.mark.parametrize("lam", [0, 0.5, 2, 8])
-def test_squared_lwr_matches_a_dense_solve(lam):
-    x, y, weights, queries = sample()
-    for query, got in zip(queries, fit(METHODS[0], x, y, weights, queries, lam), strict=True):
-        z, kernel, _ = local_terms(x, weights, query, lam)
-        responses = np.concatenate([y, z @ wls(z, y, weights)])
-        expected = wls(np.vstack([z, z]), responses, np.append(kernel, 1e-8 * weights / len(y)))
-        np.testing.assert_allclose(got, expected, atol=1e-6)
 
 
 @pytest.mark.parametrize("lam", [0, 0.4, 0.8])
@@ -168,7 +158,7 @@ def test_degenerate_tables_give_finite_tame_fits(monkeypatch, method, n, d, lam)
     assert np.abs(got[1:, 0]).max() < 5
 
 
-@pytest.mark.parametrize("method", METHODS[:3])
+@pytest.mark.parametrize("method", METHODS[:2])
 def test_wide_designs_take_another_route_to_the_same_fit(monkeypatch, method):
     problem = sample()
     expected = fit(method, *problem, 0.5)
@@ -178,16 +168,16 @@ def test_wide_designs_take_another_route_to_the_same_fit(monkeypatch, method):
 
 def test_queries_span_several_blocks_or_none():
     x, y, weights, _ = sample(n=500)
-    together = fit(METHODS[2], x, y, weights, x, 0.5)
+    together = fit(METHODS[1], x, y, weights, x, 0.5)
     np.testing.assert_allclose(
-        together[-2:], fit(METHODS[2], x, y, weights, x[-2:], 0.5), atol=1e-8
+        together[-2:], fit(METHODS[1], x, y, weights, x[-2:], 0.5), atol=1e-8
     )
-    assert fit(METHODS[2], x, y, weights, x[:0], 0.5).shape == (0, 3)
+    assert fit(METHODS[1], x, y, weights, x[:0], 0.5).shape == (0, 3)
 
 
 def test_refitting_the_disambiguated_responses_returns_the_plane():
     x, y, weights, queries = sample()
-    plane = fit(METHODS[2], x, y, weights, queries, 0.5, blur(y))[0]
+    plane = fit(METHODS[1], x, y, weights, queries, 0.5, blur(y))[0]
     lower, upper, plausible = lwr.disambiguate(x, *blur(y), queries[0], plane, lam=0.5)
     z, _, width = local_terms(x, weights, queries[0], 0.5)
     np.testing.assert_allclose([lower + width, upper - width], blur(y))
@@ -195,7 +185,7 @@ def test_refitting_the_disambiguated_responses_returns_the_plane():
     np.testing.assert_allclose(wls(z, plausible, weights), plane, atol=1e-5)
 
 
-@pytest.mark.parametrize("method", METHODS[1:])
+@pytest.mark.parametrize("method", METHODS)
 def test_a_solver_that_stops_early_warns(monkeypatch, method):
     for limit, steps in [("NEWTON_STEPS", 1), ("PLAIN_STEPS", 1), ("MOMENTUM_STEPS", 0)]:
         monkeypatch.setattr(superset, limit, steps)
@@ -207,7 +197,7 @@ def test_a_solver_that_stops_early_warns(monkeypatch, method):
     ("method", "message"),
     [
         (("absolute", "alternating"), "stalls"),
-        (("huber", None), "'squared' or 'absolute'"),
+        (("huber", "newton"), "'squared' or 'absolute'"),
         (("squared", "simplex"), "'newton' or 'alternating'"),
     ],
 )

@@ -1,9 +1,9 @@
-"""Locally weighted regression, and Lu and Hüllermeier's interval version of it.
+"""Locally weighted regression under absolute loss, and Lu and Hüllermeier's interval LWR.
 
 Both fit a plane f for each query. With d_i the distance from the query to row i, and precision
 weights w_i scaled to average 1, they minimise
 
-    lwr:       sum_i k_i loss(y_i - f(x_i))                 + pull D(f, global plane)
+    lwr:       sum_i k_i |y_i - f(x_i)|                     + pull D(f, global plane)
     interval:  sum_i w_i loss(distance from f(x_i) to Y_i)  + pull D(f, anchor)
 
 where k_i is w_i exp(-lam^2 d_i^2) scaled to a maximum of 1, and Y_i is row i's interval widened on
@@ -33,7 +33,8 @@ from semireg._numerics.memory import blocks, require_memory
 from semireg._numerics.superset import Design, Intervals, alternate, multipliers, newton
 from semireg._types import Bools, Floats
 
-KERNEL_PULL = {"squared": 1e-8, "absolute": 1e-6}
+KERNEL_PULL = 1e-6
+GLOBAL_PULL = 1e-8
 INTERVAL_PULL = 1e-4
 ANCHOR_PULL = 1.0
 MAX_EXPONENT = 50.0
@@ -107,14 +108,14 @@ def _widen(lower: Floats, upper: Floats, exponents: Floats) -> tuple[Floats, Flo
     return lower - widths, upper + widths
 
 
-def _require_solver(loss: str, solver: str) -> None:
+def require_solver(loss: str, solver: str) -> None:
     if (loss, solver) == ("absolute", "alternating"):
         raise ValueError(
             "solver='alternating' needs loss='squared'. Under absolute loss the alternation stalls "
             "short of the optimum, because every row it fits exactly holds the plane in place. "
             "Use solver='newton'."
         )
-    if loss not in KERNEL_PULL:
+    if loss not in ("squared", "absolute"):
         raise ValueError(f"loss must be 'squared' or 'absolute', not {loss!r}.")
     if (loss, solver) not in SOLVERS:
         raise ValueError(f"solver must be 'newton' or 'alternating', not {solver!r}.")
@@ -130,24 +131,18 @@ def _warn_unless(converged: Bools, remedy: str) -> None:
         )
 
 
-def lwr_coefficients(
-    x: Floats, y: Floats, weights: Floats, queries: Floats, *, lam: float, loss: str
+def absolute_lwr_coefficients(
+    x: Floats, y: Floats, weights: Floats, queries: Floats, *, lam: float
 ) -> Floats:
     """The kernel-weighted plane at each query, as (q, d + 1): its value there, then its slopes."""
-    _require_solver(loss, "newton")
     space = _Planes(x, weights)
     overall = space.least_squares(y)
     result = np.empty((len(queries), x.shape[1] + 1))
     converged = np.ones(len(queries), dtype=bool)
     for block in space.blocks(queries):
-        kernel = space.kernel(_exponents(x, queries[block], lam))
-        if loss == "squared":
-            planes = space.local_least_squares(kernel, y, overall, KERNEL_PULL[loss])
-        else:
-            data = space.around(overall, y, y, kernel)
-            change, converged[block] = multipliers(space.design, data, KERNEL_PULL[loss])
-            planes = overall + change
-        result[block] = space.coefficients(planes, queries[block])
+        data = space.around(overall, y, y, space.kernel(_exponents(x, queries[block], lam)))
+        change, converged[block] = multipliers(space.design, data, KERNEL_PULL)
+        result[block] = space.coefficients(overall + change, queries[block])
     _warn_unless(converged, "Try a smaller lam.")
     return result
 
@@ -156,7 +151,7 @@ def _global_plane(space: _Planes, lower: Floats, upper: Floats) -> Floats:
     ends = np.where(np.isinf([lower, upper]), [upper, lower], [lower, upper])
     plane = space.least_squares(ends.mean(axis=0))
     data = space.around(plane, lower, upper, space.weights)
-    return plane + newton(space.design, data, KERNEL_PULL["squared"])[0][0]
+    return plane + newton(space.design, data, GLOBAL_PULL)[0][0]
 
 
 def interval_lwr_coefficients(
@@ -174,7 +169,7 @@ def interval_lwr_coefficients(
 
     An exact label has lower == upper, and at most one side of an interval may be infinite.
     """
-    _require_solver(loss, solver)
+    require_solver(loss, solver)
     space = _Planes(x, weights)
     overall = _global_plane(space, lower, upper)
     plausible = np.clip(space.values(overall), lower, upper)

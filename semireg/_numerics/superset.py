@@ -57,7 +57,7 @@ class Design:
                 np.matmul(scaled.T, scaled, out=out)
         diagonal = np.einsum("qii->qi", gram)
         diagonal += np.maximum(ridge, ROUNDING * diagonal.sum(axis=1, keepdims=True))
-        return np.linalg.solve(gram, rhs[:, :, None])[:, :, 0]
+        return np.asarray(np.linalg.solve(gram, rhs[:, :, None])[:, :, 0], float)
 
 
 @dataclass(frozen=True)

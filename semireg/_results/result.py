@@ -16,6 +16,7 @@ from semireg._numerics.runtime import progress_bar
 from semireg._numerics.sample import Coding, Predictors, Sample
 from semireg._numerics.scores import mean_square
 from semireg._numerics.smoother import Heights
+from semireg._results.disambiguation import disambiguate
 from semireg._results.relevance import term_relevance
 from semireg._search.folds import Recipe
 from semireg._search.method import Method
@@ -299,6 +300,21 @@ class Result:
         x, kept, index = self._frame.design.transform(newdata)
         values = self._fit.evaluate(x, progress=self._progress).values
         return pd.Series(spread_rows(values, kept), index, name="fitted")
+
+    def disambiguate(self, newdata: Any) -> pd.DataFrame:
+        """For one query row of `interval_lwr`: what became of each label, in the response's units.
+
+        ``lower`` and ``upper`` are its widened bounds, and ``response`` is the value between them
+        that is nearest to the query's plane.
+
+        Examples
+        --------
+        >>> from semireg import datasets, interval_lwr
+        >>> df = datasets.load_mcycle()
+        >>> list(interval_lwr("accel ~ times", df, lam=3).disambiguate(df.iloc[[60]]))
+        ['lower', 'upper', 'response']
+        """
+        return disambiguate(self, newdata)
 
     def cross_validate(
         self, folds: int | str = 10, retune: bool = True, *, n_jobs: int | None = None

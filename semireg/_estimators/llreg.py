@@ -1,0 +1,106 @@
+"""Local learning regularization."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from semireg._checks import setting_values
+from semireg._numerics.llreg import LLRegSmoother
+from semireg._numerics.smoother import Smoother
+from semireg._numerics.space import Space
+from semireg._results.result import Result, estimate
+from semireg._search.method import Method
+from semireg._search.request import Request, Scaling, Setting, Settings, shared_arguments
+from semireg._search.tuner import Axis
+
+NEIGHBORS = (5, 10, 20, 40)
+USUAL_NEIGHBORS = 10
+RIDGES = (1e-4, 1e-3, 0.01, 0.1, 1.0, 10.0)
+
+
+class LLReg(Method):
+    name, label, title = "llreg", "LL-Reg", "Local Learning Regularization"
+    uses_unlabeled = True
+
+    def request(self, arguments: Mapping[str, Any]) -> Request:
+        shared = shared_arguments(arguments, "standardize", "loocv")
+        neighbors = arguments.get("neighbors")
+        if neighbors is None and shared["search"] != "auto":
+            neighbors = USUAL_NEIGHBORS
+        values = {name: setting_values(name, arguments.get(name)) for name in ("h", "lam")}
+        values["neighbors"] = setting_values("neighbors", neighbors, least=1)
+        return Request(values, {}, **shared)
+
+    def build(self, space: Space, settings: Settings) -> Smoother:
+        return LLRegSmoother(space, settings["h"], settings["lam"], settings["neighbors"])
+
+    def lattice(self, name: str, space: Space) -> Axis:
+        if name == "h":
+            gap, diameter = space.spacing
+            return Axis.logarithmic(name, gap / 2, 4 * diameter, 2, 2)
+        if name == "lam":
+            return Axis(name, RIDGES, (0.01, 1.0))
+        others = len(space.sample.predictors.sites.first) - 1
+        counts = tuple(sorted({max(1, min(k, others)) for k in NEIGHBORS}))
+        return Axis(name, counts, counts[:2][-1:], open_above=counts[-1] < others)
+
+
+def llreg(
+    formula: str,
+    data: Any,
+    *,
+    h: Setting = None,
+    lam: Setting = None,
+    neighbors: Setting = None,
+    scaling: Scaling | None = None,
+    criterion: str | None = None,
+    search: str = "auto",
+    weights: str | None = None,
+    missing: str = "drop",
+    seed: int = 0,
+    progress: bool | None = None,
+) -> Result:
+    """Local learning regularization (Wu and Schölkopf's LL-Reg).
+
+    Each row's fitted value is asked to agree with its label, if it has one, and with a kernel
+    ridge regression on its neighbours' fitted values.
+
+    A setting given as a number is fixed, a sequence is searched, and None is chosen.
+
+    Parameters
+    ----------
+    formula, data
+        As in `llsr`. Rows where the response is NaN are unlabeled.
+    h : float or sequence, optional
+        The SD of the local predictors' Gaussian kernel, on the scaled predictors.
+    lam : float or sequence, optional
+        The ridge of each local predictor: it weighs that predictor's squared norm against its
+        squared errors. It does not weigh the labels against the graph; those count equally.
+    neighbors : int or sequence, optional
+        How many other distinct rows each local predictor is fitted to. It may be given with `h`.
+        Under ``search="grid"`` or ``"halving"`` the default is 10.
+    scaling : {"standardize", "learn", "none"}, mapping or Metric, optional
+        How distance is measured. The default is "standardize".
+    criterion : {"loocv", "gcv", "steady", "kfold"}, optional
+        What the search minimises. The default is "loocv".
+    search : {"auto", "grid", "halving"}
+        "grid" and "halving" are the LLSR paper's searches, over `h` and `lam`.
+    weights, missing, seed, progress
+        As in `llsr`.
+
+    Returns
+    -------
+    Result
+
+    Notes
+    -----
+    With y centred, the fit minimises ``sum_i (f_i - a_i'f)^2 + sum_labeled w_i (f_i - y_i)^2``,
+    where ``a_i = (K_i + lam I)^-1 k_i`` over row i's neighbours.
+
+    Examples
+    --------
+    >>> from semireg import datasets, llreg
+    >>> fit = llreg("ozone ~ temp + wind", datasets.load_airquality(), h=2, lam=0.1, neighbors=10)
+    >>> round(fit.cross_validate("loo").mse / fit.loocv, 8)
+    1.0
+    """
+    return estimate(LLReg(), **locals())
