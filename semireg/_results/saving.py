@@ -1,0 +1,68 @@
+"""What a saved fit holds: its data, its call and its chosen settings, from which it is rebuilt."""
+
+import warnings
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from semireg._exceptions import SemiregWarning
+from semireg._formula import check_portable
+from semireg._storage.archive import PathLike, write_archive
+from semireg._storage.values import UnsupportedValue, encode
+
+if TYPE_CHECKING:
+    from semireg._results.result import Result
+
+
+def save(result: "Result", path: PathLike) -> None:
+    frame, design, choice = result._frame, result._frame.design, result._choice
+    check_portable(design)
+    arrays: list[np.ndarray] = []
+
+    def stored(value: Any, what: str) -> Any:
+        try:
+            return encode(value, arrays)
+        except UnsupportedValue as error:
+            raise TypeError(
+                f"Cannot save {what}: it holds a {error}. Convert it to text, numbers or dates "
+                "and fit again, or use pickle."
+            ) from None
+
+    own = design.functions
+    aliases = [name for name, value in own.items() if value is np]
+    constants = {name: value for name, value in own.items() if _is_storable(value)}
+    functions = [name for name in own if name not in constants and name not in aliases]
+    used = {*design.variables, *design.response_variables, result._arguments["weights"]}
+    names = [name for name in frame.data.columns if name in used]
+    content = {
+        "method": result.method,
+        "formula": result.formula,
+        "design_columns": list(design.columns),
+        "functions": functions,
+        "numpy_aliases": aliases,
+        "constants": stored(constants, "the formula's constants"),
+        "arguments": stored(result._arguments, "an argument"),
+        "members": stored(choice.members, "the settings"),
+        "tried": stored(choice.tried, "the search"),
+        "edges": stored(choice.edges, "the search"),
+        "index": stored(frame.data.index, "the index of data"),
+        "columns": [[name, stored(frame.data[name], f"column {name!r}")] for name in names],
+        "totals": stored(frame.totals, "the row counts"),
+    }
+    write_archive(path, content, arrays)
+    if functions:
+        example = ", ".join(f"{name!r}: {name}" for name in functions)
+        warnings.warn(
+            f"The formula uses your own {', '.join(functions)}, which the file does not hold. "
+            f"Load it with semireg.load(path, functions={{{example}}}).",
+            SemiregWarning,
+            stacklevel=3,
+        )
+
+
+def _is_storable(value: Any) -> bool:
+    try:
+        encode(value, [])
+    except UnsupportedValue:
+        return False
+    return True

@@ -1,0 +1,86 @@
+"""A zip file of ``fit.json`` and the ``.npy`` arrays that it cites."""
+
+import io
+import json
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+from zipfile import ZIP_DEFLATED, ZipFile
+
+import numpy as np
+
+from semireg._storage.values import decode
+
+FORMAT, VERSION, MANIFEST = "semireg", 1, "fit.json"
+PathLike = str | os.PathLike[str]
+
+
+def write_archive(path: PathLike, content: Mapping[str, Any], arrays: Sequence[np.ndarray]) -> None:
+    """Write encoded ``content``. The path holds its old file or the whole new one, never a part."""
+    path = _as_path(path).resolve()
+    if path.is_dir() or not path.parent.is_dir():
+        raise (IsADirectoryError if path.is_dir() else FileNotFoundError)(
+            f"`path` must name a file in a folder that exists; got {str(path)!r}."
+        )
+    manifest = {"format": FORMAT, "version": VERSION, "arrays": len(arrays), "content": content}
+    draft = path.with_name(f".{uuid4().hex}.tmp")
+    try:
+        with draft.open("xb") as file:
+            with ZipFile(file, "w", ZIP_DEFLATED, compresslevel=1) as archive:
+                archive.writestr(MANIFEST, json.dumps(manifest, allow_nan=False))
+                for number, array in enumerate(arrays):
+                    with archive.open(f"arrays/{number}.npy", "w", force_zip64=True) as member:
+                        np.save(member, array, allow_pickle=False)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def read_archive(path: PathLike) -> dict[str, Any]:
+    """The decoded content. A file that cannot be read as a fit raises ValueError."""
+    raw = _as_path(path).read_bytes()
+    foreign = ValueError(
+        f"{str(path)!r} is not a saved semireg fit. load() reads what fit.save() writes, and "
+        "never a pickle."
+    )
+    if not b"PK\x03\x04".startswith(raw[:4]):
+        raise foreign
+    with reporting_damage(path):
+        archive = ZipFile(io.BytesIO(raw))
+        manifest = json.loads(archive.read(MANIFEST)) if MANIFEST in archive.namelist() else None
+    if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
+        raise foreign
+    with reporting_damage(path):
+        if manifest["version"] <= VERSION:
+            members = (archive.read(f"arrays/{n}.npy") for n in range(manifest["arrays"]))
+            arrays = [np.load(io.BytesIO(member), allow_pickle=False) for member in members]
+            return {key: decode(node, arrays) for key, node in manifest["content"].items()}
+    raise ValueError(
+        f"{str(path)!r} has format version {manifest['version']}, and this semireg reads up to "
+        f"version {VERSION}. Upgrade semireg to load it."
+    )
+
+
+@contextmanager
+def reporting_damage(path: PathLike) -> Iterator[None]:
+    """Damage shows as any of a dozen errors from zipfile, zlib, json, NumPy and pandas."""
+    try:
+        yield
+    except (MemoryError, ImportError):
+        raise
+    except Exception as error:
+        raise ValueError(
+            f"{str(path)!r} is truncated or damaged ({type(error).__name__}: {error}). Copy it "
+            "again, or save the fit again."
+        ) from error
+
+
+def _as_path(path: PathLike) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"`path` must be a file name or a Path, not {type(path).__name__}.")
+    return Path(path).expanduser()

@@ -1,0 +1,175 @@
+"""Plain values, arrays and pandas objects as strict JSON, with numeric arrays set aside.
+
+None, booleans, finite numbers, text and lists stand for themselves. Anything else is an object
+with one key, its tag, whose value lists the arguments of that tag's entry in ``_BUILDERS``.
+"""
+
+import datetime as dt
+import math
+from collections.abc import Callable, Mapping, Sequence
+from decimal import Decimal
+from typing import Any
+from uuid import UUID
+
+import numpy as np
+import pandas as pd
+
+from semireg._numerics.space import Metric
+
+
+class UnsupportedValue(TypeError):
+    """A value whose type the format does not hold. The message is the type's name."""
+
+
+def encode(value: Any, arrays: list[np.ndarray]) -> Any:
+    """``value`` as JSON. Its numeric arrays are appended to ``arrays`` and cited by number."""
+    if isinstance(value, np.generic) and value.dtype.kind in "biufU":
+        value = float(value.item()) if value.dtype.kind == "f" else value.item()
+    if value is None or type(value) in (bool, int, str):
+        return value
+    if type(value) is float and math.isfinite(value):
+        return value
+    if isinstance(value, list):
+        return [encode(item, arrays) for item in value]
+    if isinstance(value, np.ndarray) and not value.dtype.hasobject:
+        arrays.append(value)
+        return {"array": [len(arrays) - 1]}
+    tag, *parts = _plain(value) or _temporal(value) or _tabular(value)
+    return {tag: encode(parts, arrays)}
+
+
+def decode(node: Any, arrays: Sequence[np.ndarray]) -> Any:
+    if isinstance(node, list):
+        return [decode(item, arrays) for item in node]
+    if not isinstance(node, dict):
+        return node
+    ((tag, parts),) = node.items()
+    return arrays[parts[0]] if tag == "array" else _BUILDERS[tag](*decode(parts, arrays))
+
+
+def _plain(value: Any) -> tuple | None:
+    match value:
+        case float():
+            return "float", str(value)
+        case tuple():
+            return "tuple", *value
+        case set() | frozenset():
+            return "set", *value
+        case range():
+            return "range", value.start, value.stop, value.step
+        case Mapping():
+            return "dict", *map(list, value.items())
+        case bytes():
+            return "bytes", value.hex()
+        case Decimal():
+            return "decimal", str(value)
+        case UUID():
+            return "uuid", str(value)
+        case Metric():
+            return "metric", value.name, value.matrix, value.columns
+        case pd.Interval():
+            return "interval", value.left, value.right, value.closed
+        case np.generic():
+            return "scalar", np.asarray(value)
+    return ("na",) if value is pd.NA else ("nat",) if value is pd.NaT else None
+
+
+def _temporal(value: Any) -> tuple | None:
+    match value:
+        case dt.datetime():
+            return "timestamp", pd.Timestamp(value).asm8, _zone(value.tzinfo)
+        case dt.timedelta():
+            return "timedelta", pd.Timedelta(value).asm8
+        case dt.date():
+            return "date", value.isoformat()
+        case dt.time():
+            return "time", value.isoformat()
+        case pd.Period():
+            return "period", value.ordinal, str(pd.PeriodIndex([value]).dtype)
+    return None
+
+
+def _tabular(value: Any) -> tuple:
+    match value:
+        case pd.RangeIndex():
+            return "range_index", value.start, value.stop, value.step, value.name
+        case pd.MultiIndex():
+            return "multi_index", list(value.levels), list(value.codes), list(value.names)
+        case pd.Index():
+            frequency = getattr(value, "freqstr", None) if value.dtype.kind in "mM" else None
+            return "index", pd.Series(value, dtype=value.dtype), value.name, frequency
+        case pd.Series():
+            return _column(value)
+    raise UnsupportedValue(type(value).__name__)
+
+
+def _column(column: Any) -> tuple:
+    """The values of a Series, without its index."""
+    dtype = column.dtype
+    if isinstance(dtype, pd.CategoricalDtype):
+        return "categorical", column.cat.codes.to_numpy(), dtype.categories, bool(dtype.ordered)
+    if isinstance(dtype, pd.DatetimeTZDtype):
+        return "zoned", column.dt.tz_convert(None).to_numpy(), _zone(dtype.tz)
+    if isinstance(dtype, np.dtype) and not dtype.hasobject:
+        return "column", column.to_numpy(), str(dtype)
+    return "column", column.tolist(), _dtype_name(dtype)
+
+
+def _dtype_name(dtype: Any) -> str:
+    """Some Arrow types cannot be rebuilt from their names. Their values are kept as objects."""
+    try:
+        pd.api.types.pandas_dtype(str(dtype))
+    except (TypeError, NotImplementedError):
+        return "object"
+    return str(dtype)
+
+
+def _zone(zone: Any) -> str | float | None:
+    """A zone's name, else its fixed offset in seconds. Any other keeps its instants, in UTC."""
+    if zone is None:
+        return None
+    name = getattr(zone, "key", None) or getattr(zone, "zone", None)
+    return name or (zone.utcoffset(None) or dt.timedelta()).total_seconds()
+
+
+def _localize(instants: Any, zone: str | float | None) -> Any:
+    if zone is None:
+        return instants
+    where = zone if isinstance(zone, str) else dt.timezone(dt.timedelta(seconds=zone))
+    return instants.tz_localize("UTC").tz_convert(where)
+
+
+def _index(values: pd.Series, name: Any, frequency: str | None) -> pd.Index:
+    index: Any = pd.Index(values, dtype=values.dtype, name=name, tupleize_cols=False)
+    try:
+        return type(index)(index, freq=frequency) if frequency else index
+    except ValueError:  # a custom calendar is not described by its name
+        return index
+
+
+_BUILDERS: dict[str, Callable[..., Any]] = {
+    "float": float,
+    "tuple": lambda *items: items,
+    "set": lambda *items: set(items),
+    "range": range,
+    "dict": lambda *pairs: dict(pairs),
+    "bytes": bytes.fromhex,
+    "decimal": Decimal,
+    "uuid": UUID,
+    "metric": Metric,
+    "interval": pd.Interval,
+    "scalar": lambda array: array[()],
+    "na": lambda: pd.NA,
+    "nat": lambda: pd.NaT,
+    "timestamp": lambda instant, zone: _localize(pd.Timestamp(instant), zone),
+    "timedelta": pd.Timedelta,
+    "date": dt.date.fromisoformat,
+    "time": dt.time.fromisoformat,
+    "period": lambda ordinal, dtype: pd.arrays.PeriodArray(np.array([ordinal]), dtype=dtype)[0],
+    "range_index": lambda start, stop, step, name: pd.RangeIndex(start, stop, step, name=name),
+    "multi_index": lambda levels, codes, names: pd.MultiIndex(levels, codes, names=names),
+    "index": _index,
+    "categorical": lambda *parts: pd.Series(pd.Categorical.from_codes(*parts)),
+    "zoned": lambda instants, zone: pd.Series(_localize(pd.DatetimeIndex(instants), zone)),
+    "column": lambda values, dtype: pd.Series(values, dtype=dtype),
+}
