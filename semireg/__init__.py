@@ -14,6 +14,7 @@ from semireg._exceptions import (
     SizeLimitError,
     UnavailableError,
 )
+from semireg._loading import load
 from semireg._numerics.space import Metric
 from semireg._results.result import Result
 from semireg._results.validation import CrossValidation
@@ -32,6 +33,7 @@ __all__ = [
     "llr",
     "llreg",
     "llsr",
+    "load",
     "lwr",
     "wkr",
 ]

@@ -36,7 +36,7 @@ def search_nodes(space: Space, settings: Settings) -> tuple[int, float]:
 
 def gamma_lattice(space: Space) -> Axis:
     """Around the value at which the unlabeled rows weigh as much as the labels."""
-    share = len(space.sample.labeled) / len(space.sample.x)
+    share = len(space.sample.labeled) / space.sample.rows
     return Axis.logarithmic("gamma", share / 10, share * 1e5, 10**0.5, 2)
 
 
@@ -79,7 +79,7 @@ def _probe(tuner: Tuner, arena: Arena) -> tuple[Trial, list[Axis]]:
     """The best of a narrow, stiff graph, a wide, loose one, and one kept to a thin shape."""
     space, axes = arena.space, _axes(tuner, arena)
     nodes, growth = search_nodes(space, tuner.request.options)
-    share, ridge = len(space.sample.labeled) / len(space.sample.x), 0.02 * space.dimensions
+    share, ridge = len(space.sample.labeled) / space.sample.rows, 0.02 * space.dimensions
     aims = [(12 * growth, 100 * share, ridge, 0), (27 * growth, 10 * share, ridge, 0)]
     chosen = tuner.request.values["tangent"] is None
     if chosen and (dimension := thin_dimension(space.graph(nodes).points[:nodes])):

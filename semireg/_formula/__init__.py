@@ -9,7 +9,8 @@ Python, turn failed transforms into missing values, and keep a state that cannot
 
 from semireg._formula.coding import Term
 from semireg._formula.design import Design, check_portable, update_formula
-from semireg._formula.frame import ModelFrame, formula_columns, model_frame
+from semireg._formula.frame import ModelFrame, Totals, formula_columns, model_frame
+from semireg._formula.gather import narrow, read_frame, standing_for
 from semireg._formula.names import caller_namespace
 from semireg._formula.tables import as_frame
 
@@ -17,10 +18,14 @@ __all__ = [
     "Design",
     "ModelFrame",
     "Term",
+    "Totals",
     "as_frame",
     "caller_namespace",
     "check_portable",
     "formula_columns",
     "model_frame",
+    "narrow",
+    "read_frame",
+    "standing_for",
     "update_formula",
 ]

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -22,6 +22,13 @@ from semireg._formula.wording import no_column, rows
 from semireg._types import Bools, Floats
 
 
+class Totals(NamedTuple):
+    """The row counts of a table that is too large to hold."""
+
+    rows: int
+    complete: int  # with every predictor
+
+
 @dataclass(frozen=True, eq=False)
 class ModelFrame:
     """The training data as arrays. All but ``data`` and ``kept`` cover the kept rows only."""
@@ -34,6 +41,7 @@ class ModelFrame:
     upper: Floats
     weights: Floats  # 1 on unlabeled rows
     notes: tuple[str, ...]
+    totals: Totals | None = None  # of the whole table, where ``data`` is a part that stands for it
 
 
 def model_frame(
@@ -102,12 +110,16 @@ def model_frame(
 
 
 def formula_columns(
-    formula: str, columns: Sequence[str], weights: str | None = None
+    formula: str,
+    columns: Sequence[str],
+    weights: str | None = None,
+    namespace: Mapping[str, Any] | None = None,
 ) -> tuple[list[str], list[str]]:
     """The response columns and the predictor columns that a formula reads, without any data."""
     header = [str(name) for name in columns]
     parsed = parse_formula(formula, header, _weights_name(weights))
-    _operands(parsed, header, weights, caller_namespace(), formula, narrowed=False)
+    namespace = caller_namespace() if namespace is None else namespace
+    _operands(parsed, header, weights, namespace, formula, narrowed=False)
     return variables_of(parsed, header)
 
 

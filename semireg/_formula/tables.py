@@ -20,6 +20,11 @@ def as_frame(data: Any, argument: str = "data") -> pd.DataFrame:
             return pd.DataFrame([data] if one_row else dict(data))
         except ValueError as error:
             raise ValueError(f"{argument} must hold columns of one length: {error}.") from None
+    if nw.dependencies.is_dask_dataframe(data):
+        raise TypeError(
+            f"{argument} must be in memory here, not a Dask DataFrame. Call its compute() first, "
+            "or work on one partition at a time."
+        )
     table = nw.from_native(data, eager_only=True, pass_through=True)
     if not isinstance(table, nw.DataFrame):
         advice = " Call its collect() first." if type(data).__name__ == "LazyFrame" else ""

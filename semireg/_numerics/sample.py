@@ -125,6 +125,12 @@ class Sample:
     upper: Floats
     precision: Floats
     seed: int = 0
+    population: int = 0  # where the unlabeled rows are a sample, the rows of the whole table
+
+    @property
+    def rows(self) -> int:
+        """How many rows the sample stands for."""
+        return self.population or len(self.x)
 
     @property
     def x(self) -> Floats:

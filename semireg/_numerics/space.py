@@ -127,7 +127,7 @@ class Space:
             order = np.argsort(chosen)
             self._graphs[count] = Graph(
                 self.project(sample.x[sites.first[chosen]]),
-                sites.counts[nodes] * (len(sample.x) / sites.counts[nodes].sum()),
+                sites.counts[nodes] * (sample.rows / sites.counts[nodes].sum()),
                 order[np.searchsorted(chosen[order], of_label)],
                 sampled,
             )

@@ -1,15 +1,17 @@
 """The result of every estimator."""
 
+from collections import ChainMap
 from collections.abc import Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from narwhals.dependencies import is_dask_dataframe
 
 from semireg._checks import require_count
 from semireg._exceptions import UnavailableError
-from semireg._formula import ModelFrame, model_frame
+from semireg._formula import ModelFrame, caller_namespace, read_frame, update_formula
 from semireg._numerics.fit import Fit
 from semireg._numerics.memory import require_memory
 from semireg._numerics.runtime import progress_bar
@@ -17,10 +19,13 @@ from semireg._numerics.sample import Coding, Predictors, Sample
 from semireg._numerics.scores import mean_square
 from semireg._numerics.smoother import Heights
 from semireg._results.disambiguation import disambiguate
+from semireg._results import saving, tidy
+from semireg._results.lazy import map_fit
 from semireg._results.relevance import term_relevance
 from semireg._search.folds import Recipe
 from semireg._search.method import Method
 from semireg._search.tuner import Choice, generalized_cv
+from semireg._storage.archive import PathLike
 from semireg._types import Floats
 
 if TYPE_CHECKING:
@@ -40,16 +45,31 @@ def sample_of(frame: ModelFrame, seed: int) -> Sample:
         design.columns,
     )
     predictors = Predictors(np.ascontiguousarray(frame.x), coding)
-    return Sample(
-        predictors, frame.lower, frame.upper, frame.weights, require_count("seed", seed, 0)
-    )
+    seed, population = require_count("seed", seed, 0), frame.totals.complete if frame.totals else 0
+    return Sample(predictors, frame.lower, frame.upper, frame.weights, seed, population)
+
+
+def result_type(frame: ModelFrame) -> type["Result"]:
+    from semireg._results.dask_result import DaskResult
+
+    return DaskResult if frame.totals else Result
 
 
 def estimate(method: Method, formula: str, data: Any, **arguments: Any) -> "Result":
     """What each public estimator does with its arguments."""
+    return _fit_table(method, formula, data, arguments)
+
+
+def _fit_table(
+    method: Method, formula: str, data: Any, arguments: Mapping[str, Any], **reading: Any
+) -> "Result":
     method.request(arguments)  # refuse a bad argument before reading a large table
-    frame = model_frame(formula, data, weights=arguments["weights"], missing=arguments["missing"])
-    return Result(method, frame, arguments)
+    reading |= {name: arguments[name] for name in ("weights", "missing", "seed")}
+    frame = read_frame(formula, data, **reading)
+    result = result_type(frame)(method, frame, arguments)
+    if frame.totals:
+        result._table = data.copy()
+    return result
 
 
 class Result:
@@ -68,6 +88,8 @@ class Result:
         Rows with a label, rows without one, and rows that lack a predictor.
     """
 
+    _table: Any = None  # the Dask table of a fit to one
+
     def __init__(
         self,
         method: Method,
@@ -81,8 +103,10 @@ class Result:
         self._progress = arguments.get("progress")
         self.formula, self.method = frame.design.formula, method.name
         self.nobs = len(self._sample.labeled)
-        self.n_unlabeled = len(frame.x) - self.nobs
-        self.n_dropped = len(frame.kept) - len(frame.x)
+        self.n_unlabeled = self._sample.rows - self.nobs
+        self.n_dropped = (
+            frame.totals.rows if frame.totals else len(frame.kept)
+        ) - self._sample.rows
         self._check_labels()
         self._choice = choice or method.choose(self._sample, self._recipe.request, self._progress)
         with progress_bar("Fitting", self._progress):
@@ -121,6 +145,10 @@ class Result:
         """Values of the kept rows, spread over the input rows."""
         return spread_rows(values, self._frame.kept, fill)
 
+    @property
+    def _source(self) -> Any:
+        return self._frame.data
+
     @cached_property
     def _label_index(self) -> pd.Index:
         return self._frame.data.index[np.flatnonzero(self._frame.kept)[self._sample.labeled]]
@@ -145,7 +173,10 @@ class Result:
 
     @cached_property
     def _coefficients(self) -> Floats:
-        heights = self._fit.evaluate(self._sample.x, self._fit.leader.has_slopes, self._progress)
+        return self._planes(self._sample.x, self._progress)
+
+    def _planes(self, x: Floats, progress: bool | None) -> Floats:
+        heights = self._fit.evaluate(x, self._fit.leader.has_slopes, progress)
         parts = [part for part in (heights.values, heights.slopes) if part is not None]
         return np.column_stack(parts)
 
@@ -285,7 +316,8 @@ class Result:
         """The fit at each row of ``newdata``, in order; NaN where a predictor is missing.
 
         No row's prediction depends on the others. More than one training range beyond that
-        range, a column is held at that limit, so the fit levels off.
+        range, a column is held at that limit, so the fit levels off. A Dask DataFrame gives a lazy
+        Dask Series.
 
         Examples
         --------
@@ -297,8 +329,13 @@ class Result:
         """
         if newdata is None:
             return self.fittedvalues
+        if is_dask_dataframe(newdata):
+            return map_fit(self, Result._predict, newdata, self._frame.design.variables)
+        return self._predict(newdata, self._progress)
+
+    def _predict(self, newdata: Any, progress: bool | None = False) -> pd.Series:
         x, kept, index = self._frame.design.transform(newdata)
-        values = self._fit.evaluate(x, progress=self._progress).values
+        values = self._fit.evaluate(x, progress=progress).values
         return pd.Series(spread_rows(values, kept), index, name="fitted")
 
     def disambiguate(self, newdata: Any) -> pd.DataFrame:
@@ -341,6 +378,77 @@ class Result:
         from semireg._results.validation import cross_validate
 
         return cross_validate(self, folds, retune, n_jobs)
+
+    def glance(self) -> pd.DataFrame:
+        """One row of statistics, named as the attributes are; ``sigma`` is the root of `scale`.
+
+        Those that need a linear smoother are NaN for other fits.
+
+        Examples
+        --------
+        >>> from semireg import datasets, llr
+        >>> fit = llr("accel ~ times", datasets.load_mcycle(), h=0.15)
+        >>> fit.glance()[["method", "nobs", "edf"]].round()
+          method  nobs   edf
+        0    llr   133  13.0
+        """
+        return tidy.glance(self)
+
+    def augment(self, newdata: Any = None) -> pd.DataFrame:
+        """A copy of the data, or of ``newdata``, with the fit's columns added.
+
+        Both get ``.fitted``, and ``.resid`` if they have the response. The fit's own data also
+        gets ``.labeled``, and for a linear smoother ``.loo_resid`` and ``.hat``.
+
+        Examples
+        --------
+        >>> from semireg import datasets, llr
+        >>> list(llr("accel ~ times", datasets.load_mcycle(), h=0.15).augment())
+        ['times', 'accel', '.fitted', '.labeled', '.resid', '.loo_resid', '.hat']
+        """
+        return tidy.augment(self, newdata)
+
+    def update(self, formula: str | None = None, data: Any = None, **changes: Any) -> "Result":
+        """Repeat the call with some changes, as R's ``update`` does. Any search is repeated too.
+
+        Parameters
+        ----------
+        formula : str, optional
+            A dot stands for the same side of the old formula, as in ``"~ . + x3"``.
+        data : DataFrame, optional
+            By default the table as it was when this fit was made.
+        **changes
+            Other arguments of the estimator.
+
+        Examples
+        --------
+        >>> from semireg import datasets, llr
+        >>> fit = llr("ozone ~ temp", datasets.load_airquality(), h=0.5)
+        >>> fit.update("~ . + wind", h=1).formula
+        'ozone ~ temp + wind'
+        """
+        if unknown := [name for name in changes if name not in self._arguments]:
+            raise TypeError(
+                f"{self.method} has no argument `{unknown[0]}`. It takes "
+                f"{', '.join(self._arguments)}."
+            )
+        design = self._frame.design
+        return _fit_table(
+            self._recipe.method,
+            self.formula if formula is None else update_formula(design, formula),
+            self._source if data is None else data,
+            self._arguments | changes,
+            namespace=ChainMap(design.functions, dict(caller_namespace())),
+            narrowed=formula is None,
+        )
+
+    def save(self, path: PathLike) -> None:
+        """Write the fit to one file that holds no pickle, for `semireg.load`, which has an example.
+
+        The file holds the index and the columns in use, labels included. It replaces any old
+        file in one step. A warning names your own functions, which must be passed to `load`.
+        """
+        saving.save(self, path)
 
     def summary(self) -> "Summary":
         """A statsmodels summary: print it, or use ``as_html()`` and ``as_latex()``."""

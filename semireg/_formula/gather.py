@@ -1,0 +1,168 @@
+"""A Dask table reduced, in one pass, to a small one that stands for it.
+
+The small table holds every labeled row, a uniform sample of the others, a row for each level of
+a factor, and each column's extremes. The sample is the rows with the smallest random keys, which
+can be found for each partition and then merged.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from narwhals.dependencies import is_dask_dataframe
+
+from semireg._checks import require_count
+from semireg._exceptions import SizeLimitError
+from semireg._formula.columns import read_column
+from semireg._formula.frame import ModelFrame, Totals, formula_columns, model_frame
+from semireg._formula.names import caller_namespace
+from semireg._formula.tables import header_of
+from semireg._formula.terms import parse_formula
+from semireg._types import Bools, Floats
+
+SAMPLE_ROWS, SAMPLE_CELLS, FEWEST_ROWS = 50_000, 300_000, 10_000
+MOST_LABELS, LABEL_CELLS = 1_000_000, 20_000_000
+MOST_LEVELS = 1000
+FAN_IN = 8
+
+
+class _Plan(NamedTuple):
+    sides: list[list[str]]  # a row is labeled if it has every column of one side
+    predictors: list[str]
+    transformed: set[str]  # numeric columns may be factors too, as in C(x)
+    sample_rows: int
+    most_labels: int
+    seed: int
+
+
+class _Digest(NamedTuple):
+    table: pd.DataFrame
+    keys: Floats  # uniform on (0, 1), and -1 for a labeled row
+    counts: Any  # of all rows, complete rows, labeled rows, then each predictor's gaps
+
+
+def read_frame(
+    formula: str,
+    data: Any,
+    *,
+    weights: str | None,
+    missing: str,
+    seed: int,
+    namespace: Mapping[str, Any] | None = None,
+    narrowed: bool = False,
+) -> ModelFrame:
+    """`model_frame` for any table, Dask's included."""
+    namespace = caller_namespace() if namespace is None else namespace
+    options: dict[str, Any] = {"weights": weights, "missing": missing, "namespace": namespace}
+    if not is_dask_dataframe(data):
+        return model_frame(formula, data, narrowed=narrowed, **options)
+    header = header_of(data._meta)
+    left, right = formula_columns(formula, header, weights, namespace)
+    parsed, table = parse_formula(formula, header, weights), narrow(data, [*left, *right, weights])
+    plan = _Plan(
+        [list(side.variables) for side in parsed.bounds if side.variables],
+        right,
+        {name for e in parsed.predictors if e.column is None for name in e.variables},
+        max(FEWEST_ROWS, min(SAMPLE_ROWS, SAMPLE_CELLS // len(table.columns))),
+        min(MOST_LABELS, LABEL_CELLS // len(table.columns)),
+        require_count("seed", seed, 0),
+    )
+    digest = _reduce(table, plan)
+    rows, complete, labels, *gaps = map(int, digest.counts)
+    if complete < rows and (missing == "raise" or not complete):
+        remedy = "pass missing='drop'" if complete else "leave out the emptiest columns"
+        raise ValueError(
+            f"The predictor {right[np.argmax(gaps)]!r} is missing in {max(gaps):,} of the "
+            f"{rows:,} rows. Fill the gaps, or {remedy}."
+        )
+    if rows and not labels:
+        raise ValueError(
+            f"There are no labeled rows: {parsed.response.name} is missing in all {complete:,} "
+            "rows that have every predictor. A fit needs some rows with a known response."
+        )
+    if labels > plan.most_labels:
+        raise SizeLimitError(
+            f"data has {labels:,} labeled rows, and a fit holds its labels in one process, at most "
+            f"{plan.most_labels:,} at this width. Fit to data.sample(frac="
+            f"{0.9 * plan.most_labels / labels:.2g}), then call predict(data)."
+        )
+    frame = model_frame(formula, digest.table, narrowed=True, **options)
+    return standing_for(frame, Totals(rows, complete))
+
+
+def narrow(table: Any, names: Sequence[str | None]) -> Any:
+    """Only the named columns of a Dask table, so that no others are read from its files."""
+    return table[[name for name in table.columns if str(name) in names]]
+
+
+def standing_for(frame: ModelFrame, totals: Totals) -> ModelFrame:
+    """``frame`` as the gathered part of a table with these counts."""
+    notes = frame.notes
+    if len(frame.x) < totals.complete:
+        labels = int((np.isfinite(frame.lower) | np.isfinite(frame.upper)).sum())
+        notes += (
+            f"A sample of {len(frame.x) - labels:,} stood for the {totals.complete - labels:,} "
+            "unlabeled rows. The slopes and the other notes describe the labels and that sample.",
+        )
+    return replace(frame, totals=totals, notes=notes)
+
+
+def _reduce(table: Any, plan: _Plan) -> _Digest:
+    from dask import delayed
+
+    parts = [delayed(_digest)(part, n, plan) for n, part in enumerate(table.to_delayed())]
+    while len(parts) > 1:
+        groups = (parts[start : start + FAN_IN] for start in range(0, len(parts), FAN_IN))
+        parts = [delayed(_merge)(group, plan) for group in groups]
+    return parts[0].compute()
+
+
+def _digest(part: pd.DataFrame, number: int, plan: _Plan) -> _Digest:
+    part = part.set_axis(header_of(part), axis=1)
+    gaps = np.array([read_column(name, part[name]).missing for name in plan.predictors])
+    complete = gaps.sum(axis=0) == 0
+    keys = np.random.default_rng([plan.seed, number]).random(len(part))
+    keys[np.any([_known(part, side, len(plan.sides)) for side in plan.sides], axis=0)] = -1
+    counts = np.r_[len(part), complete.sum(), (keys[complete] < 0).sum(), gaps.sum(axis=1)]
+    return _thin(_Digest(part.loc[complete], keys[complete], counts), plan)
+
+
+def _known(part: pd.DataFrame, side: Sequence[str], sides: int) -> Bools:
+    """Whether each row has one side of the response. An infinite end of an interval is unknown."""
+    known = np.ones(len(part), bool)
+    for column in (read_column(name, part[name]) for name in side):
+        known &= ~column.missing
+        if sides > 1 and column.variable.kind == "numeric":
+            known &= np.isfinite(column.values)
+    return known
+
+
+def _merge(digests: Sequence[_Digest], plan: _Plan) -> _Digest:
+    tables = [digest.table for digest in digests if len(digest.table)] or [digests[0].table]
+    for name in tables[0].columns:
+        if all(isinstance(table[name].dtype, pd.CategoricalDtype) for table in tables):
+            levels = dict.fromkeys(v for table in tables for v in table[name].cat.categories)
+            shared = pd.CategoricalDtype(list(levels), tables[0][name].cat.ordered)
+            tables = [table.astype({name: shared}) for table in tables]
+    keys = np.concatenate([digest.keys for digest in digests])
+    return _thin(_Digest(pd.concat(tables), keys, sum(digest.counts for digest in digests)), plan)
+
+
+def _thin(digest: _Digest, plan: _Plan) -> _Digest:
+    table, keys, counts = digest
+    if counts[2] > plan.most_labels or table.empty:
+        return _Digest(table.iloc[:0].copy(), keys[:0].copy(), counts)
+    keep = np.zeros(len(table), bool)
+    keep[np.argsort(keys)[: counts[2] + plan.sample_rows]] = True
+    for name in plan.predictors:
+        column = read_column(name, table[name])
+        is_number = column.variable.kind in ("numeric", "date")
+        if is_number:
+            keep[[column.values.argmin(), column.values.argmax()]] = True
+        if name in plan.transformed or not is_number:
+            codes, levels = pd.factorize(table[name])
+            if len(levels) <= MOST_LEVELS:
+                keep[pd.Series(keys).groupby(codes).idxmin()] = True
+    return _Digest(table[keep], keys[keep], counts)

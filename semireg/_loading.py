@@ -1,0 +1,84 @@
+"""Rebuild a fit from its file."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from semireg._estimators import METHODS
+from semireg._formula import Totals, model_frame, standing_for
+from semireg._results.result import Result, result_type
+from semireg._search.tuner import Choice
+from semireg._storage.archive import PathLike, read_archive, reporting_damage
+
+
+def load(path: PathLike, functions: Mapping[str, Any] | None = None) -> Result:
+    """Read a fit that `Result.save` wrote. It is rebuilt at its settings, without a search.
+
+    The file holds no pickle. Its formula may use only its columns, arithmetic, the built-in
+    transforms, NumPy's elementwise functions and ``functions``, which is checked before it runs.
+
+    Parameters
+    ----------
+    path : str or Path
+    functions : dict, optional
+        Your own functions that the formula calls, by the names it uses. `Result.save` lists them
+        in a warning.
+
+    Returns
+    -------
+    Result
+        Its data has only the columns that the fit uses.
+
+    Raises
+    ------
+    ValueError
+        If the file is truncated, damaged, of another kind or from a newer semireg.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> from semireg import datasets, llr, load
+    >>> fit = llr("accel ~ times", datasets.load_mcycle(), h=0.15)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     fit.save(pathlib.Path(folder, "crash.semireg"))
+    ...     again = load(pathlib.Path(folder, "crash.semireg"))
+    >>> again.fittedvalues.equals(fit.fittedvalues)
+    True
+    """
+    if functions is not None and not isinstance(functions, Mapping):
+        raise TypeError(
+            "`functions` must map each name in the formula to its function, as in "
+            f"functions={{'f': f}}; got {type(functions).__name__}."
+        )
+    given, saved = functions or {}, read_archive(path)
+    with reporting_damage(path):
+        name, formula, arguments = str(saved["method"]), saved["formula"], dict(saved["arguments"])
+        options = {key: arguments[key] for key in ("weights", "missing")}
+        choice = Choice(saved["members"], saved["tried"], saved["edges"])
+        data = pd.DataFrame(dict(saved["columns"])).set_axis(saved["index"])
+        totals = saved["totals"] and Totals(*saved["totals"])
+        needed, columns = list(saved["functions"]), tuple(saved["design_columns"])
+        namespace = saved["constants"] | dict.fromkeys(saved["numpy_aliases"], np)
+    if name not in METHODS:
+        raise ValueError(
+            f"{str(path)!r} holds a fit by {name!r}, which this semireg lacks. Upgrade semireg."
+        )
+    if absent := [key for key in needed if key not in given]:
+        example = ", ".join(f"{key!r}: {key}" for key in needed)
+        raise ValueError(
+            f"The saved formula {formula!r} needs your own {', '.join(absent)}. Pass "
+            f"functions={{{example}}}."
+        )
+    namespace |= {key: given[key] for key in needed}
+    frame = model_frame(formula, data, namespace=namespace, trusted=False, **options)
+    if frame.design.columns != columns:
+        raise ValueError(
+            f"The saved formula {formula!r} now gives other columns than when it was saved. Pass "
+            "the same `functions` that the fit was made with."
+        )
+    if totals:
+        frame = standing_for(frame, totals)
+    with reporting_damage(path):
+        return result_type(frame)(METHODS[name], frame, arguments, choice)
