@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from semireg._numerics.learn import follow_slopes, thin_dimension
+from semireg._numerics.learn import follow_slopes
 from semireg._numerics.space import Space
 from semireg._search.request import Settings
 from semireg._search.tuner import Arena, Axis, Trial, Tuner, best_of
@@ -40,6 +40,17 @@ def gamma_lattice(space: Space) -> Axis:
     return Axis.logarithmic("gamma", share / 10, share * 1e5, 10**0.5, 2)
 
 
+def handicap(space: Space, settings: Settings, free_ridge: bool) -> float:
+    """What a graph must gain, in the log of its score, to make up for two unseen risks.
+
+    Leave-one-out errors cannot see past the last label, where slopes with no ridge run away. And
+    where the rows fill three dimensions or more, a graph that wins narrowly mostly wins by luck.
+    """
+    runaway = free_ridge and settings["ridge"] < SMALL_RIDGE and not settings["tangent"]
+    thick = space.local_dimension > 2
+    return SMALL_RIDGE_HANDICAP * runaway + thick / np.sqrt(len(space.sample.labeled))
+
+
 def explore_graphs(tuner: Tuner, arenas: Sequence[Arena]) -> None:
     """Probe the standardized metric and the best learned one; then learn from the winner."""
     arenas = [arenas[0], *sorted(arenas[1:], key=lambda arena: arena.pilot_score)[:1]]
@@ -51,7 +62,8 @@ def explore_graphs(tuner: Tuner, arenas: Sequence[Arena]) -> None:
         smoother = tuner.method.build(space, best.settings)
         slopes = smoother.surface()(space.labels[tuner.labels], True).slopes
         assert slopes is not None
-        metric = follow_slopes(space, slopes)
+        rows = tuner.sample.labeled[tuner.labels]
+        metric = follow_slopes(space, space.column_slopes(tuner.sample.x[rows], slopes))
         arena = Arena(Space(tuner.sample, metric), metric, 2 * space.dimensions / len(tuner.labels))
         _climb(tuner, *_probe(tuner, arena))
 
@@ -78,11 +90,11 @@ def _axes(tuner: Tuner, arena: Arena) -> list[Axis]:
 def _probe(tuner: Tuner, arena: Arena) -> tuple[Trial, list[Axis]]:
     """The best of a narrow, stiff graph, a wide, loose one, and one kept to a thin shape."""
     space, axes = arena.space, _axes(tuner, arena)
-    nodes, growth = search_nodes(space, tuner.request.options)
+    growth = search_nodes(space, tuner.request.options)[1]
     share, ridge = len(space.sample.labeled) / space.sample.rows, 0.02 * space.dimensions
     aims = [(12 * growth, 100 * share, ridge, 0), (27 * growth, 10 * share, ridge, 0)]
     chosen = tuner.request.values["tangent"] is None
-    if chosen and (dimension := thin_dimension(space.graph(nodes).points[:nodes])):
+    if chosen and (dimension := space.local_dimension) < min(space.dimensions, 4):
         axes[-1] = Axis("tangent", (0, dimension), (), False, False)
         aims.append((12 * growth, 100 * share, 1e-4 * space.dimensions, dimension))
     found = []

@@ -35,7 +35,7 @@ class Fit:
             values = values + weight * heights.values
             unreached += weight * heights.unreached
             if heights.slopes is not None:
-                gradient += weight * heights.slopes @ smoother.space.metric.matrix.T
+                gradient += weight * smoother.space.column_slopes(x, heights.slopes)
         return Heights(values, unreached >= 0.5, gradient if slopes else None)
 
     def _blocks(self, rows: int, columns: int) -> list[slice]:

@@ -12,7 +12,7 @@ from scipy.spatial import KDTree
 
 from semireg._numerics.kernels import Window
 from semireg._numerics.local import Labels, Path, leave_one_out_path
-from semireg._numerics.process import Process, fit_process, single_term_start
+from semireg._numerics.process import fit_process, single_term_start
 from semireg._numerics.runtime import heartbeat
 from semireg._numerics.sample import Predictors, Sample
 from semireg._numerics.scores import plausibility
@@ -32,6 +32,16 @@ class Learned(NamedTuple):
     pilot_score: float  # of a quick local linear fit in this metric, optimism included
 
 
+class Shape(NamedTuple):
+    """A metric on the columns of a Frame."""
+
+    matrix: Floats
+    curvature: Floats | float = 0.0
+
+    def apply(self, x: Floats) -> Floats:
+        return x / (1 + self.curvature * x) @ self.matrix
+
+
 class Frame:
     """The standardized, fully coded columns that learning starts from and maps out of."""
 
@@ -41,9 +51,16 @@ class Frame:
         self.predictors, self.to_columns = predictors, (predictors.coding.matrix * scales)[:, live]
         self.term = np.unique(predictors.coding.term[live], return_inverse=True)[1]
         self.covariance = (predictors.covariance * np.outer(scales, scales))[np.ix_(live, live)]
+        self._bendable = (predictors.is_numeric & ~predictors.is_binary)[live]
+        self.ranges = (np.array(predictors.box) - predictors.center) @ self.to_columns
+        self.ranges *= self._bendable
 
-    def metric(self, name: str, matrix: Floats) -> Metric:
-        return Metric(name, self.to_columns @ matrix, self.predictors.coding.columns)
+    def metric(self, name: str, shape: Shape) -> Metric:
+        predictors, bend = self.predictors, None
+        if np.any(shape.curvature):
+            curvature = self.to_columns @ shape.curvature
+            bend = np.array([predictors.center, curvature, *predictors.box])
+        return Metric(name, self.to_columns @ shape.matrix, predictors.coding.columns, bend)
 
     def principal(self, matrix: Floats, tolerance: float = 1e-8) -> Floats:
         """``matrix`` cut to its leading principal axes, with a variance of 1 for each term."""
@@ -68,32 +85,35 @@ class _Learner:
         self.frame, self.x, self.site, self.y, self.weights = frame, x, site, y, weights
         _, self._first, self._of_label = np.unique(site, return_index=True, return_inverse=True)
         self.scored = np.arange(min(len(y), PILOT_SCORED))
-        self.processes: dict[str, Process] = {}
+        self.start: Floats | None = None
 
     def without(self, held: Ints) -> "_Learner":
         rest = np.delete(np.arange(len(self.y)), held)
         learner = _Learner(
             self.frame, self.x[rest], self.site[rest], self.y[rest], self.weights[rest]
         )
-        learner.processes = dict(self.processes)
+        learner.start = self.start
         return learner
 
-    def pilot(self, matrix: Floats, scored: Ints) -> Path:
+    def pilot(self, shape: Shape, scored: Ints) -> Path:
         heartbeat()
-        labels = Labels(KDTree(self.x[self._first] @ matrix), self._of_label, self.y, self.weights)
+        labels = Labels(
+            KDTree(shape.apply(self.x[self._first])), self._of_label, self.y, self.weights
+        )
         counts = (2, 6, 20, 5 * len(self._first))
         windows = [Window("exponential", neighbors=k) for k in counts]
-        return leave_one_out_path(labels, scored, windows, list(PILOT_RIDGES * matrix.shape[1]))
+        return leave_one_out_path(labels, scored, windows, list(PILOT_RIDGES * labels.tree.m))
 
-    def loss(self, matrix: Floats, scored: Ints) -> Floats:
+    def loss(self, shape: Shape, scored: Ints) -> Floats:
         """The sum of squared leave-one-out residuals under each pilot setting."""
-        return self.pilot(matrix, scored).residuals ** 2 @ self.weights[scored]
+        return self.pilot(shape, scored).residuals ** 2 @ self.weights[scored]
 
-    def follow_slopes(self, matrix: Floats) -> Floats:
-        path = self.pilot(matrix, self.scored)
+    def follow_slopes(self, shape: Shape) -> Shape:
+        path = self.pilot(shape, self.scored)
         scores = np.log(path.residuals**2 @ self.weights[self.scored] + 1e-20)
         shares = plausibility(scores, 9 * len(self.scored))
-        return self.frame.stretch(matrix, np.tensordot(shares, path.slopes, 2))
+        slopes = np.tensordot(shares, path.slopes, 2)
+        return shape._replace(matrix=self.frame.stretch(shape.matrix, slopes))
 
     def with_trend(self, matrix: Floats) -> Floats:
         """``matrix`` and, if it was cut, the direction of a ridge regression on every column."""
@@ -111,29 +131,34 @@ class _Learner:
             return matrix
         return np.column_stack([matrix, rest * np.linalg.norm(matrix[:, -1]) / length])
 
-    def lengths(self) -> dict[str, Floats]:
-        """A length for each term: one set that stays even, and one that picks a few terms."""
+    def lengths(self) -> dict[str, Shape]:
+        """A length for each term: a set that stays even, with bends, and one of a few terms."""
         term = self.frame.term
         some = slice(int(np.clip(30 * (term.max() + 1), 120, 300)))
         data = (self.x[some], self.y[some], self.weights[some], term)
-        before = self.processes.get("lengths")
-        even = fit_process(*data, 1.0, None if before is None else before.start)
-        first = single_term_start(self.x[:120], self.y[:120], self.weights[:120], term)
-        sparse = min(
-            (fit_process(*data, 0.03, s) for s in (even.start, first)), key=lambda p: p.cost
-        )
-        self.processes = {"lengths": even, "few terms": sparse}
+        even = fit_process(*data, 1.0, self.start)
+        self.start, found = even.start, {"lengths": even}
+        found["bends"] = fit_process(*data, 1.0, even.start, self.frame.ranges)
+        if term.max() > 0:
+            first = single_term_start(self.x[:120], self.y[:120], self.weights[:120], term)
+            fits = (fit_process(*data, 0.03, start) for start in (even.start, first))
+            found["few terms"] = min(fits, key=lambda process: process.cost)
         return {
-            name: self.frame.principal(np.diag(np.exp(process.log_relevance / 2)[term]))
-            for name, process in self.processes.items()
+            name: Shape(
+                self.frame.principal(np.diag(np.exp(one.log_relevance / 2)[term])), one.curvature
+            )
+            for name, one in found.items()
         }
 
-    def metrics(self, even: Floats) -> dict[str, Floats]:
-        found = {"even": even}
-        found["slopes"] = self.follow_slopes(self.follow_slopes(self.with_trend(even)))
-        if self.frame.term.max() > 0:
-            found |= self.lengths()
+    def metrics(self, even: Shape) -> dict[str, Shape]:
+        found = {"even": even} | self.lengths()
+        if even.matrix.shape[1] > 1:
+            start = Shape(self.with_trend(even.matrix))
+            found["slopes"] = self.follow_slopes(self.follow_slopes(start))
+        if "few terms" in found:
             found["few terms, slopes"] = self.follow_slopes(found["few terms"])
+        else:
+            del found["lengths"]
         return found
 
 
@@ -141,53 +166,37 @@ def learn_metrics(sample: Sample) -> list[Learned]:
     """The standardized metric, and those that the labels suggest."""
     frame = Frame(sample.predictors)
     if not len(frame.term):
-        return [Learned(frame.metric("even", np.zeros((0, 1))), 0.0, 0.0)]
-    even = frame.principal(np.eye(len(frame.term)), 1e-13)
+        return [Learned(frame.metric("even", Shape(np.zeros((0, 1)))), 0.0, 0.0)]
+    even = Shape(frame.principal(np.eye(len(frame.term)), 1e-13))
     some = sample.some_labels(PILOT_LABELS)
     site = sample.label_sites.of_row[some]
-    if even.shape[1] == 1 or len(some) < MIN_LABELS or not sample.response.any():
+    if len(some) < MIN_LABELS or not sample.response.any():
         return [Learned(frame.metric("even", even), 0.0, 0.0)]
     x = (sample.x[sample.labeled[some]] - sample.predictors.center) @ frame.to_columns
     learner = _Learner(frame, x, site, sample.response[some], sample.weights[some])
-    matrices = learner.metrics(even)
-    seen = {name: learner.loss(matrix, learner.scored) for name, matrix in matrices.items()}
+    shapes = learner.metrics(even)
+    seen = {name: learner.loss(shape, learner.scored) for name, shape in shapes.items()}
     unseen = dict(seen)
     if len(some) < max(200, 20 * len(frame.term)):  # with more labels, optimism is negligible
         unseen |= {name: 0 * loss for name, loss in seen.items() if name != "even"}
         for fold in range(FOLDS):
             held = learner.scored[fold::FOLDS]
-            for name, matrix in learner.without(held).metrics(even).items():
+            for name, shape in learner.without(held).metrics(even).items():
                 if name != "even":
-                    unseen[name] += learner.loss(matrix, held)
+                    unseen[name] += learner.loss(shape, held)
     learned = []
-    for name, matrix in matrices.items():
+    for name, shape in shapes.items():
         inside, outside = (np.log(loss[name].min() + 1e-16) for loss in (seen, unseen))
-        optimism = round(max(0.0, float(outside - inside)), 3)
-        metric = frame.metric(name, matrix)
+        optimism = round(max(float(outside - inside), 2 * (name != "even") / len(some)), 3)
+        metric = frame.metric(name, shape)
         learned.append(Learned(metric, optimism, float(inside) + optimism))
     return learned
 
 
 def follow_slopes(space: Space, slopes: Floats) -> Metric:
-    """The metric of ``space`` with each term stretched by the root of its typical slope."""
+    """A length for each term from the root of its typical slope along the design columns."""
     frame = Frame(space.sample.predictors)
-    matrix = np.linalg.lstsq(frame.to_columns, space.metric.matrix, rcond=None)[0]
-    size = np.bincount(frame.term, ((slopes @ matrix.T) ** 2).mean(axis=0))
+    along = np.linalg.lstsq(frame.to_columns, slopes.T, rcond=None)[0]
+    size = np.bincount(frame.term, (along**2).mean(axis=1))
     stretch = np.maximum(size / (size.max() or 1), 1e-12) ** 0.25
-    matrix = frame.principal(np.diag(stretch[frame.term]))
-    return frame.metric("graph slopes", matrix)
-
-
-def thin_dimension(points: Floats) -> int:
-    """The dimension of the curve or sheet that the points lie on, or 0 if they fill their space.
-
-    It is the number of axes that hold 95% of the variance of a typical neighbourhood.
-    """
-    count, dimensions = 20, points.shape[1]
-    if len(points) < 5 * count:
-        return 0
-    near = points[KDTree(points).query(points[:: -(-len(points) // 200)], count)[1]]
-    variances = np.linalg.svd(near - near.mean(axis=1, keepdims=True), compute_uv=False) ** 2
-    held = np.median(variances.cumsum(axis=1) / (variances.sum(axis=1, keepdims=True) + 1e-300), 0)
-    dimension = int(np.argmax(held >= 0.95)) + 1
-    return dimension if dimension < min(dimensions, 4) else 0
+    return frame.metric("graph slopes", Shape(frame.principal(np.diag(stretch[frame.term]))))

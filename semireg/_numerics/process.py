@@ -13,12 +13,14 @@ from scipy.spatial.distance import cdist
 
 from semireg._types import Floats, Ints
 
+BEND_SD = 0.5  # of the prior; a bend of 0.5 makes a column 7 times as steep at one end
 MEAN_VARIANCE = 10.0  # of the unknown constant, in noise variances
 
 
 class Process(NamedTuple):
     log_relevance: Floats  # log of one over each term's squared length
     log_signal: float  # log of the signal variance over the noise variance
+    curvature: Floats  # of each column's bend about 0
     noise: float  # the noise variance
     cost: float  # minus the log posterior
 
@@ -43,47 +45,70 @@ def _factor(signal: Floats, y: Floats, weights: Floats) -> tuple[Floats, Floats,
 
 
 def fit_process(
-    x: Floats, y: Floats, weights: Floats, term: Ints, evenness: float, start: Floats | None = None
+    x: Floats,
+    y: Floats,
+    weights: Floats,
+    term: Ints,
+    evenness: float,
+    start: Floats | None = None,
+    ranges: Floats | None = None,
 ) -> Process:
-    """The posterior mode of a length for each term.
+    """The posterior mode of a length for each term and, given ``ranges``, a bend for each column.
 
     The terms' shares of the total relevance have a Dirichlet(``evenness``) prior: 1 keeps the
-    lengths alike unless the labels insist, and a value near 0 lets a few terms take over. The
-    mode is rounded, so that where the optimiser happened to stop does not show in the fit.
+    lengths alike unless the labels insist, and a value near 0 lets a few terms take over.
+    ``ranges`` holds each column's low and high, with 0 between them; an empty range has no bend.
+    The mode is rounded, so that where the optimiser happened to stop does not show in the fit.
     """
     m, terms = len(y), int(term.max()) + 1
+    low, high = np.zeros((2, x.shape[1])) if ranges is None else ranges
+    bent = np.flatnonzero(high > low)
+    half, middle = (high - low)[bent] / 2, (high + low)[bent] / 2
+
+    def curvature(tilt: Floats) -> Floats:
+        """A tilt of 1 would put the pole of the bend at the low end of the range."""
+        whole = np.zeros(x.shape[1])
+        whole[bent] = tilt / (half - tilt * middle)
+        return whole
 
     def objective(p: Floats) -> tuple[float, Floats]:
-        relevance, signal = np.exp(p[:-1]), np.exp(p[-1])
-        z = x * np.sqrt(5 * relevance)[term]
+        relevance, log_signal, bend = np.exp(p[:terms]), p[terms], p[terms + 1 :]
+        tilt = np.tanh(bend)
+        columns = x / (1 + curvature(tilt) * x)
+        z = columns * np.sqrt(5 * relevance)[term]
         r = cdist(z, z)
-        decay = signal * np.exp(-r)
+        decay = np.exp(log_signal - r)
         slope = (1 + r) * decay
         covariance = slope + r * r / 3 * decay
         factor, solved, cost = _factor(covariance, y, weights)
-        half = lapack.dtrtri(factor, lower=True, overwrite_c=True)[0]
-        pull = half.T @ half - np.outer(solved, solved * (m / (y @ solved + 1e-12)))
+        inverse = lapack.dtrtri(factor, lower=True, overwrite_c=True)[0]
+        pull = inverse.T @ inverse - np.outer(solved, solved * (m / (y @ solved + 1e-12)))
         slope *= pull
-        by_column = (((slope @ z) * z).sum(axis=0) - slope.sum(axis=1) @ z**2) / 6
+        by_entry = z * (slope @ z - slope.sum(axis=1)[:, None] * z) / 3  # by the log of each z
         share, size = relevance / relevance.sum(), np.log(relevance.sum())
-        cost += -evenness * np.log(terms * share).sum() + size**2 / 18 + (p[-1] - 1) ** 2 / 32
-        by_term = np.bincount(term, by_column) + evenness * (terms * share - 1) + size / 9 * share
-        return cost, np.r_[by_term, np.vdot(pull, covariance) / 2 + (p[-1] - 1) / 16]
+        cost += -evenness * np.log(terms * share).sum() + size**2 / 18
+        cost += (log_signal - 1) ** 2 / 32 + bend @ bend / (2 * BEND_SD**2)
+        by_term = np.bincount(term, by_entry.sum(axis=0)) / 2
+        by_term += evenness * (terms * share - 1) + size / 9 * share
+        by_signal = np.vdot(pull, covariance) / 2 + (log_signal - 1) / 16
+        by_bend = -(by_entry * columns).sum(axis=0)[bent] * half / (half - tilt * middle) ** 2
+        return cost, np.r_[by_term, by_signal, by_bend * (1 - tilt**2) + bend / BEND_SD**2]
 
     if start is None:
         start = np.r_[np.full(terms, -np.log(terms) - 1), 1.0]
     found = optimize.minimize(
         objective,
-        start,
+        np.r_[start, np.zeros(len(bent))],
         jac=True,
         method="L-BFGS-B",
-        bounds=[(-15, 12)] * (terms + 1),
+        bounds=[(-15, 12)] * (terms + 1) + [(-2, 2)] * len(bent),
         options={"maxiter": 60, "ftol": 1e-6},
     )
     p = np.round(found.x, 1)
-    z = x * np.exp(p[:-1] / 2)[term]
-    solved = _factor(np.exp(p[-1]) * matern(cdist(z, z)), y, weights)[1]
-    return Process(p[:-1], float(p[-1]), float(y @ solved / m), round(float(found.fun), 2))
+    bends = curvature(np.tanh(p[terms + 1 :]))
+    z = x / (1 + bends * x) * np.exp(p[:terms] / 2)[term]
+    solved = _factor(np.exp(p[terms]) * matern(cdist(z, z)), y, weights)[1]
+    return Process(p[:terms], float(p[terms]), bends, float(y @ solved / m), round(found.fun, 2))
 
 
 def single_term_start(x: Floats, y: Floats, weights: Floats, term: Ints) -> Floats:

@@ -74,14 +74,26 @@ class Predictors:
         return varies / np.sqrt(np.where(varies, variance, 1))
 
     @cached_property
-    def balanced_scales(self) -> Floats:
-        """The standard scales, with a two-valued numeric column treated as a factor."""
+    def is_binary(self) -> Bools:
+        """Whether each full column is a numeric one with only two values."""
         low, high = self.box
         inner = np.any([((self.x[b] > low) & (self.x[b] < high)).any(0) for b in self._blocks()], 0)
-        scales, reach = self.standard_scales.copy(), np.abs(self.coding.matrix).T
+        return self.is_numeric & (np.abs(self.coding.matrix).T @ inner == 0)
+
+    @cached_property
+    def is_numeric(self) -> Bools:
+        """Whether each full column belongs to a term without factors, and varies."""
         numeric = np.array(self.coding.kinds)[self.coding.term] == "numeric"
-        binary = numeric & (scales > 0) & (reach @ inner == 0)
-        scales[binary] = LEVEL_GAP / (reach @ (high - low))[binary]
+        return numeric & (self.standard_scales > 0)
+
+    @cached_property
+    def balanced_scales(self) -> Floats:
+        """The standard scales, with a two-valued numeric column treated as a factor."""
+        scales, spans = (
+            self.standard_scales.copy(),
+            (self.box[1] - self.box[0]) @ self.coding.matrix,
+        )
+        scales[self.is_binary] = LEVEL_GAP / spans[self.is_binary]
         return scales
 
     @cached_property

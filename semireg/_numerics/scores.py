@@ -7,8 +7,8 @@ from semireg._types import Floats
 
 FLOOR = 1e-22  # mean squared errors of a standardized response below this are rounding
 MAX_MEMBERS = 4
-POWER = 1.5
-DAMP = 0.5
+POWER = 2
+DAMP = 0
 
 
 def mean_square(residuals: Floats, weights: Floats) -> float:

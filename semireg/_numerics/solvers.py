@@ -37,7 +37,7 @@ class DirectSolver:
     def __init__(self, system: System) -> None:
         self.system = system
         self._scale, isolated = _scale(system)
-        factor = self._sparse() if system.is_sparse() else self._dense()
+        factor = self._sparse if system.is_sparse() else self._dense
         for anchor in ANCHORS:
             self._anchor = np.where(isolated, 1, anchor)
             try:
@@ -53,39 +53,39 @@ class DirectSolver:
         share = np.abs(self._anchored(np.ones_like(self._scale))[:, 0])
         self.unreached, self._refine = share > 0.01, share.max() > 1e-10
 
-    def _dense(self) -> Callable[[Floats], Callable[[Floats], Floats]]:
+    def _require(self, width: int) -> None:
         n = len(self._scale)
-        require_memory(3 * n**2, f"A direct solve over {n:,} distinct rows", FEWER_NODES)
+        require_memory(n * width, f"A direct solve over {n:,} distinct rows", FEWER_NODES)
+
+    def _dense(self, anchor: Floats) -> Callable[[Floats], Floats]:
+        self._require(2 * len(anchor))
         matrix = self.system.dense_matrix()
         matrix *= self._scale
         matrix *= self._scale.T
-        return partial(_dense_factor, matrix)
+        matrix[np.diag_indices(len(anchor))] += anchor
+        return _cholesky(matrix)
 
-    def _sparse(self) -> Callable[[Floats], Callable[[Floats], Floats]]:
-        n, listed = self.system.patch.weights.shape
-        what = f"A direct solve over {n:,} distinct rows"
-        growth = min(2 ** min(self.system.nodes.shape[1], 20), listed)
-        require_memory(4 * n * min(n, listed * growth), what, FEWER_NODES)
-        scale = sparse.diags_array(self._scale[:, 0])
-        matrix = sparse.csr_array(scale @ self.system.sparse_matrix() @ scale)
-        order = reverse_cuthill_mckee(matrix, symmetric_mode=True)
-        place, entries = np.argsort(order), matrix.tocoo()
-        column = place[entries.col]
-        depth = place[entries.row] - column
-        width = int(depth.max(initial=0)) + 1
-        if 8 * width > n and n <= 4000:
-            return partial(_dense_factor, matrix.toarray(order="F"))
-        require_memory(n * width, what, FEWER_NODES)
-
-        def factor(anchor: Floats) -> Callable[[Floats], Floats]:
-            band, below = np.zeros((width, n), order="F"), depth >= 0
-            band[depth[below], column[below]] = entries.data[below]
-            band[0] += anchor[order]
-            band = linalg.cholesky_banded(band, True, lower=True, check_finite=False)
+    def _sparse(self, anchor: Floats) -> Callable[[Floats], Floats]:
+        cliques = self.system.cliques
+        n, size = cliques.shape
+        links = sparse.csr_array(
+            (np.ones(cliques.size, bool), cliques.ravel(), np.arange(n + 1) * size), shape=(n, n)
+        )
+        order = reverse_cuthill_mckee(links)
+        place = np.argsort(order)
+        width = int(np.ptp(place[cliques], axis=1).max()) + 1
+        banded = 4 * width < n or n > 4000
+        self._require(height := width if banded else n)
+        lower = np.zeros(height * n)
+        self.system.add_blocks(lower, place, height - banded, self._scale[:, 0])
+        lower[:: height + (not banded)] += anchor[order]
+        matrix = lower.reshape((height, n), order="F")
+        if banded:
+            band = linalg.cholesky_banded(matrix, True, lower=True, check_finite=False)
             solve = partial(linalg.cho_solve_banded, (band, True), check_finite=False)
             return lambda right: solve(right[order])[place]
-
-        return factor
+        dense = _cholesky(matrix)
+        return lambda right: dense(right[order])[place]
 
     def _anchored(self, f: Floats) -> Floats:
         return self._scale * self._inverse(self._anchor[:, None] * f / self._scale)
@@ -99,10 +99,8 @@ class DirectSolver:
         return f
 
 
-def _dense_factor(matrix: Floats, anchor: Floats) -> Callable[[Floats], Floats]:
-    shifted = matrix.copy(order="F")
-    shifted[np.diag_indices(len(anchor))] += anchor
-    factor = linalg.cho_factor(shifted, overwrite_a=True, check_finite=False)
+def _cholesky(lower: Floats) -> Callable[[Floats], Floats]:
+    factor = linalg.cho_factor(lower, lower=True, overwrite_a=True, check_finite=False)
     return partial(linalg.cho_solve, factor, check_finite=False)
 
 

@@ -7,13 +7,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial import KDTree
 
+from semireg._numerics.bend import Bend
 from semireg._numerics.sample import Predictors, Sample
 from semireg._types import Floats, Ints
 
 
 @dataclass(frozen=True, eq=False)
 class Metric:
-    """A linear map from the design's columns to the coordinates in which distance is measured.
+    """A map from the design's columns to the coordinates in which distance is measured.
 
     A fit with ``scaling="learn"`` has one in ``fit.settings["scaling"]``. Pass it as ``scaling``
     to use the same distance again.
@@ -26,17 +27,22 @@ class Metric:
         The distance between rows ``a`` and ``b`` is the length of ``(a - b) @ matrix``.
     columns : tuple of str
         The design columns that the rows of ``matrix`` stand for.
+    bend : ndarray of shape (4, columns), or None
+        A pivot, curvature, low and high for each column. Before ``matrix`` applies, a column
+        becomes t / (1 + curvature * t) of t = x - pivot, and goes on straight past low and high.
     """
 
     name: str
     matrix: Floats
     columns: tuple[str, ...] = ()
+    bend: Floats | None = None
 
     def __eq__(self, other: object) -> bool:
         return (
             isinstance(other, Metric)
             and self.columns == other.columns
             and np.array_equal(self.matrix, other.matrix)
+            and np.array_equal(np.asarray(self.bend), np.asarray(other.bend))
         )
 
     def __hash__(self) -> int:
@@ -85,7 +91,27 @@ class Space:
         return int(self.metric.matrix.shape[1])
 
     def project(self, x: Floats) -> Floats:
+        if self.metric.bend is not None:
+            return Bend(*self.metric.bend).apply(x) @ self.metric.matrix
         return (x - self.sample.predictors.center) @ self.metric.matrix
+
+    def column_slopes(self, x: Floats, slopes: Floats) -> Floats:
+        """Slopes along these coordinates at the rows of ``x``, as slopes along its columns."""
+        slopes = slopes @ self.metric.matrix.T
+        return (
+            slopes if self.metric.bend is None else slopes * Bend(*self.metric.bend).derivative(x)
+        )
+
+    @cached_property
+    def local_dimension(self) -> int:
+        """The number of axes that hold 95% of the variance of a typical neighbourhood."""
+        points, count = self.graph(1500).points, 20
+        if len(points) < 5 * count:
+            return self.dimensions
+        near = points[KDTree(points).query(points[:: -(-len(points) // 200)], count)[1]]
+        variances = np.linalg.svd(near - near.mean(axis=1, keepdims=True), compute_uv=False) ** 2
+        held = variances.cumsum(axis=1) / (variances.sum(axis=1, keepdims=True) + 1e-300)
+        return int(np.argmax(np.median(held, axis=0) >= 0.95)) + 1
 
     @cached_property
     def sites(self) -> Floats:

@@ -9,16 +9,16 @@ remains is a positive semi-definite quadratic in f.
 """
 
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
-from scipy import sparse
 from scipy.linalg.blas import dsyrk
 
 from semireg._numerics.kernels import Patch
 from semireg._numerics.memory import blocks
 from semireg._numerics.planes import Cloud, floats_per_centre
 from semireg._numerics.runtime import heartbeat
-from semireg._types import Floats
+from semireg._types import Floats, Ints
 
 
 class System:
@@ -45,7 +45,7 @@ class System:
             weights = patch.weights[part] * replace(patch, index=index).take(pull + trust)
             cloud = Cloud(points, self.nodes[part], index, weights, ridge)
             self.lever[part] = cloud.offset * cloud.total[:, None]
-            self.whiten[part] = cloud.factor(cloud.total, cloud.penalty(ridge), tangent)
+            self.whiten[part] = self.factor(cloud, part, ridge, tangent)
             heartbeat()
         # A node's tie to itself cancels in exact arithmetic, and would swamp its weak ties here.
         rows, columns = patch.locate(np.arange(n))
@@ -56,6 +56,10 @@ class System:
         self.outgoing = self.weights @ (pull + trust)
         self.incoming = pull[:n] * (np.ones(n) @ self.weights)[:n]
         self.degree = self.outgoing + self.own + self.incoming
+
+    def factor(self, cloud: Cloud, part: slice, ridge: float, tangent: int) -> Floats:
+        """C with C'C the inverse of the slopes' block, for the centres in ``part``."""
+        return cloud.factor(cloud.total, cloud.penalty(ridge), tangent)
 
     def targets(self, f: Floats, y: Floats) -> Floats:
         """trust * y + pull * f at each point; both have a column for each response."""
@@ -100,10 +104,10 @@ class System:
         if self.patch.index is None:
             return False
         n, listed = self.patch.index.shape
-        return bool(n > 4000 or 40 * listed < n * np.sqrt(self.whiten.shape[1]))
+        return bool(n > 4000 or 18 * listed < n * np.sqrt(self.whiten.shape[1]))
 
     def dense_matrix(self) -> Floats:
-        """The upper triangle of A, in Fortran order."""
+        """The lower triangle of A, in Fortran order."""
         n, rank = self.whiten.shape[:2]
         ties = self.weights[:, :n] * self.pull[:n]
         ties = ties if isinstance(ties, np.ndarray) else ties.toarray()
@@ -118,26 +122,37 @@ class System:
             rows *= ties[part, None]
             own = -(whiten @ self.lever[part, :, None])[..., 0]
             rows[np.arange(size), :, np.arange(part.start, part.stop)] = own
-            matrix = dsyrk(-1.0, rows.reshape(-1, n).T, 1.0, matrix, overwrite_c=True)
+            matrix = dsyrk(-1.0, rows.reshape(-1, n).T, 1.0, matrix, lower=True, overwrite_c=True)
             heartbeat()
         return matrix
 
-    def sparse_matrix(self) -> sparse.csr_array:
-        """A, added up from each centre's block over its listed neighbours."""
+    @cached_property
+    def cliques(self) -> Ints:
+        """The nodes that each centre ties together, itself last and in place of other points."""
         assert self.patch.index is not None
-        n, listed = self.patch.index.shape
-        ties = sparse.csr_array(self.weights[:, :n] * self.pull[:n])
-        matrix = sparse.diags_array(self.degree, format="csr") - ties - ties.T
-        for part in blocks(n, (listed + 1) * max(listed + 1, self.nodes.shape[1]), 2**22):
-            index = self.patch.index[part]
-            rows = self.points[index] - self.nodes[part, None]
-            rows *= (self.patch.weights[part] * self.pull[index])[..., None]
+        centre = np.arange(len(self.nodes))[:, None]
+        index = np.where(self.patch.index < len(centre), self.patch.index, centre)
+        return np.hstack([index, centre])
+
+    def add_blocks(self, lower: Floats, place: Ints, stride: int, scale: Floats) -> None:
+        """Add A, scaled on both sides and reordered, to a flat store of its lower triangle.
+
+        Node i takes row ``place[i]``, and entry (row, column) lies at row + stride * column,
+        which describes dense and banded storage alike.
+        """
+        assert self.patch.index is not None
+        n, size = self.cliques.shape
+        first, second = np.triu_indices(size)
+        np.add.at(lower, place * (stride + 1), self.degree * scale**2)
+        for part in blocks(n, size * max(size, self.nodes.shape[1])):
+            index, clique = self.patch.index[part], self.cliques[part]
+            ties = self.patch.weights[part] * self.pull[index]
+            rows = (self.points[index] - self.nodes[part, None]) * ties[..., None]
             rows = np.concatenate([rows, -self.lever[part, None]], axis=1)
-            rows = rows @ self.whiten[part].swapaxes(1, 2)
-            centre = np.arange(part.start, part.stop)[:, None]
-            index = np.hstack([np.where(index < n, index, centre), centre]).astype(np.int32)
-            places = (np.repeat(index, listed + 1), np.tile(index, listed + 1).ravel())
-            block = (rows @ rows.swapaxes(1, 2)).ravel()
-            matrix = matrix - sparse.csr_array((block, places), shape=(n, n))
+            rows = rows @ self.whiten[part].swapaxes(1, 2) * scale[clique, None]
+            block = rows @ rows.swapaxes(1, 2)
+            block[:, :-1, -1] += ties * scale[clique[:, :-1]] * scale[part, None]
+            a, b = place[clique][:, first], place[clique][:, second]
+            where = np.maximum(a, b) + stride * np.minimum(a, b)
+            np.subtract.at(lower, where.ravel(), block[:, first, second].ravel())
             heartbeat()
-        return matrix

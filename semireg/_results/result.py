@@ -18,8 +18,8 @@ from semireg._numerics.runtime import progress_bar
 from semireg._numerics.sample import Coding, Predictors, Sample
 from semireg._numerics.scores import mean_square
 from semireg._numerics.smoother import Heights
-from semireg._results.disambiguation import disambiguate
 from semireg._results import saving, tidy
+from semireg._results.disambiguation import disambiguate
 from semireg._results.lazy import map_fit
 from semireg._results.relevance import term_relevance
 from semireg._search.folds import Recipe

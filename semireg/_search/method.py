@@ -49,7 +49,7 @@ class Method(ABC):
         """Leave-one-out results of each candidate. Override it to share work between them."""
         return (self.build(space, settings).leave_one_out(labels) for settings in candidates)
 
-    def handicap(self, request: Request, settings: Settings) -> float:
+    def handicap(self, request: Request, space: Space, settings: Settings) -> float:
         """What to add to the log of a candidate's score for risks that the score cannot see."""
         return 0.0
 

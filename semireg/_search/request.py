@@ -89,7 +89,8 @@ def resolve_scaling(scaling: Scaling, predictors: Predictors) -> Metric:
                 f"{sorted(set(scaling.columns) ^ set(coding.columns))}. Use scaling='learn'."
             )
         order = [scaling.columns.index(column) for column in coding.columns]
-        return Metric(scaling.name, scaling.matrix[order], coding.columns)
+        bend = None if scaling.bend is None else scaling.bend[:, order]
+        return Metric(scaling.name, scaling.matrix[order], coding.columns, bend)
     if scaling == "standardize":
         return scaled_metric("standardized", predictors, standard)
     unit = np.where(np.array(coding.kinds)[coding.term] == "factor", np.sqrt(0.5), 1.0)

@@ -140,7 +140,7 @@ class Tuner:
         for (key, settings), (residuals, measures) in zip(new.items(), measured, strict=True):
             value = np.nan_to_num(measures[self.request.criterion], nan=1e300, posinf=1e300)
             score = np.log(max(value, FLOOR)) + arena.optimism
-            score += self.method.handicap(self.request, settings)
+            score += self.method.handicap(self.request, arena.space, settings)
             measures = {name: one * self.sample.spread**2 for name, one in measures.items()}
             self.trials[key] = Trial(settings, arena, residuals, measures, round(float(score), 7))
             self._axes[key] = axes

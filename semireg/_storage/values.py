@@ -66,7 +66,7 @@ def _plain(value: Any) -> tuple | None:
         case UUID():
             return "uuid", str(value)
         case Metric():
-            return "metric", value.name, value.matrix, value.columns
+            return "metric", value.name, value.matrix, value.columns, value.bend
         case pd.Interval():
             return "interval", value.left, value.right, value.closed
         case np.generic():
