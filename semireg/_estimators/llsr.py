@@ -6,6 +6,8 @@ from typing import Any
 from semireg._checks import require_choice, require_count, setting_values
 from semireg._estimators import graph_search
 from semireg._estimators.local import LocalMethod, window_of
+from semireg._numerics.fit import Fit
+from semireg._numerics.interval_llsr import IntervalLLSRSmoother, IntervalLocalSmoother
 from semireg._numerics.llsr import LLSRSmoother
 from semireg._numerics.sample import Sample
 from semireg._numerics.smoother import HeldOut, Smoother
@@ -20,7 +22,7 @@ GRAPH_LABELS = 1000  # with more labels than this, the default search leaves gam
 
 class LLSR(LocalMethod):
     name, label, title = "llsr", "LLSR", "Local Linear Semi-supervised Regression"
-    uses_unlabeled = True
+    uses_unlabeled = takes_intervals = True
 
     def own_values(self, arguments: Mapping[str, Any], paper: bool) -> dict[str, Any]:
         gamma = setting_values("gamma", arguments.get("gamma"), zero=True)
@@ -45,12 +47,16 @@ class LLSR(LocalMethod):
         return super().complete(sample, settings)
 
     def build(self, space: Space, settings: Settings) -> Smoother:
+        exact = space.sample.is_exact
         if settings["gamma"] == 0:
-            return super().build(space, settings)
+            if exact:
+                return super().build(space, settings)
+            return IntervalLocalSmoother(space, window_of(settings), settings["ridge"])
         numbers = (settings[name] for name in ("gamma", "ridge", "tangent", "solver"))
         gamma, ridge, tangent, solver = numbers
         nodes = graph_search.node_limit(settings)
-        return LLSRSmoother(space, window_of(settings), gamma, ridge, tangent, solver, nodes)
+        smoother = LLSRSmoother if exact else IntervalLLSRSmoother
+        return smoother(space, window_of(settings), gamma, ridge, tangent, solver, nodes)
 
     def lattice(self, name: str, space: Space) -> Axis:
         if name == "tangent":
@@ -87,11 +93,27 @@ class LLSR(LocalMethod):
                 settings = settings | fewer
             yield self.build(space, settings).leave_one_out(labels)
 
-    def handicap(self, request: Request, settings: Settings) -> float:
-        """Leave-one-out errors cannot see past the last label, where free slopes run away."""
-        free = settings["ridge"] < graph_search.SMALL_RIDGE and not settings["tangent"]
-        chosen = request.criterion == "steady" and request.values["ridge"] is None
-        return graph_search.SMALL_RIDGE_HANDICAP * (free and chosen and settings["gamma"] > 0)
+    def tuning_sample(self, sample: Sample) -> Sample:
+        return sample if sample.is_exact else sample.as_exact()
+
+    def working_edf(self, fit: Fit) -> float:
+        return float(fit.leverage.sum())
+
+    def notes(self, fit: Fit) -> list[str]:
+        if fit.sample.is_exact:
+            return []
+        return [
+            "The fit minimises the distance to each interval, so it is not a linear smoother. The "
+            "effective df, and any search, treat each interval as an exact label at its midpoint "
+            "or its one finite bound.",
+            "Residuals and CV measure the distance to each interval, 0 inside it, so they "
+            "understate the error against the true values. CV comes from real refits.",
+        ]
+
+    def handicap(self, request: Request, space: Space, settings: Settings) -> float:
+        if request.criterion != "steady" or settings["gamma"] == 0:
+            return 0.0
+        return graph_search.handicap(space, settings, request.values["ridge"] is None)
 
 
 def llsr(

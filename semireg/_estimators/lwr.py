@@ -34,8 +34,8 @@ class LWR(Method):
     def lattice(self, name: str, space: Space) -> Axis:
         """One plane for all rows; then from the labels' diameter down to the gap between them."""
         gap, diameter = space.spacing
-        axis = Axis.logarithmic(name, 1 / diameter, 1.5 / gap, 2**0.5, 3)
-        return Axis(name, (0.0, *axis.values), axis.coarse)
+        values = (0.0, *Axis.logarithmic(name, 1 / diameter, 1.5 / gap, 2**0.5, 1).values)
+        return Axis(name, values, values)
 
 
 def lwr(

@@ -98,7 +98,7 @@ def _dots(a: Floats, b: Floats) -> Floats:
     return np.einsum("qi,qi->q", a, b)
 
 
-def _line_search(
+def line_search(
     data: Intervals, fit: Floats, move: Floats, offset: Floats, ridge: Floats, start: Floats
 ) -> Floats:
     """The t that minimises each objective along fit + t move.
@@ -152,7 +152,7 @@ def newton(
             b, fit, curvature, gradient = (a[keep] for a in (b, fit, curvature, gradient))
         step = design.solve(curvature, pull, -gradient)
         offset, ridge = pull * _dots(b, step), pull * _dots(step, step)
-        lengths = _line_search(data, fit, step @ u.T, offset, ridge, _dots(gradient, step))
+        lengths = line_search(data, fit, step @ u.T, offset, ridge, _dots(gradient, step))
         result[running] = b + lengths[:, None] * step
     return result, ~running
 

@@ -1,0 +1,154 @@
+"""LLSR under the optimistic superset loss, for labels that are intervals.
+
+Both smoothers extend their exact counterparts. What they inherit, such as ``bind`` and
+``leverage``, describes the linear fit in which each interval is one number.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from semireg._numerics.bounds import (
+    NEWTON_STEPS,
+    Bounds,
+    Neighbourhoods,
+    Ridge,
+    plane_values,
+    step_lengths,
+    warn_unconverged,
+)
+from semireg._numerics.kernels import Patch
+from semireg._numerics.llsr import FEWER_ROWS, LLSRSmoother, _Solution
+from semireg._numerics.local import LocalSmoother
+from semireg._numerics.memory import blocks, require_memory
+from semireg._numerics.planes import Cloud, floats_per_centre
+from semireg._numerics.smoother import Heights, Surface
+from semireg._numerics.solvers import IterativeSolver, choose_solver
+from semireg._numerics.superset import Intervals
+from semireg._numerics.system import System
+from semireg._types import Floats
+
+
+class IntervalLocalSmoother(LocalSmoother):
+    """gamma = 0: each point's plane is a problem of its own."""
+
+    linear = exact_loo = False
+
+    def surface(self) -> Surface:
+        sites, site = self.space.sites, self.sample.label_sites.of_row
+        bounds, nothing = Bounds(self.sample, sites, site), np.zeros(len(sites))
+        problems = Neighbourhoods(bounds, self._trust, nothing, nothing, self.ridge)
+
+        def heights(points: Floats, slopes: bool) -> Heights:
+            f, gradient = np.empty(len(points)), np.empty(points.shape)
+            lost = np.empty(len(points), bool)
+            for part in blocks(len(points), bounds.floats_per_centre(self.floats_per_point)):
+                patch = self.window.around(self.space.tree, points[part])
+                zero, lost[part] = np.zeros(len(patch.lost)), patch.lost
+                f[part], gradient[part] = problems.solve(points[part], patch, zero, zero)
+            return Heights(f[:, None], lost, gradient if slopes else None)
+
+        return heights
+
+
+class IntervalLLSRSmoother(LLSRSmoother):
+    """gamma above 0: Newton's method on all nodes at once."""
+
+    linear = False
+
+    def surface(self) -> Surface:
+        return _IntervalSolution(self)
+
+
+class _ActiveSystem(System):
+    """The system in which each centre hears its active bounds only."""
+
+    def __init__(self, smoother: LLSRSmoother, bounds: Bounds, patch: Patch, ridge: Ridge) -> None:
+        self.ridge, pull = ridge, bounds.padded(smoother.system.pull)
+        super().__init__(bounds.points, patch, pull, bounds.trust, smoother.ridge, smoother.tangent)
+
+    def factor(self, cloud: Cloud, part: slice, ridge: float, tangent: int) -> Floats:
+        return self.ridge.factor(cloud, cloud.total, part)
+
+
+class _IntervalSolution(_Solution):
+    def __init__(self, smoother: LLSRSmoother) -> None:
+        super().__init__(smoother, smoother.pool @ smoother.sample.response[:, None])
+        exact, graph = smoother.system, smoother.web.graph
+        self.bounds = bounds = Bounds(smoother.sample, graph.points, graph.of_label)
+        start, reached = exact.slopes(self.f, self.y)[..., 0], ~smoother.solver.unreached
+        f, slopes = self._minimise(self.f[:, 0], start)
+        # Rounding decides the minimum at a node that no label reaches, so it keeps its fallback.
+        f, slopes = np.where(reached, f, self.f[:, 0]), np.where(reached[:, None], slopes, start)
+        self.f = f[:, None]
+        self.planes = exact.planes(self.f, slopes[..., None])
+        heights = bounds.padded(f)[: bounds.size]
+        self.problems = Neighbourhoods(
+            bounds, exact.trust, exact.pull, heights, smoother.ridge, smoother.tangent
+        )
+
+    def _minimise(self, f: Floats, slopes: Floats) -> tuple[Floats, Floats]:
+        """From the fit to the intervals' numbers, solve for the active bounds until they settle."""
+        smoother, bounds, nodes = self.smoother, self.bounds, self.smoother.web.nodes
+        patch = smoother.web.between_nodes()
+        (n, d), width = nodes.shape, patch.weights.shape[1]
+        extra = min(len(bounds.at), width * int(bounds.counts.max()))
+        require_memory(
+            n * (width + extra) * (12 if patch.index is None else 14 + 2 * d),
+            f"LLSR on intervals over {n:,} distinct rows",
+            FEWER_ROWS,
+        )
+        ridge = self._ridge(patch)
+        patch, pull = bounds.extend(patch), bounds.padded(smoother.system.pull)
+        solver = "iterative" if isinstance(smoother.solver, IterativeSolver) else "auto"
+        trust = patch.weights * patch.take(bounds.trust)
+        sides = np.broadcast_arrays(patch.take(bounds.lower), patch.take(bounds.upper), trust)
+        lower, upper, strength = (side[:, width:].reshape(1, -1) for side in sides)
+        data = Intervals(lower, upper, strength)
+        y, fallback = bounds.y[:, None], f[:, None]
+        for _ in range(NEWTON_STEPS):
+            fit = plane_values(bounds.points, patch.index, nodes, f, slopes)[:, width:]
+            weights = patch.weights.copy()
+            weights[:, width:] *= data.derivatives(fit.reshape(1, -1))[1].reshape(fit.shape) > 0
+            system = _ActiveSystem(smoother, bounds, replace(patch, weights=weights), ridge)
+            goal = choose_solver(system, solver).solve(y, fallback)
+            rise, turn = goal[:, 0] - f, system.slopes(goal, y)[..., 0] - slopes
+            move = plane_values(bounds.points, patch.index, nodes, rise, turn)
+            strain = (move - patch.take(bounds.padded(rise))) ** 2 * patch.take(pull)
+            curvature = (patch.weights * strain).sum() + (trust * move**2)[:, :width].sum()
+            curvature += ridge.penalty @ (turn**2).sum(axis=1)
+            (length,), (done,) = step_lengths(
+                data, fit.reshape(1, -1), move[:, width:].reshape(1, -1), np.array([curvature])
+            )
+            f, slopes = f + length * rise, slopes + length * turn
+            if done:
+                return f, slopes
+        warn_unconverged(np.abs(length * rise).max())
+        return f, slopes
+
+    def _ridge(self, patch: Patch) -> Ridge:
+        smoother, exact = self.smoother, self.smoother.system
+        listed = None if patch.index is None else patch.index.shape[1]
+        size, d = exact.points.shape
+        parts = []
+        for part in blocks(len(exact.nodes), floats_per_centre(size, listed, d)):
+            index = None if patch.index is None else patch.index[part]
+            weights = patch.weights[part] * replace(patch, index=index).take(
+                exact.pull + exact.trust
+            )
+            cloud = Cloud(exact.points, exact.nodes[part], index, weights, smoother.ridge)
+            parts.append(Ridge.of(cloud, smoother.ridge, smoother.tangent))
+        return Ridge.joined(parts)
+
+    def _update(self, points: Floats, slopes: bool) -> Heights:
+        web = self.smoother.web
+        f, gradient = np.empty(len(points)), np.empty(points.shape)
+        lost = np.empty(len(points), bool)
+        for part in blocks(len(points), self.bounds.floats_per_centre(web.floats_per_point)):
+            patch, incoming = web.at(points[part])
+            total, planes = np.asarray(incoming.sum(axis=1)), incoming @ self.planes[..., 0]
+            heard = planes[:, 0] + (points[part] * planes[:, 1:]).sum(axis=1)
+            anchor, lost[part] = self.smoother.gamma * total, patch.lost
+            heard /= np.maximum(total, 1e-300)
+            f[part], gradient[part] = self.problems.solve(points[part], patch, anchor, heard)
+        return Heights(f[:, None], lost, gradient if slopes else None)
