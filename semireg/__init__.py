@@ -1,6 +1,10 @@
 """R-style regression for when labels are scarce: NaN responses mark unlabeled rows."""
 
 from semireg import datasets
+from semireg._comparison.compare import compare
+from semireg._comparison.comparison import Comparison
+from semireg._comparison.evaluate import evaluate
+from semireg._comparison.evaluation import Evaluation
 from semireg._estimators.harmonic import harmonic
 from semireg._estimators.interval_lwr import interval_lwr
 from semireg._estimators.llr import llr
@@ -20,14 +24,18 @@ from semireg._results.result import Result
 from semireg._results.validation import CrossValidation
 
 __all__ = [
+    "Comparison",
     "ConvergenceWarning",
     "CrossValidation",
+    "Evaluation",
     "Metric",
     "Result",
     "SemiregWarning",
     "SizeLimitError",
     "UnavailableError",
+    "compare",
     "datasets",
+    "evaluate",
     "harmonic",
     "interval_lwr",
     "llr",

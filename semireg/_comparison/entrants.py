@@ -1,0 +1,97 @@
+"""The ``methods`` argument, read into named methods with checked arguments."""
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from importlib import import_module
+from inspect import signature
+from typing import Any, NamedTuple
+
+from semireg._estimators import METHODS
+from semireg._search.folds import Recipe
+from semireg._search.method import Method
+
+DEFAULT = ("llsr", "wkr", "llr", "llreg", "interval_lwr")
+COMMON = ("weights", "missing", "seed", "progress")  # the same for every method
+
+Estimator = str | Callable[..., Any]
+Entry = Estimator | tuple[Estimator, Mapping[str, Any]]
+Methods = Entry | Iterable[Entry] | Mapping[str, Entry] | None
+
+
+class Entrant(NamedTuple):
+    recipe: Recipe
+    arguments: dict[str, Any]  # every keyword of the estimator's function
+
+
+def read_methods(methods: Any, shared: Mapping[str, Any]) -> dict[str, Entrant]:
+    """Each method by its name in the table. Its own arguments go before the ``shared`` ones."""
+    if methods is None:
+        methods = DEFAULT
+    if isinstance(methods, Mapping):
+        named = [(str(name), *_read_entry(entry)) for name, entry in methods.items()]
+    else:
+        alone = isinstance(methods, str) or _is_pair(methods) or not isinstance(methods, Iterable)
+        entries = map(_read_entry, [methods] if alone else methods)
+        named = [(_label(method, own), method, own) for method, own in entries]
+    if not named:
+        raise ValueError(f"`methods` is empty. Name some of {', '.join(METHODS)}.")
+    require_distinct([name for name, _, _ in named], "methods")
+    return {name: _entrant(name, method, own, shared) for name, method, own in named}
+
+
+def require_distinct(names: list[str], argument: str) -> None:
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise ValueError(
+            f"Two of the {argument} would both be called {repeated[0]!r}. Give a dict, whose keys "
+            "name the rows of the table."
+        )
+
+
+def _function(method: Method) -> Callable[..., Any]:
+    return getattr(import_module(type(method).__module__), method.name)
+
+
+def _is_pair(entry: Any) -> bool:
+    return isinstance(entry, tuple | list) and len(entry) == 2 and isinstance(entry[1], Mapping)
+
+
+def _read_entry(entry: Any) -> tuple[Method, dict[str, Any]]:
+    estimator, own = entry if _is_pair(entry) else (entry, {})
+    if isinstance(estimator, partial) and not estimator.args:
+        own = {**estimator.keywords, **own}
+        estimator = estimator.func
+    for name, method in METHODS.items():
+        if estimator is _function(method) or (isinstance(estimator, str) and estimator == name):
+            return method, dict(own)
+    raise (ValueError if isinstance(estimator, str) else TypeError)(
+        f"Each of `methods` must be one of {', '.join(map(repr, METHODS))}, the function of that "
+        f"name, or a pair such as ('llr', {{'h': 0.5}}); got {entry!r}. Fitted results go in "
+        "place of the formula, as in compare({'a': fit_a, 'b': fit_b})."
+    )
+
+
+def _label(method: Method, own: Mapping[str, Any]) -> str:
+    given = [f"{k}={v}" if isinstance(v, str | int | float) else f"{k}=..." for k, v in own.items()]
+    return f"{method.label} ({', '.join(given)})" if given else method.label
+
+
+def _entrant(
+    name: str, method: Method, own: Mapping[str, Any], shared: Mapping[str, Any]
+) -> Entrant:
+    parameters = signature(_function(method)).parameters.values()
+    defaults = {one.name: one.default for one in parameters if one.kind is one.KEYWORD_ONLY}
+    for key, value in own.items():
+        if key not in defaults:
+            raise TypeError(
+                f"{method.name} has no argument `{key}`. It takes {', '.join(defaults)}."
+            )
+        if key in COMMON and not (isinstance(value, str | int | None) and value == shared[key]):
+            raise ValueError(
+                f"`{key}` must be the same for every method. Pass it beside `methods`, not among "
+                f"the arguments of {name!r}."
+            )
+    arguments = defaults | dict(shared) | dict(own)
+    try:
+        return Entrant(Recipe(method, method.request(arguments)), arguments)
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"{name}: {error}") from None

@@ -1,0 +1,139 @@
+"""Hide labels, tune on the rest, and score on the hidden ones."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from semireg._checks import require_count, setting_values
+from semireg._comparison.attempts import attempt
+from semireg._comparison.entrants import Methods, read_methods
+from semireg._comparison.evaluation import Evaluation, Outcome
+from semireg._comparison.heading import Heading
+from semireg._comparison.scoring import OPT_ROWS, score
+from semireg._comparison.splits import draw_splits, learns_response
+from semireg._formula import read_frame
+from semireg._numerics.memory import require_memory
+from semireg._results.result import sample_of
+from semireg._search.folds import run_jobs
+from semireg._search.request import Scaling
+
+MEASURES = ("rmse", "opt", "seconds")
+
+
+def evaluate(
+    formula: str,
+    data: Any,
+    *,
+    n_labeled: int | Sequence[int],
+    repeats: int = 10,
+    methods: Methods = None,
+    opt: bool = True,
+    scaling: Scaling | None = None,
+    search: str = "auto",
+    weights: str | None = None,
+    missing: str = "drop",
+    seed: int = 0,
+    n_jobs: int | None = None,
+    progress: bool | None = None,
+) -> Evaluation:
+    """The error of each method with only a few of the labels, as in Rwebangira and Lafferty (2009).
+
+    Each repeat keeps a random `n_labeled` of the labels and hides the others, whose rows stay as
+    unlabeled rows. Every method is tuned and fitted on the same kept labels, and scored on the
+    hidden ones. No prediction depends on a hidden value.
+
+    Parameters
+    ----------
+    formula, data
+        As in `llsr`. Rows that have no label to begin with are used, and not scored.
+    n_labeled : int or sequence of int
+        How many labels to keep. Several counts give a learning curve, and within a repeat a
+        larger count keeps the same labels and more.
+    repeats : int
+        How many random choices of the kept labels to make.
+    methods : list or dict, optional
+        As in `compare`.
+    opt : bool
+        Whether to find OPT: the lowest error on the hidden labels among the fit and every
+        candidate that its search tried. It shows what tuning lost, and no user could attain it.
+        It costs a fit for each candidate.
+    scaling, search
+        As in `llsr`, for every method that is not given its own. The paper's is ``search="grid"``.
+    weights, missing, seed, progress
+        As in `llsr`. The weights also weigh the errors.
+    n_jobs : int, optional
+        Processes to use, as in joblib. Only the times depend on it.
+
+    Returns
+    -------
+    Evaluation
+        Print it, or use its ``to_frame()``, ``plot()`` and ``scores``.
+
+    See Also
+    --------
+    compare : The error with the labels that you have.
+
+    Examples
+    --------
+    >>> from semireg import datasets, evaluate
+    >>> df = datasets.load_auto_mpg()
+    >>> found = evaluate("mpg ~ weight", df, n_labeled=[10, 100], methods="wkr", search="grid")
+    >>> found.to_frame()[["rmse", "opt"]].round().to_numpy().tolist()
+    [[6.0, 5.0], [4.0, 4.0]]
+    """
+    counts = setting_values("n_labeled", n_labeled, least=2)
+    if counts is None:
+        raise TypeError(f"`n_labeled` must be a count of labels, or several; got {n_labeled!r}.")
+    repeats, seed = require_count("repeats", repeats), require_count("seed", seed, 0)
+    if not isinstance(opt, bool | np.bool_):
+        raise TypeError(f"`opt` must be True or False; got {opt!r}.")
+    shared = {"scaling": scaling, "search": search, "weights": weights, "missing": missing}
+    entrants = read_methods(methods, shared | {"seed": seed, "progress": progress})
+    frame = read_frame(formula, data, weights=weights, missing=missing, seed=seed)
+    sample = sample_of(frame, seed)
+    labels = len(sample.labeled)
+    if counts[-1] >= labels:
+        raise ValueError(
+            f"`n_labeled` must leave some labels to score on, but it is {counts[-1]} and "
+            f"{frame.design.response!r} has {labels:,} in rows with every predictor. Keep fewer, "
+            "or use compare(), which needs no spare labels."
+        )
+    if counts[0] < (needed := min(one.recipe.labels_needed for one in entrants.values())):
+        raise ValueError(f"`n_labeled` must be {needed} or more for a search; got {counts[0]}.")
+    each = labels * (len(entrants) + 2) + 4 * len(sample.x) * learns_response(frame)
+    require_memory(
+        each * len(counts) * repeats,
+        f"Keeping the predictions of {len(entrants) * len(counts) * repeats:,} fits at "
+        f"{labels:,} labels",
+        "Use fewer `repeats`, `methods` or counts in `n_labeled`, or a sample of the rows.",
+    )
+
+    splits = draw_splits(frame, sample, [int(count) for count in counts], repeats)
+    jobs = [(score, one.recipe, split, opt) for split in splits for one in entrants.values()]
+    done = iter(run_jobs(attempt, jobs, "Evaluating", n_jobs, progress))
+    rows, outcomes = [], {}
+    for split in splits:
+        outcome = outcomes[len(split.kept), split.repeat] = Outcome(split.kept, {})
+        for name, entrant in entrants.items():
+            found, _, failure = next(done)
+            row = {"n_labeled": len(split.kept), "repeat": split.repeat, "name": name}
+            row["method"] = entrant.recipe.method.name
+            row |= {key: np.nan if failure else getattr(found, key) for key in MEASURES}
+            rows.append(row | {"failure": failure})
+            if not failure:
+                outcome.predicted[name] = found.predicted
+
+    notes = []
+    if opt and labels - counts[0] > OPT_ROWS:
+        notes.append(f"OPT is approximate: at most {OPT_ROWS:,} hidden labels picked its settings.")
+    if learns_response(frame):
+        notes.append(
+            f"{frame.design.response} is learned from the kept labels, so the scale of the errors "
+            "may differ between repeats."
+        )
+    index = frame.data.index[np.flatnonzero(frame.kept)[sample.labeled]]
+    heading = Heading.of([frame], [sample])
+    spread = splits[0].sample.spread
+    return Evaluation(formula, pd.DataFrame(rows), outcomes, index, spread, heading, notes)

@@ -1,0 +1,55 @@
+"""Fitted results as the entrants of a comparison."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from semireg._comparison.entrants import require_distinct
+from semireg._results.result import Result
+
+
+def read_fits(fits: Mapping[Any, Any] | Sequence[Any]) -> dict[str, Result]:
+    """The fits by name, once it is sure that their errors can be paired label by label."""
+    values = list(fits.values() if isinstance(fits, Mapping) else fits)
+    if not values:
+        raise ValueError(
+            "There are no fits to compare. Give a dict of them, or a formula and data."
+        )
+    for value in values:
+        if not isinstance(value, Result):
+            raise TypeError(
+                "compare takes a formula and data, or a dict of fitted results; this one holds a "
+                f"{type(value).__name__}. To have methods fitted, pass them as `methods`."
+            )
+    if isinstance(fits, Mapping):
+        names = [str(name) for name in fits]
+    else:
+        names = [fit._recipe.method.label for fit in values]
+    require_distinct(names, "fits")
+    for name, fit in zip(names[1:], values[1:], strict=True):
+        if problem := _mismatch(values[0], fit):
+            raise ValueError(f"The fits {names[0]!r} and {name!r} cannot be compared: {problem}")
+    return dict(zip(names, values, strict=True))
+
+
+def _mismatch(first: Result, other: Result) -> str:
+    a, b = first._sample, other._sample
+    if first.nobs != other.nobs:
+        return (
+            f"they have {first.nobs:,} and {other.nobs:,} labeled rows. Fit both to the same "
+            "table, after dropping the rows that lack a predictor of either."
+        )
+    same_index = first._label_index.equals(other._label_index)
+    if not (same_index or np.array_equal(a.x[a.labeled], b.x[b.labeled])):
+        return "their labeled rows differ, or are in another order. Fit both to the same table."
+    for own, theirs in ((a.lower, b.lower), (a.upper, b.upper)):
+        if not np.allclose(own[a.labeled], theirs[b.labeled], 0, 1e-10 * a.spread):
+            return (
+                f"their responses, {first._frame.design.response} and "
+                f"{other._frame.design.response}, have different values. Fit both to the same "
+                "response, on the same scale."
+            )
+    if not np.allclose(a.weights, b.weights, 1e-10, 0):
+        return "they weight the labels differently. Give both the same `weights`."
+    return ""

@@ -1,0 +1,125 @@
+"""Pictures of a comparison and of an evaluation."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from matplotlib.ticker import NullLocator
+
+from semireg._comparison.paired import margin
+from semireg._exceptions import UnavailableError
+from semireg._plots.style import (
+    BLACK,
+    BLUE,
+    GREY,
+    SKY,
+    VERMILION,
+    add_legend,
+    axis_label,
+    get_axes,
+    plain,
+    series_style,
+)
+
+if TYPE_CHECKING:
+    from semireg._comparison.comparison import Comparison
+    from semireg._comparison.evaluation import Evaluation
+
+VERDICTS = {"best": (BLACK, "D"), "tie": (BLUE, "o"), "worse": (VERMILION, "s")}
+VERDICT_NAMES = {"best": "best", "tie": "tied with the best", "worse": "worse"}
+ABOVE = {"loc": "lower left", "bbox_to_anchor": (0, 1), "ncols": 3, "borderaxespad": 0.2}
+
+
+def plot_comparison(comparison: "Comparison", ax: Axes | None) -> Axes:
+    table, heading = comparison.to_frame(), comparison._heading
+    ax = _method_rows(ax, list(table.index), list(table["verdict"]))
+    ax.axvline(table["rmse"].iloc[0], color=GREY, linestyle=":", linewidth=1)
+    handles = {}
+    for place, row in enumerate(table.to_dict("records")):
+        if (verdict := row["verdict"]) in VERDICTS:
+            color, marker = VERDICTS[verdict]
+            half = margin(row["difference_se"], len(comparison.fold))
+            ax.hlines(place, row["rmse"] - half, row["rmse"] + half, color=color)
+            (handles[verdict],) = ax.plot(row["rmse"], place, marker, color=color)
+    shown = [verdict for verdict in VERDICTS if verdict in handles]
+    add_legend(ax, [handles[v] for v in shown], [VERDICT_NAMES[v] for v in shown], **ABOVE)
+    ax.set_xlabel(f"Cross-validated RMSE of {axis_label(heading.response, heading.columns)}")
+    _caption(ax, "Bars: 95% interval of the difference from the best")
+    return ax
+
+
+def plot_evaluation(evaluation: "Evaluation", ax: Axes | None) -> Axes:
+    heading = evaluation._heading
+    label = f"RMSE of hidden {axis_label(heading.response, heading.columns)}"
+    draw = _learning_curves if len(evaluation._counts) > 1 else _repeats
+    return draw(evaluation, ax, label)
+
+
+def _repeats(evaluation: "Evaluation", ax: Axes | None, label: str) -> Axes:
+    (count,), scores = evaluation._counts, evaluation.scores
+    table = evaluation.to_frame().droplevel("n_labeled")
+    ax = _method_rows(ax, list(table.index), list(table["verdict"]))
+    table = table[table["verdict"] != "failed"]
+    places = np.arange(len(table))
+    for place, name in enumerate(table.index):
+        errors = scores.loc[scores["name"] == name, "rmse"]
+        (dots,) = ax.plot(errors, np.full(len(errors), place + 0.22), ".", color=SKY)
+    ax.hlines(places, table["rmse"] - table["rmse_sd"], table["rmse"] + table["rmse_sd"], BLUE)
+    handles = {"mean ± SD": ax.plot(table["rmse"], places, "o", color=BLUE)[0], "one repeat": dots}
+    if table["opt"].notna().any():
+        (handles["OPT (in hindsight)"],) = ax.plot(table["opt"], places - 0.2, "v", color=VERMILION)
+    add_legend(ax, list(handles.values()), list(handles), **ABOVE)
+    ax.set_xlabel(f"{label}, with {count} labels")
+    return ax
+
+
+def _learning_curves(evaluation: "Evaluation", ax: Axes | None, label: str) -> Axes:
+    table, names, counts = evaluation.to_frame(), evaluation._names, evaluation._counts
+    _require_results(list(table["verdict"]))
+    ax = get_axes(ax, (7.2, 4.2))
+    # Each method is moved a little sideways, so that no bar hides another.
+    step = min(0.012 * np.log(counts[-1] / counts[0]), np.diff(np.log(counts)).min() / len(names))
+    handles: list[Line2D] = []
+    legend = []
+    for place, name in enumerate(names):
+        own, style = table.xs(name, level="name"), series_style(place)
+        x = np.array(counts) * np.exp(step * (place - (len(names) - 1) / 2))
+        mean, se = own["rmse"].to_numpy(), own["rmse_sd"].to_numpy() / evaluation._repeats**0.5
+        ax.vlines(x, mean - se, mean + se, color=style["color"], linewidth=1)
+        handles += ax.plot(x, mean, markersize=5, **style)
+        legend.append(f"{name} (failed)" if np.isnan(mean).all() else name)
+    ax.set_xscale("log")
+    ticks = counts[:: -(-len(counts) // 10)]
+    ax.set_xticks(ticks, [f"{count:,}" for count in ticks])
+    ax.xaxis.set_minor_locator(NullLocator())
+    ax.set(xlabel="Labels kept", ylabel=label)
+    add_legend(ax, handles, legend, loc="upper left", bbox_to_anchor=(1, 1))
+    if evaluation._repeats > 1:
+        _caption(ax, f"Bars: one standard error of the mean of {evaluation._repeats} repeats")
+    return ax
+
+
+def _method_rows(ax: Axes | None, names: Sequence[str], verdicts: Sequence[str]) -> Axes:
+    """Axes with a row for each method, the first at the top."""
+    _require_results(verdicts)
+    ax = get_axes(ax, (6.4, 1.4 + 0.45 * len(names)))
+    labels = [
+        plain(name) + " (failed)" * (verdict == "failed")
+        for name, verdict in zip(names, verdicts, strict=True)
+    ]
+    ax.set_yticks(range(len(names)), labels)
+    ax.set_ylim(len(names) - 0.5, -0.5)
+    return ax
+
+
+def _require_results(verdicts: Sequence[str]) -> None:
+    if set(verdicts) == {"failed"}:
+        raise UnavailableError("Every method failed, so there is no plot. Print the reasons.")
+
+
+def _caption(ax: Axes, text: str) -> None:
+    """A line under the x label, which leaves the title to the caller."""
+    note = ax.annotate(text, (0.5, 0), (0, -4), ax.xaxis.label, "offset points")
+    note.set(color=GREY, fontsize="small", ha="center", va="top")
