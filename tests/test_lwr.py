@@ -96,13 +96,29 @@ def test_nonlinear_fits_refit_or_refuse(method, loss):
 
 @pytest.mark.parametrize(("method", "loss"), METHODS)
 def test_the_search_is_reproduced_and_ignores_row_order_and_units(method, loss):
-    df = table(1)
+    df = table(1, n=90)  # with 50 labels, one far row decides the CV and a plane can win
     fit = method(FORMULA, df, loss=loss)
     assert fit.settings["lam"] == fit.search.lam[fit.search.kfold.idxmin()] > 0.3
     np.testing.assert_allclose(method(FORMULA, df, **fit.settings).predict(df), fit.fittedvalues)
     other = df.assign(a=1e9 * df.a, b=df.b + 1e3, y=df.y / 1e3 - 4).sample(frac=1, random_state=0)
     fitted = method(FORMULA, other, loss=loss).fittedvalues.sort_index()
     np.testing.assert_allclose(1e3 * (fitted + 4), fit.fittedvalues, atol=1e-5)
+
+
+@pytest.mark.parametrize("loss", ["squared", "absolute"])
+def test_the_search_scores_are_those_of_a_general_optimiser_on_its_folds(loss):
+    df = table(1)
+    fit = lwr(FORMULA, df, lam=[0, 1.2], loss=loss)
+    folds = fit.cross_validate(5, retune=False).fold
+    for lam, score in zip(fit.search.lam, fit.search.kfold, strict=True):
+        misses = []
+        for row, fold in folds.items():
+            labels, z, exponents = local_problem(
+                df.assign(y=df.y[folds.index[folds != fold]]), df.loc[row], lam
+            )
+            y, weights = labels.y.to_numpy(), np.exp(exponents.min() - exponents)
+            misses.append(df.y[row] - optimum(loss, z, y, y, weights)[0])
+        assert score == pytest.approx(np.mean(np.square(misses)), rel=1e-6)
 
 
 def test_the_search_never_alternates(monkeypatch):
