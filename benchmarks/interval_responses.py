@@ -1,10 +1,10 @@
 """Fit interval responses as intervals, as single numbers, and without those rows.
 
-Prints the RMSE against the true function over all rows, as a mean over seeds.
+Prints the RMSE against the true function over all rows, as a mean over seeds. llsr is the paper's
+estimator with h and gamma searched, or with --default the fit with no settings.
 """
 
 import argparse
-import time
 
 import numpy as np
 import pandas as pd
@@ -62,29 +62,30 @@ SCHEMES = {
 }
 
 
-def errors(df: pd.DataFrame) -> dict[str, float]:
+def errors(df: pd.DataFrame, settings: dict) -> dict[str, float]:
     ends = df[["lo", "hi"]].replace([-np.inf, np.inf], np.nan)
     df = df.assign(number=ends.mean(axis=1), exact=df.lo.where(df.lo == df.hi))
     fits = {
-        "intervals": llsr("interval(lo, hi) ~ a + b", df),
-        "midpoint or limit": llsr("number ~ a + b", df),
+        "intervals": llsr("interval(lo, hi) ~ a + b", df, **settings),
+        "midpoint or limit": llsr("number ~ a + b", df, **settings),
         "interval_lwr": interval_lwr("interval(lo, hi) ~ a + b", df),
     }
     if df.exact.notna().any():
-        fits["labels dropped"] = llsr("exact ~ a + b", df)
+        fits["labels dropped"] = llsr("exact ~ a + b", df, **settings)
     return {name: ((fit.fittedvalues - df.truth) ** 2).mean() ** 0.5 for name, fit in fits.items()}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=10)
-    seeds, start, rows = parser.parse_args().seeds, time.perf_counter(), {}
+    parser.add_argument("--default", action="store_true", help="give llsr no settings")
+    args = parser.parse_args()
+    seeds, settings, rows = args.seeds, {} if args.default else {"h": "auto"}, {}
     for scheme in SCHEMES:
-        runs = pd.DataFrame([errors(make(seed, scheme)) for seed in range(seeds)])
+        runs = pd.DataFrame([errors(make(seed, scheme), settings) for seed in range(seeds)])
         wins = (runs["intervals"] < runs["midpoint or limit"]).sum()
         rows[scheme] = {**runs.mean(), "beats midpoint": f"{wins}/{seeds}"}
     print(pd.DataFrame.from_dict(rows, "index").to_string(float_format="{:.3f}".format, na_rep="-"))
-    print(f"{time.perf_counter() - start:.0f} s")
 
 
 if __name__ == "__main__":
