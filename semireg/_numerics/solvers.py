@@ -52,6 +52,7 @@ class DirectSolver:
             )
         share = np.abs(self._anchored(np.ones_like(self._scale))[:, 0])
         self.unreached, self._refine = share > 0.01, share.max() > 1e-10
+        self._adrift = share[:, None] > 0.9  # held by the ties alone, and so mostly by rounding
 
     def _require(self, width: int) -> None:
         n = len(self._scale)
@@ -96,7 +97,7 @@ class DirectSolver:
         f = self._scale * self._inverse(right + self._anchor[:, None] * fallback / self._scale)
         if self._refine:  # moving the ties to the solution squares their already small effect
             f += self._anchored(f - fallback)
-        return f
+        return np.where(self._adrift, fallback, f)
 
 
 def _cholesky(lower: Floats) -> Callable[[Floats], Floats]:

@@ -2,6 +2,7 @@
 
 from collections import ChainMap
 from collections.abc import Mapping
+from copy import deepcopy
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -130,7 +131,8 @@ class Result:
         return type(self), (self._recipe.method, self._frame, self._arguments, self._choice)
 
     def __repr__(self) -> str:
-        formula = self.formula if len(self.formula) <= 40 else self.formula[:37] + "..."
+        formula = " ".join(self.formula.split())
+        formula = formula if len(formula) <= 40 else formula[:37] + "..."
         return f"<{self.method}: {formula}; {self.nobs} labeled, {self.n_unlabeled} unlabeled>"
 
     def _linear(self, quantity: str) -> Fit:
@@ -186,8 +188,7 @@ class Result:
 
         For an average they are the heaviest member's, and ``"average"`` lists the others.
         """
-        (_, leader), *others = self._choice.members
-        settings = dict(leader)
+        (_, settings), *others = deepcopy(self._choice.members)
         if others:
             shared = ("solver", "landmarks")
             settings["average"] = [
@@ -202,11 +203,13 @@ class Result:
         """Every candidate tried, in order, with its mean squared errors.
 
         ``score`` is what was minimised: the criterion, raised where a learned metric flatters
-        it. ``weight`` is the candidate's share in the fit.
+        it or a graph carries a handicap. ``weight`` is the candidate's share in the fit. A
+        candidate has either ``neighbors`` or ``h``, and NaN for the other.
         """
         if self._choice.tried:
-            return pd.DataFrame(list(self._choice.tried))
-        row = {name: self.settings[name] for name in self._recipe.request.values}
+            tried = pd.DataFrame(list(self._choice.tried))
+            return tried[sorted(tried, key=lambda name: name not in ("neighbors", "h"))]
+        row = self._recipe.request.tuned(self.settings)
         row["scaling"] = self._fit.leader.space.metric.name
         if self._fit.linear:
             row["loocv"] = row["score"] = self.loocv

@@ -70,7 +70,7 @@ def _settings(result: "Result") -> Facts:
         for name in request.options:
             if name not in ("solver", "landmarks") and settings[name] is not None:
                 facts.append((f"{name.capitalize()}:", str(settings[name])))
-        for name in request.values:
+        for name in request.tuned(settings):
             if settings[name] or name not in ("ridge", "tangent"):
                 how = "chosen" if request.is_chosen(name) else "fixed"
                 facts.append((f"{NAMES.get(name, name)}:", f"{settings[name]:.4g} ({how})"))
@@ -80,9 +80,13 @@ def _settings(result: "Result") -> Facts:
     return facts
 
 
+def _share(explained: float) -> str:
+    return f"{explained:.3f}" if explained >= -10 else number(explained)
+
+
 def _quality(result: "Result") -> tuple[Facts, Facts]:
     exact = result._sample.is_exact
-    fitted = [("R-squared (labeled):", f"{result.rsquared:.3f}")] if exact else []
+    fitted = [("R-squared (labeled):", _share(result.rsquared))] if exact else []
     if not result._fit.linear:
         held_out = result.cross_validate(retune=False)
         name = f"{held_out.fold.nunique()}-fold CV RMSE:"
@@ -95,26 +99,26 @@ def _quality(result: "Result") -> tuple[Facts, Facts]:
         ("Residual std. error:", number(result.scale**0.5)),
         ("Largest leverage:", f"{result.hat_diag.max():.2f}"),
     ]
-    explained = result._explained(result.loocv)
     right = [
         ("LOOCV RMSE:", number(result.loocv**0.5)),
-        ("LOOCV R-squared:", number(explained) if explained < -10 else f"{explained:.3f}"),
+        ("LOOCV R-squared:", _share(result._explained(result.loocv))),
     ]
     return left, [*right, *fitted]
 
 
 def _members(result: "Result") -> list[Rows]:
-    members, names = result._choice.members, list(result._recipe.request.values)
+    members, request = result._choice.members, result._recipe.request
     if len(members) == 1:
         return []
+    names = [name for name in NAMES if any(name in request.tuned(one) for _, one in members)]
     if not any(settings.get("tangent") for _, settings in members):
         names = [name for name in names if name != "tangent"]
     rows = [
         [smoother.space.metric.name, f"{weight:.2f}", settings["kernel"]]
-        + [f"{settings[name]:.4g}" for name in names]
+        + [f"{settings[name]:.4g}" if name in settings else "" for name in names]
         for (weight, settings), (_, smoother) in zip(members, result._fit.members, strict=True)
     ]
-    return [[["Metric", "Weight", "Kernel", *(name.capitalize() for name in names)], *rows]]
+    return [[["Metric", "Weight", "Kernel", *(n if n == "h" else n.title() for n in names)], *rows]]
 
 
 def _quartiles(values: Floats) -> list[str]:

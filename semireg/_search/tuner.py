@@ -90,7 +90,7 @@ class Tuner:
 
     def axis(self, name: str, arena: Arena) -> Axis:
         """The user's values for a setting, else the paper's, else the method's own."""
-        given, search = self.request.values[name], self.request.search
+        given, search = self.request.values.get(name), self.request.search
         if given is None and search != "auto" and name in ("h", "gamma", "lam"):
             if search == "halving":
                 return Axis(name, HALVINGS, (1.0,))
@@ -131,7 +131,7 @@ class Tuner:
         """Score the candidates that are new, and return the trials of all."""
         keyed = {}
         for candidate in candidates:
-            settings = {name: candidate[name] for name in self.request.values}
+            settings = self.request.tuned(candidate)
             settings |= {**self.request.options, **candidate, "scaling": arena.scaling}
             settings = self.method.complete(self.sample, settings)
             keyed[self._key(arena, settings)] = settings
@@ -148,7 +148,7 @@ class Tuner:
         return [self.trials[key] for key in keyed]
 
     def _key(self, arena: Arena, settings: Settings) -> tuple:
-        return (arena.space.metric.name, *(settings[name] for name in self.request.values))
+        return (arena.space.metric.name, *self.request.tuned(settings).items())
 
     def _measure(
         self, space: Space, candidates: Sequence[Settings]
@@ -202,9 +202,10 @@ class Tuner:
                 ("largest", axis.values[-1], axis.open_above),
             )
             if is_open and len(axis.values) > 1 and best.settings[axis.name] == end != 0
+            if (axis.name, end) != ("neighbors", 1)
         ]
         tried = tuple(
-            {name: trial.settings[name] for name in self.request.values}
+            self.request.tuned(trial.settings)
             | {"scaling": trial.arena.space.metric.name, **trial.measures}
             | {"score": float(np.exp(trial.score)) * self.sample.spread**2}
             | {"weight": shares.get(number, 0.0)}
