@@ -1,0 +1,172 @@
+"""The summary: its width, its figures, its notes, and its HTML and LaTeX."""
+
+import re
+from xml.etree import ElementTree
+
+import numpy as np
+import pandas as pd
+import pytest
+from statsmodels.iolib.summary import Summary
+
+from semireg import datasets, llr, llsr, wkr
+
+AIR = datasets.load_airquality()
+ODD = "<b>cost $ & 5%_#{x}</b>"
+
+
+def table(n=60, columns=2):
+    rng = np.random.default_rng(0)
+    df = pd.DataFrame(rng.uniform(size=(n, columns))).add_prefix("x")
+    return df.assign(y=(np.sin(4 * df.x0) + rng.normal(0, 0.1, n)).where(df.index % 3 > 0))
+
+
+def fact(fit, name):
+    return re.search(rf"{re.escape(name)}: +(\S+(?: \(\w+\))?)", str(fit.summary()))[1]
+
+
+def row(fit, name):
+    (line,) = [line for line in str(fit.summary()).splitlines() if line.startswith(name + " ")]
+    return [float(cell) for cell in line.split()[1:]]
+
+
+def notes(fit):
+    return " ".join(fit.summary().notes)
+
+
+def test_the_quick_start():
+    fit = llsr("ozone ~ temp + wind", AIR)
+    text = str(fit.summary())
+    assert isinstance(fit.summary(), Summary)
+    assert text.split("\n")[0].strip() == "Local Linear Semi-supervised Regression"
+    assert "Formula: ozone ~ temp + wind" in text
+    assert (fact(fit, "Labeled rows"), fact(fit, "Unlabeled rows")) == ("116", "37")
+    assert max(map(len, text.split("\n"))) == 78
+    assert row(fit, "temp")[-1] == pytest.approx(fit.relevance["temp"], abs=5e-4)
+
+
+def test_figures_are_the_fits_own():
+    fit = llsr("ozone ~ temp + solar_r", AIR, h=0.5, gamma=[0.1, 1])
+    expected = {
+        "Dropped (predictor missing)": 7,
+        "Settings tried": 2,
+        "Effective df": fit.edf,
+        "Residual df": fit.df_resid,
+        "Residual std. error": fit.scale**0.5,
+        "LOOCV RMSE": fit.loocv**0.5,
+        "LOOCV R-squared": 1 - fit.loocv / AIR.ozone[fit.labeled].var(ddof=0),
+        "R-squared (labeled)": fit.rsquared,
+    }
+    assert {name: float(fact(fit, name)) for name in expected} == pytest.approx(expected, rel=5e-3)
+    assert fact(fit, "Bandwidth h") == "0.5 (fixed)"
+    assert fact(fit, "Smoothing gamma") == f"{fit.settings['gamma']:g} (chosen)"
+    quartiles, bandwidth = np.linspace(0, 1, 5), 0.5 * AIR.temp[AIR.solar_r.notna()].std()
+    slopes = [*fit.params.temp.quantile(quartiles), bandwidth]
+    assert row(fit, "temp") == pytest.approx(slopes, rel=5e-3)
+    assert row(fit, "Residuals") == pytest.approx(list(fit.resid.quantile(quartiles)), rel=5e-3)
+
+
+AWKWARD = {
+    "long names": lambda df: df.rename(columns={"x0": "a" * 150, "x1": "a few words " * 9}),
+    "huge response": lambda df: df.assign(y=df.y * -1.2345e120),
+    "tiny response": lambda df: df.assign(y=df.y * 1.2345e-120),
+    "small slopes": lambda df: df.assign(y=-df.x0 * 1.2345e-4 + 0 * df.y),
+    "constant response": lambda df: df.assign(y=0 * df.y + 3),
+    "long levels": lambda df: df.assign(group=["north " * 20, "south\nside", "e"] * 20),
+    "three labels": lambda df: df[:5],
+}
+
+
+@pytest.mark.parametrize("change", AWKWARD)
+@pytest.mark.parametrize(
+    ("estimator", "settings"), [(llsr, {"h": 0.123456, "gamma": 1e-7}), (llr, {}), (wkr, {"h": 1})]
+)
+def test_it_keeps_to_78_columns_and_prints_no_nan(estimator, settings, change):
+    df = AWKWARD[change](table())
+    formula = "y ~ " + " + ".join(f"`{name}`" for name in df if name != "y")
+    text = str(estimator(formula, df, **settings).summary())
+    assert max(map(len, text.split("\n"))) <= 78
+    assert not re.search(r"\b(nan|inf)\b", text)
+
+
+def test_a_wide_table_lists_only_some_columns():
+    fit = llr("y ~ .", table(columns=45), h=10, ridge=0.1)
+    shown = len(re.findall(r"^x\d+ ", str(fit.summary()), re.MULTILINE))
+    assert 0 < shown < 45
+    assert f"{45 - shown} less relevant columns are not shown" in notes(fit)
+
+
+@pytest.mark.parametrize("estimator", [llr, wkr])
+def test_an_ordinary_fixed_fit_has_no_notes(estimator):
+    summary = estimator("y ~ .", table(), h=1).summary()
+    for text in (str(summary), summary.as_html(), summary.as_latex()):
+        assert "Notes" not in text
+        assert "[1]" not in text
+
+
+def clusters():
+    return table().assign(x0=lambda df: df.x0 + 50 * df.y.isna())
+
+
+NOTES = {
+    "shortcut": lambda: llsr("y ~ .", table(), h=1, gamma=1),
+    "same labels chose": lambda: llr("y ~ x0", table(), h=[0.01, 0.3, 9]),
+    "Leverage is above 0.99": lambda: llr(
+        "y ~ x0", pd.concat([table(), pd.DataFrame({"x0": [9], "y": [0]})]), h=0.3
+    ),
+    "outside the labeled": lambda: wkr("y ~ .", clusters(), h=5),
+    "Constant predictors": lambda: llr("y ~ .", table().assign(k=1), h=1),
+}
+
+
+@pytest.mark.parametrize("phrase", NOTES)
+def test_a_note_appears_only_where_it_applies(phrase):
+    (note,) = NOTES[phrase]().summary().notes
+    assert phrase in note
+
+
+def test_leaving_the_unlabeled_rows_unused_is_noted():
+    df = table()
+    assert "gamma = 0 was chosen" in notes(llsr("y ~ x0", df, h=0.3, gamma=[0, 1e9]))
+    assert "gamma" not in notes(llsr("y ~ x0", df, h=0.3, gamma=0))
+    assert "gamma" not in notes(llsr("y ~ x0", df.dropna(), h=0.3, gamma=[0, 1e9]))
+
+
+@pytest.fixture(scope="module")
+def odd_summary():
+    df = table().rename(columns={"x0": ODD}).assign(g=["a<script>", "A<script>", "b\\"] * 20)
+    return llr(f"y ~ `{ODD}` + g", df, h=2).summary()
+
+
+def test_html_keeps_names_as_text(odd_summary):
+    page = ElementTree.fromstring(f"<div>{odd_summary._repr_html_()}</div>")
+    tags = {element.tag for element in page.iter()}
+    assert tags <= {"div", "p", "strong", "br", "span", "table", "tr", "th", "td"}
+    cells = ["".join(cell.itertext()) for cell in page.iter("td")]
+    assert {ODD, "g[T.a<script>]", "Labeled rows:", "40"} <= set(cells)
+    assert "'A<script>'" in "".join(page.findall("p")[-1].itertext())
+
+
+def test_latex_escapes_every_special_character(odd_summary):
+    latex = odd_summary.as_latex()
+    assert r"cost \$ \& 5\%\_\#\{x\}" in latex
+    bare = re.sub(r"\\[\\$&%_#{}]", "", latex)
+    assert not set(bare) & set("$%_#~^<>")
+    assert bare.count("{") == bare.count("}")
+    tables = re.findall(r"\\begin\{tabular\}\{(\w+)\}(.*?)\\end", bare, re.DOTALL)
+    assert len(tables) == 2
+    for columns, body in tables:
+        rows = [line for line in body.strip().split("\n") if line != r"\hline"]
+        assert {line.count("&") for line in rows} == {len(columns) - 1}
+
+
+def test_repr_is_one_short_line():
+    assert repr(llr("y ~ x0", table(), h=1)) == "<llr: y ~ x0; 40 labeled, 20 unlabeled>"
+    df = table(columns=30)
+    text = repr(wkr("y ~\n" + " +\n".join(df.columns[:-1]), df, h=5))
+    assert len(text) <= 78
+    assert "\n" not in text
+
+
+def test_fitting_and_summarising_print_nothing(capsys):
+    llsr("y ~ .", table(), h="auto").summary()
+    assert capsys.readouterr() == ("", "")
