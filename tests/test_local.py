@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from statsmodels.nonparametric.kernel_regression import KernelReg
+from statsmodels.nonparametric.smoothers_lowess import lowess
 
 from semireg import llr, wkr
 
@@ -87,6 +88,13 @@ def test_equal_to_weighted_least_squares(kernel, ridge, width):
 def test_a_narrow_compact_kernel_lists_all_of_its_points():
     df, settings = table(400, d=1), {"h": 0.05, "kernel": "tricube", "ridge": 0}
     assert_allclose(fit_at(df, **settings).params, literal(df, df, **settings), atol=1e-8)
+
+
+def test_tricube_neighbors_are_lowess():
+    df = table(d=1).dropna()
+    fit = llr("y ~ x0", df, neighbors=len(df) // 2, kernel="tricube", ridge=0, scaling="none")
+    expected = lowess(df.y, df.x0, frac=0.5, it=0, return_sorted=False)
+    assert_allclose(fit.fittedvalues, expected, rtol=0, atol=1e-8)
 
 
 def test_many_columns():
