@@ -58,7 +58,7 @@ def _is_pair(entry: Any) -> bool:
 def _read_entry(entry: Any) -> tuple[Method, dict[str, Any]]:
     estimator, own = entry if _is_pair(entry) else (entry, {})
     if isinstance(estimator, partial) and not estimator.args:
-        own = {**estimator.keywords, **own}
+        own = estimator.keywords | dict(own)
         estimator = estimator.func
     for name, method in METHODS.items():
         if estimator is _function(method) or (isinstance(estimator, str) and estimator == name):

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from semireg._checks import require_count, setting_values
+from semireg._checks import require_count
+from semireg._comparison import scoring
 from semireg._comparison.attempts import attempt
 from semireg._comparison.entrants import Methods, read_methods
 from semireg._comparison.evaluation import Evaluation, Outcome
 from semireg._comparison.heading import Heading
-from semireg._comparison.scoring import OPT_ROWS, score
 from semireg._comparison.splits import draw_splits, learns_response
 from semireg._formula import read_frame
 from semireg._numerics.memory import require_memory
@@ -83,9 +83,7 @@ def evaluate(
     >>> found.to_frame()[["rmse", "opt"]].round().to_numpy().tolist()
     [[6.0, 5.0], [4.0, 4.0]]
     """
-    counts = setting_values("n_labeled", n_labeled, least=2)
-    if counts is None:
-        raise TypeError(f"`n_labeled` must be a count of labels, or several; got {n_labeled!r}.")
+    counts = _counts(n_labeled)
     repeats, seed = require_count("repeats", repeats), require_count("seed", seed, 0)
     if not isinstance(opt, bool | np.bool_):
         raise TypeError(f"`opt` must be True or False; got {opt!r}.")
@@ -110,8 +108,10 @@ def evaluate(
         "Use fewer `repeats`, `methods` or counts in `n_labeled`, or a sample of the rows.",
     )
 
-    splits = draw_splits(frame, sample, [int(count) for count in counts], repeats)
-    jobs = [(score, one.recipe, split, opt) for split in splits for one in entrants.values()]
+    splits = draw_splits(frame, sample, counts, repeats)
+    jobs = [
+        (scoring.score, one.recipe, split, opt) for split in splits for one in entrants.values()
+    ]
     done = iter(run_jobs(attempt, jobs, "Evaluating", n_jobs, progress))
     rows, outcomes = [], {}
     for split in splits:
@@ -126,8 +126,8 @@ def evaluate(
                 outcome.predicted[name] = found.predicted
 
     notes = []
-    if opt and labels - counts[0] > OPT_ROWS:
-        notes.append(f"OPT is approximate: at most {OPT_ROWS:,} hidden labels picked its settings.")
+    if opt and labels - counts[0] > (most := scoring.OPT_ROWS):
+        notes.append(f"OPT is approximate: at most {most:,} hidden labels picked its settings.")
     if learns_response(frame):
         notes.append(
             f"{frame.design.response} is learned from the kept labels, so the scale of the errors "
@@ -137,3 +137,9 @@ def evaluate(
     heading = Heading.of([frame], [sample])
     spread = splits[0].sample.spread
     return Evaluation(formula, pd.DataFrame(rows), outcomes, index, spread, heading, notes)
+
+
+def _counts(n_labeled: Any) -> list[int]:
+    if not (given := np.array(n_labeled, dtype=object).ravel().tolist()):
+        raise ValueError("`n_labeled` must be a count of labels, or several; got none.")
+    return sorted({require_count("n_labeled", count, 2) for count in given})

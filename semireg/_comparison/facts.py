@@ -60,7 +60,7 @@ def _settings(fit: Result) -> str:
     leader = members[0][1]
     parts = [
         f"{name}={leader[name]:.4g}"
-        for name in request.values
+        for name in request.tuned(leader)
         if leader[name] or name not in ("ridge", "tangent")
     ]
     parts += [f"{name}={leader[name]}" for name in request.options if name not in UNSHOWN]

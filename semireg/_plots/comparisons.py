@@ -1,5 +1,6 @@
 """Pictures of a comparison and of an evaluation."""
 
+import textwrap
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -29,7 +30,8 @@ if TYPE_CHECKING:
 
 VERDICTS = {"best": (BLACK, "D"), "tie": (BLUE, "o"), "worse": (VERMILION, "s")}
 VERDICT_NAMES = {"best": "best", "tie": "tied with the best", "worse": "worse"}
-ABOVE = {"loc": "lower left", "bbox_to_anchor": (0, 1), "ncols": 3, "borderaxespad": 0.2}
+ABOVE = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "ncols": 3, "handletextpad": 0.1}
+NAME_WIDTH = 24  # characters in one line of a method's name
 
 
 def plot_comparison(comparison: "Comparison", ax: Axes | None) -> Axes:
@@ -69,7 +71,7 @@ def _repeats(evaluation: "Evaluation", ax: Axes | None, label: str) -> Axes:
     ax.hlines(places, table["rmse"] - table["rmse_sd"], table["rmse"] + table["rmse_sd"], BLUE)
     handles = {"mean ± SD": ax.plot(table["rmse"], places, "o", color=BLUE)[0], "one repeat": dots}
     if table["opt"].notna().any():
-        (handles["OPT (in hindsight)"],) = ax.plot(table["opt"], places - 0.2, "v", color=VERMILION)
+        (handles["OPT"],) = ax.plot(table["opt"], places - 0.2, "v", color=VERMILION)
     add_legend(ax, list(handles.values()), list(handles), **ABOVE)
     ax.set_xlabel(f"{label}, with {count} labels")
     return ax
@@ -89,7 +91,7 @@ def _learning_curves(evaluation: "Evaluation", ax: Axes | None, label: str) -> A
         mean, se = own["rmse"].to_numpy(), own["rmse_sd"].to_numpy() / evaluation._repeats**0.5
         ax.vlines(x, mean - se, mean + se, color=style["color"], linewidth=1)
         handles += ax.plot(x, mean, markersize=5, **style)
-        legend.append(f"{name} (failed)" if np.isnan(mean).all() else name)
+        legend.append(_name(name, bool(np.isnan(mean).all())))
     ax.set_xscale("log")
     ticks = counts[:: -(-len(counts) // 10)]
     ax.set_xticks(ticks, [f"{count:,}" for count in ticks])
@@ -106,12 +108,16 @@ def _method_rows(ax: Axes | None, names: Sequence[str], verdicts: Sequence[str])
     _require_results(verdicts)
     ax = get_axes(ax, (6.4, 1.4 + 0.45 * len(names)))
     labels = [
-        plain(name) + " (failed)" * (verdict == "failed")
+        plain(_name(name, verdict == "failed"))
         for name, verdict in zip(names, verdicts, strict=True)
     ]
     ax.set_yticks(range(len(names)), labels)
     ax.set_ylim(len(names) - 0.5, -0.5)
     return ax
+
+
+def _name(name: str, failed: bool) -> str:
+    return textwrap.fill(f"{name} (failed)" if failed else name, NAME_WIDTH)
 
 
 def _require_results(verdicts: Sequence[str]) -> None:
