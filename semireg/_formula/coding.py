@@ -52,11 +52,7 @@ class Coding:
         self._sizes = [len(o.levels) if o.levels else o.width for o in operands]
         names = [":".join(operands[i].expression.name for i in term) for term in products]
         widths = [prod(self._sizes[i] for i in term) for term in products]
-        require_memory(
-            sum(widths) * (n_rows + sum(widths)) + 4 * max(widths) ** 2,
-            f"A design of {n_rows:,} rows by {sum(widths):,} columns",
-            f"Use fewer terms or levels; the widest term is {names[widths.index(max(widths))]}.",
-        )
+        _require_room(n_rows, widths, names)
         self.blocks: list[Block] = []
         self.columns: list[str] = []
         self.terms: list[Term] = []
@@ -93,6 +89,7 @@ class Coding:
             n_rows * len(self.columns),
             f"A design of {n_rows:,} rows by {len(self.columns):,} columns",
             "Pass fewer rows at a time.",
+            capped=False,
         )
         x = np.empty((n_rows, len(self.columns)))
         for block in self.blocks:
@@ -154,6 +151,22 @@ class Coding:
         axes = [members.index(i) for i in (*numerics, *(i for i in members if i not in numerics))]
         grid = np.arange(span.start, span.stop).reshape(shape, order="F").transpose(axes)
         return grid.reshape(prod(self._sizes[i] for i in numerics), -1)
+
+
+def _require_room(n_rows: int, widths: Sequence[int], names: Sequence[str]) -> None:
+    """For the design, and for what every estimator then does with it.
+
+    The metric comes from the eigenvectors of the columns' covariance, and finding the distinct
+    rows sorts two more copies of the design.
+    """
+    width, widest = sum(widths), int(np.argmax(widths))
+    what = f"A design of {n_rows:,} rows by {width:,} columns"
+    remedy = "Use fewer predictors, such as their first principal components."
+    if widths[widest] > 1:
+        remedy = f"Use fewer terms or levels; the widest term is {names[widest]}."
+    require_memory(12 * width**2, what, remedy)
+    remedy += " Or pass a Dask DataFrame, whose unlabeled rows are sampled."
+    require_memory(12 * width**2 + n_rows * (3 * width + 10), what, remedy, capped=False)
 
 
 def _row_products(slow: Floats, fast: Floats) -> Floats:

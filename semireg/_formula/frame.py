@@ -19,6 +19,7 @@ from semireg._formula.tables import as_frame, header_of, index_advice, select
 from semireg._formula.terms import Formula, parse_formula
 from semireg._formula.text import misread
 from semireg._formula.wording import no_column, rows
+from semireg._numerics.memory import require_memory
 from semireg._types import Bools, Floats
 
 
@@ -81,6 +82,13 @@ def model_frame(
         raise ValueError(f"{error}{index_advice(frame, named)}") from None
 
     left, right = variables_of(parsed, header)
+    require_memory(
+        len(frame) * (len(header) + 4 * len(right) + 12),
+        f"A table of {len(frame):,} rows by {len(header):,} columns",
+        "Leave out the columns that the formula does not use, or pass a Dask DataFrame, whose "
+        "unlabeled rows are sampled.",
+        capped=False,
+    )
     factors = _declared_only([*parsed.bounds, *parsed.predictors])
     raw = select(frame, [*left, *right])
     columns = {name: read_column(name, raw[name], name in factors) for name in raw}

@@ -32,7 +32,7 @@ class Web:
         self.nodes, d = graph.points[:n], graph.points.shape[1]
         self.listed = window.listed(self.tree, self.nodes)
         width = self.listed or self.tree.n
-        require_memory(n * (2 * width + d * d), f"LLSR over {n:,} distinct rows", FEWER_ROWS)
+        require_memory(2 * n * width, f"LLSR over {n:,} distinct rows", FEWER_ROWS)
         self.floats_per_point = max(n, floats_per_centre(self.tree.n, self.listed, d))
         self._rows = np.r_[graph.mass, np.ones(self.tree.n - n)]
         self._bandwidth, self._height = np.empty(n), graph.mass.copy()
@@ -100,6 +100,11 @@ class LLSRSmoother(Smoother):
         self.gamma, self.ridge, self.tangent = gamma, ridge, tangent
         self.web = Web(graph, window)
         n, (size, d) = len(graph.mass), graph.points.shape
+        require_memory(
+            n * (2 * (self.web.listed or size) + d * d),
+            f"LLSR over {n:,} distinct rows in {d:,} dimensions",
+            "Use fewer `landmarks` or predictors, or gamma=0.",
+        )
         trust, self.pool = pooling(graph.of_label, self.sample.weights, size)
         pull = np.r_[gamma * graph.mass, np.zeros(size - n)]
         self.system = System(graph.points, self.web.between_nodes(), pull, trust, ridge, tangent)

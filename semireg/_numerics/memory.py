@@ -17,9 +17,9 @@ def blocks(rows: int, floats_per_row: int, budget: int = BLOCK_FLOATS) -> Iterat
         yield slice(start, min(start + step, rows))
 
 
-def available_bytes() -> int:
+def available_bytes(capped: bool = True) -> int:
     """The fixed limit, or less where the machine or the process's own cap leaves less."""
-    free = [LIMIT_BYTES, psutil.virtual_memory().available]
+    free = [psutil.virtual_memory().available] + [LIMIT_BYTES] * capped
     if psutil.LINUX:
         process = psutil.Process()
         cap = process.rlimit(psutil.RLIMIT_AS)[0]
@@ -28,10 +28,13 @@ def available_bytes() -> int:
     return max(0, min(free))
 
 
-def require_memory(floats: float, what: str, remedy: str) -> None:
-    """Raise SizeLimitError unless ``floats`` more float64 values fit in memory."""
+def require_memory(floats: float, what: str, remedy: str, capped: bool = True) -> None:
+    """Raise SizeLimitError unless ``floats`` more float64 values fit in memory.
+
+    ``capped=False`` waives the fixed limit, for a need that is a few copies of the caller's table.
+    """
     needed = 8 * floats
-    if needed > 2**26 and needed > (available := available_bytes()):
+    if needed > 2**26 and needed > (available := available_bytes(capped)):
         raise SizeLimitError(
             f"{what} needs about {needed / 2**30:,.1f} GiB of memory, and the limit here is "
             f"{available / 2**30:,.1f} GiB. {remedy}"
