@@ -1,0 +1,181 @@
+"""Dask tables, read from Parquet files by two worker processes on this machine."""
+
+import pickle
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from distributed import Client, LocalCluster, get_task_stream
+from numpy.testing import assert_allclose, assert_array_equal
+from pandas.testing import assert_frame_equal, assert_series_equal
+
+import semireg
+from semireg import SizeLimitError, UnavailableError, llr, llsr, load
+from semireg._estimators import METHODS
+from semireg._formula import gather
+
+ROWS, FILES, SAMPLE = 24_000, 12, 400
+GRAPH = {"neighbors": 15, "gamma": 0.01, "ridge": 0.01, "scaling": "standardize", "landmarks": 300}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def client():
+    cluster = LocalCluster(
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+    )
+    with cluster, Client(cluster) as client, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(gather, "SAMPLE_ROWS", SAMPLE)
+        patch.setattr(gather, "FEWEST_ROWS", SAMPLE)
+        yield client
+
+
+@pytest.fixture(scope="module")
+def df():
+    """150 labels, none in the last file; one row of a rare level; gaps in b."""
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.random((ROWS, 2)), columns=["a", "b"])
+    data["g"] = rng.choice(["p", "q"], ROWS)
+    data["truth"] = np.sin(4 * data.a) + data.b + (data.g == "q")
+    data["y"] = (data.truth + 0.1 * rng.normal(size=ROWS))[: 150 * 140 : 140]
+    data.loc[ROWS - 3, "g"] = "rare"
+    data.loc[7::1000, "b"] = np.nan
+    return data.assign(w=1 + data.a, k=np.where(data.index == 99, 7, data.index % 2))
+
+
+@pytest.fixture(scope="module")
+def table(df, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("parquet")
+    for number, rows in enumerate(np.split(np.arange(ROWS), FILES)):
+        df.iloc[rows].to_parquet(folder / f"part.{number:02}.parquet", index=True)
+    return dd.read_parquet(folder)
+
+
+@pytest.fixture(scope="module")
+def fit(table):
+    return llsr("y ~ a + b + g", table, **GRAPH)
+
+
+def small(df):
+    """So few rows that the sample is all of them."""
+    return df[df.y.notna() | (df.index % 200 == 7)]
+
+
+def test_the_fit_counts_every_row_and_is_as_good_as_in_memory(df, fit):
+    whole = llsr("y ~ a + b + g", df, **GRAPH)
+    assert (fit.nobs, fit.n_unlabeled, fit.n_dropped) == (150, ROWS - 174, 24)
+    assert fit.resid.index.equals(whole.resid.index)
+    ours, theirs = ((one.predict(df[::8]) - df.truth[::8]).std() for one in (fit, whole))
+    assert ours < 1.15 * theirs < 0.15
+    assert "stood for the 23,826 unlabeled rows" in " ".join(str(fit.summary()).split())
+
+
+def test_values_of_each_row_are_lazy_and_in_order(df, fit):
+    with get_task_stream() as stream:
+        lazy = [fit.fittedvalues, fit.labeled, fit.unreached, fit.params]
+    assert not stream.data
+    assert [one.npartitions for one in lazy] == [FILES] * 4
+    fitted = fit.fittedvalues.compute()
+    assert_series_equal(fitted, fit.predict(df), check_index_type=False)
+    assert fitted.isna().equals(df.b.isna())
+    assert_array_equal(fit.labeled.compute(), df.y.notna())
+    assert not fit.unreached.partitions[0].compute().any()
+    planes = fit.params.partitions[0].compute()
+    assert list(planes) == ["Intercept", "a", "b", "g[T.q]", "g[T.rare]"]
+    assert_allclose(planes.Intercept, fitted[: len(planes)])
+
+
+def test_no_task_and_no_fit_holds_a_third_of_the_table(df, table):
+    with get_task_stream() as stream:
+        fit = llr("y ~ a + b", table, h=0.5)
+        fit.fittedvalues.mean().compute()
+    sizes = [task["nbytes"] for task in stream.data if task["status"] == "OK"]
+    assert len(sizes) > 2 * FILES
+    assert len({task["worker"] for task in stream.data}) == 2
+    whole = df[["a", "b", "y"]].reset_index().memory_usage().sum()
+    assert max(*sizes, len(pickle.dumps(fit))) < whole / 3
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_a_small_table_gives_the_fit_in_memory(df, name):
+    settings = {
+        "llsr": GRAPH,
+        "llreg": {"h": 1, "lam": 0.1, "neighbors": 8},
+        "lwr": {"lam": 0.5},
+        "interval_lwr": {"lam": 0.5},
+    }.get(name, {"h": 0.5})
+    formula, method = "log(y + 2) ~ bs(a, df=4) + standardize(b) + g", getattr(semireg, name)
+    fit = method(formula, dd.from_pandas(small(df), 3), weights="w", **settings)
+    expected = method(formula, small(df), weights="w", **settings).fittedvalues
+    assert_allclose(fit.fittedvalues.compute(), expected, atol=1e-9)
+
+
+def test_transforms_are_learned_once_and_every_level_is_known(df, table):
+    def cube(x):
+        return x**3
+
+    fit = llr("y ~ bs(a, df=4) + center(cube(b)) + g + C(k)", table, h=3)
+    assert {"g[T.rare]", "C(k)[T.7]"} <= set(fit.params.columns)
+    ends = table.partitions[[0, FILES - 1]]
+    assert_series_equal(fit.predict(ends).compute(), fit.predict(ends.compute()))
+
+
+def test_categories_that_differ_between_partitions(df):
+    rows = small(df).sort_values("g", kind="stable").reset_index(drop=True)
+    fit = llr("y ~ a + g", dd.from_pandas(rows, 4).astype({"g": "category"}), h=1)
+    assert_allclose(fit.fittedvalues.compute(), llr("y ~ a + g", rows, h=1).fittedvalues)
+
+
+def test_interval_responses(df):
+    rows = small(df).assign(lo=lambda d: d.y.where(d.y > 1), hi=lambda d: d.y.clip(lower=1))
+    fit, same = (
+        llsr("interval(lo, hi) ~ a + b", data, h=1, gamma=0.1)
+        for data in (dd.from_pandas(rows, 3), rows)
+    )
+    assert_allclose(fit.fittedvalues.compute(), same.fittedvalues, atol=1e-9)
+    assert_array_equal(fit.labeled.compute(), same.labeled)
+
+
+def test_a_fit_in_memory_predicts_a_dask_table_without_its_response(df, table):
+    fit = llr("y ~ a + b", small(df), h=0.5)
+    assert_allclose(fit.predict(table[["b", "a"]]).compute(), fit.predict(df))
+    with pytest.raises(ValueError, match="'b'"):
+        fit.predict(table[["a"]])
+
+
+def test_the_default_call_and_its_seed(df, table):
+    fit = llsr("y ~ a + b + g", table)
+    assert (fit.predict(df[::8]) - df.truth[::8]).std() < 0.1
+    same = llsr("y ~ a + b + g", table, **fit.settings)
+    assert_allclose(same.predict(df[:50]), fit.predict(df[:50]))
+
+
+def test_saving_and_updating(df, table, fit, tmp_path):
+    fit.save(tmp_path / "fit")
+    again = load(tmp_path / "fit")
+    assert str(again.summary()) == str(fit.summary())
+    assert_allclose(again.predict(table.partitions[0]).compute(), fit.predict(df[: ROWS // FILES]))
+    with pytest.raises(UnavailableError, match="without its Dask table"):
+        _ = again.fittedvalues
+    assert_frame_equal(again.update(data=table).glance(), fit.glance())
+    assert fit.update("~ . - b").n_dropped == 0
+
+
+def test_what_needs_every_row_in_memory_is_refused(table, fit, monkeypatch):
+    for call in (fit.smoother_matrix, fit.augment):
+        with pytest.raises(UnavailableError, match="needs every row in memory"):
+            call()
+    monkeypatch.setattr(gather, "MOST_LABELS", 100)
+    with pytest.raises(SizeLimitError, match=r"150 labeled rows.*sample\(frac=0.6\)"):
+        llr("y ~ a", table, h=1)
+
+
+def test_bad_tables_are_named(table):
+    with pytest.raises(ValueError, match="'b' is missing in 24 of the 24,000 rows"):
+        llr("y ~ a + b", table, h=1, missing="raise")
+    with pytest.raises(ValueError, match="no labeled rows"):
+        llr("y ~ a", table.partitions[FILES - 1], h=1)
+    with pytest.raises(ValueError, match="Did you mean truth"):
+        llr("y ~ trut", table, h=1)
+    with pytest.raises(ValueError, match="'a' is infinite"):
+        llr("y ~ a", table.assign(a=table.a.mask(table.k == 7, np.inf)), h=1)
