@@ -7,6 +7,7 @@ where they can compete with the fits on the labels alone.
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from semireg._numerics.learn import follow_slopes
 from semireg._numerics.space import Space
@@ -17,6 +18,7 @@ AUTO_NODES = 3000
 SEARCH_NODES = 1500
 NEIGHBORS = (8, 12, 18, 27, 40, 60, 90, 135, 200)
 RIDGES = (0.0, 1e-4, 0.02, 0.2)  # as shares of the whole local sum of squares
+THIN = 2  # rows that fill no more dimensions than this are where graphs pay
 SMALL_RIDGE = 0.01
 SMALL_RIDGE_HANDICAP = 0.1
 
@@ -47,15 +49,16 @@ def handicap(space: Space, settings: Settings, free_ridge: bool) -> float:
     where the rows fill three dimensions or more, a graph that wins narrowly mostly wins by luck.
     """
     runaway = free_ridge and settings["ridge"] < SMALL_RIDGE and not settings["tangent"]
-    thick = space.local_dimension > 2
+    thick = space.local_dimension > THIN
     return SMALL_RIDGE_HANDICAP * runaway + thick / np.sqrt(len(space.sample.labeled))
 
 
 def explore_graphs(tuner: Tuner, arenas: Sequence[Arena]) -> None:
     """Probe the standardized metric and the best learned one; then learn from the winner."""
     arenas = [arenas[0], *sorted(arenas[1:], key=lambda arena: arena.pilot_score)[:1]]
-    probes = [_probe(tuner, arena) for arena in arenas]
-    best = _climb(tuner, *min(probes, key=lambda probe: probe[0].score))
+    probes = sorted((_probe(tuner, arena) for arena in arenas), key=lambda probe: probe[0].score)
+    thin = arenas[0].space.local_dimension <= THIN
+    best = best_of(_climb(tuner, *probe) for probe in probes[: 2 if thin else 1])
     leads = best is best_of(tuner.trials.values())
     space = best.arena.space
     if leads and tuner.request.scaling == "learn" and best.settings["tangent"]:
@@ -69,13 +72,14 @@ def explore_graphs(tuner: Tuner, arenas: Sequence[Arena]) -> None:
 
 
 def _axes(tuner: Tuner, arena: Arena) -> list[Axis]:
+    """The values of each setting. Those left to the search have no coarse values yet."""
     space = arena.space
     nodes, growth = search_nodes(space, tuner.request.options)
     counts = tuple(round(k * growth) for k in NEIGHBORS if k < nodes) or (nodes + 1,)
     ridges = tuple(float(f"{ridge * space.dimensions:.3g}") for ridge in RIDGES)
     own = {
         "neighbors": Axis("neighbors", counts, ()),
-        "gamma": gamma_lattice(space),
+        "gamma": gamma_lattice(space)._replace(coarse=()),
         "ridge": Axis("ridge", ridges, (), open_above=False),
         "tangent": Axis("tangent", (0,), ()),
     }
@@ -87,24 +91,47 @@ def _axes(tuner: Tuner, arena: Arena) -> list[Axis]:
     return list(own.values())
 
 
+def _radii(space: Space, nodes: int) -> Axis | None:
+    """Bandwidths that tie nearly every node to others, unless they would crowd the rest."""
+    points = space.graph(nodes).points
+    if len(points) <= NEIGHBORS[1]:
+        return None
+    tree = KDTree(points)
+    radius = float(np.quantile(tree.query(points, [NEIGHBORS[1]])[0], 0.98))
+    if tree.query_ball_point(points, radius, return_length=True).max() > NEIGHBORS[-2]:
+        return None
+    return Axis.logarithmic("h", radius, 4 * radius, 2**0.5, 1)._replace(coarse=(), open_below=False)
+
+
 def _probe(tuner: Tuner, arena: Arena) -> tuple[Trial, list[Axis]]:
-    """The best of a narrow, stiff graph, a wide, loose one, and one kept to a thin shape."""
-    space, axes = arena.space, _axes(tuner, arena)
-    growth = search_nodes(space, tuner.request.options)[1]
+    """The best of a few graphs: narrow and stiff, wide and loose, and any that suit a thin shape."""
+    space, axes, request = arena.space, _axes(tuner, arena), tuner.request
+    nodes, growth = search_nodes(space, request.options)
     share, ridge = len(space.sample.labeled) / space.sample.rows, 0.02 * space.dimensions
-    aims = [(12 * growth, 100 * share, ridge, 0), (27 * growth, 10 * share, ridge, 0)]
-    chosen = tuner.request.values["tangent"] is None
-    if chosen and (dimension := space.local_dimension) < min(space.dimensions, 4):
-        axes[-1] = Axis("tangent", (0, dimension), (), False, False)
-        aims.append((12 * growth, 100 * share, 1e-4 * space.dimensions, dimension))
-    found = []
-    for aim in aims:
+    dimension, found = space.local_dimension, []
+
+    def scan(axes: list[Axis], aims: Sequence[Sequence[float]], **fixed: str) -> None:
         near = [
-            axis._replace(coarse=axis.coarse or (min(axis.values, key=lambda v: abs(v - value)),))
-            for axis, value in zip(axes, aim, strict=True)
+            axis._replace(coarse=axis.coarse or tuple(_nearest(axis, aim) for aim in own))
+            for axis, own in zip(axes, aims, strict=True)
         ]
-        found.append(tuner.scan(arena, near))
-    return best_of(found), axes
+        found.append((tuner.scan(arena, near, fixed), axes))
+
+    gammas = share * np.array([10.0, 1000.0] if dimension <= THIN else [100.0])
+    scan(axes, [[12 * growth], gammas.tolist(), [ridge], [0]])
+    scan(axes, [[27 * growth], [10 * share], [ridge], [0]])
+    if request.values["tangent"] is None and dimension < min(space.dimensions, 4):
+        axes[-1] = Axis("tangent", (0, dimension), (), False, False)
+        scan(axes, [[12 * growth], [10 * share, 1000 * share], [ridge / 200], [dimension]])
+    free = request.values["neighbors"] is None and request.options["kernel"] is None
+    if free and space.dimensions <= THIN and (radii := _radii(space, nodes)):
+        aims = [radii.values[:3:2], [10 * share, 100 * share], [ridge, ridge / 200], [0]]
+        scan([radii, *axes[1:]], aims, kernel="biweight")
+    return min(found, key=lambda probe: probe[0].score)
+
+
+def _nearest(axis: Axis, aim: float) -> float:
+    return min(axis.values, key=lambda value: abs(value - aim))
 
 
 def _climb(tuner: Tuner, start: Trial, axes: Sequence[Axis]) -> Trial:

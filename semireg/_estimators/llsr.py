@@ -88,7 +88,9 @@ class LLSR(LocalMethod):
                 yield next(local)
                 continue
             nodes, growth = graph_search.search_nodes(space, settings)
-            if growth > 1 and settings.get("neighbors", 0) >= round(8 * growth):
+            if "h" in settings and settings["kernel"] == "biweight":
+                settings = settings | {"landmarks": nodes}
+            elif growth > 1 and settings.get("neighbors", 0) >= round(8 * growth):
                 fewer = {"landmarks": nodes, "neighbors": round(settings["neighbors"] / growth)}
                 settings = settings | fewer
             yield self.build(space, settings).leave_one_out(labels)

@@ -206,6 +206,13 @@ class Sample:
     def some_labels(self, most: int) -> Ints:
         return self.shuffled[:most]
 
+    def some_rows(self, most: int, among: Bools | None = None) -> Ints:
+        """Rows spread evenly from the middle of the data outward, whatever their order."""
+        rows = np.argsort(self.predictors.sites.of_row, kind="stable")
+        rows = rows if among is None else rows[among[rows]]
+        count = min(most, len(rows))
+        return rows[((np.arange(count) + 0.5) * len(rows) / max(count, 1)).astype(int)]
+
     def folds(self, count: int) -> list[Ints]:
         """The labels dealt at random into ``count`` folds, or one each if they are fewer."""
         count = min(count, len(self.labeled))

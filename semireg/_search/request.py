@@ -40,8 +40,13 @@ class Request:
         values = {name: values[0] for name, values in self.values.items() if values}
         return {**values, **self.options, "scaling": self.scaling}
 
+    def tuned(self, settings: Settings) -> Settings:
+        """The tunable part of a candidate, which has ``h`` if that stands in for ``neighbors``."""
+        names = ("h" if name == "neighbors" and "h" in settings else name for name in self.values)
+        return {name: settings[name] for name in names}
+
     def is_chosen(self, name: str) -> bool:
-        values = self.values.get(name, ())
+        values = self.values.get(name, self.values.get("neighbors") if name == "h" else ())
         return self.scaling == "learn" if name == "scaling" else values is None or len(values) > 1
 
 
