@@ -1,5 +1,6 @@
 """Rebuild a fit from its file."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -7,10 +8,12 @@ import numpy as np
 import pandas as pd
 
 from semireg._estimators import METHODS
+from semireg._exceptions import SemiregWarning
 from semireg._formula import Totals, model_frame, standing_for
 from semireg._results.result import Result, result_type
 from semireg._search.tuner import Choice
 from semireg._storage.archive import PathLike, read_archive, reporting_damage
+from semireg._storage.witness import TOLERANCE, Witness
 
 
 def load(path: PathLike, functions: Mapping[str, Any] | None = None) -> Result:
@@ -35,6 +38,11 @@ def load(path: PathLike, functions: Mapping[str, Any] | None = None) -> Result:
     ------
     ValueError
         If the file is truncated, damaged, of another kind or from a newer semireg.
+
+    Warns
+    -----
+    SemiregWarning
+        If the rebuilt fit does not repeat the few predictions that the file keeps as a check.
 
     Examples
     --------
@@ -81,4 +89,15 @@ def load(path: PathLike, functions: Mapping[str, Any] | None = None) -> Result:
     if totals:
         frame = standing_for(frame, totals)
     with reporting_damage(path):
-        return result_type(frame)(METHODS[name], frame, arguments, choice)
+        result = result_type(frame)(METHODS[name], frame, arguments, choice)
+        drift, release = Witness(*saved["witness"]).drift(result._fit), saved["release"]
+    if not drift <= TOLERANCE:
+        functions_too = "Pass the same `functions` that the fit was made with. " * bool(needed)
+        warnings.warn(
+            f"The fit loaded from {str(path)!r} differs from the saved one: predictions moved by "
+            f"as much as {drift:.2g} SD of the response. {functions_too}Load it with semireg "
+            f"{release}, which saved it, or call update() to fit it afresh.",
+            SemiregWarning,
+            stacklevel=2,
+        )
+    return result

@@ -21,10 +21,12 @@ from pandas.testing import assert_frame_equal, assert_index_equal, assert_series
 
 import semireg
 from semireg import SemiregWarning, llr, llsr, load
-from semireg._estimators import METHODS
+from semireg._estimators import METHODS, graph_search
+from semireg._numerics import lwr as lwr_numerics
 from semireg._search.method import Method
 
 SAVED = Path(__file__).parent / "saved"
+EXPECTED = pd.read_csv(SAVED / "v1_expected.csv")
 N = 36
 DAYS = pd.date_range("2024-03-20", periods=N)
 WORDS = list("abc") * (N // 3)
@@ -178,6 +180,8 @@ def test_own_functions_are_named_and_constants_are_stored(df, path):
         load(path, [bend])
     with pytest.raises(ValueError, match="other columns"):
         load(path, {"bend": lambda x: np.c_[x, x**2]})
+    with pytest.warns(SemiregWarning, match="differs from the saved one.*same `functions`"):
+        load(path, {"bend": lambda x: x**3})
     assert_series_equal(load(path, {"bend": bend}).predict(df), fit.predict(df))
 
 
@@ -242,12 +246,42 @@ def test_edited_files(tuned, path, change, message):
         load(path)
 
 
-@pytest.mark.parametrize("name", ["fixed", "searched"])
+def test_a_release_that_predicts_otherwise_warns(df, path, monkeypatch):
+    semireg.interval_lwr("y ~ x", df, lam=2).save(path)
+    monkeypatch.setattr(lwr_numerics, "INTERVAL_PULL", 1.0)
+    with pytest.warns(
+        SemiregWarning, match=r"moved by .* SD of the response. Load it with semireg 0"
+    ):
+        load(path)
+
+
+def test_automatic_landmarks_are_saved_as_a_count(df, path, monkeypatch):
+    monkeypatch.setattr(graph_search, "AUTO_NODES", 20)
+    fit = llsr("y ~ x + z", df, h=1, gamma=1)
+    fit.save(path)
+    monkeypatch.undo()
+    again = load(path)
+    assert again.settings == fit.settings | {"landmarks": 20}
+    assert_series_equal(again.fittedvalues, fit.fittedvalues, check_exact=True)
+
+
+@pytest.mark.parametrize("name", EXPECTED.columns[3:])
 def test_files_of_version_1(name):
-    fit, expected = load(SAVED / f"v1_{name}.semireg"), pd.read_csv(SAVED / "v1_expected.csv")
-    assert_allclose(fit.predict(expected), expected[name], rtol=1e-7)
-    assert (len(fit.search) > 1) == (name == "searched")
-    assert "Labeled rows" in str(fit.summary())
+    fit = load(SAVED / f"v1_{name}.semireg")
+    assert_allclose(fit.predict(EXPECTED), EXPECTED[name], rtol=1e-7)
+    assert (len(fit.search) > 1) == (name in ("default", "searched"))
+
+
+def test_the_files_of_version_1_cover_every_method_a_bend_and_an_average():
+    methods = set()
+    for file in SAVED.glob("v1_*.semireg"):
+        methods.add(json.loads(zipfile.Path(file, "fit.json").read_text())["content"]["method"])
+    assert methods == {"llsr", "llr", "wkr", "llreg", "harmonic", "lwr", "interval_lwr"}
+    fit = load(SAVED / "v1_default.semireg")
+    members = [fit.settings, *fit.settings["average"]]
+    assert len(members) > 2
+    assert any(one["scaling"].bend is not None and one["gamma"] > 0 for one in members)
+    assert "Settings averaged" in str(fit.summary())
 
 
 def test_pickle_deepcopy_and_joblib(tuned, df, path):

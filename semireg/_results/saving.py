@@ -7,8 +7,11 @@ import numpy as np
 
 from semireg._exceptions import SemiregWarning
 from semireg._formula import check_portable
+from semireg._search.request import Settings
 from semireg._storage.archive import PathLike, write_archive
 from semireg._storage.values import UnsupportedValue, encode
+from semireg._storage.witness import Witness
+from semireg._version import __version__
 
 if TYPE_CHECKING:
     from semireg._results.result import Result
@@ -35,6 +38,7 @@ def save(result: "Result", path: PathLike) -> None:
     used = {*design.variables, *design.response_variables, result._arguments["weights"]}
     names = [name for name in frame.data.columns if name in used]
     content = {
+        "release": __version__,
         "method": result.method,
         "formula": result.formula,
         "design_columns": list(design.columns),
@@ -42,12 +46,13 @@ def save(result: "Result", path: PathLike) -> None:
         "numpy_aliases": aliases,
         "constants": stored(constants, "the formula's constants"),
         "arguments": stored(result._arguments, "an argument"),
-        "members": stored(choice.members, "the settings"),
+        "members": stored(_members(result), "the settings"),
         "tried": stored(choice.tried, "the search"),
         "edges": stored(choice.edges, "the search"),
         "index": stored(frame.data.index, "the index of data"),
         "columns": [[name, stored(frame.data[name], f"column {name!r}")] for name in names],
         "totals": stored(frame.totals, "the row counts"),
+        "witness": stored(Witness.of(result._fit), "the predictions"),
     }
     write_archive(path, content, arrays)
     if functions:
@@ -58,6 +63,15 @@ def save(result: "Result", path: PathLike) -> None:
             SemiregWarning,
             stacklevel=3,
         )
+
+
+def _members(result: "Result") -> list[tuple[float, Settings]]:
+    """The chosen settings, with a count for ``landmarks="auto"``, whose meaning may change."""
+    count = max(smoother.landmarks or 0 for _, smoother in result._fit.members)
+    return [
+        (weight, one | {"landmarks": count} if count and "landmarks" in one else one)
+        for weight, one in result._choice.members
+    ]
 
 
 def _is_storable(value: Any) -> bool:

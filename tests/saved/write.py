@@ -1,0 +1,50 @@
+"""Write the files of the current format version, and what each predicts at a few new rows."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from semireg import Result, datasets, harmonic, interval_lwr, llr, llreg, llsr, lwr, wkr
+from semireg._storage.archive import VERSION
+
+FORMULA = "ozone ~ temp + wind + half"
+NEW = {
+    "temp": [60, 68, 75, 81, 88, 94],
+    "wind": [14.0, 6.0, 10.5, 12.0, 5.0, 8.0],
+    "half": ["early", "late"] * 3,
+}
+
+
+def fits() -> dict[str, Result]:
+    df = datasets.load_airquality()
+    df.index = pd.date_range("1973-05-01", periods=len(df), name="date")
+    df = df.assign(half=np.where(df.month < 7, "early", "late"))
+    df = df.assign(lo=df.ozone.where(df.ozone > 15), hi=df.ozone.clip(lower=15))
+    censored = FORMULA.replace("ozone", "interval(lo, hi)")
+    grid = pd.MultiIndex.from_product([range(50, 110), np.arange(60) / 3], names=["temp", "wind"])
+    large = pd.concat([df, grid.to_frame()], ignore_index=True)
+    return {
+        "fixed": llsr("log(ozone) ~ center(temp) + wind + half", df, h=0.8, gamma=0.5),
+        "searched": llr(FORMULA, df),
+        "default": llsr(FORMULA, df),
+        "landmarks": llsr("ozone ~ bs(temp, df=4) + wind", df, h=2, gamma=1, landmarks=60),
+        "intervals": llsr(censored, df, h=1, gamma=0.5),
+        "wkr": wkr(FORMULA, df, h=0.5, weights="month"),
+        "llreg": llreg(FORMULA, df, h=2, lam=0.1, neighbors=10),
+        "harmonic": harmonic("ozone ~ temp + wind", large, neighbors=8, lam=0.5, normalized=True),
+        "lwr": lwr(FORMULA, df, lam=0.5, loss="absolute"),
+        "interval_lwr": interval_lwr(censored, df, lam=0.8),
+    }
+
+
+def main() -> None:
+    folder, expected = Path(__file__).parent, pd.DataFrame(NEW)
+    for name, fit in fits().items():
+        fit.save(folder / f"v{VERSION}_{name}.semireg")
+        expected[name] = fit.predict(NEW)
+    expected.to_csv(folder / f"v{VERSION}_expected.csv", index=False)
+
+
+if __name__ == "__main__":
+    main()
