@@ -3,6 +3,8 @@
 quickstart     fit the README's first example and print its summary
 test [ARGS]    run the tests, passing ARGS on to pytest
 lint           run ruff and mypy
+lowest [ARGS]  run the tests in .venv-lowest, on the oldest versions that pyproject.toml allows;
+               these have wheels for Python 3.11 and 3.12 only
 """
 
 import subprocess
@@ -11,14 +13,14 @@ import sysconfig
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-VENV = ROOT / ".venv"
-SCRIPTS = Path(sysconfig.get_path("scripts", "venv", {"base": str(VENV)}))
-PYTHON = SCRIPTS / f"python{sysconfig.get_config_var('EXE')}"
+PIP = ["-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
+UV_LOWEST = ["-m", "uv", "pip", "install", "--quiet", "--upgrade", "--resolution", "lowest-direct"]
 
 # Each task's install target, then its arguments to Python, one list per command.
 TASKS = {
     "quickstart": (".", [["vignettes/quickstart.py"]]),
     "test": (".[test]", [["-m", "pytest", "-n", "2"]]),
+    "lowest": (".[test]", [["-m", "pytest", "-n", "2"]]),
     "lint": (
         ".[lint]",
         [["-m", "ruff", "check"], ["-m", "ruff", "format", "--check"], ["-m", "mypy"]],
@@ -35,11 +37,18 @@ def main(task: str = "", *extra: str) -> None:
     if task not in TASKS:
         sys.exit(__doc__)
     target, commands = TASKS[task]
-    print(f"Installing semireg into {VENV}", file=sys.stderr)
-    run(sys.executable, "-m", "venv", VENV)
-    run(PYTHON, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "-e", target)
+    venv = ROOT / (".venv-lowest" if task == "lowest" else ".venv")
+    scripts = Path(sysconfig.get_path("scripts", "venv", {"base": str(venv)}))
+    python = scripts / f"python{sysconfig.get_config_var('EXE')}"
+    print(f"Installing semireg into {venv}", file=sys.stderr)
+    run(sys.executable, "-m", "venv", venv)
+    if task == "lowest":  # pip cannot resolve to the oldest versions
+        run(python, *PIP, "uv")
+        run(python, *UV_LOWEST, "--python", python, "-e", target)
+    else:
+        run(python, *PIP, "-e", target)
     for command in commands:
-        run(PYTHON, *command, *extra)
+        run(python, *command, *extra)
 
 
 if __name__ == "__main__":
