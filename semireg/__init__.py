@@ -1,6 +1,7 @@
 """R-style regression for when labels are scarce: NaN responses mark unlabeled rows."""
 
 from semireg import datasets
+from semireg._comparison.anova import anova
 from semireg._comparison.compare import compare
 from semireg._comparison.comparison import Comparison
 from semireg._comparison.evaluate import evaluate
@@ -20,6 +21,9 @@ from semireg._exceptions import (
 )
 from semireg._loading import load
 from semireg._numerics.space import Metric
+from semireg._results.gain import UnlabeledGain
+from semireg._results.mean import MeanEstimate
+from semireg._results.prediction import Prediction
 from semireg._results.result import Result
 from semireg._results.validation import CrossValidation
 
@@ -28,11 +32,15 @@ __all__ = [
     "ConvergenceWarning",
     "CrossValidation",
     "Evaluation",
+    "MeanEstimate",
     "Metric",
+    "Prediction",
     "Result",
     "SemiregWarning",
     "SizeLimitError",
     "UnavailableError",
+    "UnlabeledGain",
+    "anova",
     "compare",
     "datasets",
     "evaluate",

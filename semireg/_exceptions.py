@@ -1,5 +1,8 @@
 """The package's own warnings and errors. Other bad input raises ValueError or TypeError."""
 
+import inspect
+import warnings
+
 
 class SemiregWarning(UserWarning):
     """Base class of every warning that semireg gives."""
@@ -15,3 +18,11 @@ class SizeLimitError(MemoryError, ValueError):
 
 class UnavailableError(ValueError):
     """The fitted method has no such quantity. The message says why, and what to use instead."""
+
+
+def warn(message: str, category: type[Warning] = SemiregWarning) -> None:
+    """Warn at the line of the user's code that called into the package."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith(("semireg", "functools")):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)

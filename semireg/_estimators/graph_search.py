@@ -100,11 +100,13 @@ def _radii(space: Space, nodes: int) -> Axis | None:
     radius = float(np.quantile(tree.query(points, [NEIGHBORS[1]])[0], 0.98))
     if tree.query_ball_point(points, radius, return_length=True).max() > NEIGHBORS[-2]:
         return None
-    return Axis.logarithmic("h", radius, 4 * radius, 2**0.5, 1)._replace(coarse=(), open_below=False)
+    return Axis.logarithmic("h", radius, 4 * radius, 2**0.5, 1)._replace(
+        coarse=(), open_below=False
+    )
 
 
 def _probe(tuner: Tuner, arena: Arena) -> tuple[Trial, list[Axis]]:
-    """The best of a few graphs: narrow and stiff, wide and loose, and any that suit a thin shape."""
+    """The best of a few graphs: narrow and stiff, wide and loose, and some for thin shapes."""
     space, axes, request = arena.space, _axes(tuner, arena), tuner.request
     nodes, growth = search_nodes(space, request.options)
     share, ridge = len(space.sample.labeled) / space.sample.rows, 0.02 * space.dimensions

@@ -12,11 +12,14 @@ from semireg._formula.design import Design, check_portable, update_formula
 from semireg._formula.frame import ModelFrame, Totals, formula_columns, model_frame
 from semireg._formula.gather import narrow, read_frame, standing_for
 from semireg._formula.names import caller_namespace
+from semireg._formula.shifts import Contrast, Shifts
 from semireg._formula.tables import as_frame
 
 __all__ = [
+    "Contrast",
     "Design",
     "ModelFrame",
+    "Shifts",
     "Term",
     "Totals",
     "as_frame",

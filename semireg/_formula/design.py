@@ -90,10 +90,12 @@ class Design:
         """The design's columns for the complete rows, the mask of those rows, and the index."""
         columns, index = self._read(newdata, self.variables)
         kept = complete_rows(columns, index)
-        data = Rows(columns, index, np.flatnonzero(kept))
+        return self.replay(Rows(columns, index, np.flatnonzero(kept))), kept, index
+
+    def replay(self, data: Rows) -> Floats:
         if not len(data):
-            return np.empty((0, len(self.columns))), kept, index
-        return self.matrix([operand.replay(data) for operand in self._operands], data), kept, index
+            return np.empty((0, len(self.columns)))
+        return self.matrix([operand.replay(data) for operand in self._operands], data)
 
     def bounds(self, newdata: Any) -> tuple[Floats, Floats]:
         """The left side's lower and upper bound for every row, infinite where it is unknown."""

@@ -5,7 +5,6 @@ very weakly, to a fallback value. The share of a node's solution that comes from
 negligible where labels reach it and near 1 where they do not, which is how such nodes are found.
 """
 
-import warnings
 from collections.abc import Callable
 from functools import partial
 
@@ -13,7 +12,7 @@ import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
 
-from semireg._exceptions import ConvergenceWarning, SizeLimitError
+from semireg._exceptions import ConvergenceWarning, SizeLimitError, warn
 from semireg._numerics.memory import require_memory
 from semireg._numerics.runtime import heartbeat
 from semireg._numerics.system import System
@@ -141,12 +140,11 @@ class IterativeSolver:
             direction = residual + direction * energy / np.where(active, previous, np.inf)
             heartbeat()
         if error.max() > TOLERANCE:
-            warnings.warn(
+            warn(
                 f"The iterative solver did not converge: a sweep still moves a fitted value by "
                 f'{error.max():.1e} of the largest label. Use solver="direct", a larger `h` or '
                 f"`neighbors`, or a `ridge` above 0.",
                 ConvergenceWarning,
-                stacklevel=2,
             )
         return fallback + scale * change
 

@@ -8,7 +8,8 @@ import pandas as pd
 
 from semireg._exceptions import UnavailableError
 from semireg._results.lazy import Work, map_fit
-from semireg._results.result import Result, spread_rows
+from semireg._results.result import Result
+from semireg._results.rows import spread_rows
 
 
 class DaskResult(Result):
@@ -50,6 +51,9 @@ class DaskResult(Result):
     @property
     def params(self) -> Any:
         return self._lazily(_params)
+
+    def _fitted_total(self) -> float:
+        return float(self.fittedvalues.sum().compute())
 
     def smoother_matrix(self) -> NoReturn:
         self._refuse("smoother_matrix()", "Use hat_diag and edf, or fit to a pandas table.")

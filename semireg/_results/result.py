@@ -11,19 +11,27 @@ import pandas as pd
 from narwhals.dependencies import is_dask_dataframe
 
 from semireg._checks import require_count
-from semireg._exceptions import UnavailableError
+from semireg._exceptions import UnavailableError, warn
 from semireg._formula import ModelFrame, caller_namespace, read_frame, update_formula
+from semireg._numerics.errors import ErrorModel
 from semireg._numerics.fit import Fit
 from semireg._numerics.memory import require_memory
-from semireg._numerics.runtime import progress_bar
+from semireg._numerics.prior import Prior
+from semireg._numerics.runtime import progress_bar, single_threaded
 from semireg._numerics.sample import Coding, Predictors, Sample
 from semireg._numerics.scores import mean_square
+from semireg._numerics.selection import select_rows
 from semireg._numerics.smoother import Heights
-from semireg._results import saving, tidy
+from semireg._results import effects, saving, tidy
 from semireg._results.disambiguation import disambiguate
+from semireg._results.gain import UnlabeledGain, unlabeled_gain
 from semireg._results.lazy import map_fit
+from semireg._results.mean import MeanEstimate, estimate_mean
+from semireg._results.prediction import Prediction
 from semireg._results.relevance import term_relevance
+from semireg._results.rows import spread_rows
 from semireg._search.folds import Recipe
+from semireg._search.held_out import Refits, refit_folds
 from semireg._search.method import Method
 from semireg._search.tuner import Choice, generalized_cv
 from semireg._storage.archive import PathLike
@@ -33,6 +41,8 @@ if TYPE_CHECKING:
     from statsmodels.iolib.summary import Summary
 
     from semireg._results.validation import CrossValidation
+
+FEWEST_FOR_ERRORS = 8
 
 
 def sample_of(frame: ModelFrame, seed: int) -> Sample:
@@ -90,6 +100,7 @@ class Result:
     """
 
     _table: Any = None  # the Dask table of a fit to one
+    _refitted: Refits | None = None
 
     def __init__(
         self,
@@ -142,6 +153,49 @@ class Result:
                 "labels. Use cross_validate() for its error."
             )
         return self._fit
+
+    def _require_exact(self, what: str) -> None:
+        if not self._sample.is_exact:
+            raise UnavailableError(
+                f"{what} needs exact labels, and {self._frame.design.response} holds intervals, "
+                "whose true errors are unknown. Use predict() and cross_validate()."
+            )
+
+    @cached_property
+    def _prior(self) -> Prior:
+        with single_threaded():
+            return Prior(self._sample)
+
+    @cached_property
+    def _errors(self) -> ErrorModel:
+        with single_threaded():
+            return ErrorModel(self._fit, self._prior)
+
+    def _errors_if_linear(self) -> ErrorModel | None:
+        """The source of standard errors; or None, with a warning that says why."""
+        if self._fit.linear and self.nobs >= FEWEST_FOR_ERRORS:
+            return self._errors
+        reason = f"they need {FEWEST_FOR_ERRORS} labels, and this fit has {self.nobs}"
+        if not self._fit.linear:
+            reason = f"this {self.method} fit is not a linear smoother of exact labels"
+        warn(f"Standard errors are NaN: {reason}.")
+        return None
+
+    def _refits(self, n_jobs: int | None) -> Refits:
+        if self._refitted is None:
+            self._refitted = refit_folds(self._recipe, self._sample, n_jobs, self._progress)
+        return self._refitted
+
+    def _table_at(self, newdata: Any, caller: str) -> Any:
+        if is_dask_dataframe(table := self._source if newdata is None else newdata):
+            raise UnavailableError(
+                f"{caller}() needs its rows in memory. Pass a sample or one partition of the Dask "
+                "table as `newdata`, or use predict(), which is lazy."
+            )
+        return table
+
+    def _fitted_total(self) -> float:
+        return float(self._heights.values.sum())
 
     def _by_row(self, values: Any, fill: Any = np.nan) -> Any:
         """Values of the kept rows, spread over the input rows."""
@@ -341,6 +395,118 @@ class Result:
         values = self._fit.evaluate(x, progress=progress).values
         return pd.Series(spread_rows(values, kept), index, name="fitted")
 
+    def get_prediction(self, newdata: Any = None, *, n_jobs: int | None = None) -> Prediction:
+        """Predictions with bands for the mean and intervals for new observations.
+
+        The bands allow for smoothing bias and widen away from the labels. The intervals come
+        from ten refits that each repeat the search (five past 300 labels), which the fit keeps.
+
+        Parameters
+        ----------
+        newdata : DataFrame, optional
+            By default the fit's own rows.
+        n_jobs : int, optional
+            Processes for the refits, as in joblib.
+
+        Examples
+        --------
+        >>> from semireg import datasets, llr
+        >>> df = datasets.load_mcycle()
+        >>> table = llr("accel ~ times", df, h=0.15).get_prediction(df).summary_frame()
+        >>> width = table.obs_ci_upper - table.obs_ci_lower
+        >>> bool(width[df.times < 10].mean() < width[df.times.between(25, 35)].mean() / 3)
+        True
+        """
+        return Prediction(self, self._table_at(newdata, "get_prediction"), n_jobs)
+
+    def slopes(self, newdata: Any = None) -> pd.DataFrame:
+        """The slope of the fit by each variable at each row: columns ``x`` and ``x_se``.
+
+        Slopes are per unit of the raw variable (per day for a date), through any transforms and
+        interactions. Each is a difference over 0.05 SD to either side, so it can differ from the
+        shrunken local plane in `params`. A factor has a column for each level, against its first.
+        The standard errors include smoothing bias.
+
+        Examples
+        --------
+        >>> from semireg import datasets, llr
+        >>> df = datasets.load_airquality()
+        >>> list(llr("ozone ~ temp + log(wind)", df, h=1).slopes(df.head()))
+        ['wind', 'wind_se', 'temp', 'temp_se']
+        """
+        return effects.slopes(self, self._table_at(newdata, "slopes"))
+
+    def marginal_effects(self, alpha: float = 0.05) -> pd.DataFrame:
+        """`slopes` averaged over the fit's rows, labeled or not (5,000 of them at most).
+
+        The columns are ``estimate``, ``std_error``, ``conf_low`` and ``conf_high``.
+
+        Examples
+        --------
+        >>> from semireg import datasets, llr
+        >>> effects = llr("ozone ~ temp + wind", datasets.load_airquality(), h=1).marginal_effects()
+        >>> bool(effects.conf_low["temp"] > 0 > effects.estimate["wind"])
+        True
+        """
+        return effects.marginal_effects(self, alpha)
+
+    def unlabeled_gain(self, alpha: float = 0.05, *, n_jobs: int | None = None) -> UnlabeledGain:
+        """Did the unlabeled rows help? The same retuned folds, with them and without them.
+
+        With them, a fold's held-out rows stay as unlabeled rows. Without them, the fit sees only
+        the other folds' labeled rows. Both are scored on labeled rows, so this says nothing of
+        places that have no labels.
+
+        Examples
+        --------
+        >>> from semireg import datasets, llsr
+        >>> spiral = datasets.make_spiral(n=600, n_labeled=20)
+        >>> fit = llsr("y ~ x1 + x2", spiral, neighbors=12, gamma=1, ridge=0.04, scaling="none")
+        >>> fit.unlabeled_gain().verdict.split(":")[0]
+        'The unlabeled rows helped'
+        """
+        return unlabeled_gain(self, alpha, n_jobs)
+
+    def estimate_mean(self, alpha: float = 0.05, *, n_jobs: int | None = None) -> MeanEstimate:
+        """The mean response over these rows, labeled or not, with an interval.
+
+        Unlabeled rows count at their fitted values, corrected by the mean residual of retuned
+        folds, so a poor fit widens the interval but does not bias it. The labeled rows must be a
+        simple random sample of the rows: those from `suggest_labels` are not. The interval is for
+        this table, not for a larger population, and ignores label weights.
+
+        Examples
+        --------
+        >>> from semireg import datasets, llr
+        >>> cars = datasets.hide_labels(datasets.load_auto_mpg(), "mpg", 60, seed=0)
+        >>> mean = llr("mpg ~ weight + model_year", cars, h=1).estimate_mean()
+        >>> mean.std_error < 0.6 * mean.labels_only_std_error
+        True
+        """
+        return estimate_mean(self, alpha, n_jobs)
+
+    def suggest_labels(self, k: int = 10) -> pd.DataFrame:
+        """The ``k`` unlabeled rows to label next, as a batch, best first, on the caller's index.
+
+        The added column ``.gain`` is the share of the uncertainty about the unlabeled rows that
+        each label is expected to remove, given those above it. The choice is among 2,000 rows
+        spread through the data (2k if that is more).
+
+        Examples
+        --------
+        >>> from semireg import datasets, llr
+        >>> df = datasets.load_airquality()
+        >>> rows = llr("ozone ~ temp + wind", df, h=1).suggest_labels(3)
+        >>> df.ozone[rows.index].isna().tolist()
+        [True, True, True]
+        """
+        if require_count("k", k, 1) > (free := int(np.sum(~self._sample.is_labeled))):
+            raise ValueError(f"`k` is {k}, but the fit has only {free} unlabeled rows to offer.")
+        with progress_bar("Choosing rows", self._progress), single_threaded():
+            rows, gains = select_rows(self._sample, self._prior, k)
+        chosen = self._frame.data.iloc[np.flatnonzero(self._frame.kept)[rows]]
+        return chosen.assign(**{".gain": gains})
+
     def disambiguate(self, newdata: Any) -> pd.DataFrame:
         """For one query row of `interval_lwr`: what became of each label, in the response's units.
 
@@ -381,6 +547,17 @@ class Result:
         from semireg._results.validation import cross_validate
 
         return cross_validate(self, folds, retune, n_jobs)
+
+    def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
+        """`marginal_effects` with ``term`` as a column: a smoother's coefficient table.
+
+        Examples
+        --------
+        >>> from semireg import datasets, llr
+        >>> list(llr("accel ~ times", datasets.load_mcycle(), h=0.15).tidy())
+        ['term', 'estimate', 'std_error', 'conf_low', 'conf_high']
+        """
+        return self.marginal_effects(alpha).reset_index()
 
     def glance(self) -> pd.DataFrame:
         """One row of statistics, named as the attributes are; ``sigma`` is the root of `scale`.
@@ -459,10 +636,3 @@ class Result:
 
         with progress_bar("Summarising", self._progress):
             return summarize(self)
-
-
-def spread_rows(values: Any, kept: Any, fill: Any = np.nan) -> Any:
-    """A new array with ``values`` in the kept rows and ``fill`` in the others."""
-    spread = np.full((len(kept), *values.shape[1:]), fill, dtype=values.dtype)
-    spread[kept] = values
-    return spread

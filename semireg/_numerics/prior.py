@@ -1,0 +1,51 @@
+"""What the true function might be: a Matérn process fitted to the labels.
+
+It makes no prediction. It is the population of functions over which a smoother's error, and the
+worth of another label, are averaged. It has its own length for every term, whatever metric the
+smoother uses, so that a term the smoother ignores is not thereby known to have no effect.
+"""
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from semireg._numerics.bend import Bend
+from semireg._numerics.learn import Frame
+from semireg._numerics.process import fit_process, matern
+from semireg._numerics.sample import Sample
+from semireg._types import Floats
+
+FITTED_LABELS = 400
+
+
+class Prior:
+    """Variances are those of the standardized response; ``noise`` is for a label of weight 1."""
+
+    def __init__(self, sample: Sample) -> None:
+        frame, some = Frame(sample.predictors), sample.some_labels(FITTED_LABELS)
+        self._center, self._to_columns = sample.predictors.center, frame.to_columns
+        self.signal, self.noise = 1.0, 1.0
+        self._scales = self._curvature = np.zeros(len(frame.term))
+        self._ranges = frame.ranges
+        if len(frame.term):
+            x = self._columns(sample.x[sample.labeled[some]])
+            data = (x, sample.response[some], sample.weights[some], frame.term, 1.0)
+            process = fit_process(*data, fit_process(*data).start, frame.ranges)
+            self._scales = np.exp(process.log_relevance / 2)[frame.term]
+            self._curvature, self.noise = process.curvature, max(process.noise, 1e-12)
+            self.signal = self.noise * float(np.exp(process.log_signal))
+
+    def _columns(self, x: Floats) -> Floats:
+        return (x - self._center) @ self._to_columns
+
+    def project(self, x: Floats) -> Floats:
+        """The rows of ``x`` in units of the process's lengths."""
+        bend = Bend(np.zeros_like(self._scales), self._curvature, *self._ranges)
+        return bend.apply(self._columns(x)) * self._scales
+
+    def covariance(self, a: Floats, b: Floats) -> Floats:
+        """Between each of the projected points ``a`` and each of ``b``."""
+        return self.signal * matern(cdist(a, b))
+
+    def gap_variance(self, a: Floats, b: Floats) -> Floats:
+        """Of the difference between each of the projected points ``a`` and its partner in ``b``."""
+        return 2 * self.signal * (1 - matern(np.linalg.norm(a - b, axis=1)))

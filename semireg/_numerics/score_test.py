@@ -1,0 +1,63 @@
+"""Whether some further columns explain a fit's held-out residuals.
+
+Features of the new columns are first freed of what the old columns predict, so that a false alarm
+needs both that step and the fit to miss in the same way. The residuals' products with those
+features are then compared with what random signs give, which allows for uneven noise.
+"""
+
+import numpy as np
+from scipy import stats
+from scipy.spatial.distance import cdist
+
+from semireg._types import Floats
+
+DRAWS = 1999
+MOST_FEATURES = 30
+
+
+def _gaussian(points: Floats) -> Floats:
+    squares = cdist(points, points, "sqeuclidean")
+    return np.exp(-squares / (squares.mean() or 1))
+
+
+def _curved_features(points: Floats) -> Floats:
+    kernel = _gaussian(2 * points) ** 2
+    kernel -= kernel.mean(axis=0)
+    values, vectors = np.linalg.eigh(kernel - kernel.mean(axis=1, keepdims=True))
+    return (vectors * np.sqrt(np.maximum(values, 0)))[:, -MOST_FEATURES:]
+
+
+def _unexplained(features: Floats, values: Floats, vectors: Floats) -> Floats:
+    """Each column's residuals from the kernel ridge regression that predicts it best."""
+    features = features - features.mean(axis=0)
+    best, least = features.copy(), (features**2).sum(axis=0)
+    rotated, squares = vectors.T @ features, vectors**2
+    for penalty in np.logspace(-4, 3, 15):
+        left = penalty / (np.maximum(values, 0) + penalty)
+        residuals = vectors @ (left[:, None] * rotated)
+        error = ((residuals / (squares @ left)[:, None]) ** 2).sum(axis=0)
+        best[:, error < least] = residuals[:, error < least]
+        least = np.minimum(least, error)
+    return best
+
+
+def score_test(residuals: Floats, old: Floats, new: Floats, seed: int) -> tuple[float, float]:
+    """The largest standardized score, and the p-value, over three ways for ``new`` to matter.
+
+    They are a linear effect, a curved one, and one that varies with ``old``. Both sets of columns
+    come standardized.
+    """
+    nearness = _gaussian(old)
+    basis = np.linalg.eigh(nearness + old @ old.T / max(1, old.shape[1]) + 1)
+    linear, curved = (_unexplained(one, *basis) for one in (new, _curved_features(new)))
+    both = linear @ linear.T / new.shape[1] + curved @ curved.T
+    signs = np.random.default_rng(seed).choice([-1.0, 1.0], (DRAWS + 1, len(residuals)))
+    signs[0] = 1
+    signs *= residuals
+    scores = []
+    for kernel in (linear @ linear.T, curved @ curved.T, both * nearness**2):
+        np.fill_diagonal(kernel, 0)
+        score = ((signs @ kernel) * signs).sum(axis=1)
+        scores.append(score / (score[1:].std() or 1))
+    rarest = stats.rankdata(-np.round(scores, 9), "max", axis=1).min(axis=0)
+    return float(np.max(scores, axis=0)[0]), float(np.mean(rarest <= rarest[0]))

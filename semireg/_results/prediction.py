@@ -1,0 +1,113 @@
+"""Predictions with bands for the mean and intervals for new observations."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from semireg._checks import require_alpha
+from semireg._exceptions import warn
+from semireg._numerics.noise import NoiseProfile, conformal_bound, scores_needed
+from semireg._numerics.runtime import progress_bar
+from semireg._numerics.support import is_extrapolated
+from semireg._results.rows import spread_rows
+from semireg._types import Floats
+
+if TYPE_CHECKING:
+    from semireg._results.result import Result
+
+CALIBRATION_LABELS = 2000
+
+
+class Prediction:
+    """Predictions and their uncertainty, from `Result.get_prediction`."""
+
+    def __init__(self, result: "Result", newdata: Any, n_jobs: int | None = None) -> None:
+        self._result, self._n_jobs = result, n_jobs
+        self._x, self._kept, self._index = result._frame.design.transform(newdata)
+        self._mean = result._fit.evaluate(self._x, progress=result._progress).values
+
+    def __repr__(self) -> str:
+        return f"<Prediction: {len(self._index)} rows; see summary_frame()>"
+
+    def _series(self, values: Any, name: str, fill: Any = np.nan) -> pd.Series:
+        return pd.Series(spread_rows(values, self._kept, fill), self._index, name=name)
+
+    @cached_property
+    def _variance(self) -> Floats:
+        with progress_bar("Standard errors", self._result._progress):
+            errors = self._result._errors_if_linear()
+            return errors.of_values(self._x) if errors else np.full(len(self._x), np.nan)
+
+    @property
+    def predicted_mean(self) -> pd.Series:
+        """The fit at each row, as `Result.predict` gives it."""
+        return self._series(self._mean, "mean")
+
+    @property
+    def se_mean(self) -> pd.Series:
+        """The root mean squared error of the fit at each row, smoothing bias included."""
+        return self._series(np.sqrt(self._variance), "mean_se")
+
+    @property
+    def extrapolated(self) -> pd.Series:
+        """Whether each row is beyond the labels' range in a column, or far from every label."""
+        return self._series(is_extrapolated(self._result._sample, self._x), "extrapolated", False)
+
+    def conf_int(self, obs: bool = False, alpha: float = 0.05) -> pd.DataFrame:
+        """The ``lower`` and ``upper`` ends of the band for the mean, which needs no refits.
+
+        Parameters
+        ----------
+        obs : bool
+            Give the interval for a new observation instead.
+        alpha : float
+            One minus the coverage.
+        """
+        alpha = require_alpha(alpha)
+        margin = self._observation_margin(alpha) if obs else self._mean_margin(alpha)
+        ends = np.column_stack([self._mean - margin, self._mean + margin])
+        return pd.DataFrame(spread_rows(ends, self._kept), self._index, ["lower", "upper"])
+
+    def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
+        """statsmodels' six columns, and ``extrapolated``.
+
+        The band for the mean holds on average over the rows, not at each one nor at all at once.
+        The interval for an observation is for one of average weight. With too few labels for
+        ``alpha`` (19 for 0.05) it is infinite, and a warning says so.
+        """
+        columns = [self.predicted_mean, self.se_mean]
+        for obs, name in enumerate(("mean_ci_", "obs_ci_")):
+            columns += [end for _, end in self.conf_int(bool(obs), alpha).add_prefix(name).items()]
+        return pd.DataFrame(
+            {column.name: column.to_numpy() for column in [*columns, self.extrapolated]},
+            self._index,
+        )
+
+    def _mean_margin(self, alpha: float) -> Floats:
+        return stats.t.isf(alpha / 2, self._result.nobs - 1) * np.sqrt(self._variance)
+
+    def _observation_margin(self, alpha: float) -> Floats:
+        """A cross-conformal bound, scaled to the local noise and widened away from the labels."""
+        result, sample = self._result, self._result._sample
+        result._require_exact("An interval for a new observation")
+        if result.nobs < (needed := max(scores_needed(alpha), 4)):
+            warn(
+                f"A {100 * (1 - alpha):g}% prediction interval needs at least {needed} labels, and "
+                f"this fit has {result.nobs}, so its ends are infinite. Use a larger `alpha` or "
+                "label more rows."
+            )
+            return np.full(len(self._x), np.inf)
+        labels = sample.some_labels(max(CALIBRATION_LABELS, needed))
+        residuals = (result._refits(self._n_jobs).residuals * np.sqrt(sample.weights))[labels]
+        profile = NoiseProfile(result._fit, labels, residuals)
+        margin = conformal_bound(np.abs(residuals) / profile.at_labels, alpha) * profile.at(self._x)
+        if np.isnan(self._variance).all():
+            return margin
+        x = sample.x[sample.some_rows(500)]
+        x = np.vstack([x[~is_extrapolated(sample, x)], sample.x[sample.labeled[labels[:20]]]])
+        excess = np.maximum(self._variance - np.quantile(result._errors.of_values(x), 0.9), 0)
+        margin = np.hypot(margin, stats.norm.isf(alpha / 2) * np.sqrt(excess))
+        return np.maximum(margin, self._mean_margin(alpha))
