@@ -125,7 +125,6 @@ def test_kinds_of_argument(df, path, h):
         pd.array([None, *np.arange(N - 1) / 7], "Float32"),
         pd.array([None, *(np.arange(N - 1) % 3 == 0)], "boolean"),
         pd.array([None, *WORDS[1:]], "string"),
-        pd.array([None, *WORDS[1:]], "string[pyarrow]"),
         pd.array([None, *range(N - 1)], "int64[pyarrow]"),
         pd.array(DAYS, pd.ArrowDtype(pa.timestamp("us"))),
         [None, *WORDS[1:]],
@@ -138,6 +137,13 @@ def test_kinds_of_argument(df, path, h):
 def test_columns_keep_their_types(df, path, column):
     fit = llr("y ~ x + v", df.assign(v=column), h=1)
     assert_series_equal(reloaded(fit, path).augment()["v"], fit.augment()["v"], check_exact=True)
+
+
+@pytest.mark.parametrize("storage", ["python", "pyarrow"])
+def test_text_loads_in_the_default_storage_so_it_needs_no_pyarrow(df, path, storage):
+    column = pd.Series([None, *WORDS[1:]], dtype=pd.StringDtype(storage), name="v")
+    again = reloaded(llr("y ~ x + v", df.assign(v=column), h=1), path)
+    assert_series_equal(again.augment()["v"], column.astype("string"))
 
 
 @pytest.mark.parametrize(
