@@ -1,7 +1,7 @@
 """The result of every estimator."""
 
 from collections import ChainMap
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -38,6 +38,8 @@ from semireg._storage.archive import PathLike
 from semireg._types import Floats
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
     from statsmodels.iolib.summary import Summary
 
     from semireg._results.validation import CrossValidation
@@ -258,7 +260,8 @@ class Result:
 
         ``score`` is what was minimised: the criterion, raised where a learned metric flatters
         it or a graph carries a handicap. ``weight`` is the candidate's share in the fit. A
-        candidate has either ``neighbors`` or ``h``, and NaN for the other.
+        candidate has either ``neighbors`` or ``h``, and NaN for the other. Past 1,000 labels,
+        the errors are those of a random 1,000.
         """
         if self._choice.tried:
             tried = pd.DataFrame(list(self._choice.tried))
@@ -629,6 +632,93 @@ class Result:
         file in one step. A warning names your own functions, which must be passed to `load`.
         """
         saving.save(self, path)
+
+    def plot(
+        self,
+        terms: str | Sequence[str] | None = None,
+        *,
+        at: Mapping[str, Any] | None = None,
+        alpha: float = 0.05,
+        ax: "Axes | None" = None,
+    ) -> "Axes | Figure":
+        """Draw the fit, with its band, its labels and the unlabeled rows.
+
+        One predictor gives a curve, and two give a surface, or a curve for each level of a factor.
+        More give a panel each with the others held still: nine at most, and first those that move
+        the fit most. A fit without standard errors is drawn without a band.
+
+        Parameters
+        ----------
+        terms : str or list of str, optional
+            The panels to draw: a predictor, a term of the formula, or any pair such as ``"x:z"``.
+        at : dict, optional
+            Values at which to hold predictors, in place of their medians and commonest levels.
+        alpha : float
+            One minus the coverage of the band.
+        ax : Axes, optional
+            Where to draw a plot that has one panel.
+
+        Returns
+        -------
+        Axes or Figure
+            The Axes of a single panel, or the Figure of several.
+
+        Examples
+        --------
+        >>> from semireg import datasets, llr
+        >>> fit = llr("ozone ~ temp + wind", datasets.load_airquality(), h=1)
+        >>> fit.plot("wind", at={"temp": 85}).get_xlabel()
+        'wind (mph)'
+        """
+        from semireg._plots.effects import plot_fit
+
+        with progress_bar("Plotting", self._progress):
+            return plot_fit(self, terms, at, alpha, ax)
+
+    def plot_diagnostics(self) -> "Figure":
+        """Draw the held-out residuals' bias, normality, spread and influence, in four panels.
+
+        They are `loo_resid`, or for a fit that is not a linear smoother those of ten folds at the
+        chosen settings. The three largest are named by their index. Where leverages are absent or
+        all equal, the last panel shows the labels against their predictions.
+
+        Examples
+        --------
+        >>> from semireg import datasets, llr
+        >>> figure = llr("accel ~ times", datasets.load_mcycle(), h=0.15).plot_diagnostics()
+        >>> [ax.get_title() for ax in figure.axes]
+        ['Bias', 'Normality', 'Spread', 'Influence']
+        """
+        from semireg._plots.diagnostics import plot_diagnostics
+
+        return plot_diagnostics(self)
+
+    def plot_search(
+        self, setting: str | None = None, *, ax: "Axes | None" = None
+    ) -> "Axes | Figure":
+        """Draw the root of each candidate's score in `search`, and ring those in the fit.
+
+        Parameters
+        ----------
+        setting : str, optional
+            The one setting to draw. By default each that varied has a panel.
+        ax : Axes, optional
+            Where to draw a plot that has one panel.
+
+        Returns
+        -------
+        Axes or Figure
+            The Axes of a single panel, or the Figure of several.
+
+        Examples
+        --------
+        >>> from semireg import datasets, llr
+        >>> llr("accel ~ times", datasets.load_mcycle(), h="auto").plot_search().get_xlabel()
+        'h'
+        """
+        from semireg._plots.search import plot_search
+
+        return plot_search(self, setting, ax)
 
     def summary(self) -> "Summary":
         """A statsmodels summary: print it, or use ``as_html()`` and ``as_latex()``."""
