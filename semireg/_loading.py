@@ -1,6 +1,5 @@
 """Rebuild a fit from its file."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from semireg._estimators import METHODS
-from semireg._exceptions import SemiregWarning
+from semireg._exceptions import warn
 from semireg._formula import Totals, model_frame, standing_for
 from semireg._results.result import Result, result_type
 from semireg._search.tuner import Choice
@@ -93,11 +92,9 @@ def load(path: PathLike, functions: Mapping[str, Any] | None = None) -> Result:
         drift, release = Witness(*saved["witness"]).drift(result._fit), saved["release"]
     if not drift <= TOLERANCE:
         functions_too = "Pass the same `functions` that the fit was made with. " * bool(needed)
-        warnings.warn(
+        warn(
             f"The fit loaded from {str(path)!r} differs from the saved one: predictions moved by "
             f"as much as {drift:.2g} SD of the response. {functions_too}Load it with semireg "
             f"{release}, which saved it, or call update() to fit it afresh.",
-            SemiregWarning,
-            stacklevel=2,
         )
     return result

@@ -4,7 +4,16 @@ import pytest
 from scipy.optimize import least_squares
 from scipy.spatial.distance import cdist
 
-from semireg import ConvergenceWarning, UnavailableError, llreg, llsr
+from semireg import (
+    ConvergenceWarning,
+    Metric,
+    UnavailableError,
+    harmonic,
+    interval_lwr,
+    llreg,
+    llsr,
+    lwr,
+)
 from semireg._numerics import bounds, interval_llsr
 
 FORMULA = "interval(lo, hi) ~ a + b"
@@ -129,6 +138,31 @@ def test_row_order_and_units_do_not_matter(settings, seed):
     np.testing.assert_allclose((5 - fit.fittedvalues.sort_index()) / 1e3, expected, atol=1e-6)
 
 
+@pytest.mark.parametrize(
+    ("method", "response", "settings"),
+    [
+        (llsr, "interval(lo, hi)", FITS[0]),
+        (llsr, "interval(lo, hi)", FITS[1]),
+        (interval_lwr, "interval(lo, hi)", {"lam": 0.5}),
+        (lwr, "y", {"lam": 0.5, "loss": "absolute"}),
+        (llreg, "y", {"h": 1, "lam": 0.1, "neighbors": 6}),
+        (harmonic, "y", {"h": 0.7, "lam": 0.5}),
+    ],
+)
+def test_a_bent_metric_is_the_fit_to_bent_columns(method, response, settings):
+    df, new = table(), table(1, 6)
+    bend = np.array([[0, 0], [0.1, 0], [-9, -9], [9, 9]])
+    metric = Metric("bent", np.eye(2), ("a", "b"), bend)
+    fit = method(f"{response} ~ a + b", df, scaling=metric, **settings)
+    same = method(f"{response} ~ I(a / (1 + a / 10)) + b", df, scaling="none", **settings)
+    np.testing.assert_allclose(fit.predict(new), same.predict(new), atol=1e-7)
+    expected = same.params.to_numpy(copy=True)
+    expected[:, 1:2] /= (1 + df[["a"]].to_numpy() / 10) ** 2
+    np.testing.assert_allclose(fit.params, expected, atol=1e-7)
+    if method is interval_lwr:
+        np.testing.assert_allclose(fit.disambiguate(new[:1]), same.disambiguate(new[:1]))
+
+
 def test_the_default_is_reproduced_by_its_settings_and_summarised():
     df = table(n=60)
     fit = llsr(FORMULA, df)
@@ -144,15 +178,17 @@ def test_the_default_is_reproduced_by_its_settings_and_summarised():
 def test_landmarks_and_unreached_rows():
     df = table(n=120)
     assert llsr(FORMULA, df, landmarks=50, **FITS[4]).fittedvalues.notna().all()
-    df.loc[5, "a"] = 100
+    far = df.index % 6 == 5
+    df.loc[far, "a"] += 100
     for gamma in (0, 1):
         fit = llsr(FORMULA, df, h=1, gamma=gamma, scaling="none")
-        assert fit.unreached.tolist() == (df.index == 5).tolist()
-        assert abs(fit.fittedvalues[5]) < 3
+        assert fit.unreached.tolist() == far.tolist()
+        assert fit.fittedvalues[far].abs().max() < 3
 
 
-def test_barely_reached_rows_do_not_run_away():
-    rng = np.random.default_rng(0)
+@pytest.mark.parametrize("seed", range(2))
+def test_barely_reached_rows_do_not_run_away(seed):
+    rng = np.random.default_rng(seed)
     df = pd.DataFrame(rng.random((300, 2)), columns=["a", "b"])
     y = np.sin(5 * df.a) * np.cos(4 * df.b) + df.a + 0.2 * rng.normal(size=300)
     y, limit = y[:120], y.median()

@@ -8,14 +8,13 @@ A share TIE_BREAK of an interval's weight stays on its number in ``Sample.y`` as
 That decides between fits that lie inside all their intervals, and moves others by about as little.
 """
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from semireg._exceptions import ConvergenceWarning
+from semireg._exceptions import ConvergenceWarning, warn
 from semireg._numerics.kernels import Patch
 from semireg._numerics.planes import Cloud
 from semireg._numerics.sample import Sample
@@ -140,11 +139,10 @@ def step_lengths(
 
 def warn_unconverged(change: float) -> None:
     if change > 1e-6:
-        warnings.warn(
+        warn(
             f"The fit to the intervals did not converge: a step still moves a fitted value by "
             f"{change:.1e} SD. Use a larger `h` or `neighbors`, or a `ridge` above 0.",
             ConvergenceWarning,
-            stacklevel=2,
         )
 
 
@@ -186,9 +184,8 @@ class Neighbourhoods:
             mean, cross = cloud.regress(targets[rows] - fit)
             gap, share = heard[rows] - f[rows], cloud.total / (cloud.total + anchor[rows])
             lever, penalty = anchor[rows] * share, ridge.penalty[rows]
-            cross += (lever * (mean - gap))[:, None] * cloud.offset - penalty[:, None] * slopes[
-                rows
-            ]
+            cross += (lever * (mean - gap))[:, None] * cloud.offset
+            cross -= penalty[:, None] * slopes[rows]
             factor = ridge.factor(cloud, lever, rows)
             turn = ((factor @ cross[..., None]).swapaxes(1, 2) @ factor)[:, 0]
             rise = share * (mean - (turn * cloud.offset).sum(axis=1)) + (1 - share) * gap

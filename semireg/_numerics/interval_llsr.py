@@ -22,6 +22,7 @@ from semireg._numerics.llsr import FEWER_ROWS, LLSRSmoother, _Solution
 from semireg._numerics.local import LocalSmoother
 from semireg._numerics.memory import blocks, require_memory
 from semireg._numerics.planes import Cloud, floats_per_centre
+from semireg._numerics.runtime import heartbeat
 from semireg._numerics.smoother import Heights, Surface
 from semireg._numerics.solvers import IterativeSolver, choose_solver
 from semireg._numerics.superset import Intervals
@@ -100,7 +101,7 @@ class _IntervalSolution(_Solution):
         )
         ridge = self._ridge(patch)
         patch, pull = bounds.extend(patch), bounds.padded(smoother.system.pull)
-        solver = "iterative" if isinstance(smoother.solver, IterativeSolver) else "auto"
+        kind = "iterative" if isinstance(smoother.solver, IterativeSolver) else "auto"
         trust = patch.weights * patch.take(bounds.trust)
         sides = np.broadcast_arrays(patch.take(bounds.lower), patch.take(bounds.upper), trust)
         lower, upper, strength = (side[:, width:].reshape(1, -1) for side in sides)
@@ -111,7 +112,9 @@ class _IntervalSolution(_Solution):
             weights = patch.weights.copy()
             weights[:, width:] *= data.derivatives(fit.reshape(1, -1))[1].reshape(fit.shape) > 0
             system = _ActiveSystem(smoother, bounds, replace(patch, weights=weights), ridge)
-            goal = choose_solver(system, solver).solve(y, fallback)
+            solver = choose_solver(system, kind)
+            solver.unreached[:] = False  # a step must aim at the minimum; fallbacks come afterwards
+            goal = solver.solve(y, fallback)
             rise, turn = goal[:, 0] - f, system.slopes(goal, y)[..., 0] - slopes
             move = plane_values(bounds.points, patch.index, nodes, rise, turn)
             strain = (move - patch.take(bounds.padded(rise))) ** 2 * patch.take(pull)
@@ -123,6 +126,7 @@ class _IntervalSolution(_Solution):
             f, slopes = f + length * rise, slopes + length * turn
             if done:
                 return f, slopes
+            heartbeat()
         warn_unconverged(np.abs(length * rise).max())
         return f, slopes
 

@@ -22,13 +22,12 @@ slopes would also break ties, but would bend noise-free linear data, which these
 Slopes are zero along any direction in which the rows do not vary.
 """
 
-import warnings
 from collections.abc import Iterator
 
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from semireg._exceptions import ConvergenceWarning
+from semireg._exceptions import ConvergenceWarning, warn
 from semireg._numerics.memory import blocks, require_memory
 from semireg._numerics.superset import Design, Intervals, alternate, multipliers, newton
 from semireg._types import Bools, Floats
@@ -123,11 +122,10 @@ def require_solver(loss: str, solver: str) -> None:
 
 def _warn_unless(converged: Bools, remedy: str) -> None:
     if not converged.all():
-        warnings.warn(
+        warn(
             f"The solver reached its step limit at {np.sum(~converged):,} of {len(converged):,} "
             f"query points, so those fits are approximate. {remedy}",
             ConvergenceWarning,
-            stacklevel=3,
         )
 
 

@@ -1,11 +1,10 @@
 """What a saved fit holds: its data, its call and its chosen settings, from which it is rebuilt."""
 
-import warnings
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from semireg._exceptions import SemiregWarning
+from semireg._exceptions import warn
 from semireg._formula import check_portable
 from semireg._search.request import Settings
 from semireg._storage.archive import PathLike, write_archive
@@ -57,11 +56,9 @@ def save(result: "Result", path: PathLike) -> None:
     write_archive(path, content, arrays)
     if functions:
         example = ", ".join(f"{name!r}: {name}" for name in functions)
-        warnings.warn(
+        warn(
             f"The formula uses your own {', '.join(functions)}, which the file does not hold. "
             f"Load it with semireg.load(path, functions={{{example}}}).",
-            SemiregWarning,
-            stacklevel=3,
         )
 
 
