@@ -42,6 +42,13 @@ def test_polars_and_pyarrow(df, fit, convert, tmp_path):
         assert_allclose(values, fit.fittedvalues)
 
 
+def test_tidy(fit):
+    table = fit.tidy()
+    assert list(table) == ["term", "estimate", "std_error", "conf_low", "conf_high"]
+    assert len(table) == 3
+    assert table.estimate.between(table.conf_low, table.conf_high, "neither").all()
+
+
 def test_glance(fit):
     (row,) = fit.glance().to_dict("records")
     assert row.pop("sigma") == pytest.approx(fit.scale**0.5)

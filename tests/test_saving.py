@@ -72,6 +72,7 @@ def test_a_new_process_gives_the_same_answers(tuned, df, path):
     df.assign(x=df.x[::-1].to_numpy()).to_pickle(new := path.with_name("new.pkl"))
     answers = (
         "(fit.predict(pd.read_pickle(new)).tolist(), str(fit.summary()), fit.search.to_csv(), "
+        "fit.get_prediction(pd.read_pickle(new)).summary_frame().to_csv(), "
         "fit.cross_validate(2).mse)"
     )
     script = (
