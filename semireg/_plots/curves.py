@@ -6,11 +6,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from semireg._plots.layout import Keys, name_ticks
 from semireg._plots.slices import Slice, Slicer, Variable
-from semireg._plots.style import BLACK, BLUE, GREY, VERMILION, add_legend, series_style
+from semireg._plots.style import BLACK, GREY, VERMILION, add_legend, series_style
 from semireg._types import Bools, Floats
 
 STEPS = 300
@@ -25,18 +26,18 @@ def draw_curves(ax: Axes, slicer: Slicer, x: Variable, by: Variable | None = Non
     partial = slicer.holds_others(*([x] if by is None else [x, by]))
     for place, level in enumerate(groups):
         varied, own = {x.name: grid}, np.isin(x.values[slicer.labels], grid) | (not x.is_factor)
-        style, offset = {"color": BLUE, "marker": "o"}, 0.0
+        style, offset = series_style(place), 0.0
         if by is not None:
             varied[by.name] = np.full(len(grid), level)
             own &= by.values[slicer.labels] == level
-            style, offset = series_style(place), 0.7 * ((place + 0.5) / len(groups) - 0.5)
+            offset = 0.7 * ((place + 0.5) / len(groups) - 0.5)
         found = slicer.along(varied)
         values = x.values[slicer.labels[own]]
         shift = np.interp(values, grid, found.mean) - slicer.fitted[own] if partial else 0.0
         if x.is_factor:
             jitter = np.random.default_rng(0).uniform(-0.2, 0.2, len(values)) / len(groups)
             where = np.searchsorted(grid, values) + offset + jitter
-            drawn = _points(ax, slicer, np.arange(len(grid)) + offset, found, style)
+            drawn = _points(ax, slicer, np.arange(len(grid), dtype=float) + offset, found, style)
         else:
             where = x.column(values)
             drawn = _curve(ax, slicer, x.column(grid), found, style["color"])
@@ -45,7 +46,7 @@ def draw_curves(ax: Axes, slicer: Slicer, x: Variable, by: Variable | None = Non
         keys |= drawn | {
             ("partial residual" if partial and k == "label" else k): v for k, v in marks.items()
         }
-        named.append(ax.plot([], [], linestyle="" if x.is_factor else "-", **style)[0])
+        named.append(Line2D([], [], linestyle="" if x.is_factor else "-", **style))
     ax.set(xlabel=x.label, ylabel=slicer.response)
     if x.is_factor:
         name_ticks(ax, x.column(grid))
@@ -140,4 +141,4 @@ def _rug(ax: Axes, x: Any) -> Keys:
     heights, along_x = np.full(len(x), RUG_HEIGHT), ax.get_xaxis_transform()
     ax.plot(x, heights, "|", transform=along_x, gid="unlabeled", **style)
     ax.set_ymargin(0.08)
-    return {"unlabeled row": ax.plot([], [], "|", **style | {"alpha": 1})[0]}
+    return {"unlabeled row": Line2D([], [], color=GREY, marker="|", ms=8, ls="")}

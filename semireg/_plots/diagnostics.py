@@ -62,10 +62,11 @@ def plot_diagnostics(result: Result) -> Figure:
         ax.plot(x[shown], y[shown], "o", color=BLUE, ms=size, mew=0, alpha=0.6, gid="label")
         ax.set(title=title, xlabel=x_label, ylabel=y_label)
         _name_rows(ax, x[worst], y[worst], result._label_index[worst], float(np.median(x)))
-    _reference(axes[0], 0, 0, 0)
+    _reference(axes[0], predicted[0], 0, 0)
     low, high = np.quantile(residuals, [0.25, 0.75])
     _reference(axes[1], 0, (low + high) / 2, (high - low) / (2 * stats.norm.ppf(0.75)))
-    _reference(axes[3], *((0, 0, 0) if has_leverage else (predicted[0], predicted[0], 1)))
+    start = views[3][1][0]
+    _reference(axes[3], start, *((0, 0) if has_leverage else (start, 1)))
     if (bins := min(len(order) // PER_BIN, MOST_BINS)) > 1:
         _trend(axes[0], predicted, residuals, bins)
         _trend(axes[2], predicted, np.abs(residuals), bins)

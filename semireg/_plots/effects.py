@@ -1,8 +1,10 @@
 """`Result.plot`: which panels to draw, and the figure that holds them."""
 
 from collections.abc import Mapping, Sequence
+from itertools import product
 from typing import Any
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -18,6 +20,7 @@ from semireg._results.result import Result
 Panel = tuple[str, ...]  # one variable, or two
 MOST_PANELS = 9
 MOST_LISTED = 4  # held values that a note spells out
+TWINS = 0.98  # the correlation at which one predictor cannot move without another
 
 
 def plot_fit(
@@ -45,7 +48,8 @@ def plot_fit(
             keys = draw_curves(own, slicer, *variables) | keys
             curves.append(own)
     share_y(curves)
-    return finish(figure, axes[0], keys, [*_held_note(slicer, panels), *slicer.notes])
+    notes = [*_held_note(slicer, panels), *_twin_note(slicer, panels), *slicer.notes]
+    return finish(figure, axes[0], keys, notes)
 
 
 def _default_panels(slicer: Slicer) -> list[Panel]:
@@ -110,3 +114,17 @@ def _held_note(slicer: Slicer, panels: Sequence[Panel]) -> list[str]:
     if len(listed) < len(held):
         values.append(f"{'otherwise ' if listed else ''}their medians or commonest levels")
     return [f"Other predictors are held at {', '.join(values)}."] if held else []
+
+
+def _twin_note(slicer: Slicer, panels: Sequence[Panel]) -> list[str]:
+    """A warning for spectra and the like, where varying one column alone makes impossible rows."""
+    rows, scores = slicer.result._sample.some_rows(1000), {}
+    for name, variable in slicer.variables.items():
+        if not variable.is_factor and np.ptp(values := variable.values[rows]):
+            scores[name] = (values - values.mean()) / values.std()
+    for panel in panels:
+        for name, other in product(panel, scores):
+            is_held = name in scores and other not in panel
+            if is_held and abs(np.mean(scores[name] * scores[other])) > TWINS:
+                return [f"{name} moves with {other}, so varying it alone leaves the data."]
+    return []

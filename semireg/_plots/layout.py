@@ -12,7 +12,7 @@ from semireg._plots.style import GREY, get_axes, plain
 
 Keys = dict[str, Artist]  # the entries of a legend
 PANEL = (3.2, 2.6)  # inches
-LETTERS_PER_INCH = 14
+TICK_LETTERS, NOTE_LETTERS = 13, 16  # that fit in an inch
 
 
 def get_panels(count: int, ax: Axes | None, remedy: str = "") -> tuple[Figure | None, list[Axes]]:
@@ -47,7 +47,7 @@ def finish(figure: Figure | None, ax: Axes, keys: Keys, notes: Sequence[str]) ->
             handles, list(keys), loc="outside upper center", ncols=len(keys), frameon=False
         )
     if text:
-        figure.supxlabel(_wrap(text, figure.get_figwidth()), color=GREY, fontsize="small")
+        figure.supxlabel(_wrap(text, figure.get_figwidth() - 0.8), color=GREY, fontsize="small")
     return figure
 
 
@@ -64,11 +64,11 @@ def name_ticks(ax: Axes, names: Sequence[object]) -> None:
     texts = [text if len(text) <= 20 else text[:19] + "…" for text in map(str, names)]
     ax.set_xticks(range(len(texts)), [plain(text) for text in texts])
     ax.set_xlim(-0.6, len(texts) - 0.4)
-    if len(texts) * (max(map(len, texts)) + 1) > LETTERS_PER_INCH * ax.bbox.width / ax.figure.dpi:
+    if len(texts) * (max(map(len, texts)) + 1) > TICK_LETTERS * ax.bbox.width / ax.figure.dpi:
         size = "x-small" if len(texts) > 12 else "medium"
         for text in ax.get_xticklabels():
             text.set(rotation=50, ha="right", rotation_mode="anchor", fontsize=size)
 
 
 def _wrap(text: str, inches: float) -> str:
-    return plain(textwrap.fill(text, max(int(LETTERS_PER_INCH * inches), 30)))
+    return plain(textwrap.fill(text, max(int(NOTE_LETTERS * inches), 30)))

@@ -18,7 +18,7 @@ MOST_TICKS = 5
 
 def plot_search(result: Result, setting: str | None, ax: Axes | None) -> Axes | Figure:
     table = result.search
-    settings = [name for name in table if name not in MEASURES]
+    settings = [name for name in table.columns if name not in MEASURES]
     if setting is None:
         varied = [name for name in settings if table[name].nunique(dropna=False) > 1]
         names = varied or settings[:1]

@@ -3,6 +3,7 @@
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import BoundaryNorm
+from matplotlib.patheffects import withStroke
 from matplotlib.ticker import MaxNLocator
 
 from semireg._exceptions import UnavailableError
@@ -22,7 +23,7 @@ def draw_surface(ax: Axes, slicer: Slicer, x: Variable, y: Variable) -> None:
         )
     mesh = np.meshgrid(across, up)
     found = slicer.along({x.name: mesh[0].ravel(), y.name: mesh[1].ravel()}, band=False)
-    mean, outside = (v.reshape(mesh[0].shape) for v in (found.mean, found.extrapolated))
+    mean, outside = found.mean.reshape(len(up), -1), found.extrapolated.reshape(len(up), -1)
     sample, rows = slicer.result._sample, slicer.labels
 
     # The colours span the fit where it has support, so that a wild corner cannot flatten them.
@@ -36,8 +37,9 @@ def draw_surface(ax: Axes, slicer: Slicer, x: Variable, y: Variable) -> None:
 
     if len(others := slicer.unlabeled):
         ax.scatter(
-            *(v.column(v.values[others]) for v in (x, y)),
-            s=14 if len(others) < 300 else 4,
+            x.column(x.values[others]),
+            y.column(y.values[others]),
+            s=11 if len(others) < 300 else 4,
             c=BLACK,
             edgecolors="white",
             linewidths=0.4 if len(others) < 300 else 0,
@@ -53,11 +55,13 @@ def draw_surface(ax: Axes, slicer: Slicer, x: Variable, y: Variable) -> None:
         norm = BoundaryNorm(levels, filled.cmap.N, extend="both")
         colors[exact] = filled.cmap(norm(sample.lower[rows]))[exact]
     ax.scatter(
-        *(v.column(v.values[rows]) for v in (x, y)),
+        x.column(x.values[rows]),
+        y.column(y.values[rows]),
         s=30 if len(rows) < 300 else 12,
         c=colors,
-        edgecolors=np.where(colors[:, :3].mean(axis=1) > 0.99, BLACK, "white").tolist(),
-        linewidths=0.7,
+        edgecolors="white",
+        linewidths=0.8,
+        path_effects=[withStroke(linewidth=1.8, foreground=BLACK)],
         zorder=3,
         clip_on=False,
         gid="label",

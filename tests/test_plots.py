@@ -1,0 +1,326 @@
+"""A fit's plots, checked by what they drew."""
+
+import pickle
+import subprocess
+import sys
+
+import dask.dataframe as dd
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from numpy.testing import assert_allclose, assert_array_equal
+
+import semireg
+from semireg import datasets, interval_lwr, llr, llsr
+
+ESTIMATORS = ["llsr", "llr", "wkr", "llreg", "harmonic", "lwr", "interval_lwr"]
+
+
+@pytest.fixture(autouse=True)
+def _figures():
+    plt.switch_backend("Agg")
+    yield
+    plt.close("all")
+
+
+@pytest.fixture(scope="module")
+def df():
+    rng, n = np.random.default_rng(0), 90
+    df = pd.DataFrame(
+        {
+            "a": rng.uniform(1, 5, n),
+            "b": rng.normal(size=n),
+            "g": rng.choice(["_low", "mid", "top"], n, p=[0.2, 0.5, 0.3]),
+            "flag": rng.random(n) < 0.5,
+            "day": pd.date_range("2020-01-01", periods=n, freq="3D"),
+        },
+        index=[f"row{i}" for i in range(n)],
+    )
+    df["y"] = (2 * df.a + (df.g == "top") + 0.1 * rng.normal(size=n)).where(np.arange(n) % 3 > 0)
+    df.attrs["units"] = {"a": "cm", "y": "kg"}
+    return df
+
+
+@pytest.fixture(scope="module")
+def three(df):
+    return llr("y ~ b + g + a", df, h=1)
+
+
+def drawn(ax, gid):
+    return [artist for artist in ax.get_children() if artist.get_gid() == gid]
+
+
+def xy(ax, gid, place=0):
+    """The points of a line, without its gaps."""
+    x, y = drawn(ax, gid)[place].get_data()
+    return np.asarray(x)[np.isfinite(y)], np.asarray(y)[np.isfinite(y)]
+
+
+def notes(plot):
+    return " ".join(" ".join(text.get_text() for text in plot.texts).split())
+
+
+def texts(items):
+    return [item.get_text() for item in items]
+
+
+def test_one_predictor_gives_the_curve_band_labels_and_rug(df):
+    fit = llr("y ~ log(a)", df, h=0.5)
+    ax = fit.plot(alpha=0.2)
+    assert isinstance(ax, Axes)
+    assert (ax.get_xlabel(), ax.get_ylabel()) == ("a (cm)", "y (kg)")
+    x, y = xy(ax, "fit")
+    found = fit.get_prediction(pd.DataFrame({"a": x}))
+    assert_allclose(y, found.predicted_mean)
+    outline = drawn(ax, "band")[0].get_paths()[0].vertices
+    assert_allclose(np.unique(outline[outline[:, 0] == x[9], 1]), found.conf_int(alpha=0.2).iloc[9])
+    assert_array_equal(xy(ax, "label"), df.dropna()[["a", "y"]].T)
+    assert_array_equal(xy(ax, "unlabeled")[0], df.a[df.y.isna()])
+    assert "80% band" in texts(ax.get_legend().get_texts())
+
+
+def test_the_curve_is_dotted_beyond_the_labels(df):
+    cut = df.assign(y=df.y.where(df.a < 4))
+    ax, last = llr("y ~ a", cut, h=0.5).plot(), cut.dropna().a.max()
+    assert xy(ax, "fit")[0].max() <= last < xy(ax, "extrapolated")[0].max() == df.a.max()
+
+
+def test_two_numeric_predictors_give_a_surface(df):
+    ax = llr("y ~ a + b", df, h=1).plot()
+    assert (ax.get_xlabel(), ax.get_ylabel()) == ("a (cm)", "b")
+    assert ax.figure.axes[1].get_ylabel() == "y (kg)"
+    assert_array_equal(drawn(ax, "label")[0].get_offsets(), df.dropna()[["a", "b"]])
+    assert len(drawn(ax, "unlabeled")[0].get_offsets()) == 30
+    (surface,) = drawn(ax, "fit")
+    bands = zip(surface.levels, surface.get_paths()[1:], strict=False)
+    places = [(level, path.vertices[:, 0].mean()) for level, path in bands if len(path.vertices)]
+    assert np.corrcoef(np.transpose(places))[0, 1] > 0.98  # y rises from left to right
+
+
+def test_more_predictors_give_a_panel_each_with_the_others_held(df, three):
+    figure = three.plot()
+    assert isinstance(figure, Figure)
+    assert [ax.get_xlabel() for ax in figure.axes] == ["a (cm)", "g", "b"]
+    assert len({ax.get_ylim() for ax in figure.axes}) == 1
+    assert "g = mid" in notes(figure)
+    held = {name: df[name].quantile(0.5, interpolation="lower") for name in "ab"}
+    x, y = xy(figure.axes[0], "fit")
+    assert_allclose(y, three.predict(pd.DataFrame(held | {"a": x, "g": "mid"})))
+    rows = df.dropna().assign(b=held["b"], g="mid")
+    assert_allclose(xy(figure.axes[0], "label")[1], three.predict(rows) + three.resid, atol=1e-3)
+
+    factor, levels = figure.axes[1], ["_low", "mid", "top"]
+    found = three.get_prediction(pd.DataFrame(held | {"g": levels}))
+    assert texts(factor.get_xticklabels()) == levels
+    assert_allclose(xy(factor, "fit")[1], found.predicted_mean)
+    assert_allclose(np.array(drawn(factor, "band")[0].get_segments())[:, :, 1], found.conf_int())
+
+
+def test_at_moves_the_slice_and_frees_a_panel(three):
+    own = plt.subplots()[1]
+    assert three.plot(at={"g": "top", "b": 0.5}, ax=own) is own
+    x, y = xy(own, "fit")
+    assert_allclose(y, three.predict(pd.DataFrame({"a": x, "b": 0.5, "g": "top"})))
+    assert "b = 0.5, g = top" in notes(own)
+
+
+def test_a_factor_beside_a_number_gives_a_curve_for_each_level(df):
+    fit = llr("y ~ g * log(a)", df, h=1)
+    for ax in (fit.plot(), fit.plot("g:log(a)")):
+        assert texts(ax.get_legend().get_texts()) == ["_low", "mid", "top"]
+        x, y = xy(ax, "fit", 2)
+        assert_allclose(y, fit.predict(pd.DataFrame({"a": x, "g": "top"})))
+        assert len(xy(ax, "label", 2)[0]) == (df.dropna().g == "top").sum()
+
+
+def test_two_factors_give_grouped_points(df):
+    fit = llr("y ~ g + flag", df, h=1)
+    expected = fit.predict(pd.DataFrame({"g": ["_low", "mid", "top"], "flag": True}))
+    assert_allclose(xy(fit.plot(), "fit", 1)[1], expected)
+
+
+def test_many_levels_are_cut_to_the_commonest(df):
+    table = df.assign(code=np.r_[np.arange(45), np.full(45, 44)])
+    ax = llr("y ~ C(code)", table, h=1).plot()
+    assert texts(ax.get_xticklabels())[-2:] == ["28", "44"]
+    assert "30 commonest of 45 levels" in notes(ax)
+
+
+def test_many_columns_are_cut_to_those_that_matter():
+    wide = pd.DataFrame(np.random.default_rng(0).normal(size=(150, 40))).add_prefix("x")
+    wide["y"] = 5 * wide.x31 - 2 * wide.x17
+    figure = llr("y ~ .", wide, h=50).plot()
+    assert [ax.get_xlabel() for ax in figure.axes[:2]] == ["x31", "x17"]
+    assert len(figure.axes) == 9
+    assert "9 of 40 predictors" in notes(figure)
+
+
+def test_a_predictor_with_a_twin_gets_a_note(df, three):
+    twins = df.assign(c=df.a + 0.01 * df.b)
+    assert "a moves with c" in notes(llr("y ~ a + c", twins, h=1).plot("a"))
+    assert "moves with" not in notes(three.plot("a"))
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [lambda d: d, lambda d: d.dt.tz_localize("Asia/Tokyo"), lambda d: d.dt.date],
+    ids=["naive", "zoned", "objects"],
+)
+def test_dates_get_a_date_axis(df, convert):
+    fit = llr("y ~ day + a", df.assign(day=convert(df.day)), h=1)
+    x, y = xy(fit.plot(at={"a": 3}), "fit")
+    assert x.dtype.kind == "M"
+    assert_allclose(y, fit.predict(pd.DataFrame({"day": x, "a": 3})))
+    assert "day = 2020-03-01" in notes(fit.plot("a", at={"day": "2020-03-01"}))
+
+
+def test_the_curve_stops_where_the_formula_is_undefined(df):
+    fit = llr("y ~ log(a - c)", df.assign(c=df.a * np.linspace(0.1, 0.9, len(df))), h=1)
+    assert 2 < xy(fit.plot(at={"c": 2}), "extrapolated")[0].min() < 2.05
+    with pytest.raises(semireg.UnavailableError, match="undefined all along a"):
+        fit.plot(at={"c": 9})
+
+
+def test_intervals_are_bars_and_arrowheads_with_no_band(df):
+    floor = np.floor(df.y)
+    table = df.assign(lo=floor.where(floor > 3), hi=(floor + 1).where(floor < 9))
+    fit = llsr("interval(lo, hi) ~ a", table, h=0.5, gamma=0)
+    ax = fit.plot()
+    assert not drawn(ax, "band")
+    assert "No band" in notes(ax)
+    assert_array_equal(xy(ax, "at most")[1], table.hi[floor <= 3])
+    assert_array_equal(xy(ax, "at least")[1], table.lo[floor >= 9])
+    assert_array_equal(
+        np.array(drawn(ax, "interval")[0].get_segments())[:, :, 1], table[["lo", "hi"]].dropna()
+    )
+    folds = fit.cross_validate(retune=False)
+    assert_allclose(xy(fit.plot_diagnostics().axes[0], "label"), [folds.predicted, folds.resid])
+
+
+def test_few_labels_give_a_note_and_no_warning(df):
+    assert "needs 8 labels" in notes(llr("y ~ a", df.head(7), h=1).plot())
+
+
+def test_names_are_not_mathtext(df):
+    table = df.rename(columns={"a": "$a^$", "y": "$y_$"}).assign(g="$^" + df.g + "^$")
+    table = table.rename(index=lambda name: f"$^{name}^$")
+    table.attrs["units"] = {"$a^$": "$/^$"}
+    fit = llr("Q('$y_$') ~ Q('$a^$') + g", table, h=[1, 2])
+    for plot in (fit.plot(["$a^$", "g", "$a^$:g"]), fit.plot_diagnostics(), fit.plot_search()):
+        plot.figure.draw_without_rendering()  # any of these names is a mathtext syntax error
+    assert fit.plot().get_xlabel() == r"\$a^\$ (\$/^\$)"
+
+
+def test_a_large_table_is_thinned():
+    fit = llr("y ~ x", datasets.make_gong(4000, 2100), h=0.05)
+    figure = fit.plot_diagnostics()
+    shown = xy(figure.axes[0], "label")[1]
+    assert len(shown) <= 2000
+    assert_allclose([shown.min(), shown.max()], [fit.loo_resid.min(), fit.loo_resid.max()])
+    ax = fit.plot()
+    assert (len(xy(ax, "label")[0]), len(xy(ax, "unlabeled")[0])) == (1000, 1500)
+    assert "1,500 of 1,900 unlabeled rows" in notes(ax)
+
+
+@pytest.mark.parametrize("name", ESTIMATORS)
+def test_every_estimator_has_all_three_plots(df, name):
+    fit = getattr(semireg, name)("y ~ a", df, scaling="standardize", search="grid")
+    ax = fit.plot()
+    x, y = xy(ax, "fit")
+    assert_allclose(y, fit.predict(pd.DataFrame({"a": x})))
+    assert bool(drawn(ax, "band")) == (name != "interval_lwr")
+    assert [len(xy(ax, "label")[0]) for ax in fit.plot_diagnostics().axes] == [60] * 4
+    (chosen,) = drawn(fit.plot_search().figure.axes[0], "chosen")
+    assert chosen.get_offsets()[:, 1].min() == pytest.approx(fit.search.score.min() ** 0.5)
+
+
+def test_loaded_and_dask_fits_draw_the_same_curve(df, three, tmp_path):
+    three.save(tmp_path / "fit")
+    lazy = llr(three.formula, dd.from_pandas(df.reset_index(drop=True), 2), h=1)
+    expected = xy(three.plot("a"), "fit")
+    for fit in (semireg.load(tmp_path / "fit"), lazy, pickle.loads(pickle.dumps(lazy))):
+        assert_allclose(xy(fit.plot("a"), "fit"), expected)
+    assert_allclose(xy(lazy.plot_diagnostics().axes[0], "label")[1], lazy.loo_resid)
+
+
+def test_diagnostics_show_weighted_held_out_residuals_and_name_an_outlier(df):
+    table = df.assign(w=np.linspace(1, 3, len(df)), y=df.y + 5 * (df.index == "row7"))
+    fit = llr("y ~ a", table, h=0.5, weights="w")
+    bias, normality, spread, influence = fit.plot_diagnostics().axes
+    labels = table.dropna()
+    residuals = fit.loo_resid * np.sqrt(labels.w / labels.w.mean())
+    assert_allclose(xy(bias, "label"), [labels.y - fit.loo_resid, residuals])
+    assert_array_equal(*np.argsort(xy(normality, "label")))
+    assert_allclose(xy(spread, "label")[1], residuals.abs())
+    assert_allclose(xy(influence, "label")[0], fit.hat_diag)
+    assert texts(bias.texts)[0] == "row7"
+
+
+def test_the_search_has_a_panel_for_each_setting_that_varied(df):
+    fit = llsr("y ~ a + g", df, h=[0.5, 1, 2], gamma=[0, 0.1, 1])
+    by_h, by_gamma = fit.plot_search().axes
+    assert (by_h.get_xlabel(), by_gamma.get_xlabel()) == ("h", "gamma")
+    assert texts(by_gamma.get_xticklabels()) == ["0", "0.1", "1"]
+    best = fit.search.query("gamma > 0").groupby("h").score.min()
+    assert_allclose(xy(by_h, "best", 1), [np.log10(best.index), np.sqrt(best)])
+    own = plt.subplots()[1]
+    assert fit.plot_search("gamma", ax=own) is own
+
+
+def test_the_default_search_shows_each_candidate_under_its_own_bandwidth(df):
+    fit = llsr("y ~ a", df)
+    panels = {ax.get_xlabel(): ax for ax in fit.plot_search().axes}
+    for name in {"neighbors", "h", "gamma"} & set(fit.search):
+        shown = sum(len(line.get_xdata()) for line in drawn(panels[name], "tried"))
+        assert shown == fit.search[name].count()
+    assert len(drawn(panels["gamma"], "chosen")[0].get_offsets()) == (fit.search.weight > 0).sum()
+
+
+def test_fixed_settings_are_one_point(df, three):
+    other = interval_lwr("y ~ a", df, lam=1)
+    for fit, score in ((three, three.loocv), (other, other.cross_validate().mse)):
+        ax = fit.plot_search()
+        assert "no search" in notes(ax)
+        assert_allclose(xy(ax, "tried")[1], [score**0.5])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error", "message"),
+    [
+        ({"terms": "z"}, ValueError, "`terms` names 'z'.*Choose from"),
+        ({"terms": "a:b:g"}, ValueError, "does not fit in a panel"),
+        ({"terms": []}, TypeError, "`terms` must be"),
+        ({"terms": 3}, TypeError, "`terms` must be"),
+        ({"at": 3}, TypeError, "`at` must map"),
+        ({"at": {"z": 1}}, ValueError, "`at` names 'z'"),
+        ({"at": {"g": "other"}}, ValueError, "`at` must give 'g' one of"),
+        ({"at": {"a": [1, 2]}}, ValueError, "`at` must give 'a' one finite number"),
+        ({"at": {"a": None}}, ValueError, "`at` must give 'a' one finite number"),
+        ({"terms": "a", "at": {"a": 2}}, ValueError, "the plot varies it"),
+        ({"alpha": 95}, ValueError, "`alpha`"),
+        ({"terms": "a", "ax": "left"}, TypeError, "`ax` must be one matplotlib Axes"),
+    ],
+)
+def test_bad_arguments_are_named_and_leave_no_figure(three, arguments, error, message):
+    with pytest.raises(error, match=message):
+        three.plot(**arguments)
+    assert plt.get_fignums() == []
+
+
+def test_one_axes_cannot_hold_several_panels(three):
+    with pytest.raises(ValueError, match="has 3. Choose one, as in terms='a'"):
+        three.plot(ax=plt.subplots()[1])
+    with pytest.raises(ValueError, match="`setting` must be one of 'h'"):
+        three.plot_search("lam")
+
+
+def test_matplotlib_waits_for_the_first_plot():
+    code = (
+        "import sys; from semireg import datasets, llr;"
+        "fit = llr('accel ~ times', datasets.load_mcycle(), h=1); fit.predict();"
+        "print('matplotlib' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
