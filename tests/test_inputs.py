@@ -7,7 +7,6 @@ from numpy.testing import assert_allclose
 
 from semireg import SizeLimitError, llr, llsr, wkr
 from semireg._numerics import memory
-from semireg._numerics.support import is_extrapolated
 
 NAN = np.nan
 ESTIMATORS = [llsr, llr, wkr]
@@ -203,7 +202,7 @@ def test_far_points_get_finite_values_and_a_flag(estimator, settings):
     assert 105 < near < 115
     assert 100 < far < 130
     assert far == pytest.approx(edge)
-    flags = is_extrapolated(fit._sample, np.array([[5.2], [11], [1000]]))
+    flags = fit.get_prediction({"x": [5.2, 11, 1000]}).extrapolated
     assert flags.tolist() == [False, True, True]
 
 

@@ -5,11 +5,12 @@ where they can compete with the fits on the labels alone.
 """
 
 from collections.abc import Sequence
+from itertools import dropwhile
 
 import numpy as np
-from scipy.spatial import KDTree
 
 from semireg._numerics.learn import follow_slopes
+from semireg._numerics.reach import Reach
 from semireg._numerics.space import Space
 from semireg._search.request import Settings
 from semireg._search.tuner import Arena, Axis, Trial, Tuner, best_of
@@ -71,14 +72,15 @@ def explore_graphs(tuner: Tuner, arenas: Sequence[Arena]) -> None:
         _climb(tuner, *_probe(tuner, arena))
 
 
-def _axes(tuner: Tuner, arena: Arena) -> list[Axis]:
+def _axes(tuner: Tuner, arena: Arena, reach: Reach) -> list[Axis]:
     """The values of each setting. Those left to the search have no coarse values yet."""
     space = arena.space
     nodes, growth = search_nodes(space, tuner.request.options)
-    counts = tuple(round(k * growth) for k in NEIGHBORS if k < nodes) or (nodes + 1,)
+    enough = dropwhile(lambda k: not reach.with_neighbors(k), NEIGHBORS)
+    counts = tuple(round(k * growth) for k in enough if k < nodes) or (nodes + 1,)
     ridges = tuple(float(f"{ridge * space.dimensions:.3g}") for ridge in RIDGES)
     own = {
-        "neighbors": Axis("neighbors", counts, ()),
+        "neighbors": Axis("neighbors", counts, (), open_below=False),
         "gamma": gamma_lattice(space)._replace(coarse=()),
         "ridge": Axis("ridge", ridges, (), open_above=False),
         "tangent": Axis("tangent", (0,), ()),
@@ -91,24 +93,24 @@ def _axes(tuner: Tuner, arena: Arena) -> list[Axis]:
     return list(own.values())
 
 
-def _radii(space: Space, nodes: int) -> Axis | None:
+def _radii(reach: Reach) -> Axis | None:
     """Bandwidths that tie nearly every node to others, unless they would crowd the rest."""
-    points = space.graph(nodes).points
-    if len(points) <= NEIGHBORS[1]:
+    if reach.tree.n <= NEIGHBORS[1]:
         return None
-    tree = KDTree(points)
-    radius = float(np.quantile(tree.query(points, [NEIGHBORS[1]])[0], 0.98))
-    if tree.query_ball_point(points, radius, return_length=True).max() > NEIGHBORS[-2]:
+    radius = float(np.quantile(reach.distance[:, NEIGHBORS[1] - 1], 0.95))
+    values = Axis.logarithmic("h", radius, 4 * radius, 2**0.5, 1).values
+    if not (values := tuple(dropwhile(lambda h: not reach.with_radius(h), values))):
         return None
-    return Axis.logarithmic("h", radius, 4 * radius, 2**0.5, 1)._replace(
-        coarse=(), open_below=False
-    )
+    crowd = reach.tree.query_ball_point(reach.tree.data, values[0], return_length=True).max()
+    return Axis("h", values, (), open_below=False) if crowd <= NEIGHBORS[-1] else None
 
 
 def _probe(tuner: Tuner, arena: Arena) -> tuple[Trial, list[Axis]]:
     """The best of a few graphs: narrow and stiff, wide and loose, and some for thin shapes."""
-    space, axes, request = arena.space, _axes(tuner, arena), tuner.request
+    space, request = arena.space, tuner.request
     nodes, growth = search_nodes(space, request.options)
+    reach = Reach(space.graph(nodes))
+    axes = _axes(tuner, arena, reach)
     share, ridge = len(space.sample.labeled) / space.sample.rows, 0.02 * space.dimensions
     dimension, found = space.local_dimension, []
 
@@ -126,7 +128,7 @@ def _probe(tuner: Tuner, arena: Arena) -> tuple[Trial, list[Axis]]:
         axes[-1] = Axis("tangent", (0, dimension), (), False, False)
         scan(axes, [[12 * growth], [10 * share, 1000 * share], [ridge / 200], [dimension]])
     free = request.values["neighbors"] is None and request.options["kernel"] is None
-    if free and space.dimensions <= THIN and (radii := _radii(space, nodes)):
+    if free and space.dimensions <= THIN and (radii := _radii(reach)):
         aims = [radii.values[:3:2], [10 * share, 100 * share], [ridge, ridge / 200], [0]]
         scan([radii, *axes[1:]], aims, kernel="biweight")
     return min(found, key=lambda probe: probe[0].score)

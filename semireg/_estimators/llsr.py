@@ -160,7 +160,8 @@ def llsr(
         compact kernel's radius. ``"auto"`` searches a log scale taken from the data.
     neighbors : int or sequence, optional
         A bandwidth for each row, from the distance to its k-th nearest distinct row, itself
-        included. At ``gamma=0`` only labeled rows count. The default unless `h` is given.
+        included. At ``gamma=0`` only labeled rows count. With neither this nor `h`, the search is
+        over `neighbors`, and in one or two dimensions over `h` as well.
     gamma : float or sequence, optional
         The weight of a neighbour's fitted value beside that of a label. 0 gives `llr`.
     ridge : float or sequence, optional

@@ -78,7 +78,10 @@ class LocalMethod(Method):
         for member in average:
             if not isinstance(member, Mapping) or "weight" not in member:
                 raise TypeError(wanted)
-            request = self.request({**arguments, **member, "average": False})
+            shared = dict(arguments)
+            if member.keys() & {"h", "neighbors"}:
+                shared |= {"h": None, "neighbors": None}
+            request = self.request({**shared, **member, "average": False})
             known = {"weight", "scaling", *request.values, *request.options}
             if not request.is_fixed or not known >= set(member):
                 raise ValueError(wanted)

@@ -24,8 +24,14 @@ class Fit:
 
     def clamp(self, x: Floats) -> Floats:
         """Hold each column within one training range of that range: beyond, the fit is flat."""
-        low, high = self.sample.predictors.box
-        return np.clip(x, 2 * low - high, 2 * high - low)
+        return np.clip(x, *self._limits)
+
+    @cached_property
+    def _limits(self) -> tuple[Floats, Floats]:
+        """A wild value in an unlabeled row does not count toward the range."""
+        rows = np.vstack([*self.sample.predictors.tamed.box, self.sample.x[self.sample.labeled]])
+        low, high = rows.min(axis=0), rows.max(axis=0)
+        return 2 * low - high, 2 * high - low
 
     def _heights(self, surfaces: Sequence[Surface], x: Floats, slopes: bool) -> Heights:
         x = self.clamp(x)

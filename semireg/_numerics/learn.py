@@ -46,6 +46,7 @@ class Frame:
     """The standardized, fully coded columns that learning starts from and maps out of."""
 
     def __init__(self, predictors: Predictors) -> None:
+        predictors = predictors.tamed
         scales = predictors.balanced_scales
         live = scales > 0
         self.predictors, self.to_columns = predictors, (predictors.coding.matrix * scales)[:, live]
@@ -54,6 +55,10 @@ class Frame:
         self._bendable = (predictors.is_numeric & ~predictors.is_binary)[live]
         self.ranges = (np.array(predictors.box) - predictors.center) @ self.to_columns
         self.ranges *= self._bendable
+
+    def columns(self, x: Floats) -> Floats:
+        """The rows of the design in this frame, with any wild values pulled in."""
+        return (np.clip(x, *self.predictors.box) - self.predictors.center) @ self.to_columns
 
     def metric(self, name: str, shape: Shape) -> Metric:
         predictors, bend = self.predictors, None
@@ -172,7 +177,7 @@ def learn_metrics(sample: Sample) -> list[Learned]:
     site = sample.label_sites.of_row[some]
     if len(some) < MIN_LABELS or not sample.response.any():
         return [Learned(frame.metric("even", even), 0.0, 0.0)]
-    x = (sample.x[sample.labeled[some]] - sample.predictors.center) @ frame.to_columns
+    x = frame.columns(sample.x[sample.labeled[some]])
     learner = _Learner(frame, x, site, sample.response[some], sample.weights[some])
     shapes = learner.metrics(even)
     seen = {name: learner.loss(shape, learner.scored) for name, shape in shapes.items()}

@@ -22,25 +22,22 @@ class Prior:
 
     def __init__(self, sample: Sample) -> None:
         frame, some = Frame(sample.predictors), sample.some_labels(FITTED_LABELS)
-        self._center, self._to_columns = sample.predictors.center, frame.to_columns
+        self._center, self._to_columns = frame.predictors.center, frame.to_columns
         self.signal, self.noise = 1.0, 1.0
         self._scales = self._curvature = np.zeros(len(frame.term))
         self._ranges = frame.ranges
         if len(frame.term):
-            x = self._columns(sample.x[sample.labeled[some]])
+            x = frame.columns(sample.x[sample.labeled[some]])
             data = (x, sample.response[some], sample.weights[some], frame.term, 1.0)
             process = fit_process(*data, fit_process(*data).start, frame.ranges)
             self._scales = np.exp(process.log_relevance / 2)[frame.term]
             self._curvature, self.noise = process.curvature, max(process.noise, 1e-12)
             self.signal = self.noise * float(np.exp(process.log_signal))
 
-    def _columns(self, x: Floats) -> Floats:
-        return (x - self._center) @ self._to_columns
-
     def project(self, x: Floats) -> Floats:
         """The rows of ``x`` in units of the process's lengths."""
         bend = Bend(np.zeros_like(self._scales), self._curvature, *self._ranges)
-        return bend.apply(self._columns(x)) * self._scales
+        return bend.apply((x - self._center) @ self._to_columns) * self._scales
 
     def covariance(self, a: Floats, b: Floats) -> Floats:
         """Between each of the projected points ``a`` and each of ``b``."""

@@ -9,6 +9,7 @@ import numpy as np
 from semireg._numerics.memory import blocks
 from semireg._types import Bools, Floats, Ints
 
+WILD = 3.0  # how far beyond the middle 98% of a column a wild value is, in widths of that middle
 LEVEL_GAP = 2.0  # between two levels of a factor: that of a balanced 0/1 column, standardized
 
 
@@ -95,6 +96,21 @@ class Predictors:
         )
         scales[self.is_binary] = LEVEL_GAP / spans[self.is_binary]
         return scales
+
+    @cached_property
+    def tamed(self) -> "Predictors":
+        """With wild numbers pulled in, so that one of them cannot set a column's scale."""
+        low, high = (side.copy() for side in self.box)
+        inner = [max(1, len(self.x) // 100), -1 - max(1, len(self.x) // 100)]
+        numeric = np.abs(self.coding.matrix) @ self.is_numeric > 0
+        for column in np.flatnonzero(numeric & (len(self.x) >= 20)):
+            first, last = np.partition(self.x[:, column], inner)[inner]
+            if (reach := WILD * (last - first)) > 0:
+                low[column] = max(low[column], first - reach)
+                high[column] = min(high[column], last + reach)
+        if np.array_equal([low, high], self.box):
+            return self
+        return Predictors(np.clip(self.x, low, high), self.coding)
 
     @cached_property
     def sites(self) -> Sites:

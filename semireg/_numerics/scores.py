@@ -7,8 +7,6 @@ from semireg._types import Floats
 
 FLOOR = 1e-22  # mean squared errors of a standardized response below this are rounding
 MAX_MEMBERS = 4
-POWER = 2
-DAMP = 0
 
 
 def mean_square(residuals: Floats, weights: Floats) -> float:
@@ -18,12 +16,15 @@ def mean_square(residuals: Floats, weights: Floats) -> float:
 def steady_score(residuals: Floats, leverage: Floats, weights: Floats) -> float:
     """A leave-one-out error that one stray label cannot throw, on the scale of a mean square.
 
-    A residual with leverage L has about 1 / (1 - L) times the noise variance, so it is discounted
-    by that, and the candidate pays for the discounts it takes, as in a likelihood.
+    A residual with leverage L has about 1 / (1 - L) times the noise variance. It is discounted by
+    the root of that, and the candidate pays for the discounts it takes, as in a likelihood. Rough
+    candidates have the noisier scores and so win by luck more often: they pay up to two of the
+    log score's standard errors, about 1 / sqrt(labels) each.
     """
-    certainty = np.clip(1 - leverage, 1e-6, 1) ** DAMP
-    size = np.mean((weights * certainty * residuals**2) ** (POWER / 2)) ** (2 / POWER)
-    return float(size / np.exp(np.log(certainty).mean()))
+    leverage = np.clip(leverage, 0, 1 - 1e-6)
+    certainty = np.sqrt(1 - leverage)
+    price = 2 * leverage.mean() / np.sqrt(len(leverage)) - np.log(certainty).mean()
+    return float(np.mean(weights * certainty * residuals**2) * np.exp(price))
 
 
 def plausibility(log_scores: Floats, labels: int) -> Floats:

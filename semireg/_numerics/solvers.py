@@ -19,6 +19,7 @@ from semireg._numerics.system import System
 from semireg._types import Bools, Floats
 
 ANCHORS = (1e-13, 1e-10, 1e-7, 1e-4)  # relative to the diagonal; the first that factors is used
+UNREACHED = 0.01  # a node that owes more than this share to the ties takes the fallback
 TOLERANCE = 1e-12
 MAX_STEPS = 20_000
 FEWER_NODES = 'Use fewer `landmarks`, or solver="iterative".'
@@ -50,8 +51,7 @@ class DirectSolver:
                 "or a `ridge` above 0."
             )
         share = np.abs(self._anchored(np.ones_like(self._scale))[:, 0])
-        self.unreached, self._refine = share > 0.01, share.max() > 1e-10
-        self._adrift = share[:, None] > 0.9  # held by the ties alone, and so mostly by rounding
+        self.unreached, self._refine = share > UNREACHED, share.max() > 1e-10
 
     def _require(self, width: int) -> None:
         n = len(self._scale)
@@ -96,7 +96,7 @@ class DirectSolver:
         f = self._scale * self._inverse(right + self._anchor[:, None] * fallback / self._scale)
         if self._refine:  # moving the ties to the solution squares their already small effect
             f += self._anchored(f - fallback)
-        return np.where(self._adrift, fallback, f)
+        return np.where(self.unreached[:, None], fallback, f)
 
 
 def _cholesky(lower: Floats) -> Callable[[Floats], Floats]:
@@ -115,11 +115,15 @@ class IterativeSolver:
         self.system = system
         self._scale, isolated = _scale(system)
         self._anchor = np.where(isolated, 1, ANCHORS[0])[:, None]
-        self.unreached = _cut_off(system)
+        self._live = ~_cut_off(system)[:, None]
+        reached = self._iterate(np.ones((len(system.points), 1)), np.zeros_like(self._scale))
+        self.unreached = np.abs(1 - reached[:, 0]) > UNREACHED
 
     def solve(self, y: Floats, fallback: Floats) -> Floats:
-        scale, nothing = self._scale, np.zeros_like(y)
-        live = ~self.unreached[:, None]
+        return np.where(self.unreached[:, None], fallback, self._iterate(y, fallback))
+
+    def _iterate(self, y: Floats, fallback: Floats) -> Floats:
+        scale, nothing, live = self._scale, np.zeros_like(y), self._live
         residual = live * scale * self.system.residual(fallback, y)
         size = np.maximum(np.abs(y).max(axis=0), 1e-300)
         change, direction = np.zeros_like(fallback), residual.copy()

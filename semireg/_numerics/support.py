@@ -13,7 +13,7 @@ FAR = 3.0  # times that quantile of the gaps between labels
 
 
 def _standard_space(sample: Sample) -> Space:
-    predictors = sample.predictors
+    predictors = sample.predictors.tamed
     return Space(sample, scaled_metric("standardized", predictors, predictors.balanced_scales))
 
 
@@ -31,6 +31,18 @@ def is_extrapolated(sample: Sample, x: Floats) -> Bools:
     points = space.project(x[~outside])
     outside[~outside] = np.isinf(space.tree.query(points, distance_upper_bound=reach)[0])
     return outside
+
+
+def far_beyond_labels(sample: Sample) -> dict[str, int]:
+    """For each column that has any, the rows over two of the labels' ranges outside that range."""
+    labeled, found = sample.x[sample.labeled], {}
+    low, high = labeled.min(axis=0), labeled.max(axis=0)
+    for name, column, a, b in zip(
+        sample.predictors.coding.columns, sample.x.T, low, high, strict=True
+    ):
+        if b > a and (count := np.count_nonzero(np.abs(column - (a + b) / 2) > 2.5 * (b - a))):
+            found[name] = int(count)
+    return found
 
 
 def unlabeled_outside(sample: Sample) -> float | None:

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from semireg._numerics.support import unlabeled_outside
+from semireg._numerics.support import far_beyond_labels, unlabeled_outside
 
 if TYPE_CHECKING:
     from semireg._results.result import Result
@@ -47,6 +47,13 @@ def _reach(result: "Result") -> list[str]:
             f"{share:.0%} of the unlabeled rows lie outside the labeled ones, more than chance "
             "explains. Labels may not be missing at random, and the errors above do not cover "
             "those rows."
+        )
+    elif far := far_beyond_labels(sample):
+        columns = ", ".join(f"{name} ({count})" for name, count in list(far.items())[:5])
+        found.append(
+            f"Some unlabeled rows lie far beyond the labels' range, in {columns}"
+            f"{' and more' * (len(far) > 5)}. Their fitted values are extrapolations: check those "
+            "rows for mistyped values."
         )
     return found
 

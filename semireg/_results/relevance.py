@@ -8,7 +8,7 @@ from semireg._types import Floats
 
 def term_relevance(fit: Fit) -> Floats:
     """The variance that each term alone gives the coordinates, as a share, over the members."""
-    predictors = fit.sample.predictors
+    predictors = fit.sample.predictors.tamed
     coding = predictors.coding
     to_design = np.linalg.pinv(coding.matrix)
     shares = np.zeros(len(coding.terms))

@@ -56,7 +56,7 @@ def bandwidth_values(arguments: Mapping[str, Any], least: int = 1) -> dict[str, 
     if h is not None and neighbors is not None:
         raise ValueError(
             "Give `h` or `neighbors`, not both: `h` is one bandwidth for every row, and "
-            "`neighbors` gives each row its own."
+            "`neighbors` gives each row its own. Set the other to None."
         )
     if h is not None or (neighbors is None and arguments.get("search", "auto") != "auto"):
         return {"h": setting_values("h", h)}
