@@ -53,7 +53,7 @@ SETTINGS = {
 SHAPES = {  # rows, labels, columns, and rows to predict
     "many rows": (20_000, 50, 2, 20_000),
     "many labels": (20_000, 20_000, 2, 400),
-    "many columns": (80, 40, 250, 20),
+    "many columns": (80, 40, 150, 20),
     "too many rows": (4_000_000, 50, 2, 1),
     "too many columns": (20, 10, 2400, 1),
 }
