@@ -13,10 +13,11 @@ from semireg._numerics.learn import follow_slopes
 from semireg._numerics.reach import Reach
 from semireg._numerics.space import Space
 from semireg._search.request import Settings
-from semireg._search.tuner import Arena, Axis, Trial, Tuner, best_of
+from semireg._search.tuner import MANY_SCORED, Arena, Axis, Trial, Tuner, best_of
 
 AUTO_NODES = 3000
 SEARCH_NODES = 1500
+PROBES = 48  # columns that estimate the leverages of many labels
 NEIGHBORS = (8, 12, 18, 27, 40, 60, 90, 135, 200)
 RIDGES = (0.0, 1e-4, 0.02, 0.2)  # as shares of the whole local sum of squares
 THIN = 2  # rows that fill no more dimensions than this are where graphs pay
@@ -56,13 +57,15 @@ def handicap(space: Space, settings: Settings, free_ridge: bool) -> float:
 
 def explore_graphs(tuner: Tuner, arenas: Sequence[Arena]) -> None:
     """Probe the standardized metric and the best learned one; then learn from the winner."""
-    arenas = [arenas[0], *sorted(arenas[1:], key=lambda arena: arena.pilot_score)[:1]]
-    probes = sorted((_probe(tuner, arena) for arena in arenas), key=lambda probe: probe[0].score)
     thin = arenas[0].space.local_dimension <= THIN
+    arenas = [arenas[0], *sorted(arenas[1:], key=lambda arena: arena.pilot_score)[:1]]
+    if len(tuner.labels) > MANY_SCORED and not thin:
+        arenas = [min(arenas, key=lambda arena: arena.pilot_score)]
+    probes = sorted((_probe(tuner, arena) for arena in arenas), key=lambda probe: probe[0].score)
     best = best_of(_climb(tuner, *probe) for probe in probes[: 2 if thin else 1])
     leads = best is best_of(tuner.trials.values())
     space = best.arena.space
-    if leads and tuner.request.scaling == "learn" and best.settings["tangent"]:
+    if thin and leads and tuner.request.scaling == "learn" and best.settings["tangent"]:
         smoother = tuner.method.build(space, best.settings)
         slopes = smoother.surface()(space.labels[tuner.labels], True).slopes
         assert slopes is not None

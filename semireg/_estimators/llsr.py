@@ -14,7 +14,7 @@ from semireg._numerics.smoother import HeldOut, Smoother
 from semireg._numerics.space import Space
 from semireg._results.result import Result, estimate
 from semireg._search.request import Request, Scaling, Setting, Settings
-from semireg._search.tuner import Axis, Tuner
+from semireg._search.tuner import MANY_SCORED, Axis, Tuner
 from semireg._types import Ints
 
 GRAPH_LABELS = 1000  # with more labels than this, the default search leaves gamma at 0
@@ -93,7 +93,10 @@ class LLSR(LocalMethod):
             elif growth > 1 and settings.get("neighbors", 0) >= round(8 * growth):
                 fewer = {"landmarks": nodes, "neighbors": round(settings["neighbors"] / growth)}
                 settings = settings | fewer
-            yield self.build(space, settings).leave_one_out(labels)
+            smoother = self.build(space, settings)
+            if settings["kernel"] == "biweight" and len(labels) > MANY_SCORED:
+                smoother.exact_columns = min(smoother.exact_columns, graph_search.PROBES)
+            yield smoother.leave_one_out(labels)
 
     def tuning_sample(self, sample: Sample) -> Sample:
         return sample if sample.is_exact else sample.as_exact()

@@ -14,7 +14,7 @@ from semireg._numerics.smoother import HeldOut, Smoother
 from semireg._numerics.space import Space
 from semireg._search.method import Method
 from semireg._search.request import Request, Settings, bandwidth_values, shared_arguments
-from semireg._search.tuner import Arena, Axis, Tuner
+from semireg._search.tuner import MANY_SCORED, Arena, Axis, Tuner
 from semireg._types import Ints
 
 MANY_LABELS = 3000  # past this the default kernel is compact, so that a k-d tree finds its points
@@ -116,13 +116,24 @@ class LocalMethod(Method):
         self.explore_labels(tuner, tuner.arenas(), {})
 
     def explore_labels(self, tuner: Tuner, arenas: Sequence[Arena], fixed: Settings) -> None:
-        for arena in arenas:
-            axes = [tuner.axis(name, arena) for name in tuner.request.values if name not in fixed]
-            best = tuner.search(arena, axes, fixed)
-            if arena is arenas[0] and tuner.request.values.get("ridge", ()) is None:
-                plane = {axes[0].name: axes[0].values[-1], "ridge": 0.0}  # exact on linear data
-                if arena.space.dimensions < len(arena.space.sites) - 2:
-                    tuner.run(arena, [best.settings | plane], axes)
+        """Search each metric; with many labels, the likeliest and then two more from its best."""
+        request, even = tuner.request, arenas[0]
+
+        def axes(arena: Arena) -> list[Axis]:
+            return [tuner.axis(name, arena) for name in request.values if name not in fixed]
+
+        narrow = len(tuner.labels) > MANY_SCORED and "h" not in request.values
+        first, *others = sorted(arenas, key=lambda a: a.pilot_score)[:3] if narrow else arenas
+        best = tuner.search(first, axes(first), fixed)
+        for arena in others:
+            window, *rest = axes(arena)
+            near = window._replace(coarse=(best.settings[window.name],)) if narrow else window
+            tuner.search(arena, [near, *rest], fixed)
+        roomy = even.space.dimensions < len(even.space.sites) - 2
+        if roomy and request.values.get("ridge", ()) is None:
+            window = axes(even)[0]
+            plane = fixed | {window.name: window.values[-1], "ridge": 0.0}  # exact on linear data
+            tuner.run(even, [plane], axes(even))
 
     def assess(
         self, space: Space, candidates: Sequence[Settings], labels: Ints

@@ -46,7 +46,7 @@ class ErrorModel:
         profile = NoiseProfile(fit, some, standardized).at(x) ** 2
         noise = prior.noise * profile / profile.mean() / sample.weights
         noise += np.maximum(prior.signal - (features**2).sum(axis=1), 0)
-        probes = probe_matrix(sample, np.arange(len(x)), ANCHORS).toarray()
+        probes = probe_matrix(fit.leader.space, np.arange(len(x)), ANCHORS).toarray()
         columns = np.hstack([features, probes * np.sqrt(noise)[:, None]])
         self._smoothed = [fit.bind(columns[:, c]) for c in fit.column_batches(columns.shape[1])]
         self._width = columns.shape[1]

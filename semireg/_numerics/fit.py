@@ -108,7 +108,7 @@ class Fit:
         sample = self.sample
         root, x = np.sqrt(sample.weights)[:, None], sample.x[sample.labeled]
         budget = self.exact_columns if len(x) <= self.exact_columns else min(self.exact_columns, 64)
-        probes, total = probe_matrix(sample, np.arange(len(x)), budget), 0.0
+        probes, total = probe_matrix(self.leader.space, np.arange(len(x)), budget), 0.0
         for columns in self.column_batches(probes.shape[1]):
             y = probes[:, columns].toarray() / root
             total += float(((root * (y - self.bind(y)(x))) ** 2).sum())

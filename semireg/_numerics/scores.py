@@ -6,7 +6,6 @@ from scipy.optimize import nnls
 from semireg._types import Floats
 
 FLOOR = 1e-22  # mean squared errors of a standardized response below this are rounding
-MAX_MEMBERS = 4
 
 
 def mean_square(residuals: Floats, weights: Floats) -> float:
@@ -33,7 +32,7 @@ def plausibility(log_scores: Floats, labels: int) -> Floats:
     return weights / weights.sum()
 
 
-def thin(residuals: Floats, weights: Floats) -> dict[int, float]:
+def thin(residuals: Floats, weights: Floats, most: int) -> dict[int, float]:
     """A few candidates, heaviest first, whose average predicts as the weighted one of all does.
 
     ``residuals`` has a row for each candidate. Members are added greedily while they help.
@@ -46,7 +45,7 @@ def thin(residuals: Floats, weights: Floats) -> dict[int, float]:
     goal = np.r_[np.zeros(len(target)), 100.0]
     chosen: list[int] = []
     shares, miss = np.ones(1), np.inf
-    while len(chosen) < min(MAX_MEMBERS, len(pool)) and miss > 0.03:
+    while len(chosen) < min(most, len(pool)) and miss > 0.03:
         fits = {i: nnls(gaps[[*chosen, i]].T, goal) for i in range(len(pool)) if i not in chosen}
         best = min(fits, key=lambda i: round(fits[i][1], 5))
         chosen.append(best)

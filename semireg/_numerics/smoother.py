@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
+from scipy.spatial.distance import cdist
 
 from semireg._numerics.memory import blocks
-from semireg._numerics.sample import Sample
 from semireg._numerics.space import Space
 from semireg._types import Bools, Floats, Ints
 
 COLUMN_FLOATS = 2**22  # the working size of one batch of response columns
+SPREAD_LABELS = 5000  # more than this share their probes at random, which is quicker
 
 
 class Heights(NamedTuple):
@@ -64,7 +65,7 @@ class Smoother(ABC):
 
     def leverage(self, labels: Ints) -> Floats:
         """Each label's weight in its own fitted value; estimated past ``exact_columns`` labels."""
-        probes = probe_matrix(self.sample, labels, self.exact_columns)
+        probes = probe_matrix(self.space, labels, self.exact_columns)
         leverage = np.empty(len(labels))
         for columns in blocks(probes.shape[1], self.floats_per_column, COLUMN_FLOATS):
             y = probes[:, columns].toarray()
@@ -94,15 +95,24 @@ class Smoother(ABC):
         return HeldOut(residuals, leverage)
 
 
-def probe_matrix(sample: Sample, labels: Ints, exact_columns: int) -> sparse.csc_array:
+def probe_matrix(space: Space, labels: Ints, exact_columns: int) -> sparse.csc_array:
     """P with one entry of +1 or -1 for each of ``labels``, so that P P' is the identity on them.
 
-    Past ``exact_columns`` labels, several share a column, and that holds only on average.
+    Past ``exact_columns`` labels, several share a column, and that holds only on average. Those
+    that share lie far apart, where a smoother gives them little weight in each other's fits.
     """
+    sample = space.sample
     count = len(labels) if len(labels) <= exact_columns else min(exact_columns, 512)
-    turn = np.argsort(np.argsort(np.argsort(sample.shuffled)[labels]))
-    signs = np.random.default_rng(sample.seed).choice([-1.0, 1.0], len(labels))[turn]
-    return sparse.csc_array((signs, (labels, turn % count)), shape=(len(sample.labeled), count))
+    order = np.argsort(np.argsort(sample.shuffled)[labels])
+    column = np.arange(len(labels)) % count
+    if count < len(labels) <= SPREAD_LABELS:
+        points = space.labels[labels[order]]
+        gaps = cdist(points[:count], points, "sqeuclidean")
+        for label in range(count, len(labels)):
+            column[label] = best = gaps[:, label].astype(np.float32).argmax()
+            np.minimum(gaps[best], ((points - points[label]) ** 2).sum(axis=1), out=gaps[best])
+    signs = np.random.default_rng(sample.seed).choice([-1.0, 1.0], len(labels))
+    return sparse.csc_array((signs, (labels[order], column)), shape=(len(sample.labeled), count))
 
 
 def pooling(of_label: Ints, weights: Floats, points: int) -> tuple[Floats, sparse.csr_array]:

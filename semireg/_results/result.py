@@ -260,8 +260,8 @@ class Result:
 
         ``score`` is what was minimised: the criterion, raised where a learned metric flatters
         it or a graph carries a handicap. ``weight`` is the candidate's share in the fit. A
-        candidate has either ``neighbors`` or ``h``, and NaN for the other. Past 1,000 labels,
-        the errors are those of a random 1,000.
+        candidate has either ``neighbors`` or ``h``, and NaN for the other. Past 200 labels
+        a graph's errors use estimated leverages, and past 1,000 all are those of a random 1,000.
         """
         if self._choice.tried:
             tried = pd.DataFrame(list(self._choice.tried))

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 PAPER_GRID = (0.01, 0.1, 1.0, 10.0, 100.0)
 HALVINGS = tuple(2.0**-step for step in range(30, -1, -1))
 SCORED_LABELS = 1000
+MANY_SCORED = 200  # past this many labels, scores are sharp and costly, so the search is narrower
+MANY_PAIRS = 10**8  # of rows and labels, past which an average has two members at most
 INNER_FOLDS = 5
 
 
@@ -192,7 +194,8 @@ class Tuner:
         trials, criterion = list(self.trials.values()), self.request.criterion
         shares = {min(range(len(trials)), key=lambda i: trials[i].score): 1.0}
         if self.request.average:
-            shares = thin(np.array([trial.residuals for trial in trials]), self.chances())
+            most = 2 if self.sample.rows * len(self.labels) > MANY_PAIRS else 4
+            shares = thin(np.array([trial.residuals for trial in trials]), self.chances(), most)
         best = best_of(trials)
         edges = [
             (axis.name, side)
