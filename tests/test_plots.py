@@ -136,10 +136,12 @@ def test_a_factor_beside_a_number_gives_a_curve_for_each_level(df):
         assert len(xy(ax, "label", 2)[0]) == (df.dropna().g == "top").sum()
 
 
-def test_two_factors_give_grouped_points(df):
-    fit = llr("y ~ g + flag", df, h=1)
+@pytest.mark.parametrize("dtype", [bool, int, "category"])
+def test_two_factors_give_grouped_points(df, dtype):
+    fit = llr("y ~ g + flag", df.astype({"flag": dtype}), h=1)
     expected = fit.predict(pd.DataFrame({"g": ["_low", "mid", "top"], "flag": True}))
     assert_allclose(xy(fit.plot(), "fit", 1)[1], expected)
+    assert_allclose(xy(fit.plot(at={"flag": 1}), "fit")[1], expected)
 
 
 def test_many_levels_are_cut_to_the_commonest(df):

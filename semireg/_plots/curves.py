@@ -40,7 +40,8 @@ def draw_curves(ax: Axes, slicer: Slicer, x: Variable, by: Variable | None = Non
             drawn = _points(ax, slicer, np.arange(len(grid), dtype=float) + offset, found, style)
         else:
             where = x.column(values)
-            drawn = _curve(ax, slicer, x.column(grid), found, style["color"])
+            marker = style["marker"] if by is not None or len(grid) == 1 else ""
+            drawn = _curve(ax, slicer, x.column(grid), found, style["color"], marker)
         dots = style | {"color": BLACK} if by is None else style
         marks = _labels(ax, slicer, where, own, shift, dots)
         keys |= drawn | {
@@ -77,11 +78,12 @@ def place_ticks(axis: Axis, variable: Variable) -> None:
         axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=variable.is_count))
 
 
-def _curve(ax: Axes, slicer: Slicer, x: Any, found: Slice, color: str) -> Keys:
+def _curve(ax: Axes, slicer: Slicer, x: Any, found: Slice, color: str, marker: str) -> Keys:
     keys: Keys = {}
     style: dict[str, Any] = {"color": color, "linewidth": 2, "zorder": 3}
+    style |= {"marker": marker, "markevery": max(len(x) // 6, 1)}
     solid = np.where(found.extrapolated, np.nan, found.mean)
-    (keys["fit"],) = ax.plot(x, solid, marker="o" if len(x) == 1 else "", gid="fit", **style)
+    (keys["fit"],) = ax.plot(x, solid, gid="fit", **style)
     if found.extrapolated.any():
         joined = np.convolve(found.extrapolated, np.ones(3))[1:-1] > 0
         dashed = np.where(joined, found.mean, np.nan)

@@ -71,4 +71,4 @@ def name_ticks(ax: Axes, names: Sequence[object]) -> None:
 
 
 def _wrap(text: str, inches: float) -> str:
-    return plain(textwrap.fill(text, max(int(NOTE_LETTERS * inches), 30)))
+    return plain(textwrap.fill(text, max(int(NOTE_LETTERS * inches), 55)))

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from semireg._exceptions import SizeLimitError, UnavailableError
+from semireg._formula.columns import plain_levels
 from semireg._formula.wording import listing
 from semireg._plots.style import axis_label
 from semireg._results.result import FEWEST_FOR_ERRORS, Result
@@ -106,18 +107,22 @@ class Slicer:
 
     def _variable(self, name: str) -> Variable:
         frame, design = self.result._frame, self._design
-        values = self._numbers(name, frame.data[[name]][frame.kept])
+        table = frame.data[[name]][frame.kept]
+        kind, levels = design.variable_kinds[name], design.levels.get(name, [])
+        values = self._numbers(name, table, levels)
+        if kind == "numeric" and len(distinct := pd.unique(values)) == 2:  # a 0/1 column
+            kind, levels = "factor", plain_levels(pd.Index(np.sort(distinct)))
+            values = self._numbers(name, table, levels)
         label = axis_label(name, frame.data)
         if frame.data[name].dtype.kind == "m" and name not in design.levels:
             label = f"{axis_label(name)} (days)"
-        kind, levels = design.variable_kinds[name], design.levels.get(name, [])
         return Variable(name, label, kind, levels, values)
 
-    def _numbers(self, name: str, table: pd.DataFrame) -> Floats:
+    def _numbers(self, name: str, table: pd.DataFrame, levels: list[Any]) -> Floats:
         column = self._design._read(table, [name])[0][name]
-        if name not in self._design.levels:
+        if not levels:
             return np.where(column.missing, np.nan, column.values)
-        places = {level: place for place, level in enumerate(self._design.levels[name])}
+        places = {level: place for place, level in enumerate(levels)}
         codes, found = pd.factorize(column.values)
         return np.array([*(places.get(level, np.nan) for level in found), np.nan])[codes]
 
@@ -132,7 +137,7 @@ class Slicer:
                     f"{listing(list(self.variables), 12)}."
                 )
             try:
-                (given[name],) = self._numbers(name, pd.DataFrame({name: [value]}))
+                (given[name],) = self._numbers(name, pd.DataFrame({name: [value]}), variable.levels)
             except ValueError:
                 given[name] = np.nan
             if not np.isfinite(given[name]):

@@ -47,7 +47,7 @@ def draw_surface(ax: Axes, slicer: Slicer, x: Variable, y: Variable) -> None:
             zorder=2,
             gid="unlabeled",
         )
-        notes.append("Dots: unlabeled rows.")
+        notes.append("Dots: unlabeled.")
     # A label's colour is comparable with the surface only if no other variable bears on it.
     colors = np.tile([1.0, 1.0, 1.0, 1.0], (len(rows), 1))
     if not slicer.holds_others(x, y):
