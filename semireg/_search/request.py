@@ -42,7 +42,8 @@ class Request:
 
     def tuned(self, settings: Settings) -> Settings:
         """The tunable part of a candidate, which has ``h`` if that stands in for ``neighbors``."""
-        names = ("h" if name == "neighbors" and "h" in settings else name for name in self.values)
+        stands_in = "h" in settings and "h" not in self.values
+        names = ("h" if name == "neighbors" and stands_in else name for name in self.values)
         return {name: settings[name] for name in names}
 
     def is_chosen(self, name: str) -> bool:
