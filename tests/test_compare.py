@@ -57,6 +57,7 @@ def test_auto_mpg_with_100_labels():
     found = compare("mpg ~ . - car_name", cars, methods=methods, search="grid", folds=3)
     assert set(found.fits) == DEFAULT
     assert found.to_frame()["rmse"].between(2, 5).all()
+    assert "lam=0.1, neighbors=10" in found.to_frame().loc["LL-Reg", "settings"]
     assert found.predicted.index.equals(cars.index[cars["mpg"].notna()])
 
 
