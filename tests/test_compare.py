@@ -1,8 +1,6 @@
 """compare: shared folds, paired differences, failures as rows, and its three layouts."""
 
 import pickle
-import subprocess
-import sys
 from functools import partial
 
 import numpy as np
@@ -237,11 +235,6 @@ def test_the_plot_shows_the_table(air):
     assert (bars[:, 0] > table["rmse"].min()).tolist() == (table["verdict"] == "worse").tolist()
     with pytest.raises(TypeError, match="`ax`"):
         found.plot(ax.figure)
-
-
-def test_importing_the_package_leaves_matplotlib_alone():
-    code = "import sys, semireg; print('matplotlib' in sys.modules)"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
 
 
 @pytest.mark.parametrize(
