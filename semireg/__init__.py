@@ -26,6 +26,7 @@ from semireg._results.mean import MeanEstimate
 from semireg._results.prediction import Prediction
 from semireg._results.result import Result
 from semireg._results.validation import CrossValidation
+from semireg._version import __version__ as __version__
 
 __all__ = [
     "Comparison",

@@ -65,6 +65,7 @@ def load(path: PathLike, functions: Mapping[str, Any] | None = None) -> Result:
         options = {key: arguments[key] for key in ("weights", "missing")}
         choice = Choice(saved["members"], saved["tried"], saved["edges"])
         data = pd.DataFrame(dict(saved["columns"])).set_axis(saved["index"])
+        data.attrs["units"] = dict(saved["units"])
         totals = saved["totals"] and Totals(*saved["totals"])
         needed, columns = list(saved["functions"]), tuple(saved["design_columns"])
         namespace = saved["constants"] | dict.fromkeys(saved["numpy_aliases"], np)

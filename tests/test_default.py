@@ -98,3 +98,12 @@ def test_one_row_of_a_rare_level_is_no_outlier(labeled):
     errors = llsr("y ~ x + g", df).fittedvalues - np.sin(5 * x)
     assert abs(errors[0]) < 0.2
     assert rmse(errors) < 0.1
+
+
+def test_one_wild_unlabeled_value_is_remarked_and_leaves_the_other_rows_alone():
+    air = datasets.load_airquality()
+    clean = llsr("ozone ~ temp + wind", air)
+    wild = clean.update(data=air.assign(wind=air.wind.mask(air.index == 4, 9999)))
+    assert "far beyond the labels' range, in wind (1)" in " ".join(wild.summary().notes)
+    assert (wild.fittedvalues - clean.fittedvalues).drop(4).std() < 0.2 * air.ozone.std()
+    assert abs(wild.fittedvalues[4]) < 30 * air.ozone.std()

@@ -89,7 +89,7 @@ def test_anova_reports_both_fits_and_ignores_row_order():
     small = llr("y ~ x", df, h=0.3)
     large = small.update("~ . + z")
     found = anova(small, large)
-    assert found.index.tolist() == ["y ~ x", "y ~ x + z"]
+    assert found.index.tolist() == ["smaller", "larger"]
     np.testing.assert_allclose(found.ssr, [(fit.resid**2).sum() for fit in (small, large)])
     assert found.p_value.iloc[1] == p_value(df.iloc[::-1])
 

@@ -49,8 +49,13 @@ def test_the_error_model_is_the_literal_variance_under_its_prior(anchors, monkey
         assert ratio.median() == pytest.approx(1, abs=0.15)
         return
     np.testing.assert_allclose(ratio, 1, rtol=1e-4)
-    weights = np.linspace(-1, 2, 70)
-    assert fit._errors.of_sum(x, weights) == pytest.approx(weights @ covariance @ weights, rel=1e-4)
+    weights, kernel = np.linspace(-1, 2, 70), prior.covariance(prior.project(x), prior.project(x))
+    labels = kernel[:40, :40] + prior.noise * np.eye(40)
+    with_labels = weights @ (miss @ kernel[:, :40] + prior.noise * s)
+    bias = with_labels @ np.linalg.solve(labels, df.y[:40] - df.y.mean())
+    known = fit._errors._scale * with_labels @ np.linalg.solve(labels, with_labels)
+    expected = weights @ covariance @ weights + max(0, bias**2 - known)
+    assert fit._errors.of_sum(x, weights) == pytest.approx(expected, rel=1e-4)
     gap = covariance[0, 0] + covariance[50, 50] - 2 * covariance[0, 50]
     assert fit._errors.of_gaps(x[:1], x[50:51])[0] == pytest.approx(gap, rel=1e-4)
 
@@ -143,3 +148,11 @@ def test_a_loaded_fit_gives_the_same_intervals(tmp_path):
     fit.save(tmp_path / "fit")
     tables = [one.get_prediction().summary_frame() for one in (fit, load(tmp_path / "fit"))]
     pd.testing.assert_frame_equal(*tables, check_exact=True)
+
+
+def test_a_row_that_breaks_a_tight_correlation_is_flagged():
+    meat = datasets.load_tecator().drop(columns=["water", "protein"])
+    channel = meat.columns.drop("fat")[50]
+    new = meat.iloc[[0, 0]].assign(**{channel: meat[channel].iloc[0] + np.array([0, 0.05])})
+    flags = llr("fat ~ .", meat, h=20, ridge=1e-3).get_prediction(new).extrapolated
+    assert flags.tolist() == [False, True]

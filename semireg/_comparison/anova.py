@@ -28,8 +28,9 @@ def anova(smaller: Result, larger: Result) -> pd.DataFrame:
     Returns
     -------
     DataFrame
-        A row for each formula, with ``edf``, ``df_resid``, ``ssr`` and ``loocv``. The second row
-        also has ``statistic``, the largest of the three scores in SDs, and ``p_value``.
+        The rows ``smaller`` and ``larger``, with ``edf``, ``df_resid``, ``ssr`` and ``loocv``.
+        The second also has ``statistic``, the largest of the three scores in SDs, and
+        ``p_value``.
 
     Notes
     -----
@@ -56,7 +57,7 @@ def anova(smaller: Result, larger: Result) -> pd.DataFrame:
     table["ssr"] = [float(fit._residuals**2 @ sample.weights) for fit in (smaller, larger)]
     table = table[["edf", "df_resid", "ssr", "loocv"]]
     table = table.assign(statistic=[np.nan, test[0]], p_value=[np.nan, test[1]])
-    return table.set_axis(pd.Index([smaller.formula, larger.formula], name="formula"))
+    return table.set_axis(["smaller", "larger"])
 
 
 def _added_terms(smaller: Result, larger: Result) -> Bools:

@@ -1,6 +1,5 @@
 """One method on one split: its error on the hidden labels, and the best that it could have had."""
 
-from copy import copy
 from time import perf_counter
 from typing import NamedTuple
 
@@ -14,7 +13,7 @@ from semireg._numerics.sample import Sample
 from semireg._numerics.scores import mean_square
 from semireg._search.folds import Recipe
 from semireg._search.request import Settings
-from semireg._search.tuner import Choice, Tuner
+from semireg._search.tuner import Choice
 from semireg._types import Floats, Ints
 
 OPT_ROWS = 2000  # past this many hidden labels, a sample of them picks the best candidate
@@ -37,30 +36,13 @@ def score(recipe: Recipe, split: Split, opt: bool) -> Score:
     if len(split.kept) < recipe.labels_needed:
         raise ValueError(f"Too few labels: this search needs {recipe.labels_needed}.")
     start, sample = perf_counter(), truth.hiding(hidden)
-    choice, candidates = _search(recipe, sample)
+    choice = method.choose(sample, recipe.request)
     predicted, rmse = _test(method.fit(sample, choice), truth, hidden)
     if not np.isfinite(rmse):
         raise ValueError("Some predictions are not finite.")
     seconds = perf_counter() - start
-    best = min(rmse, _hindsight(recipe, sample, candidates, split)) if opt else np.nan
+    best = min(rmse, _hindsight(recipe, sample, list(choice.candidates), split)) if opt else np.nan
     return Score(predicted, rmse, best, seconds)
-
-
-def _search(recipe: Recipe, sample: Sample) -> tuple[Choice, list[Settings]]:
-    """The method's own choice, and the full settings of each candidate that it tried.
-
-    A choice records only the name of each candidate's metric, so a copy of the method is made
-    to take them from the tuner.
-    """
-    candidates: list[Settings] = []
-
-    def explore(tuner: Tuner) -> None:
-        recipe.method.explore(tuner)
-        candidates.extend(trial.settings for trial in tuner.trials.values())
-
-    watched = copy(recipe.method)
-    watched.explore = explore  # type: ignore[method-assign]
-    return watched.choose(sample, recipe.request), candidates
 
 
 def _test(fit: Fit, truth: Sample, labels: Ints) -> tuple[Floats, float]:

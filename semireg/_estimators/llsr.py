@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from semireg._checks import require_choice, require_count, setting_values
 from semireg._estimators import graph_search
 from semireg._estimators.local import LocalMethod, window_of
@@ -18,6 +20,8 @@ from semireg._search.tuner import MANY_SCORED, Axis, Tuner
 from semireg._types import Ints
 
 GRAPH_LABELS = 1000  # with more labels than this, the default search leaves gamma at 0
+FEWEST_CLOSED = 20  # labels with two bounds that can tune a fit without the open-sided ones
+FLATTENING_RIDGE = 0.005  # as a share of the whole local sum of squares
 
 
 class LLSR(LocalMethod):
@@ -98,7 +102,12 @@ class LLSR(LocalMethod):
                 smoother.exact_columns = min(smoother.exact_columns, graph_search.PROBES)
             yield smoother.leave_one_out(labels)
 
-    def tuning_sample(self, sample: Sample) -> Sample:
+    def tuning_sample(self, sample: Sample, request: Request) -> Sample:
+        """Midpoints for intervals. A lone bound would teach the metric a false plateau."""
+        low, high = sample.bounds
+        open_sided = np.flatnonzero(np.isinf(high - low))
+        if request.scaling == "learn" and len(low) - len(open_sided) >= FEWEST_CLOSED:
+            sample = sample.hiding(open_sided)
         return sample if sample.is_exact else sample.as_exact()
 
     def working_edf(self, fit: Fit) -> float:
@@ -109,16 +118,20 @@ class LLSR(LocalMethod):
             return []
         return [
             "The fit minimises the distance to each interval, so it is not a linear smoother. The "
-            "effective df, and any search, treat each interval as an exact label at its midpoint "
-            "or its one finite bound.",
+            "effective df treats each interval as an exact label at its midpoint or its one "
+            "finite bound, and a search also scores such stand-ins.",
             "Residuals and CV measure the distance to each interval, 0 inside it, so they "
             "understate the error against the true values. CV comes from real refits.",
         ]
 
-    def handicap(self, request: Request, space: Space, settings: Settings) -> float:
-        if request.criterion != "steady" or settings["gamma"] == 0:
+    def handicap(self, tuner: Tuner, space: Space, settings: Settings) -> float:
+        """Past a detection limit only the slope carries the fit, and a ridge would flatten it."""
+        if tuner.request.criterion != "steady":
             return 0.0
-        return graph_search.handicap(space, settings, request.values["ridge"] is None)
+        free, (low, high) = tuner.request.values["ridge"] is None, tuner.given.bounds
+        ridged = settings["ridge"] > FLATTENING_RIDGE * space.dimensions
+        flattening = 2 * float(np.isinf(high - low).mean()) * (free and ridged)
+        return flattening + (settings["gamma"] > 0 and graph_search.handicap(space, settings, free))
 
 
 def llsr(

@@ -13,7 +13,7 @@ from semireg._formula.frame import ModelFrame, Totals, formula_columns, model_fr
 from semireg._formula.gather import narrow, read_frame, standing_for
 from semireg._formula.names import caller_namespace
 from semireg._formula.shifts import Contrast, Shifts
-from semireg._formula.tables import as_frame
+from semireg._formula.tables import as_frame, units_of
 
 __all__ = [
     "Contrast",
@@ -30,5 +30,6 @@ __all__ = [
     "narrow",
     "read_frame",
     "standing_for",
+    "units_of",
     "update_formula",
 ]

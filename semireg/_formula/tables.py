@@ -74,3 +74,9 @@ def select(
 def index_advice(frame: pd.DataFrame, names: Iterable[str]) -> str:
     found = [name for name in names if name in frame.index.names]
     return f" {found[0]!r} is in the index: reset_index() makes it a column." if found else ""
+
+
+def units_of(data: Any) -> dict[str, str]:
+    """The units that a table's ``attrs["units"]`` gives its columns, if any."""
+    units = getattr(data, "attrs", {}).get("units")
+    return {str(k): str(v) for k, v in units.items() if v} if isinstance(units, Mapping) else {}

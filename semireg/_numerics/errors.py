@@ -50,6 +50,7 @@ class ErrorModel:
         columns = np.hstack([features, probes * np.sqrt(noise)[:, None]])
         self._smoothed = [fit.bind(columns[:, c]) for c in fit.column_batches(columns.shape[1])]
         self._width = columns.shape[1]
+        self._seen = columns[some], sample.response[some] * sample.spread
         expected = ((self._smooth(x[some]) - columns[some]) ** 2).sum(axis=1) @ sample.weights[some]
         seen = sample.misses(some, fit.predict(x[some])) ** 2 @ sample.weights[some]
         self._scale = sample.spread**2 * sample.response.any()
@@ -95,7 +96,18 @@ class ErrorModel:
         return variance
 
     def of_sum(self, x: Floats, coefficients: Floats) -> float:
-        """Of ``coefficients`` times the fit at ``x``, which should have some hundreds of rows."""
+        """Of ``coefficients`` times the fit at ``x``, which should have some hundreds of rows.
+
+        In an average the noise fades and the bias does not, and a search favours a fit that is
+        biased for these very labels. So this is no less than the mean squared error given them.
+        """
         (loadings, features), points = self._parts(x), self._prior.project(x)
         whole = coefficients @ self._prior.covariance(points, points) @ coefficients
-        return float(self._total(coefficients @ loadings, coefficients @ features, whole))
+        loadings = coefficients @ loadings
+        variance = float(self._total(loadings, coefficients @ features, whole))
+        columns, y = self._seen
+        shared = columns @ loadings
+        covariance = columns @ columns.T + 1e-9 * self._prior.signal * np.eye(len(y))
+        regression = np.linalg.solve(covariance, shared)
+        surprise = float((regression @ y) ** 2 - self._scale * regression @ shared)
+        return variance + max(surprise, 0.0)

@@ -30,6 +30,7 @@ class Learned(NamedTuple):
     metric: Metric
     optimism: float  # to add to the log of a score
     pilot_score: float  # of a quick local linear fit in this metric, optimism included
+    excess: float = 0.0  # the optimism as a mean square, which a score near 0 cannot shrink
 
 
 class Shape(NamedTuple):
@@ -194,7 +195,8 @@ def learn_metrics(sample: Sample) -> list[Learned]:
         inside, outside = (np.log(loss[name].min() + 1e-16) for loss in (seen, unseen))
         optimism = round(max(float(outside - inside), 2 * (name != "even") / len(some)), 3)
         metric = frame.metric(name, shape)
-        learned.append(Learned(metric, optimism, float(inside) + optimism))
+        excess = (np.exp(outside) - np.exp(inside)) / len(learner.scored)
+        learned.append(Learned(metric, optimism, float(inside) + optimism, round(excess, 6)))
     return learned
 
 

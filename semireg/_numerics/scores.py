@@ -6,6 +6,7 @@ from scipy.optimize import nnls
 from semireg._types import Floats
 
 FLOOR = 1e-22  # mean squared errors of a standardized response below this are rounding
+MAX_LEVERAGE = 0.95  # so that no residual is discounted to nothing
 
 
 def mean_square(residuals: Floats, weights: Floats) -> float:
@@ -20,7 +21,7 @@ def steady_score(residuals: Floats, leverage: Floats, weights: Floats) -> float:
     candidates have the noisier scores and so win by luck more often: they pay up to two of the
     log score's standard errors, about 1 / sqrt(labels) each.
     """
-    leverage = np.clip(leverage, 0, 1 - 1e-6)
+    leverage = np.clip(leverage, 0, MAX_LEVERAGE)
     certainty = np.sqrt(1 - leverage)
     price = 2 * leverage.mean() / np.sqrt(len(leverage)) - np.log(certainty).mean()
     return float(np.mean(weights * certainty * residuals**2) * np.exp(price))

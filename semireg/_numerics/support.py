@@ -23,10 +23,25 @@ def _gaps(space: Space) -> Floats:
     return space.tree.query(sites, [2])[0][:, 0] if len(sites) > 1 else np.zeros(1)
 
 
+def _breaks_correlations(space: Space, x: Floats) -> Bools:
+    """Whether each row's Mahalanobis distance is far beyond that of every training row."""
+    rows = space.project(space.sample.x[:: -(-len(space.sample.x) // CHECKED_ROWS)])
+    if len(rows) < 2 * space.dimensions:
+        return np.zeros(len(x), bool)
+    center = rows.mean(axis=0)
+    _, spread, axes = np.linalg.svd(rows - center, full_matrices=False)
+    whiten = axes.T / np.maximum(spread, 1e-7 * spread[0] + 1e-300)
+    seen, new = (
+        np.linalg.norm((one - center) @ whiten, axis=1) for one in (rows, space.project(x))
+    )
+    return new > FAR * seen.max()
+
+
 def is_extrapolated(sample: Sample, x: Floats) -> Bools:
-    """Beyond the labels' range in some column, or in a hole far wider than their usual gaps."""
+    """Beyond the labels' range in a column, in a hole among them, or off the rows' plane."""
     labeled, space = sample.x[sample.labeled], _standard_space(sample)
     outside = ((x < labeled.min(axis=0)) | (x > labeled.max(axis=0))).any(axis=1)
+    outside |= _breaks_correlations(space, x)
     reach = FAR * np.quantile(_gaps(space), GAP_QUANTILE) + 1e-9
     points = space.project(x[~outside])
     outside[~outside] = np.isinf(space.tree.query(points, distance_upper_bound=reach)[0])

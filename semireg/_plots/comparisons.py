@@ -19,6 +19,7 @@ from semireg._plots.style import (
     VERMILION,
     add_legend,
     axis_label,
+    caption,
     get_axes,
     plain,
     series_style,
@@ -48,7 +49,7 @@ def plot_comparison(comparison: "Comparison", ax: Axes | None) -> Axes:
     shown = [verdict for verdict in VERDICTS if verdict in handles]
     add_legend(ax, [handles[v] for v in shown], [VERDICT_NAMES[v] for v in shown], **ABOVE)
     ax.set_xlabel(f"Cross-validated RMSE of {axis_label(heading.response, heading.columns)}")
-    _caption(ax, "Bars: 95% interval of the difference from the best")
+    caption(ax, "Bars: 95% interval of the difference from the best")
     return ax
 
 
@@ -99,7 +100,7 @@ def _learning_curves(evaluation: "Evaluation", ax: Axes | None, label: str) -> A
     ax.set(xlabel="Labels kept", ylabel=label)
     add_legend(ax, handles, legend, loc="upper left", bbox_to_anchor=(1, 1))
     if evaluation._repeats > 1:
-        _caption(ax, f"Bars: one standard error of the mean of {evaluation._repeats} repeats")
+        caption(ax, f"Bars: one standard error of the mean of {evaluation._repeats} repeats")
     return ax
 
 
@@ -123,9 +124,3 @@ def _name(name: str, failed: bool) -> str:
 def _require_results(verdicts: Sequence[str]) -> None:
     if set(verdicts) == {"failed"}:
         raise UnavailableError("Every method failed, so there is no plot. Print the reasons.")
-
-
-def _caption(ax: Axes, text: str) -> None:
-    """A line under the x label, which leaves the title to the caller."""
-    note = ax.annotate(text, (0.5, 0), (0, -4), ax.xaxis.label, "offset points")
-    note.set(color=GREY, fontsize="small", ha="center", va="top")

@@ -7,8 +7,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from semireg._plots.comparisons import _caption
-from semireg._plots.style import GREY, get_axes, plain
+from semireg._plots.style import GREY, caption, get_axes, plain
 
 Keys = dict[str, Artist]  # the entries of a legend
 PANEL = (3.2, 2.6)  # inches
@@ -40,7 +39,7 @@ def finish(figure: Figure | None, ax: Axes, keys: Keys, notes: Sequence[str]) ->
         if keys and ax.get_legend() is None:
             ax.legend(handles, list(keys), fontsize="small", framealpha=0.8, edgecolor="none")
         if text:
-            _caption(ax, _wrap(text, ax.bbox.width / ax.figure.dpi))
+            caption(ax, _wrap(text, ax.bbox.width / ax.figure.dpi))
         return ax
     if keys:
         figure.legend(

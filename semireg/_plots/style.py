@@ -1,10 +1,12 @@
 """What every plot shares: colours, labels, and where to draw."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+
+from semireg._formula import units_of
 
 # Okabe and Ito's colours, which stay distinct under the common kinds of colour blindness.
 BLUE, VERMILION, GREEN, PURPLE = "#0072B2", "#D55E00", "#009E73", "#CC79A7"
@@ -22,12 +24,6 @@ def series_style(place: int) -> dict[str, Any]:
 def plain(text: object) -> str:
     """A name or level that matplotlib will draw as it is spelt, and not as mathtext."""
     return str(text).replace("$", r"\$")
-
-
-def units_of(data: Any) -> dict[str, str]:
-    """The units that a table's ``attrs["units"]`` gives its columns, if any."""
-    units = getattr(data, "attrs", {}).get("units")
-    return {str(k): str(v) for k, v in units.items() if v} if isinstance(units, Mapping) else {}
 
 
 def axis_label(name: str, data: Any = None) -> str:
@@ -60,3 +56,9 @@ def add_legend(ax: Axes, handles: Sequence[Artist], names: Sequence[object], **w
     legend = ax.legend(handles, ["name"] * len(names), frameon=False, **where)
     for text, name in zip(legend.get_texts(), names, strict=True):
         text.set_text(plain(name))
+
+
+def caption(ax: Axes, text: str) -> None:
+    """A line under the x label, which leaves the title to the caller."""
+    note = ax.annotate(text, (0.5, 0), (0, -4), ax.xaxis.label, "offset points")
+    note.set(color=GREY, fontsize="small", ha="center", va="top")

@@ -53,7 +53,11 @@ class Prediction:
 
     @property
     def extrapolated(self) -> pd.Series:
-        """Whether each row is beyond the labels' range in a column, or far from every label."""
+        """Whether each row is unlike the labeled ones.
+
+        It is beyond their range in a column, far from them all, or far from the relation that
+        correlated columns keep in the training rows.
+        """
         return self._series(is_extrapolated(self._result._sample, self._x), "extrapolated", False)
 
     def conf_int(self, obs: bool = False, alpha: float = 0.05) -> pd.DataFrame:

@@ -320,7 +320,11 @@ class Result:
 
     @property
     def relevance(self) -> pd.Series:
-        """Each term's share of the distance between rows. The shares sum to 1."""
+        """Each term's share of the distance between rows. The shares sum to 1.
+
+        A term needs a large share where the fit bends quickly along it. A strong but straight
+        effect can have a small one, since the slopes carry it: see `marginal_effects` for sizes.
+        """
         terms = self._sample.predictors.coding.terms
         return pd.Series(term_relevance(self._fit), list(terms), name="relevance")
 
@@ -492,8 +496,8 @@ class Result:
         """The ``k`` unlabeled rows to label next, as a batch, best first, on the caller's index.
 
         The added column ``.gain`` is the share of the uncertainty about the unlabeled rows that
-        each label is expected to remove, given those above it. The choice is among 2,000 rows
-        spread through the data (2k if that is more).
+        each label removes, given those above it, for a generic smooth function: a ranking, not a
+        forecast. The choice is among 2,000 rows spread through the data (2k if that is more).
 
         Examples
         --------
@@ -506,7 +510,7 @@ class Result:
         if require_count("k", k, 1) > (free := int(np.sum(~self._sample.is_labeled))):
             raise ValueError(f"`k` is {k}, but the fit has only {free} unlabeled rows to offer.")
         with progress_bar("Choosing rows", self._progress), single_threaded():
-            rows, gains = select_rows(self._sample, self._prior, k)
+            rows, gains = select_rows(self._fit, self._prior, k)
         chosen = self._frame.data.iloc[np.flatnonzero(self._frame.kept)[rows]]
         return chosen.assign(**{".gain": gains})
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from semireg._exceptions import warn
-from semireg._formula import check_portable
+from semireg._formula import check_portable, units_of
 from semireg._search.request import Settings
 from semireg._storage.archive import PathLike, write_archive
 from semireg._storage.values import UnsupportedValue, encode
@@ -50,6 +50,7 @@ def save(result: "Result", path: PathLike) -> None:
         "edges": stored(choice.edges, "the search"),
         "index": stored(frame.data.index, "the index of data"),
         "columns": [[name, stored(frame.data[name], f"column {name!r}")] for name in names],
+        "units": stored(units_of(frame.data), "the units"),
         "totals": stored(frame.totals, "the row counts"),
         "witness": stored(Witness.of(result._fit), "the predictions"),
     }

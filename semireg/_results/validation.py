@@ -9,6 +9,7 @@ import pandas as pd
 from semireg._checks import require_count
 from semireg._numerics.scores import mean_square
 from semireg._search.folds import make_folds, run_jobs
+from semireg._search.tuner import Choice
 
 if TYPE_CHECKING:
     from semireg._results.result import Result
@@ -47,7 +48,7 @@ def cross_validate(
         raise ValueError(f"`folds` must be a count of 2 or more, or 'loo'; got {folds!r}.")
     count = result.nobs if folds == "loo" else require_count("folds", folds, 2)
     if not (retune := retune and not recipe.request.is_fixed):
-        recipe = recipe._replace(choice=result._choice._replace(tried=()))
+        recipe = recipe._replace(choice=Choice(result._choice.members))
     parts = make_folds(sample, count, recipe.labels_needed)
     jobs = [(sample, part) for part in parts]
     found = run_jobs(recipe.predict_fold, jobs, "Cross-validating", n_jobs, result._progress)

@@ -49,11 +49,11 @@ class Method(ABC):
         """Leave-one-out results of each candidate. Override it to share work between them."""
         return (self.build(space, settings).leave_one_out(labels) for settings in candidates)
 
-    def handicap(self, request: Request, space: Space, settings: Settings) -> float:
+    def handicap(self, tuner: Tuner, space: Space, settings: Settings) -> float:
         """What to add to the log of a candidate's score for risks that the score cannot see."""
         return 0.0
 
-    def tuning_sample(self, sample: Sample) -> Sample:
+    def tuning_sample(self, sample: Sample, request: Request) -> Sample:
         return sample
 
     def notes(self, fit: Fit) -> list[str]:
@@ -70,7 +70,7 @@ class Method(ABC):
             members = [request.fixed() | {"weight": rest}, *map(dict, request.others)]
             return Choice([(one.pop("weight"), self.complete(sample, one)) for one in members])
         with progress_bar("Searching", progress, unit="fit") as advance, single_threaded():
-            tuner = Tuner(self, self.tuning_sample(sample), request, advance)
+            tuner = Tuner(self, sample, request, advance)
             self.explore(tuner)
             return tuner.choice()
 

@@ -48,6 +48,7 @@ class Arena(NamedTuple):
     scaling: Scaling
     optimism: float = 0.0
     pilot_score: float = 0.0
+    excess: float = 0.0
 
 
 class Trial(NamedTuple):
@@ -64,6 +65,7 @@ class Choice(NamedTuple):
     members: list[tuple[float, Settings]]  # with their weights, the heaviest first
     tried: tuple[Settings, ...] = ()
     edges: tuple[tuple[str, str], ...] = ()  # a setting, and "smallest" or "largest"
+    candidates: tuple[Settings, ...] = ()  # the full settings behind ``tried``; never saved
 
 
 class Tuner:
@@ -72,8 +74,9 @@ class Tuner:
     def __init__(
         self, method: "Method", sample: Sample, request: Request, advance: Callable[[int], object]
     ) -> None:
-        self.method, self.sample, self.request, self._advance = method, sample, request, advance
-        self.labels = sample.some_labels(SCORED_LABELS)
+        self.method, self.given, self.request, self._advance = method, sample, request, advance
+        self.sample = method.tuning_sample(sample, request)
+        self.labels = self.sample.some_labels(SCORED_LABELS)
         self.trials: dict[tuple, Trial] = {}
         self._axes: dict[tuple, Sequence[Axis]] = {}
 
@@ -85,7 +88,7 @@ class Tuner:
         learned = learn_metrics(sample.as_exact())
         chances = plausibility(np.array([one.pilot_score for one in learned]), len(self.labels))
         return [
-            Arena(Space(sample, one.metric), one.metric, one.optimism, one.pilot_score)
+            Arena(Space(sample, one.metric), one.metric, *one[1:])
             for one, chance in zip(learned, chances, strict=True)
             if one is learned[0] or chance > 1e-4
         ]
@@ -141,8 +144,9 @@ class Tuner:
         measured = self._measure(arena.space, list(new.values()))
         for (key, settings), (residuals, measures) in zip(new.items(), measured, strict=True):
             value = np.nan_to_num(measures[self.request.criterion], nan=1e300, posinf=1e300)
-            score = np.log(max(value, FLOOR)) + arena.optimism
-            score += self.method.handicap(self.request, arena.space, settings)
+            value = max(value, FLOOR)
+            score = max(np.log(value) + arena.optimism, np.log(value + max(arena.excess, 0)))
+            score += self.method.handicap(self, arena.space, settings)
             measures = {name: one * self.sample.spread**2 for name, one in measures.items()}
             self.trials[key] = Trial(settings, arena, residuals, measures, round(float(score), 7))
             self._axes[key] = axes
@@ -220,7 +224,7 @@ class Tuner:
                 "Search wider bandwidths, or use criterion='loocv'."
             )
         members = [(share, trials[number].settings) for number, share in shares.items()]
-        return Choice(members, tried, tuple(edges))
+        return Choice(members, tried, tuple(edges), tuple(trial.settings for trial in trials))
 
 
 def best_of(trials: Iterable[Trial]) -> Trial:
