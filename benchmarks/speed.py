@@ -1,7 +1,6 @@
 """Time llsr and llr beside a peer in the same run. Needs scikit-learn, and Linux for memory."""
 
 import argparse
-import resource
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -25,9 +24,14 @@ def timed(work: Callable, *args, **kwargs) -> tuple[float, np.ndarray]:
     return time.perf_counter() - start, found
 
 
+def peak_gib() -> float:
+    """Of this process alone: getrusage would count that of its parent too."""
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 2**20
+
+
 def _measured(work: Callable, *args, **kwargs) -> tuple[float, np.ndarray, float]:
     seconds, found = timed(work, *args, **kwargs)
-    return seconds, found, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    return seconds, found, peak_gib()
 
 
 def alone(work: Callable, *args, **kwargs) -> tuple[float, np.ndarray, float]:

@@ -63,13 +63,21 @@ class Web:
             heard = patch.weights * ~patch.lost[:, None]
             return patch, patch.matrix(heard, self.tree.n)[:, :n] * self._height
         patch.weights[...] /= self._total(patch)[:, None]
-        u = cdist(points, self.nodes)
         if not KERNELS[self.window.kernel].compact:
             with np.errstate(over="ignore"):
-                return patch, self.window.profile(u / self._bandwidth) * self._height
-        rows, nodes = np.divmod(np.flatnonzero(u < self._bandwidth), n)
-        heard = self.window.profile(u[rows, nodes] / self._bandwidth[nodes]) * self._height[nodes]
-        return patch, sparse.csr_array((heard, (rows, nodes)), shape=u.shape)
+                u = cdist(points, self.nodes) / self._bandwidth
+                return patch, self.window.profile(u) * self._height
+        rows, nodes = self._within_reach(points)
+        u = np.linalg.norm(points[rows] - self.nodes[nodes], axis=1) / self._bandwidth[nodes]
+        heard = self.window.profile(u) * self._height[nodes]
+        return patch, sparse.csr_array((heard, (rows, nodes)), shape=(len(points), n))
+
+    def _within_reach(self, points: Floats) -> tuple[Ints, Ints]:
+        """Each point, and each node whose kernel may cover it, with room for rounding."""
+        own, theirs = ((1 - 1e-12) * (one**2).sum(axis=1) for one in (points, self.nodes))
+        left = np.column_stack([points, own, np.ones(len(points))])
+        right = np.vstack([-2 * self.nodes.T, np.ones(len(theirs)), theirs - self._bandwidth**2])
+        return np.divmod(np.flatnonzero(left @ right < 0), len(theirs))
 
     def nearest(self, points: Floats) -> tuple[Ints, Ints]:
         """The graph's nearest point to each, and which of them lie on a node."""

@@ -12,7 +12,7 @@ from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg.blas import dsyrk
+from scipy.linalg.blas import dgemm, dsyrk
 
 from semireg._numerics.kernels import Patch
 from semireg._numerics.memory import blocks
@@ -118,7 +118,8 @@ class System:
         for part in blocks(n, n * rank, max(2**19, 256 * n)):
             whiten, size = self.whiten[part], part.stop - part.start
             shifted = np.concatenate([whiten, -whiten @ self.nodes[part, :, None]], axis=2)
-            rows = (shifted.reshape(size * rank, -1) @ lifted).reshape(size, rank, n)
+            # SciPy's product: NumPy has its own BLAS threads, which would fight those of dsyrk.
+            rows = dgemm(1.0, lifted.T, shifted.reshape(size * rank, -1).T).T.reshape(size, rank, n)
             rows *= ties[part, None]
             own = -(whiten @ self.lever[part, :, None])[..., 0]
             rows[np.arange(size), :, np.arange(part.start, part.stop)] = own
