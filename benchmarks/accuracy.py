@@ -32,10 +32,10 @@ def ours(problem: Problem, **settings) -> pd.Series:
 
 def labels_only(problem: Problem) -> pd.Series:
     """The same call without the unlabeled rows. Rows at a level that it never saw get the mean."""
-    labeled = problem.frame.dropna()
-    factors = labeled.select_dtypes(exclude="number")
-    known = problem.frame[list(factors)].isin({name: set(factors[name]) for name in factors})
-    fitted = llsr("y ~ .", labeled).predict(problem.frame[known.all(axis=1)])
+    labeled, known = problem.frame.dropna(), problem.frame
+    for factor in labeled.select_dtypes(exclude="number"):
+        known = known[known[factor].isin(labeled[factor])]
+    fitted = llsr("y ~ .", labeled).predict(known)
     return fitted.reindex(problem.frame.index, fill_value=labeled.y.mean())
 
 
