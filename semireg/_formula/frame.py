@@ -166,7 +166,7 @@ def _operands(
     for expression in () if narrowed else parsed.removed:
         operand(expression)
     if weights is not None and weights not in known:
-        raise ValueError(f"weights must name a column. {no_column(weights, header)}")
+        raise ValueError(f"weights must name a column. {no_column(weights, header, spell=repr)}")
     if not operands:
         raise ValueError(f"The formula {formula!r} has no predictors. Name one after the ~.")
     left, right = variables_of(parsed, header)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from pathlib import PurePath
 from typing import Any
 
 import narwhals as nw
@@ -28,6 +29,8 @@ def as_frame(data: Any, argument: str = "data") -> pd.DataFrame:
     table = nw.from_native(data, eager_only=True, pass_through=True)
     if not isinstance(table, nw.DataFrame):
         advice = " Call its collect() first." if type(data).__name__ == "LazyFrame" else ""
+        if isinstance(data, str | PurePath):
+            advice = " Read the file first, as with pd.read_csv."
         raise TypeError(
             f"{argument} must be a pandas or polars DataFrame, a pyarrow Table or a dict of "
             f"columns, not {type(data).__name__}.{advice}"

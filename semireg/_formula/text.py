@@ -57,8 +57,11 @@ def _remedy(bad: str) -> str:
             "A response known only up to a limit goes in two columns, as in interval(lo, hi) ~ x; "
             "a predictor needs a number."
         )
-    if not re.search(r"\d", bad):
-        return f"If that marks a missing value, read the file with na_values=[{bad!r}]."
+    if bad.casefold() in _MARKERS or not re.search(r"\d", bad):
+        return (
+            f"If that marks a missing value, read the file with na_values=[{bad!r}] "
+            "(null_values= in polars)."
+        )
     if re.fullmatch(r"[-+\d.,'\u2019\s]+", bad):
         return "Read the file with decimal=',' or with thousands= set to its separator."
     return "Remove the symbols with .str.replace, then convert it with pd.to_numeric."
@@ -88,3 +91,9 @@ def spelling_notes(name: str, levels: Sequence[Any]) -> Iterator[str]:
         yield f"Levels of {name} that differ only in case or spaces stay apart: {listing(twins)}."
     if markers := [level for key in alike if key in _MARKERS for level in alike[key]]:
         yield f"{name} has levels that may mean a missing value: {listing(markers)}."
+    amounts = [_WITH_UNIT.fullmatch(key) for key in alike if key not in _MARKERS]
+    if len(amounts) > 2 and all(amounts) and len({match[1] for match in amounts if match}) == 1:
+        yield (
+            f"{name} holds numbers with a unit, such as {levels[0]!r}, which count as unordered "
+            "levels. For a slope, remove the unit and convert it with pd.to_numeric."
+        )

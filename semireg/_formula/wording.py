@@ -2,7 +2,7 @@
 
 import keyword
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from difflib import get_close_matches
 from typing import Any
 
@@ -36,10 +36,26 @@ def backtick_advice(text: str, header: Iterable[str]) -> str:
     """Advice for text that holds a column name which only parses between backticks."""
     bare = re.sub("`[^`]*`", "", text)
     names = [name for name in header if len(name) > 1 and name in bare and quoted(name) != name]
-    return f" Write the column {max(names, key=len)!r} between backticks." if names else ""
+    whole = [name for name in names if name in _without(bare, name, names)]
+    plural = "s" if len(whole) > 1 else ""
+    return f" Write the column{plural} {listing(whole, 5)} between backticks." if whole else ""
 
 
-def no_column(name: str, header: Sequence[str], argument: str = "data", text: str = "") -> str:
+def _without(text: str, name: str, names: Iterable[str]) -> str:
+    """The text less the longer names that hold this one."""
+    for other in names:
+        if name in other and name != other:
+            text = text.replace(other, "`")
+    return text
+
+
+def no_column(
+    name: str,
+    header: Sequence[str],
+    argument: str = "data",
+    text: str = "",
+    spell: Callable[[str], str] = quoted,
+) -> str:
     """Say that a column is absent, with the likeliest reason."""
     message = f"There is no column {name!r} in {argument}."
     if len(header) == 1 and name in header[0] and (sep := re.search("[;\t|,]", header[0])):
@@ -57,5 +73,10 @@ def no_column(name: str, header: Sequence[str], argument: str = "data", text: st
         return message + advice
     folded = {column.casefold(): column for column in header}
     if near := get_close_matches(name.casefold(), folded, n=1):
-        return f"{message} Did you mean {quoted(folded[near[0]])}?"
+        return f"{message} Did you mean {spell(folded[near[0]])}?"
+    if 2 * sum(column.startswith("Unnamed: ") for column in header) > len(header):
+        return (
+            f"{message} Its columns are {listing(header, 3)}. If the file has lines above its "
+            "header, read it again with skiprows=."
+        )
     return f"{message} Its columns are {listing(header)}." if header else message

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from semireg._checks import require_alpha
-from semireg._formula.wording import listing
+from semireg._formula.wording import listing, quoted
 from semireg._plots.curves import draw_curves
 from semireg._plots.layout import Keys, finish, get_panels, share_y
 from semireg._plots.slices import Slicer
@@ -85,7 +85,7 @@ def _named_panels(slicer: Slicer, terms: str | Sequence[str]) -> list[Panel]:
     if not names or not all(isinstance(name, str) for name in names):
         raise TypeError(f"`terms` must be a predictor's name, or a list of them; got {terms!r}.")
     known = {term.name: term.variables for term in slicer.result._frame.design.terms}
-    known |= {name: (name,) for name in slicer.variables}
+    known |= {spelt: (name,) for name in slicer.variables for spelt in (quoted(name), name)}
     panels = []
     for name in names:
         parts = [name] if name in known else [part.strip() for part in name.split(":")]

@@ -39,9 +39,10 @@ def make_folds(sample: Sample, count: int, needed: int) -> list[Ints]:
     """Folds that each leave at least ``needed`` labels to fit to."""
     folds = sample.folds(count)
     if (left := len(sample.labeled) - len(folds[0])) < needed:
+        remedy = "Use more `folds` or more labels" if len(folds[0]) > 1 else "Label more rows"
         raise ValueError(
             f"Too few labels to cross-validate: hiding a fold leaves {left} of "
-            f"{len(sample.labeled)}, and a fit needs {needed}. Use more `folds` or more labels."
+            f"{len(sample.labeled)}, and a fit needs {needed}. {remedy}."
         )
     return folds
 
