@@ -9,7 +9,8 @@ import pandas as pd
 from semireg._estimators import METHODS
 from semireg._exceptions import warn
 from semireg._formula import Totals, model_frame, standing_for
-from semireg._results.result import Result, result_type
+from semireg._results.fitting import result_type
+from semireg._results.result import Result
 from semireg._search.tuner import Choice
 from semireg._storage.archive import PathLike, read_archive, reporting_damage
 from semireg._storage.witness import TOLERANCE, Witness

@@ -156,3 +156,21 @@ def test_a_row_that_breaks_a_tight_correlation_is_flagged():
     new = meat.iloc[[0, 0]].assign(**{channel: meat[channel].iloc[0] + np.array([0, 0.05])})
     flags = llr("fat ~ .", meat, h=20, ridge=1e-3).get_prediction(new).extrapolated
     assert flags.tolist() == [False, True]
+
+
+@pytest.mark.parametrize("given", [True, False])
+def test_intervals_hold_under_label_weights(given):
+    covered = []
+    for seed in range(6):
+        df = curve(seed, 400, 100).assign(w=np.tile([1, 100], 200))
+        df["full"] = df.truth + (df.full - df.truth) * 3 / df.w**0.5
+        fit, new = llr("y ~ x", df.assign(y=df.full[:100]), h=0.15, weights="w"), df[100:]
+        ends = fit.get_prediction(new if given else new.drop(columns="w")).conf_int(obs=True)
+        covered.append(new.full.between(ends.lower, ends.upper))
+    assert pd.concat(covered).mean() == pytest.approx(0.95, abs=0.04)
+    assert pd.concat(covered).groupby(df.w).mean().min() > 0.85
+
+
+def test_the_flag_ignores_row_order_in_a_long_table():
+    df = curve(rows=10_000).assign(g=["before", "after"] * 5000)
+    assert not llr("y ~ x + g", df, h=1).get_prediction(df[:80]).extrapolated.any()

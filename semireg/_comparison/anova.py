@@ -66,16 +66,18 @@ def _added_terms(smaller: Result, larger: Result) -> Bools:
             raise TypeError(f"`{name}` must be a fit, such as llsr returns; got {type(fit)}.")
         fit._require_exact("anova")
     few, many = (fit._sample.predictors.coding.terms for fit in (smaller, larger))
-    if set(many) < set(few):
+    keys = {term: frozenset(term.split(":")) for term in (*few, *many)}
+    old, new = ({keys[term] for term in terms} for terms in (few, many))
+    if new < old:
         raise ValueError("`smaller` has more terms than `larger`. Swap the two fits.")
-    if missing := [term for term in few if term not in many]:
+    if missing := [term for term in few if keys[term] not in new]:
         raise ValueError(
             f"The fits are not nested: `larger` lacks {', '.join(missing)}. Use compare() with a "
             "dict of the fits."
         )
     if len(few) == len(many):
         raise ValueError("`larger` adds no term. To compare methods or settings, use compare().")
-    return ~np.isin(many, few)
+    return np.array([keys[term] not in old for term in many])
 
 
 def _require_same_labels(smaller: Result, larger: Result) -> None:

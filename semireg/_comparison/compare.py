@@ -14,11 +14,12 @@ from semireg._comparison.entrants import Entrant, Methods, read_methods
 from semireg._comparison.facts import caveats, measure
 from semireg._comparison.fitted import read_fits
 from semireg._comparison.heading import Heading
-from semireg._comparison.paired import rmse_gap
 from semireg._formula import ModelFrame, read_frame
+from semireg._numerics.paired import rmse_gap
 from semireg._numerics.sample import Sample
 from semireg._numerics.scores import mean_square
-from semireg._results.result import Result, result_type, sample_of
+from semireg._results.fitting import result_type
+from semireg._results.result import Result, sample_of
 from semireg._search.folds import Recipe, make_folds, run_jobs
 from semireg._search.request import Scaling
 from semireg._types import Floats, Ints

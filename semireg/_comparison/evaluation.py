@@ -8,8 +8,8 @@ import pandas as pd
 
 from semireg._comparison.heading import Heading
 from semireg._comparison.page import Page, Printable
-from semireg._comparison.paired import mean_gap
 from semireg._markup import number
+from semireg._numerics.paired import mean_gap
 from semireg._types import Floats, Ints
 
 if TYPE_CHECKING:

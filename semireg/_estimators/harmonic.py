@@ -10,7 +10,8 @@ from semireg._estimators.local import window_of
 from semireg._numerics.harmonic import HarmonicSmoother
 from semireg._numerics.smoother import Smoother
 from semireg._numerics.space import Space
-from semireg._results.result import Result, estimate
+from semireg._results.fitting import estimate
+from semireg._results.result import Result
 from semireg._search.method import Method
 from semireg._search.request import (
     Request,

@@ -12,7 +12,8 @@ from semireg._numerics.query import IntervalLWRSmoother
 from semireg._numerics.sample import Sample
 from semireg._numerics.smoother import Smoother
 from semireg._numerics.space import Space
-from semireg._results.result import Result, estimate
+from semireg._results.fitting import estimate
+from semireg._results.result import Result
 from semireg._search.request import Request, Scaling, Setting, Settings
 from semireg._search.tuner import Choice
 

@@ -14,7 +14,8 @@ from semireg._numerics.llsr import LLSRSmoother
 from semireg._numerics.sample import Sample
 from semireg._numerics.smoother import HeldOut, Smoother
 from semireg._numerics.space import Space
-from semireg._results.result import Result, estimate
+from semireg._results.fitting import estimate
+from semireg._results.result import Result
 from semireg._search.request import Request, Scaling, Setting, Settings
 from semireg._search.tuner import MANY_SCORED, Axis, Tuner
 from semireg._types import Ints

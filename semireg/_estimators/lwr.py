@@ -9,7 +9,8 @@ from semireg._numerics.local import LocalSmoother
 from semireg._numerics.query import AbsoluteLWRSmoother
 from semireg._numerics.smoother import Smoother
 from semireg._numerics.space import Space
-from semireg._results.result import Result, estimate
+from semireg._results.fitting import estimate
+from semireg._results.result import Result
 from semireg._search.method import Method
 from semireg._search.request import Request, Scaling, Setting, Settings, shared_arguments
 from semireg._search.tuner import Axis

@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from semireg._estimators.local import LocalMethod
-from semireg._results.result import Result, estimate
+from semireg._results.fitting import estimate
+from semireg._results.result import Result
 from semireg._search.request import Scaling, Setting
 
 

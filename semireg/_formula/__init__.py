@@ -9,7 +9,7 @@ Python, turn failed transforms into missing values, and keep a state that cannot
 
 from semireg._formula.coding import Term
 from semireg._formula.design import Design, check_portable, update_formula
-from semireg._formula.frame import ModelFrame, Totals, formula_columns, model_frame
+from semireg._formula.frame import ModelFrame, Totals, formula_columns, model_frame, weights_in
 from semireg._formula.gather import narrow, read_frame, standing_for
 from semireg._formula.names import caller_namespace
 from semireg._formula.shifts import Contrast, Shifts
@@ -32,4 +32,5 @@ __all__ = [
     "standing_for",
     "units_of",
     "update_formula",
+    "weights_in",
 ]

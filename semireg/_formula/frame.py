@@ -216,3 +216,16 @@ def _weights(name: str, frame: pd.DataFrame, labeled: Rows) -> Floats:
             "the response to NaN."
         )
     return values
+
+
+def weights_in(newdata: Any, name: str) -> Floats:
+    """The weight of each new row; NaN where it has none, or if the table lacks the column."""
+    frame = as_frame(newdata, "newdata")
+    if name not in header_of(frame, "newdata"):
+        return np.full(len(frame), np.nan)
+    raw = select(frame, [name], "newdata")[name]
+    present = np.flatnonzero(~read_column(name, raw).missing)
+    weights = np.full(len(frame), np.nan)
+    if len(present):
+        weights[present] = _weights(name, frame, Rows({}, frame.index, present))
+    return weights

@@ -12,6 +12,8 @@ from semireg._formula.design import Design, complete_rows
 from semireg._formula.evaluate import Rows
 from semireg._types import Bools, Floats
 
+STEP = 0.05  # to each side, in SDs
+
 
 class Contrast(NamedTuple):
     """The design's rows with a variable at two values, which are ``gap`` of its units apart."""
@@ -19,15 +21,7 @@ class Contrast(NamedTuple):
     name: str
     high: Floats
     low: Floats
-    gap: float = 1.0
-
-
-class Tangent(NamedTuple):
-    """The derivative of the design's rows by a variable, and the least gap between its values."""
-
-    name: str
-    derivative: Floats
-    resolution: float
+    gap: Floats
 
 
 class Shifts:
@@ -59,26 +53,44 @@ class Shifts:
         values = np.broadcast_to(values, len(self.index))
         return self._matrix({name: replace(self._columns[name], values=values)})
 
-    def __iter__(self) -> Iterator[Contrast | Tangent]:
-        """Each level against the first, a two-valued number likewise, else the derivative."""
+    def contrasts(self, standardize: Floats) -> Iterator[Contrast]:
+        """Each level against the first, a two-valued number likewise, else a small step.
+
+        ``standardize`` maps the design's columns to SDs.
+        """
+        one = np.ones(len(self.x))
         for name in self._design.variables:
             if name in self._design.levels:
                 first, *others = self._design.levels[name]
                 low = self._at_level(name, first)
                 for level in others:
-                    yield Contrast(f"{name}[T.{level}]", self._at_level(name, level), low)
+                    yield Contrast(f"{name}[T.{level}]", self._at_level(name, level), low, one)
                 continue
             seen = np.unique(self._training[name].values[self._seen])
             if len(seen) == 2:
                 high, low = self._at(name, seen[1]), self._at(name, seen[0])
-                yield Contrast(name, high, low, seen[1] - seen[0])
+                yield Contrast(name, high, low, (seen[1] - seen[0]) * one)
             elif len(seen) > 2:
-                yield Tangent(name, self._derivative(name, seen), np.diff(seen).min())
+                yield self._step(name, seen, standardize)
 
-    def _derivative(self, name: str, seen: Floats) -> Floats:
-        """The nudges never lead out of the training range, where a transform may be undefined."""
-        values = self._columns[name].values
-        nudge = np.maximum(1e-6 * np.diff(np.quantile(seen, [0.25, 0.75])), 1e-13 * np.abs(values))
-        high = np.minimum(values + nudge, np.maximum(values, seen[-1]))
-        low = np.maximum(values - nudge, np.minimum(values, seen[0]))
-        return (self._at(name, high) - self._at(name, low)) / (high - low)[self.kept, None]
+    def _step(self, name: str, seen: Floats, standardize: Floats) -> Contrast:
+        """A fit has kinks, so the step is not tiny, and it spans a whole count.
+
+        It shrinks where a transform magnifies it, and never leads out of the training range,
+        where the transform may be undefined.
+        """
+        values, least = self._columns[name].values, np.diff(seen).min() / 2
+        sd = np.diff(np.quantile(seen, [0.25, 0.75]))[0] / 1.35
+        step = np.full(len(values), max(STEP * sd, least))
+        for _ in range(4):
+            step = np.maximum(step, np.maximum(least, 1e-12 * np.abs(values)))
+            high = np.minimum(values + step, np.maximum(values, seen[-1]))
+            low = np.maximum(values - step, np.minimum(values, seen[0]))
+            gap = (high - low)[self.kept]
+            found = Contrast(name, self._at(name, high), self._at(name, low), gap)
+            speed = np.linalg.norm((found.high - found.low) @ standardize, axis=1) / gap
+            excess = speed * step[self.kept] / STEP
+            if not (long := (excess > 1.5) & (step[self.kept] > least)).any():
+                break
+            step[self.kept] /= np.where(long, excess, 1)
+        return found

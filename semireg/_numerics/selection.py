@@ -27,6 +27,7 @@ DETAIL, NOISE = 0.03, 0.07  # variances beside the function's: between nearby la
 
 def _covariance(fit: Fit, prior: Prior, x: Floats, known: int) -> Floats:
     """Between the rows of ``x``, of which the first ``known`` are labeled."""
+    x = np.clip(x, *fit.sample.predictors.tamed.box)
     views = (Frame(fit.sample.predictors).columns(x), prior.project(x), fit.predict(x)[:, None])
     points = np.hstack(
         [(v - v.mean(axis=0)) / (np.sqrt(3 * v.var(axis=0).sum()) or 1) for v in views]

@@ -19,23 +19,20 @@ class Metric:
     A fit with ``scaling="learn"`` has one in ``fit.settings["scaling"]``. Pass it as ``scaling``
     to use the same distance again.
 
+    Only a fit makes one. Its other fields are internal, and may change between releases.
+
     Attributes
     ----------
     name : str
         How it was found.
-    matrix : ndarray of shape (columns, directions)
-        The distance between rows ``a`` and ``b`` is the length of ``(a - b) @ matrix``.
     columns : tuple of str
-        The design columns that the rows of ``matrix`` stand for.
-    bend : ndarray of shape (4, columns), or None
-        A pivot, curvature, low and high for each column. Before ``matrix`` applies, a column
-        becomes t / (1 + curvature * t) of t = x - pivot, and goes on straight past low and high.
+        The design columns that it measures.
     """
 
     name: str
-    matrix: Floats
+    matrix: Floats  # columns by directions; a distance is the length of (a - b) @ matrix
     columns: tuple[str, ...] = ()
-    bend: Floats | None = None
+    bend: Floats | None = None  # the four fields of a Bend, which applies before the matrix
 
     def __eq__(self, other: object) -> bool:
         return (

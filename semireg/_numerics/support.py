@@ -25,7 +25,8 @@ def _gaps(space: Space) -> Floats:
 
 def _breaks_correlations(space: Space, x: Floats) -> Bools:
     """Whether each row's Mahalanobis distance is far beyond that of every training row."""
-    rows = space.project(space.sample.x[:: -(-len(space.sample.x) // CHECKED_ROWS)])
+    sample = space.sample
+    rows = space.project(sample.x[np.union1d(sample.some_rows(CHECKED_ROWS), sample.labeled)])
     if len(rows) < 2 * space.dimensions:
         return np.zeros(len(x), bool)
     center = rows.mean(axis=0)
@@ -66,10 +67,12 @@ def unlabeled_outside(sample: Sample) -> float | None:
     Two views are tested, each at 0.1%: rows past the labels' range in one column, and rows farther
     from any label than nearly all labels are from each other.
     """
-    unlabeled, labeled = np.flatnonzero(~sample.is_labeled), sample.x[sample.labeled]
-    if len(unlabeled) < 5:
+    x, labeled = (
+        sample.x[sample.some_rows(CHECKED_ROWS, ~sample.is_labeled)],
+        sample.x[sample.labeled],
+    )
+    if len(x) < 5:
         return None
-    x = sample.x[unlabeled[:: -(-len(unlabeled) // CHECKED_ROWS)]]
     n, m, shares = len(x), len(labeled), [0.0]
     beyond = np.hstack([x < labeled.min(axis=0), x > labeled.max(axis=0)])
     if beyond.shape[1] * stats.betabinom.sf(beyond.sum(axis=0).max() - 1, n, 1, m) < 1e-3:

@@ -9,8 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import NullLocator
 
-from semireg._comparison.paired import margin
 from semireg._exceptions import UnavailableError
+from semireg._numerics.paired import margin
 from semireg._plots.style import (
     BLACK,
     BLUE,

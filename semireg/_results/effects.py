@@ -1,7 +1,7 @@
 """Slopes of the fitted surface, and their averages."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -16,34 +16,15 @@ from semireg._types import Floats
 if TYPE_CHECKING:
     from semireg._results.result import Result
 
-STEP = 0.05  # to each side, in SDs of the design's columns
 AVERAGED_ROWS, ERROR_ROWS = 5000, 300
 
 
-class Difference(NamedTuple):
-    """An effect at each row, as (fit at ``high`` - fit at ``low``) / ``gap``."""
-
-    name: str
-    high: Floats
-    low: Floats
-    gap: Floats
+def _differences(result: "Result", shifts: Shifts) -> Iterator[Contrast]:
+    predictors = result._sample.predictors.tamed
+    return shifts.contrasts(predictors.coding.matrix * predictors.standard_scales)
 
 
-def _differences(result: "Result", shifts: Shifts) -> Iterator[Difference]:
-    """The fit has kinks, so its slope is taken over a small step, and at least a whole count."""
-    predictors = result._sample.predictors
-    standardize = predictors.coding.matrix * predictors.standard_scales
-    for shift in shifts:
-        if isinstance(shift, Contrast):
-            yield Difference(shift.name, shift.high, shift.low, np.full(len(shifts.x), shift.gap))
-            continue
-        speed = np.linalg.norm(shift.derivative @ standardize, axis=1)
-        step = np.maximum(STEP / np.where(speed > 0, speed, np.inf), shift.resolution / 2)
-        move = step[:, None] * shift.derivative
-        yield Difference(shift.name, shifts.x + move, shifts.x - move, 2 * step)
-
-
-def _values(result: "Result", one: Difference) -> Floats:
+def _values(result: "Result", one: Contrast) -> Floats:
     return (result._fit.predict(one.high) - result._fit.predict(one.low)) / one.gap
 
 
@@ -61,15 +42,18 @@ def slopes(result: "Result", newdata: Any) -> pd.DataFrame:
 
 def marginal_effects(result: "Result", alpha: float) -> pd.DataFrame:
     alpha, frame, found = require_alpha(alpha), result._frame, {}
-    rows = np.flatnonzero(frame.kept)[result._sample.some_rows(AVERAGED_ROWS)]
+    sample, some = result._sample, result._sample.some_rows(AVERAGED_ROWS)
+    # From a Dask table, each unlabeled row at hand stands for many.
+    each = result.n_unlabeled / max(1, len(sample.x) - result.nobs)
+    rows, mass = np.flatnonzero(frame.kept)[some], np.where(sample.is_labeled[some], 1, each)
     few = np.linspace(0, len(rows) - 1, min(len(rows), ERROR_ROWS)).astype(int)
     with progress_bar("Marginal effects", result._progress):
         errors = result._errors_if_linear()
         for one in _differences(result, Shifts(frame.design, frame.data, frame.data.iloc[rows])):
-            share = 1 / one.gap[few] / len(few)
+            share = mass[few] / mass[few].sum() / one.gap[few]
             points = np.vstack([one.high[few], one.low[few]])
             variance = errors.of_sum(points, np.r_[share, -share]) if errors else np.nan
-            found[one.name] = _values(result, one).mean(), np.sqrt(variance)
+            found[one.name] = np.average(_values(result, one), weights=mass), np.sqrt(variance)
     table = pd.DataFrame.from_dict(found, "index", float, ["estimate", "std_error"])
     margin = stats.t.isf(alpha / 2, result.nobs - 1) * table.std_error
     table = table.assign(conf_low=table.estimate - margin, conf_high=table.estimate + margin)

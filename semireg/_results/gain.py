@@ -9,6 +9,7 @@ from scipy import stats
 from semireg._checks import require_alpha
 from semireg._exceptions import UnavailableError
 from semireg._markup import number
+from semireg._numerics.paired import rmse_gap
 from semireg._numerics.sample import Sample
 from semireg._numerics.scores import mean_square
 from semireg._search.folds import Recipe, run_jobs
@@ -75,9 +76,8 @@ def unlabeled_gain(result: "Result", alpha: float, n_jobs: int | None) -> Unlabe
     found = run_jobs(_misses_without, jobs, "Refitting", n_jobs, result._progress)
     without[np.concatenate(refits.folds)] = np.concatenate(found)
     rmse = [mean_square(one, sample.weights) ** 0.5 for one in (refits.residuals, without)]
-    # A difference of mean squares over the sum of their roots is the difference of the roots.
-    paired = sample.weights * (refits.residuals**2 - without**2) / (sum(rmse) or 1)
-    paired *= np.abs(refits.residuals - without) > 1e-9 * sample.spread
-    change, error = float(paired.mean()), float(stats.sem(paired))
+    same = np.abs(refits.residuals - without) <= 1e-9 * sample.spread
+    gap = rmse_gap(refits.residuals, np.where(same, refits.residuals, without), sample.weights)
+    change, error = gap.difference, gap.se
     margin = float(stats.t.isf(alpha / 2, result.nobs - 1)) * error
     return UnlabeledGain(rmse[0], rmse[1], change, error, change - margin, change + margin, alpha)

@@ -9,6 +9,7 @@ from scipy import stats
 
 from semireg._checks import require_alpha
 from semireg._exceptions import warn
+from semireg._formula import weights_in
 from semireg._numerics.noise import NoiseProfile, conformal_bound, scores_needed
 from semireg._numerics.runtime import progress_bar
 from semireg._numerics.support import is_extrapolated
@@ -27,6 +28,12 @@ class Prediction:
     def __init__(self, result: "Result", newdata: Any, n_jobs: int | None = None) -> None:
         self._result, self._n_jobs = result, n_jobs
         self._x, self._kept, self._index = result._frame.design.transform(newdata)
+        self._weights = np.full(len(self._x), np.nan)  # on the scale of the labels' weights
+        if (name := result._arguments["weights"]) is not None:
+            sample = result._sample
+            self._weights = (
+                weights_in(newdata, name)[self._kept] / sample.precision[sample.labeled].mean()
+            )
         self._mean = result._fit.evaluate(self._x, progress=result._progress).values
 
     def __repr__(self) -> str:
@@ -79,8 +86,8 @@ class Prediction:
         """statsmodels' six columns, and ``extrapolated``.
 
         The band for the mean holds on average over the rows, not at each one nor at all at once.
-        The interval for an observation is for one of average weight. With too few labels for
-        ``alpha`` (19 for 0.05) it is infinite, and a warning says so.
+        With too few labels for ``alpha`` (19 for 0.05), the interval for an observation is
+        infinite, and a warning says so.
         """
         columns = [self.predicted_mean, self.se_mean]
         for obs, name in enumerate(("mean_ci_", "obs_ci_")):
@@ -105,9 +112,18 @@ class Prediction:
             )
             return np.full(len(self._x), np.inf)
         labels = sample.some_labels(max(CALIBRATION_LABELS, needed))
-        residuals = (result._refits(self._n_jobs).residuals * np.sqrt(sample.weights))[labels]
-        profile = NoiseProfile(result._fit, labels, residuals)
-        margin = conformal_bound(np.abs(residuals) / profile.at_labels, alpha) * profile.at(self._x)
+        residuals, known = result._refits(self._n_jobs).residuals[labels], ~np.isnan(self._weights)
+
+        def bound(residuals: Floats, x: Floats) -> Floats:
+            profile = NoiseProfile(result._fit, labels, residuals)
+            return conformal_bound(np.abs(residuals) / profile.at_labels, alpha) * profile.at(x)
+
+        margin = np.empty(len(known))
+        if known.any():
+            scaled = bound(residuals * np.sqrt(sample.weights[labels]), self._x[known])
+            margin[known] = scaled / np.sqrt(self._weights[known])
+        if not known.all():
+            margin[~known] = bound(residuals, self._x[~known])
         if np.isnan(self._variance).all():
             return margin
         x = sample.x[sample.some_rows(500)]

@@ -12,7 +12,7 @@ from narwhals.dependencies import is_dask_dataframe
 
 from semireg._checks import require_count
 from semireg._exceptions import UnavailableError, warn
-from semireg._formula import ModelFrame, caller_namespace, read_frame, update_formula
+from semireg._formula import ModelFrame, caller_namespace, update_formula
 from semireg._numerics.errors import ErrorModel
 from semireg._numerics.fit import Fit
 from semireg._numerics.memory import require_memory
@@ -60,29 +60,6 @@ def sample_of(frame: ModelFrame, seed: int) -> Sample:
     predictors = Predictors(np.ascontiguousarray(frame.x), coding)
     seed, population = require_count("seed", seed, 0), frame.totals.complete if frame.totals else 0
     return Sample(predictors, frame.lower, frame.upper, frame.weights, seed, population)
-
-
-def result_type(frame: ModelFrame) -> type["Result"]:
-    from semireg._results.dask_result import DaskResult
-
-    return DaskResult if frame.totals else Result
-
-
-def estimate(method: Method, formula: str, data: Any, **arguments: Any) -> "Result":
-    """What each public estimator does with its arguments."""
-    return _fit_table(method, formula, data, arguments)
-
-
-def _fit_table(
-    method: Method, formula: str, data: Any, arguments: Mapping[str, Any], **reading: Any
-) -> "Result":
-    method.request(arguments)  # refuse a bad argument before reading a large table
-    reading |= {name: arguments[name] for name in ("weights", "missing", "seed")}
-    frame = read_frame(formula, data, **reading)
-    result = result_type(frame)(method, frame, arguments)
-    if frame.totals:
-        result._table = data.copy()
-    return result
 
 
 class Result:
@@ -411,7 +388,8 @@ class Result:
         Parameters
         ----------
         newdata : DataFrame, optional
-            By default the fit's own rows.
+            By default the fit's own rows. For a fit with `weights`, that column gives each row's
+            precision; a row without one gets an interval that holds on average over the weights.
         n_jobs : int, optional
             Processes for the refits, as in joblib.
 
@@ -430,7 +408,7 @@ class Result:
         """The slope of the fit by each variable at each row: columns ``x`` and ``x_se``.
 
         Slopes are per unit of the raw variable (per day for a date), through any transforms and
-        interactions. Each is a difference over 0.05 SD to either side, so it can differ from the
+        interactions. Each is a difference over about 0.05 SD each way, so it can differ from the
         shrunken local plane in `params`. A factor has a column for each level, against its first.
         The standard errors include smoothing bias.
 
@@ -614,13 +592,15 @@ class Result:
         >>> fit.update("~ . + wind", h=1).formula
         'ozone ~ temp + wind'
         """
+        from semireg._results.fitting import fit_table
+
         if unknown := [name for name in changes if name not in self._arguments]:
             raise TypeError(
                 f"{self.method} has no argument `{unknown[0]}`. It takes "
                 f"{', '.join(self._arguments)}."
             )
         design = self._frame.design
-        return _fit_table(
+        return fit_table(
             self._recipe.method,
             self.formula if formula is None else update_formula(design, formula),
             self._source if data is None else data,
