@@ -22,7 +22,8 @@ NEIGHBORS = (8, 12, 18, 27, 40, 60, 90, 135, 200)
 RIDGES = (0.0, 1e-4, 0.02, 0.2)  # as shares of the whole local sum of squares
 THIN = 2  # rows that fill no more dimensions than this are where graphs pay
 SMALL_RIDGE = 0.01
-SMALL_RIDGE_HANDICAP = 0.1
+SLACK = 20  # a graph whose rows weigh less than this many times its labels is slack
+HANDICAP = 0.1
 
 
 def node_limit(settings: Settings) -> int | None:
@@ -45,14 +46,16 @@ def gamma_lattice(space: Space) -> Axis:
 
 
 def handicap(space: Space, settings: Settings, free_ridge: bool) -> float:
-    """What a graph must gain, in the log of its score, to make up for two unseen risks.
+    """What a graph must gain, in the log of its score, to make up for unseen risks.
 
-    Leave-one-out errors cannot see past the last label, where slopes with no ridge run away. And
-    where the rows fill three dimensions or more, a graph that wins narrowly mostly wins by luck.
+    Leave-one-out errors cannot see past the last label, where slopes with no ridge, or in a slack
+    graph, run away. And where the rows fill three dimensions or more, a graph that wins narrowly
+    mostly wins by luck.
     """
     runaway = free_ridge and settings["ridge"] < SMALL_RIDGE and not settings["tangent"]
     thick = space.local_dimension > THIN
-    return SMALL_RIDGE_HANDICAP * runaway + thick / np.sqrt(len(space.sample.labeled))
+    slack = settings["gamma"] * space.sample.rows < SLACK * len(space.sample.labeled)
+    return HANDICAP * (runaway + (slack and not thick)) + thick / np.sqrt(len(space.sample.labeled))
 
 
 def explore_graphs(tuner: Tuner, arenas: Sequence[Arena]) -> None:
@@ -124,15 +127,15 @@ def _probe(tuner: Tuner, arena: Arena) -> tuple[Trial, list[Axis]]:
         ]
         found.append((tuner.scan(arena, near, fixed), axes))
 
-    gammas = share * np.array([10.0, 1000.0] if dimension <= THIN else [100.0])
+    gammas = share * np.array([30.0, 1000.0] if dimension <= THIN else [100.0])
     scan(axes, [[12 * growth], gammas.tolist(), [ridge], [0]])
     scan(axes, [[27 * growth], [10 * share], [ridge], [0]])
     if request.values["tangent"] is None and dimension < min(space.dimensions, 4):
         axes[-1] = Axis("tangent", (0, dimension), (), False, False)
-        scan(axes, [[12 * growth], [10 * share, 1000 * share], [ridge / 200], [dimension]])
+        scan(axes, [[12 * growth], [30 * share, 1000 * share], [ridge / 200], [dimension]])
     free = request.values["neighbors"] is None and request.options["kernel"] is None
     if free and space.dimensions <= THIN and (radii := _radii(reach)):
-        aims = [radii.values[:3:2], [10 * share, 100 * share], [ridge, ridge / 200], [0]]
+        aims = [radii.values[:3:2], [30 * share, 300 * share], [ridge, ridge / 200], [0]]
         scan([radii, *axes[1:]], aims, kernel="biweight")
     return min(found, key=lambda probe: probe[0].score)
 
