@@ -6,7 +6,7 @@ features are then compared with what random signs give, which allows for uneven 
 """
 
 import numpy as np
-from scipy import stats
+from scipy import linalg, stats
 from scipy.spatial.distance import cdist
 
 from semireg._types import Floats
@@ -54,6 +54,11 @@ def score_test(residuals: Floats, old: Floats, new: Floats, seed: int) -> tuple[
     signs = np.random.default_rng(seed).choice([-1.0, 1.0], (DRAWS + 1, len(residuals)))
     signs[0] = 1
     signs *= residuals
+    # Real residuals have almost no trend in the old columns, so the flipped ones must not either.
+    trend = linalg.orth(np.c_[np.ones(len(old)), old])
+    if trend.shape[1] <= len(old) / 2:
+        signs -= signs @ trend @ trend.T
+        signs /= np.maximum(np.linalg.norm(signs, axis=1, keepdims=True), np.finfo(float).tiny)
     scores = []
     for kernel in (linear @ linear.T, curved @ curved.T, both * nearness**2):
         np.fill_diagonal(kernel, 0)
