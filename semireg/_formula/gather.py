@@ -123,7 +123,8 @@ def _digest(part: pd.DataFrame, number: int, plan: _Plan) -> _Digest:
     part = part.set_axis(header_of(part), axis=1)
     gaps = np.array([read_column(name, part[name]).missing for name in plan.predictors])
     complete = gaps.sum(axis=0) == 0
-    keys = np.random.default_rng([plan.seed, number]).random(len(part))
+    # The name sets this stream apart from the one that made a simulated table with the same seed.
+    keys = np.random.default_rng([plan.seed, number, *b"semireg"]).random(len(part))
     keys[np.any([_known(part, side, len(plan.sides)) for side in plan.sides], axis=0)] = -1
     counts = np.r_[len(part), complete.sum(), (keys[complete] < 0).sum(), gaps.sum(axis=1)]
     return _thin(_Digest(part.loc[complete], keys[complete], counts), plan)

@@ -1,6 +1,7 @@
 """Real refits with some labels hidden."""
 
 from collections.abc import Callable, Sequence
+from numbers import Integral
 from typing import NamedTuple, TypeVar
 
 from joblib import Parallel, delayed, parallel_config
@@ -55,7 +56,7 @@ def run_jobs(
     progress: bool | None = None,
 ) -> list[T]:
     """``work(*job)`` for each job. Worker processes get one BLAS thread each."""
-    if n_jobs is not None and (not isinstance(n_jobs, int) or n_jobs == 0):
+    if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
         raise ValueError(f"`n_jobs` must be a count of processes, or -1 for all; got {n_jobs!r}.")
     results = []
     with (
