@@ -141,3 +141,11 @@ def test_effects_from_a_dask_table_count_every_row_alike():
     with pytest.MonkeyPatch.context() as patch:  # the errors are slow, and not in question
         patch.setattr(fit, "_errors_if_linear", lambda: None)
         assert fit.marginal_effects().estimate["x"] == pytest.approx(5, abs=0.15)
+
+
+def test_a_variable_named_like_anothers_standard_error_is_refused():
+    df = simulated(0).rename(columns={"z": "x_se"})
+    fit = llr("y ~ x + x_se", df, h=1)
+    with pytest.raises(ValueError, match="'x_se' would appear twice"):
+        fit.slopes()
+    assert list(fit.marginal_effects().index) == ["x", "x_se"]

@@ -37,6 +37,11 @@ def slopes(result: "Result", newdata: Any) -> pd.DataFrame:
             variance = errors.of_gaps(one.high, one.low) if errors else np.nan
             names += [one.name, f"{one.name}_se"]
             columns += [_values(result, one), np.sqrt(variance) / one.gap]
+    if clashes := sorted({name for name in names if names.count(name) > 1}):
+        raise ValueError(
+            f"slopes() names each standard error by adding '_se', so the variable {clashes[0]!r} "
+            "would appear twice. Rename that column, or use marginal_effects()."
+        )
     return pd.DataFrame(spread_rows(np.column_stack(columns), shifts.kept), shifts.index, names)
 
 
