@@ -73,6 +73,13 @@ def in_memory(df: pd.DataFrame) -> float:
     return rmse
 
 
+def by_seed(df: pd.DataFrame) -> None:
+    """How far the fit in memory moves with its own seed, scored on a fiftieth of the rows."""
+    some = df.iloc[::50]
+    errors = (llsr(FORMULA, df, seed=seed).predict(some) - some.truth for seed in range(5))
+    print("In memory, seeds 0 to 4: RMSE", *(f"{(error**2).mean() ** 0.5:.4f}" for error in errors))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=10_000_000, help="of the Dask table")
@@ -85,8 +92,10 @@ def main() -> None:
         for number in range(files):
             cube(number, *shape).to_parquet(Path(folder, f"part.{number:02}.parquet"), index=True)
         large = on_dask(Path(folder))
-    small = in_memory(pd.concat([cube(number, *shape) for number in range(FILES_IN_MEMORY)]))
+    df = pd.concat([cube(number, *shape) for number in range(FILES_IN_MEMORY)])
+    small = in_memory(df)
     print(f"The RMSE on Dask differs by {large / small - 1:+.1%}; the target is within 2%.")
+    by_seed(df)
 
 
 if __name__ == "__main__":
