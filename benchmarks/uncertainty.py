@@ -100,12 +100,13 @@ def _slopes(seed: int) -> dict:
         found[f"{kind}, rows"] = covers(slopes[name] - margin, slopes[name] + margin, truth[name])
         ends = effects.loc[name, ["conf_low", "conf_high"]]
         found[f"{kind}, average"] = covers(*ends, truth[name].mean())
+        found[f"{kind}, error of the average"] = effects.estimate[name] - truth[name].mean()
     return found
 
 
 def slopes(args: argparse.Namespace) -> None:
-    """How often 95% intervals hold the true slope at each row, and its average."""
-    print(each(_slopes, range(100), args).agg(["mean", "count"]).round(3).T)
+    """How often 95% intervals hold the true slope at each row, and its average; and its bias."""
+    print(each(_slopes, range(800), args).agg(["mean", "count"]).round(3).T)
 
 
 def _mean(problem: Problem) -> dict:

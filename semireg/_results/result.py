@@ -424,7 +424,8 @@ class Result:
     def marginal_effects(self, alpha: float = 0.05) -> pd.DataFrame:
         """`slopes` averaged over the fit's rows, labeled or not (5,000 of them at most).
 
-        The columns are ``estimate``, ``std_error``, ``conf_low`` and ``conf_high``.
+        The columns are ``estimate``, ``std_error``, ``conf_low`` and ``conf_high``. Smoothing pulls
+        a straight effect's slope toward zero, and its interval covers a little less than stated.
 
         Examples
         --------
