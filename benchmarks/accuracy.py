@@ -52,10 +52,12 @@ def beside_peers(title: str, found: pd.DataFrame) -> None:
     best = table[list(PEERS)].min(axis=1)
     overall = table.div(best, axis=0).apply(lambda ratios: geometric_mean(ratios.dropna()))
     table["over best"] = table.llsr / best
-    if "labels only" in table:
-        table["over labels only"] = table.llsr / table["labels only"]
+    table["over labels only"] = table.llsr / table["labels only"]
     print(f"\n{title}\n{table.round(3).to_string()}")
-    print("Geometric mean of RMSE over the best peer's:", overall.round(3).to_dict(), flush=True)
+    print("Geometric mean of RMSE over the best peer's:", overall.round(3).to_dict())
+    lead = table["over best"].idxmin()
+    print(f"llsr's, without {lead}: {geometric_mean(table['over best'].drop(lead)):.3f}")
+    print(f"llsr's RMSE over that from labels only: {overall.llsr / overall['labels only']:.3f}")
 
 
 def main() -> None:
@@ -71,7 +73,9 @@ def main() -> None:
     if args.part == "shapes":
         fitters = {name: fitters[name] for name in ("llsr", "labels only", "gp", "gp_ard", "mgcv")}
         found = errors(shapes(range(args.seeds or 20)), fitters, args.jobs).set_index("name")
-        print("Mean RMSE", found.groupby("name").mean().round(3), sep="\n")
+        table = found.groupby("name").mean()
+        print("Mean RMSE", table.round(3), sep="\n")
+        print("llsr's over each", table.rdiv(table.llsr, axis=0).round(3), sep="\n")
         print("Gong MSE", (found.loc["gong"] ** 2).agg(["median", "mean"]).round(4), sep="\n")
         return
     tables = r_tables() if args.part == "r-tables" else file_tables(args.folder)
