@@ -4,13 +4,13 @@ import numpy as np
 
 from semireg._display.heading import INTERVAL_NOTE
 from semireg._display.label_notes import label_notes, named_rows
+from semireg._display.reach_notes import reach_notes
 from semireg._display.report import shortened
 from semireg._inference import adequacy
 from semireg._inference.dependence import dependence_notes, slope_notes
 from semireg._inference.effects import unknown_notes
-from semireg._inference.gain import share_in_unlabeled_clusters, unlabeled_line
+from semireg._inference.gain import unlabeled_line
 from semireg._inference.strays import find_strays
-from semireg._inference.support import far_beyond_labels, unlabeled_outside
 from semireg._model.model import Model
 from semireg._search.estimator import Description
 from semireg._smoothers.fit import Fit
@@ -32,7 +32,7 @@ def notes(model: Model, description: Description) -> list[str]:
         "may fit better."
         for name, side in model.choice.edges
     ]
-    found += _reach(model)
+    found += reach_notes(model)
     found += filter(None, [*description.choice_notes, unlabeled_line(model)])
     return [*found, *description.fit_notes, *_held_out(model), *_approximations(model.fit)]
 
@@ -83,35 +83,6 @@ def _flexibility(model: Model) -> list[str]:
         found.append(
             f"Leverage is above 0.99 at {len(labels)} of the labels ({named_rows(model, labels)}): "
             "the fit passes through them. Check their predictors, or label more rows like them."
-        )
-    return found
-
-
-def _reach(model: Model) -> list[str]:
-    found, sample = [], model.sample
-    if model.fit.can_miss and (count := int(model.at_rows.unreached.sum())):
-        found.append(
-            f"No label reaches {count} of the rows, so each takes its nearest label's value; "
-            "see unreached. A larger bandwidth would reach them."
-        )
-    if cut_off := share_in_unlabeled_clusters(model):
-        found.append(
-            f"About {max(cut_off, 0.01):.0%} of the rows lie in separate clusters that have no "
-            "label. Their fitted values are guesses, and their bands may be too narrow: label a "
-            "few of them. suggest_labels() picks rows."
-        )
-    if (share := unlabeled_outside(sample)) is not None:
-        found.append(
-            f"{share:.0%} of the unlabeled rows lie outside the labeled ones, more than chance "
-            "explains. Labels may not be missing at random, and the errors above do not cover "
-            "those rows."
-        )
-    elif far := far_beyond_labels(sample):
-        columns = ", ".join(f"{name} ({count})" for name, count in list(far.items())[:5])
-        found.append(
-            f"Some unlabeled rows lie far beyond the labels' range, in {columns}"
-            f"{' and more' * (len(far) > 5)}. Their fitted values are extrapolations: check those "
-            "rows for mistyped values."
         )
     return found
 
