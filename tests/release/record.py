@@ -12,6 +12,7 @@ from importlib import import_module
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 import semireg
 
@@ -35,6 +36,82 @@ CALLS = {
     "lwr absolute": ("lwr", EXACT, {"lam": 0.5, "loss": "absolute"}),
     "interval_lwr": ("interval_lwr", CENSORED, {"lam": 0.8}),
 }
+# The penalized form, from 0.2.0: smoothing that the arguments fix, then models with no smooth.
+SURFACE = {"form": "penalized", "scaling": "standardize", "neighbors": 12, "ridge": 0.1, "gamma": 1}
+SURFACE["penalties"] = {"straight": 0.1, "roughness": 1, "size": 0.05}
+CURVE = {"form": "penalized", "gamma": 0.5, "penalties": {"s(a)": 1}}
+MODELS = {
+    "surface": ("y ~ a + b + f", SURFACE),
+    "surface poisson": ("count ~ a + b", SURFACE | {"family": "poisson"}),
+    "curve": ("y ~ s(a) + b", CURVE),
+    "curve binomial": ("event ~ s(a) + b", CURVE | {"family": "binomial"}),
+    "linear": ("y ~ linear(a * f + b) + offset(c)", {"weights": "n"}),
+    "linear HC3": ("y ~ linear(a + f)", {"cov_type": "HC3"}),
+    "linear cluster": ("y ~ linear(a + f)", {"cov_type": "cluster", "groups": "g"}),
+    "linear censored": ("interval(lo, hi) ~ linear(a + f)", {}),
+    "linear student": ("y ~ linear(a + f)", {"family": "student"}),
+    "linear binomial": ("event ~ linear(a + f)", {"family": "binomial"}),
+    "linear trials": ("cbind(yes, n - yes) ~ linear(a + f)", {"family": "binomial"}),
+    "linear poisson": ("count ~ linear(a + f) + offset(log(n))", {"family": "poisson"}),
+    "linear negative binomial": ("count ~ linear(a + f)", {"family": "negative_binomial"}),
+    "linear gamma": ("exp(y) ~ linear(a + f)", {"family": "gamma"}),
+    "mixed": ("y ~ linear(a + f) + (1 | g)", {}),
+    "mixed slopes": ("y ~ linear(a + c) + (1 | g) + (0 + c | g)", {}),
+    "mixed crossed": ("y ~ linear(a) + (1 | g) + (1 | k)", {}),
+    "mixed poisson": ("count ~ linear(a) + offset(log(n)) + (1 | g)", {"family": "poisson"}),
+    "mixed trials": ("cbind(yes, n - yes) ~ linear(a) + (1 | g)", {"family": "binomial"}),
+}
+DEFAULTS = ("y ~ a + b + f", "y ~ a", "y ~ s(a) + s(b, c) + (1 | g)")
+
+
+def table():
+    """Evenly spread columns, with no wild value. Legacy generators never change their numbers."""
+    rng, rows = np.random.RandomState(0), 150
+    df = pd.DataFrame(rng.uniform(size=(rows, 3)), columns=["a", "b", "c"])
+    df = df.assign(f=rng.choice(list("pqr"), rows), n=rng.randint(3, 12, rows))
+    df = df.assign(g=rng.randint(12, size=rows), k=rng.randint(8, size=rows))
+    u, v, w = rng.normal(0, 0.6, (3, 12))
+    eta = np.sin(3 * df.a) + df.b + 0.4 * (df.f == "q") + u[df.g] + 2 * v[df.g] * df.c + w[df.k] - 1
+    y, chance = eta + rng.normal(0, 0.3, rows), 1 / (1 + np.exp(-eta))
+    responses = {"y": y, "lo": y.where(y > -0.5), "hi": y.clip(lower=-0.5)}
+    responses |= {"event": rng.binomial(1, chance), "yes": rng.binomial(df.n, chance)}
+    return df.join(pd.DataFrame(responses | {"count": rng.poisson(df.n * np.exp(eta))}).head(120))
+
+
+def model_numbers(case):
+    """A smooth is pinned by its fit, and any other model by its estimates and their errors too."""
+    formula, settings = MODELS[case]
+    fit = semireg.llsr(formula, table(), **settings)
+    found = {"fitted": fit.fittedvalues[::10], "edf": fit.edf}
+    if "penalties" not in settings:
+        found |= {key: fit.coefficients[key] for key in ("estimate", "std_error")}
+    if "|" in formula:
+        found["random SDs"] = fit.variance_components
+    return _rounded(found)
+
+
+def default_settings(formula):
+    """The ``settings`` of a default fit, as a user might keep them, and what they fitted."""
+    fit = semireg.llsr(formula, table())
+    return {"settings": fit.settings} | _rounded({"fitted": fit.fittedvalues[::10]})
+
+
+def _plain(value):
+    """A metric or an array, for JSON. ``read`` undoes it."""
+    if isinstance(value, semireg.Metric):
+        return {"Metric": {one.name: getattr(value, one.name) for one in dataclasses.fields(value)}}
+    return {"array": value.tolist()} if isinstance(value, np.ndarray) else dict(value)
+
+
+def read(version, part):
+    def built(entry):
+        if "Metric" in entry:
+            fields = entry["Metric"].items()
+            return semireg.Metric(**{k: tuple(v) if type(v) is list else v for k, v in fields})
+        return np.array(entry["array"]) if "array" in entry else entry
+
+    text = Path(__file__).with_name(f"{version}_{part}.json").read_text()
+    return json.loads(text, object_hook=built)
 
 
 def numbers(case):
@@ -49,6 +126,10 @@ def numbers(case):
     if formula == EXACT and settings.get("loss") != "absolute":
         found |= {key: getattr(fit, key) for key in ("edf", "df_resid", "loocv", "scale")}
         found["hat_diag"] = fit.hat_diag[::10]
+    return _rounded(found)
+
+
+def _rounded(found):
     return {key: [float(f"{x:.10g}") for x in np.ravel(values)] for key, values in found.items()}
 
 
@@ -86,8 +167,10 @@ def _parameters(function):
 
 def main():
     parts = {"interface": interface(), "numbers": {case: numbers(case) for case in CALLS}}
+    parts["models"] = {case: model_numbers(case) for case in MODELS}
+    parts["settings"] = {formula: default_settings(formula) for formula in DEFAULTS}
     for part, content in parts.items():
-        lines = [f"{json.dumps(key)}: {json.dumps(value)}" for key, value in content.items()]
+        lines = [f"{json.dumps(k)}: {json.dumps(v, default=_plain)}" for k, v in content.items()]
         path = Path(__file__).with_name(f"{semireg.__version__}_{part}.json")
         path.write_text("{\n" + ",\n".join(lines) + "\n}\n")
 

@@ -1,7 +1,7 @@
 """A program written against a release keeps working, and keeps its numbers at fixed settings."""
 
-import json
 import runpy
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -11,13 +11,17 @@ import semireg
 
 FOLDER = Path(__file__).parent
 RECORD = runpy.run_path(str(FOLDER / "record.py"))
+read, interface = RECORD["read"], cache(RECORD["interface"])
+RELEASES = ("0.1.0", "0.2.0")
 INTERFACE, NUMBERS = (
-    json.loads((FOLDER / f"0.1.0_{part}.json").read_text()) for part in ("interface", "numbers")
+    {(version, key): entry for version in RELEASES for key, entry in read(version, part).items()}
+    for part in ("interface", "numbers")
 )
+MODELS, SETTINGS = read("0.2.0", "models"), read("0.2.0", "settings")
 
 
 def test_no_public_name_is_removed():
-    assert set(INTERFACE) <= set(RECORD["interface"]())
+    assert {name for _, name in INTERFACE} <= set(interface())
 
 
 def test_a_fit_keeps_its_plain_attributes():
@@ -26,10 +30,10 @@ def test_a_fit_keeps_its_plain_attributes():
     assert found == ("ozone ~ temp", "llr", 116, 37, 0)
 
 
-@pytest.mark.parametrize("name", [name for name, entry in INTERFACE.items() if entry])
-def test_a_signature_only_gains_optional_arguments(name):
+@pytest.mark.parametrize(("release", "name"), [key for key, entry in INTERFACE.items() if entry])
+def test_a_signature_only_gains_optional_arguments(release, name):
     """A default may also become None."""
-    old, new = INTERFACE[name], RECORD["interface"]()[name]
+    old, new = INTERFACE[release, name], interface()[name]
     names = [one[0] for one in old]
     kept = [one for one in new if one[0] in names]
     assert [one[:2] for one in kept] == [one[:2] for one in old]
@@ -39,8 +43,23 @@ def test_a_signature_only_gains_optional_arguments(name):
     assert [one[0] for one in new[: len(positional)]] == positional
 
 
-@pytest.mark.parametrize("case", NUMBERS)
-def test_fixed_settings_give_the_released_numbers(case):
+@pytest.mark.parametrize(("release", "case"), NUMBERS)
+def test_fixed_settings_give_the_released_numbers(release, case):
     found = RECORD["numbers"](case)
-    for quantity, expected in NUMBERS[case].items():
+    for quantity, expected in NUMBERS[release, case].items():
         assert_allclose(found[quantity], expected, rtol=1e-6, atol=1e-5, err_msg=quantity)
+
+
+@pytest.mark.parametrize("case", MODELS)
+def test_penalized_linear_and_mixed_models_give_the_released_numbers(case):
+    """Variance components come from an optimiser, which may stop a little elsewhere."""
+    found, tolerance = RECORD["model_numbers"](case), 5e-3 if "mixed" in case else 1e-4
+    for quantity, expected in MODELS[case].items():
+        assert_allclose(found[quantity], expected, tolerance, tolerance / 5, err_msg=quantity)
+
+
+@pytest.mark.parametrize("formula", SETTINGS)
+def test_the_stored_settings_of_a_default_fit_are_still_accepted(formula):
+    """The basis may change, so the fit need only be close: the noise has an SD of 0.3."""
+    fit = semireg.llsr(formula, RECORD["table"](), **SETTINGS[formula]["settings"])
+    assert_allclose(fit.fittedvalues[::10], SETTINGS[formula]["fitted"], atol=0.1)
