@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from semireg._formula.layout import Operands, Part
+from semireg._formula.parser import distinct_products
 from semireg._formula.syntax import Expression, Product
-from semireg._formula.terms import distinct_products
 from semireg._formula.wording import listing
 from semireg._types import Bools, Floats
 

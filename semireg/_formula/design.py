@@ -21,12 +21,12 @@ from semireg._formula.impute import Imputer
 from semireg._formula.inverse import inverse_of
 from semireg._formula.layout import Layout
 from semireg._formula.names import Functions, caller_namespace, require_column
-from semireg._formula.response import Labels, read_labels
+from semireg._formula.parser import Formula, parse_formula
+from semireg._formula.response import Response, read_response
 from semireg._formula.safety import require_allowed
 from semireg._formula.specials import Special
 from semireg._formula.syntax import Expression, product_text
 from semireg._formula.tables import as_frame, header_of, select
-from semireg._formula.terms import Formula, parse_formula
 from semireg._types import Bools, Floats
 
 
@@ -158,11 +158,11 @@ class Design:
         """The left side's lower and upper bound for every row, infinite where it is unknown."""
         return self.labels(newdata)[:2]
 
-    def labels(self, newdata: Any) -> Labels:
+    def labels(self, newdata: Any) -> Response:
         """As `bounds`, with the number of trials in each row if the left side is ``cbind``."""
         columns, index = self.read(newdata, self.response_variables, fill=False)
         data = Rows(columns, index, np.arange(len(index)))
-        return read_labels(self.sides, data, False, self._binary, self.parsed.is_counts)
+        return read_response(self.sides, data, False, self._binary, self.parsed.is_counts)
 
     def matrix(self, values: Sequence[Any], data: Rows) -> Floats:
         """Multiply out the operands' values. Each is finite, but a product may overflow."""

@@ -21,11 +21,11 @@ from semireg._formula.names import (
     resolve,
 )
 from semireg._formula.notes import column_notes, imputation_notes, level_notes, loss_note
-from semireg._formula.response import read_labels
+from semireg._formula.parser import Formula, parse_formula
+from semireg._formula.response import read_response
 from semireg._formula.safety import require_allowed
 from semireg._formula.syntax import Expression
 from semireg._formula.tables import as_frame, header_of, index_advice, select, shifted_advice
-from semireg._formula.terms import Formula, parse_formula
 from semireg._formula.text import misread, twin_notes
 from semireg._formula.wording import no_column, rows
 from semireg._memory import require_memory
@@ -134,7 +134,7 @@ def model_frame(
             imputed[name] = count
 
     labels = Rows(observed, frame.index, train.positions)  # no label rests on an imputed value
-    lower, upper, trials = read_labels(sides, labels, True, binary, parsed.is_counts)
+    lower, upper, trials = read_response(sides, labels, True, binary, parsed.is_counts)
     labeled = np.isfinite(lower) | np.isfinite(upper)
     if not labeled.any():
         raise ValueError(

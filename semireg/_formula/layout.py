@@ -14,9 +14,9 @@ from semireg._data.terms import ModelTerm
 from semireg._formula.coding import Coding, Term
 from semireg._formula.evaluate import Operand, Rows
 from semireg._formula.groups import Grouping
+from semireg._formula.parser import Formula
 from semireg._formula.specials import Special
 from semireg._formula.syntax import Expression, Product
-from semireg._formula.terms import Formula
 from semireg._formula.wording import listing
 from semireg._types import Floats
 

@@ -14,7 +14,7 @@ from semireg._formula.wording import listing
 from semireg._types import Floats
 
 
-class Labels(NamedTuple):
+class Response(NamedTuple):
     """Equal bounds for an exact label, and an infinite one wherever a side is unknown."""
 
     lower: Floats
@@ -22,9 +22,9 @@ class Labels(NamedTuple):
     trials: Floats | None = None  # of cbind(yes, no), and NaN where either is missing
 
 
-def read_labels(
+def read_response(
     sides: Sequence[Operand], data: Rows, learn: bool, binary: bool, is_counts: bool
-) -> Labels:
+) -> Response:
     """``binary`` asks for a binomial response, and ``is_counts`` says that it is ``cbind``."""
     names = ", ".join(side.expression.name for side in sides)
     if is_counts and not binary:
@@ -38,7 +38,7 @@ def read_labels(
                 f"interval({names}) cannot be a binomial response. Leave out family=, or write "
                 "cbind(yes, no) for counts of successes and failures."
             )
-        return Labels(*_interval(sides, data, learn))
+        return Response(*_interval(sides, data, learn))
     trials = None
     if is_counts:
         yes, no = (_count(side, data, learn, names) for side in sides)
@@ -52,7 +52,7 @@ def read_labels(
                 f"{data.describe(bad)}. Write cbind(yes, no) for counts or shares of trials, or "
                 f"name the success, as in I({sides[0].expression.source} == {np.nanmax(y):g})."
             )
-    return Labels(np.where(np.isnan(y), -np.inf, y), np.where(np.isnan(y), np.inf, y), trials)
+    return Response(np.where(np.isnan(y), -np.inf, y), np.where(np.isnan(y), np.inf, y), trials)
 
 
 def _count(side: Operand, data: Rows, learn: bool, names: str) -> Floats:
