@@ -15,6 +15,7 @@ from semireg._formula.frame import ModelFrame, Totals, formula_columns, model_fr
 from semireg._formula.gather import read_frame, standing_for
 from semireg._formula.names import caller_namespace
 from semireg._formula.shifts import Contrast, Shifts, unknown_effects
+from semireg._formula.state import design_state, restore_design
 from semireg._formula.tables import as_frame, select, units_of
 from semireg._formula.wording import listing
 from semireg._formula.wording import rows as describe_rows
@@ -30,11 +31,13 @@ __all__ = [
     "caller_namespace",
     "check_portable",
     "describe_rows",
+    "design_state",
     "formula_columns",
     "listing",
     "model_frame",
     "plain_formula",
     "read_frame",
+    "restore_design",
     "select",
     "standing_for",
     "units_of",

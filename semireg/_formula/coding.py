@@ -7,7 +7,7 @@ row, and the real columns are then products of rows of its contrast matrices.
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 from itertools import product
 from math import prod
 from typing import Any
@@ -17,6 +17,7 @@ import patsy
 import patsy.builtins
 
 from semireg._formula.evaluate import Operand
+from semireg._formula.transforms import CONTRAST_FAULTS
 from semireg._formula.wording import listing
 from semireg._memory import require_memory
 from semireg._types import Floats, Ints
@@ -48,6 +49,7 @@ class Coding:
     def __init__(
         self, operands: Sequence[Operand], products: Sequence[tuple[int, ...]], n_rows: int
     ) -> None:
+        self._products = products
         self._is_factor = [operand.levels is not None for operand in operands]
         self._sizes = [len(o.levels) if o.levels else o.width for o in operands]
         names = [":".join(operands[i].expression.name for i in term) for term in products]
@@ -68,7 +70,6 @@ class Coding:
             own, full = slice(start, len(self.columns)), slice(n_full, n_full + width)
             self.terms.append(Term(name, tuple(variables), own, full, kind))
             n_full += width
-        self.full = self._full_coding(products)
 
     def _add_block(
         self, operands: Sequence[Operand], members: tuple[int, ...], contrasts: dict[int, Any]
@@ -101,7 +102,8 @@ class Coding:
                 x[:, block.columns] = reduce(_row_products, parts[::-1])
         return x
 
-    def _full_coding(self, products: Sequence[tuple[int, ...]]) -> Floats:
+    @cached_property
+    def full(self) -> Floats:
         """T such that x @ T has an indicator for every level, up to a constant a column.
 
         Only blocks with the same numeric operands can contribute to a term, and for those the
@@ -112,7 +114,7 @@ class Coding:
         by_numerics = defaultdict(list)
         for block in self.blocks:
             by_numerics[self._numerics(block.operands)].append((block, _summable(block)))
-        for term, members in zip(self.terms, products, strict=True):
+        for term, members in zip(self.terms, self._products, strict=True):
             if term.kind == "numeric":
                 np.fill_diagonal(full[term.columns, term.full], 1.0)
                 continue
@@ -200,7 +202,7 @@ def _contrast(operand: Operand, levels: Sequence[Any]) -> Any:
         )
         if len(coded.matrix) != len(levels):
             raise ValueError("a contrast matrix needs one row for each level")
-    except (patsy.PatsyError, AttributeError, IndexError, TypeError, ValueError) as error:
+    except CONTRAST_FAULTS as error:
         raise ValueError(
             f"Cannot use the contrast in {operand.expression.name}: {error}. Give one such as "
             f"Sum or Treatment(level); the levels are {listing(levels)}."

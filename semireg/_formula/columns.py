@@ -1,6 +1,7 @@
 """Raw columns in a few plain forms, so that the dtype they came in cannot change a fit."""
 
 import datetime as dt
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from numbers import Real
@@ -130,7 +131,7 @@ def factorize(name: str, raw: pd.Series) -> tuple[Ints, pd.Index]:
     return rank[codes], distinct[order]
 
 
-def plain_levels(distinct: pd.Index) -> list[Any]:
+def plain_levels(distinct: Iterable[Any]) -> list[Any]:
     """Python values, with 4.0 as 4: one gap turns a column of integers into floats."""
     values = (v.item() if isinstance(v, np.number | np.bool_ | np.str_) else v for v in distinct)
     return [int(v) if isinstance(v, float) and v.is_integer() else v for v in values]

@@ -4,22 +4,24 @@ import ast
 from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
 from semireg._formula.columns import (
     Column,
+    Variable,
     group_key,
     plain_levels,
     require_finite,
     reread_column,
 )
 from semireg._formula.evaluate import Operand, Rows
+from semireg._formula.groups import Grouping
 from semireg._formula.impute import Imputer
 from semireg._formula.inverse import inverse_of
-from semireg._formula.layout import Layout
+from semireg._formula.layout import Groupings, Layout
 from semireg._formula.names import Functions, caller_namespace, require_column
 from semireg._formula.parser import Formula, parse_formula
 from semireg._formula.response import Response, read_response
@@ -28,6 +30,41 @@ from semireg._formula.specials import Special
 from semireg._formula.syntax import Expression, product_text
 from semireg._formula.tables import as_frame, header_of, select
 from semireg._types import Bools, Floats
+
+NO_ROWS = Rows({}, pd.RangeIndex(0), np.empty(0, np.intp))
+
+
+class Seen(NamedTuple):
+    """What a design keeps of its training columns, beyond what its operands learned."""
+
+    variables: Mapping[str, Variable]  # by name, or by `group_key`
+    levels: dict[str, list[Any]]
+    groupings: Groupings
+    response_range: tuple[float, float] | None
+    imputer: Imputer | None
+    binary: bool  # whether the response is binomial
+
+    @classmethod
+    def of(
+        cls,
+        parsed: Formula,
+        operands: Sequence[Operand],
+        data: Rows,
+        imputer: Imputer | None,
+        binary: bool,
+    ) -> Self:
+        variables = {name: column.variable for name, column in data.columns.items()}
+        coded = {o.expression.declared_factor: o.levels for o in operands if o.levels}
+        levels = {}
+        for name in variables_of(parsed, list(variables))[1]:
+            kind = variables[name].kind
+            if kind != "date" and (kind != "numeric" or name in coded):
+                occurring = plain_levels(pd.factorize(data[name], sort=True)[1])
+                seen = set(occurring)
+                levels[name] = [v for v in coded.get(name, occurring) if v in seen]
+        groupings = {t.group: Grouping.of(t.group, data) for t in parsed.specials if t.group}
+        extent = _range_of(parsed.response.variables, data)
+        return cls(variables, levels, groupings, extent, imputer, binary)
 
 
 class Design:
@@ -80,16 +117,15 @@ class Design:
         sides: Sequence[Operand],
         operands: Sequence[Operand],
         periods: Sequence[Operand],
-        data: Rows,
-        binary: bool = False,
-        imputer: Imputer | None = None,
+        seen: Seen,
+        data: Rows = NO_ROWS,
     ) -> None:
-        """Lay out a design whose operands have already learned from ``data``."""
-        self.parsed, self.header = parsed, tuple(header)
+        """Lay out a design whose operands have learned. There must be room for ``data``."""
+        self.parsed, self.header, self.seen = parsed, tuple(header), seen
         self.sides, self.operands, self.periods = tuple(sides), tuple(operands), tuple(periods)
-        self._binary, self._imputer = binary, imputer
-        self._read_as = {name: column.variable for name, column in data.columns.items()}
-        self._layout = Layout(parsed, {o.expression: o for o in (*periods, *operands)}, data)
+        self._read_as = seen.variables
+        by_expression = {o.expression: o for o in (*periods, *operands)}
+        self._layout = Layout(parsed, by_expression, seen.groupings, data)
 
         self.formula = formula
         self.response = parsed.response.name
@@ -100,32 +136,25 @@ class Design:
         self.effect_variables = tuple(dict.fromkeys(written))
         self.group_variables = tuple(n for n in self.variables if self._read_as[n].kind == "group")
         self.zones = {n: zones[0] for n in self.variables if (zones := self._read_as[n].zones)}
-        self._response_range = _range_of(self.response_variables, data)
         self.columns = tuple(self._layout.columns)
         self.terms = tuple(self._layout.terms)
         self.auxiliary, self.model_terms = self._layout.auxiliary, self._layout.model_terms
         self.groupings = self._layout.groupings
-        self.full_coding = self._layout.full
         self.functions: dict[str, Any] = Functions(
             item for operand in (*sides, *operands, *periods) for item in operand.functions.items()
         )
-        self.variable_kinds: dict[str, str] = {}
-        self.levels: dict[str, list[Any]] = {}
-        coded = {o.expression.declared_factor: o.levels for o in operands if o.levels}
-        for name in self.variables:
-            kind = self._read_as[name].kind
-            if kind == "date" or (kind == "numeric" and name not in coded):
-                self.variable_kinds[name] = kind
-            else:
-                self.variable_kinds[name] = "factor"
-                occurring = plain_levels(
-                    pd.Index(pd.factorize(data[name], sort=True)[1], dtype=object)
-                )
-                seen = set(occurring)
-                self.levels[name] = [v for v in coded.get(name, occurring) if v in seen]
+        self.levels = {name: seen.levels[name] for name in self.variables if name in seen.levels}
+        self.variable_kinds: dict[str, str] = {
+            name: "factor" if name in self.levels else self._read_as[name].kind
+            for name in self.variables
+        }
 
     def __repr__(self) -> str:
         return f"<Design {self.formula!r}: {len(self.columns)} columns>"
+
+    @property
+    def full_coding(self) -> Floats:
+        return self._layout.full
 
     @property
     def is_bare(self) -> bool:
@@ -141,7 +170,7 @@ class Design:
         """
         if self.parsed.is_counts:
             return None
-        return inverse_of(self.sides, self._response_range)
+        return inverse_of(self.sides, self.seen.response_range)
 
     def transform(self, newdata: Any) -> tuple[Floats, Bools, pd.Index]:
         """The design's columns for the complete rows, the mask of those rows, and the index."""
@@ -162,7 +191,7 @@ class Design:
         """As `bounds`, with the number of trials in each row if the left side is ``cbind``."""
         columns, index = self.read(newdata, self.response_variables, fill=False)
         data = Rows(columns, index, np.arange(len(index)))
-        return read_response(self.sides, data, False, self._binary, self.parsed.is_counts)
+        return read_response(self.sides, data, False, self.seen.binary, self.parsed.is_counts)
 
     def matrix(self, values: Sequence[Any], data: Rows) -> Floats:
         """Multiply out the operands' values. Each is finite, but a product may overflow."""
@@ -195,7 +224,7 @@ class Design:
         return self.fill(columns) if fill else columns, frame.index
 
     def fill(self, columns: dict[str, Column]) -> dict[str, Column]:
-        return self._imputer.fill(columns) if self._imputer else columns
+        return self.seen.imputer.fill(columns) if self.seen.imputer else columns
 
 
 def _range_of(names: Sequence[str], data: Rows) -> tuple[float, float] | None:

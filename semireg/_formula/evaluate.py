@@ -14,7 +14,7 @@ from semireg._formula.names import Functions, free_names
 from semireg._formula.safety import first_forbidden
 from semireg._formula.syntax import MARK, Expression
 from semireg._formula.text import misread, require_factor
-from semireg._formula.transforms import BUILT_IN, Declared
+from semireg._formula.transforms import BUILT_IN, Declared, FixedContrast
 from semireg._formula.wording import listing, rows
 from semireg._types import Bools, Floats, Ints
 
@@ -57,8 +57,11 @@ class Operand:
     width: int = 1
 
     def __getstate__(self) -> dict[str, Any]:
-        """Leave out the contrast: the coding has its matrix, and patsy's may refuse pickling."""
-        return vars(self) | {"contrast": None}
+        """patsy's contrasts may refuse pickling, so their matrices stand for them."""
+        return vars(self) | {"contrast": self.fixed_contrast()}
+
+    def fixed_contrast(self) -> FixedContrast | None:
+        return None if self.contrast is None else FixedContrast.of(self.contrast, self.levels or ())
 
     def learn(self, data: Rows, screen: bool = True) -> Floats | Ints:
         """Level codes for a factor, and otherwise a matrix of finite numbers.

@@ -9,7 +9,7 @@ import pandas as pd
 
 from semireg._formula.aliasing import require_full_rank
 from semireg._formula.columns import Column, group_key, read_column, read_group
-from semireg._formula.design import Design, complete_rows, variables_of
+from semireg._formula.design import Design, Seen, complete_rows, variables_of
 from semireg._formula.evaluate import Operand, Rows
 from semireg._formula.groups import Grouping
 from semireg._formula.impute import Imputer
@@ -143,7 +143,8 @@ def model_frame(
             f"with a known response. {shifted_advice(frame)}".strip()
         )
     values = [operand.learn(train, screen) for operand in operands]
-    design = Design(formula, parsed, header, sides, operands, periods, train, binary, imputer)
+    seen = Seen.of(parsed, operands, train, imputer, binary)
+    design = Design(formula, parsed, header, sides, operands, periods, seen, train)
     x = design.matrix(values, train)
     if screen:
         learned = dict(zip(parsed.operands, operands, strict=True))
@@ -283,7 +284,7 @@ def _read(frame: pd.DataFrame, parsed: Formula, groups: str | None) -> dict[str,
 
 def _grouping(design: Design, groups: str | None, train: Rows) -> Grouping | None:
     if groups is not None:
-        grouping = Grouping([groups], train)
+        grouping = Grouping.of([groups], train)
         grouping.require_several("groups=", "Leave the argument out.")
         return grouping
     random = [term for term in design.parsed.specials if term.group]

@@ -7,7 +7,7 @@ algorithm estimates from the incomplete rows (Dempster, Laird and Rubin, 1977).
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -22,6 +22,14 @@ EM_STEPS = 3, 50  # the fewest and the most; a table with many gaps a row gets f
 EM_OPERATIONS = 1e10  # a few seconds
 LEARNING_ROWS = 10_000  # enough to know a correlation to 0.01
 BLOCK_CELLS = 2_000_000  # bounds the memory of the regressions that are solved at once
+_SAVED = {  # the keys of a saved state, which must not change, and the attributes that they hold
+    "numbers": "_allowed",
+    "levels": "_levels",
+    "discrete": "_discrete",
+    "mean": "_mean",
+    "sd": "_sd",
+    "precision": "_precision",
+}
 
 
 class Imputer:
@@ -32,7 +40,7 @@ class Imputer:
     ) -> None:
         self._allowed: dict[str, Floats] = {}  # each number's range, or all its values
         self._levels: dict[str, list[Any]] = {}  # the commonest first
-        self._discrete = set(discrete)
+        self._discrete = [name for name in columns if name in discrete]
         for name, column in columns.items():
             require_finite(column, ~column.missing, index)
             if not len(known := column.values[~column.missing]):
@@ -51,6 +59,15 @@ class Imputer:
         n = min(len(index), LEARNING_ROWS)
         require_memory(4 * width * (width + n), "Imputing", "Use fewer predictors.")
         self._learn(self._encode(columns, np.linspace(0, len(index) - 1, n).astype(int)))
+
+    def state(self) -> dict[str, Any]:
+        return {key: getattr(self, name) for key, name in _SAVED.items()}
+
+    @classmethod
+    def restored(cls, state: Mapping[str, Any]) -> Self:
+        imputer = cls.__new__(cls)
+        vars(imputer).update({name: state[key] for key, name in _SAVED.items()})
+        return imputer
 
     def _encode(self, columns: Mapping[str, Column], rows: Ints) -> Floats:
         """Numbers scaled to 0..1, then indicators of levels. NaN where unknown."""

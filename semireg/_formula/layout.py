@@ -6,6 +6,7 @@ random slope needs. Level codes and offsets come last. A column that terms share
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from semireg._formula.wording import listing
 from semireg._types import Floats
 
 Operands = Mapping[Expression, Operand]
+Groupings = Mapping[tuple[str, ...], Grouping]
 
 
 class Part:
@@ -48,7 +50,9 @@ class Part:
 class Layout:
     """The columns of the design matrix, and the model's terms as positions among them."""
 
-    def __init__(self, parsed: Formula, operands: Operands, data: Rows) -> None:
+    def __init__(
+        self, parsed: Formula, operands: Operands, groupings: Groupings, data: Rows
+    ) -> None:
         self.columns: list[str] = []
         self.terms: list[Term] = []
         self._parts: list[Part] = []
@@ -61,7 +65,7 @@ class Layout:
             for products in (parsed.joint, parsed.linear, list(dict.fromkeys(numeric)))
         )
         first = len(self.columns)
-        self.groupings = {t.group: Grouping(t.group, data) for t in specials if t.group}
+        self.groupings = groupings
         self._copied: dict[Expression, int] = {}  # offsets, and the codes of a factor by=
         for term in specials:
             if term.kind == "offset":
@@ -71,7 +75,6 @@ class Layout:
             elif term.group:
                 self._column(term.group, f"group({':'.join(term.group)})")
         self.auxiliary = tuple(range(first, len(self.columns)))
-        self.full = self._full_coding()
         found = self._model_terms(parsed, operands, data, joint, linear, other)
         self.model_terms = tuple(dict.fromkeys(found))
 
@@ -105,7 +108,8 @@ class Layout:
         self._parts.append(part)
         return part
 
-    def _full_coding(self) -> Floats:
+    @cached_property
+    def full(self) -> Floats:
         full = np.zeros((len(self.columns), self.terms[-1].full.stop if self.terms else 0))
         for term, (part, span) in zip(self.terms, self._full, strict=True):
             full[part.places, term.full] = part.coding.full[:, span]

@@ -4,14 +4,17 @@ Those that learn from the training rows follow patsy's protocol for stateful tra
 caller's own such transform is replayed in the same way.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import patsy
 from patsy.splines import BS
 
 from semireg._types import Floats
+
+CONTRAST_FAULTS = (patsy.PatsyError, AttributeError, IndexError, TypeError, ValueError)
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,31 @@ class Declared:
     data: Any
     contrast: Any = None
     levels: Any = None
+
+
+@dataclass(frozen=True)
+class FixedContrast:
+    """What a contrast gave at some levels: a matrix, and the suffixes of its columns' names."""
+
+    reduced: tuple[Floats, list[str]] | None  # beside an intercept
+    full: tuple[Floats, list[str]] | None
+
+    @classmethod
+    def of(cls, contrast: Any, levels: Sequence[Any]) -> Self:
+        def coded(is_full: bool) -> tuple[Floats, list[str]] | None:
+            try:
+                found = patsy.contrasts.code_contrast_matrix(is_full, list(levels), contrast)
+            except CONTRAST_FAULTS:  # then no term of the accepted formula has this coding
+                return None
+            return np.asarray(found.matrix, dtype=float), list(found.column_suffixes)
+
+        return cls(coded(False), coded(True))
+
+    def code_without_intercept(self, levels: Sequence[Any]) -> Any:
+        return patsy.ContrastMatrix(*self.reduced or ())
+
+    def code_with_intercept(self, levels: Sequence[Any]) -> Any:
+        return patsy.ContrastMatrix(*self.full or ())
 
 
 class Standardize:
