@@ -164,7 +164,7 @@ def test_the_callers_functions_and_constants_are_found(df):
 @pytest.mark.parametrize(
     ("formula", "message"),
     [
-        ("y ~ 1", "no predictors"),
+        ("y ~ 0", "no predictors"),
         ("y ~", "no predictors"),
         ("~ x", "no response"),
         ("y = x", "exactly one ~"),

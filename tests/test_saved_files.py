@@ -22,3 +22,11 @@ def test_format_2_keeps_its_predictions_errors_edf_and_loocv(name):
     found = numbers(load(FOLDER / f"{name}.semireg"), pd.DataFrame(**expected["new"]))
     for quantity, values in found.items():
         assert_allclose(values, expected[quantity], 1e-5, 1e-6, equal_nan=False, err_msg=quantity)
+
+
+@pytest.mark.filterwarnings("error:The fit loaded from")
+@pytest.mark.parametrize("name", ["intercept", "responses", "remainder", "scale"])
+def test_a_format_2_formula_keeps_the_meaning_that_it_had(name):
+    folder = FOLDER.with_name("v2_readings")
+    fitted = load(folder / f"{name}.semireg").fittedvalues
+    assert_allclose(fitted, pd.read_csv(folder / "expected.csv")[name], rtol=1e-8)

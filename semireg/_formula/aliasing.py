@@ -21,36 +21,41 @@ def require_full_rank(
     operands: Operands,
     values: Mapping[Expression, Any],
     labeled: Bools,
+    intercept: bool,
 ) -> None:
     """Check the linear terms on the labeled rows, leaving out the levels that have no label."""
     seen, shown = {}, {}
     for expression in {e for product in products for e in product}:
         operand, known = operands[expression], values[expression][labeled]
         if operand.levels and len(used := np.unique(known)) < len(operand.levels):
-            if len(used) == 1:
+            if len(used) == 1 and intercept:
                 continue
             operand = replace(operand, levels=tuple(operand.levels[i] for i in used), contrast=None)
             known = np.searchsorted(used, known)
         seen[expression], shown[expression] = operand, known
     left = (tuple(e for e in product if e in seen) for product in products)
     if terms := distinct_products(product for product in left if product):
-        part = Part(terms, seen, int(labeled.sum()))
-        _require_independent(part.build(shown, int(labeled.sum())), part.coding.columns)
+        part = Part(terms, seen, int(labeled.sum()), intercept)
+        _require_independent(part.build(shown, int(labeled.sum())), part.coding.columns, intercept)
 
 
-def _require_independent(x: Floats, names: Sequence[str]) -> None:
-    if len(names) >= len(x):
+def _require_independent(x: Floats, names: Sequence[str], intercept: bool) -> None:
+    if len(names) + intercept > len(x):
         raise ValueError(
-            f"The intercept and the linear columns {listing(names, 5)} need at least "
-            f"{len(names) + 1:,} labeled rows, and there are {len(x):,}. Use fewer linear terms, "
-            "or write a factor with many levels as (1 | g)."
+            f"The {'intercept and the ' * intercept}linear columns {listing(names, 5)} need at "
+            f"least {len(names) + intercept:,} labeled rows, and there are {len(x):,}. Use fewer "
+            "linear terms, or write a factor with many levels as (1 | g)."
         )
-    if (flat := np.ptp(x, axis=0) <= ROUNDING * np.abs(x).max(axis=0)).any():
+    sizes = np.abs(x).max(axis=0)
+    spans = np.ptp(x, axis=0) if intercept else sizes
+    if (flat := spans <= ROUNDING * sizes).any():
+        cause = "constant on the labeled rows, so it is aliased with the intercept"
         raise ValueError(
-            f"The linear column {names[int(np.argmax(flat))]!r} is constant on the labeled rows, "
-            "so it is aliased with the intercept. Leave its term out, or label other rows."
+            f"The linear column {names[int(np.argmax(flat))]!r} is "
+            f"{cause if intercept else '0 on the labeled rows'}. Leave its term out, or label "
+            "other rows."
         )
-    x = (x - x.mean(axis=0)) / np.ptp(x, axis=0)
+    x = (x - intercept * x.mean(axis=0)) / spans
     r = np.asarray(np.linalg.qr(x / np.linalg.norm(x, axis=0), mode="r"))
     if (aliased := np.abs(np.diag(r)) < TOLERANCE).any():
         j = int(np.argmax(aliased))
@@ -58,6 +63,6 @@ def _require_independent(x: Floats, names: Sequence[str]) -> None:
         others = [names[int(i)] for i in np.flatnonzero(shares > np.sqrt(TOLERANCE) * shares.max())]
         raise ValueError(
             f"The linear column {names[j]!r} is aliased with {listing(others, 5)}: on the labeled "
-            "rows it is a combination of them and the intercept, so their coefficients cannot be "
-            "told apart. Leave one of these terms out."
+            f"rows it is a combination of them{' and the intercept' * intercept}, so their "
+            "coefficients cannot be told apart. Leave one of these terms out."
         )

@@ -47,7 +47,11 @@ class Coding:
     """The layout of a design. ``products`` gives each term as positions in ``operands``."""
 
     def __init__(
-        self, operands: Sequence[Operand], products: Sequence[tuple[int, ...]], n_rows: int
+        self,
+        operands: Sequence[Operand],
+        products: Sequence[tuple[int, ...]],
+        n_rows: int,
+        intercept: bool,
     ) -> None:
         self._products = products
         self._is_factor = [operand.levels is not None for operand in operands]
@@ -59,7 +63,7 @@ class Coding:
         self.columns: list[str] = []
         self.terms: list[Term] = []
         n_full = 0
-        subterms = _subterms(operands, products)
+        subterms = _subterms(operands, products, intercept)
         for term, name, width, parts in zip(products, names, widths, subterms, strict=True):
             start = len(self.columns)
             for members, contrasts in parts:
@@ -211,7 +215,7 @@ def _contrast(operand: Operand, levels: Sequence[Any]) -> Any:
 
 
 def _subterms(
-    operands: Sequence[Operand], products: Sequence[tuple[int, ...]]
+    operands: Sequence[Operand], products: Sequence[tuple[int, ...]], intercept: bool
 ) -> list[list[tuple[tuple[int, ...], dict[int, Any]]]]:
     """For each term, its blocks: their operands, and the contrast of each factor among them."""
     row: dict[str, Any] = {}
@@ -223,7 +227,7 @@ def _subterms(
             row[str(i)] = np.zeros(1)
     terms = [patsy.Term([patsy.LookupFactor(str(i)) for i in term]) for term in products]
     (info,) = patsy.design_matrix_builders(
-        [[patsy.INTERCEPT, *terms]], lambda: iter([row]), patsy.EvalEnvironment([])
+        [[patsy.INTERCEPT] * intercept + terms], lambda: iter([row]), patsy.EvalEnvironment([])
     )
     return [
         [

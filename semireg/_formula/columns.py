@@ -1,11 +1,13 @@
 """Raw columns in a few plain forms, so that the dtype they came in cannot change a fit."""
 
 import datetime as dt
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from numbers import Real
 from typing import Any, Literal
+from uuid import UUID
 
 import numpy as np
 import pandas as pd
@@ -71,10 +73,8 @@ def reread_column(variable: Variable, raw: pd.Series) -> Column:
     if wanted in ("category", "group"):
         codes, distinct = factorize(name, raw)
         levels = plain_levels(distinct)
-        if wanted == "group":  # the group 7 is the group "7", since ids are read either way
-            known = {str(level): i for i, level in enumerate(variable.categories)}
-            known |= {level: i for i, level in enumerate(variable.categories)}
-            places = [known.get(level, known.get(str(level), -1)) for level in levels]
+        if wanted == "group":
+            places = _group_places(variable, levels)
             return _categorical(variable, np.array([*places, -1])[codes])
         return _categorical(variable, recode(name, codes, levels, variable.categories, raw.index))
     if isinstance(raw.dtype, pd.CategoricalDtype):
@@ -133,8 +133,18 @@ def factorize(name: str, raw: pd.Series) -> tuple[Ints, pd.Index]:
 
 def plain_levels(distinct: Iterable[Any]) -> list[Any]:
     """Python values, with 4.0 as 4: one gap turns a column of integers into floats."""
-    values = (v.item() if isinstance(v, np.number | np.bool_ | np.str_) else v for v in distinct)
-    return [int(v) if isinstance(v, float) and v.is_integer() else v for v in values]
+    return [int(v) if isinstance(v, float) and v.is_integer() else v for v in map(_plain, distinct)]
+
+
+def _plain(value: Any) -> Any:
+    """One type for values that are equal, so that a level is named alike after saving."""
+    if isinstance(value, tuple):
+        return tuple(map(_plain, value))
+    if isinstance(value, dt.datetime):
+        return pd.Timestamp(value)
+    if isinstance(value, dt.timedelta):
+        return pd.Timedelta(value)
+    return value.item() if isinstance(value, np.number | np.bool_ | np.str_) else value
 
 
 def recode(
@@ -153,6 +163,65 @@ def recode(
             f"The known levels are {listing(known, 20)}. Correct the value or drop the row."
         )
     return recoded
+
+
+def _group_places(variable: Variable, keys: list[Any]) -> list[int]:
+    """Each key's position among the training groups, or -1 for a new group.
+
+    Ids are read as numbers, dates or text by turns, so a key of another type is matched by its
+    value. One that cannot be compared is an error, unless it is a mere word, such as "new".
+    """
+    known = variable.categories
+    position = {level: i for i, level in enumerate(known)}
+    if all(key in position for key in keys):
+        return [position[key] for key in keys]
+    forms = {canonical(str(level)): i for i, level in enumerate(known)}
+    places = [position.get(key, forms.get(canonical(str(key)), -1)) for key in keys]
+    held, open_keys = set(map(_key_type, known)), defaultdict(list)
+    for i, key in enumerate(keys):
+        is_word = isinstance(key, str) and not any(map(str.isdigit, key))
+        if places[i] < 0 and not is_word and (_key_type(key) not in held or "dates" in held):
+            open_keys[_key_type(key)].append(i)
+    for found, which in open_keys.items():
+        others = [keys[i] for i in which]
+        old, new = _key_values(variable.name, known, others, held | {found})
+        if old.isna().all() or new.hasnans or new.isin(old[old.duplicated()]).any():
+            raise ValueError(
+                f"The groups in column {variable.name!r} were {listing(known, 3)} when the model "
+                f"was fitted, but newdata has {found} that cannot be matched with them: "
+                f"{listing(others, 3)}. Convert it to the same type."
+            )
+        by_value = {value: i for i, value in enumerate(old)}
+        for i, value in zip(which, new, strict=True):
+            places[i] = by_value.get(value, -1)
+    return places
+
+
+def _key_type(key: Any) -> str:
+    if isinstance(key, dt.date | np.datetime64 | pd.Period):
+        return "dates"
+    if isinstance(key, Real | Decimal):
+        return "numbers"
+    return "text" if isinstance(key, str | UUID) else f"{type(key).__name__} values"
+
+
+def _key_values(name: str, known: Any, keys: Any, types: set[str]) -> tuple[pd.Index, pd.Index]:
+    """The old and the new keys on one scale, with NaN for those that have no place on it."""
+    old: Any = pd.Index(known, dtype=object, tupleize_cols=False)
+    new: Any = pd.Index(keys, dtype=object, tupleize_cols=False)
+    if types == {"numbers", "text"}:
+        return pd.to_numeric(old, errors="coerce"), pd.to_numeric(new, errors="coerce")
+    if types <= {"dates", "text"}:
+        if isinstance(old[0], pd.Period):  # a date names the period that holds it
+            old = pd.PeriodIndex(old)
+            if not isinstance(new[0], pd.Period):
+                new = pd.to_datetime(new, format="ISO8601", errors="coerce").to_period(old.freq)
+            return (old, new) if pd.Index(list(new)).dtype == old.dtype else (old[:0], new)
+        dates = Variable(name, "date", zones=_zones(old))
+        days = _new_days(dates, old), _new_days(dates, new)
+        if days[0] is not None and days[1] is not None:
+            return pd.Index(days[0]), pd.Index(days[1])
+    return old[:0], new
 
 
 def _categorical(variable: Variable, codes: Ints) -> Column:

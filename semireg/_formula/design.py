@@ -43,6 +43,7 @@ class Seen(NamedTuple):
     response_range: tuple[float, float] | None
     imputer: Imputer | None
     binary: bool  # whether the response is binomial
+    trials: str | None  # the column of weights that holds the trials of a binomial share
 
     @classmethod
     def of(
@@ -52,6 +53,7 @@ class Seen(NamedTuple):
         data: Rows,
         imputer: Imputer | None,
         binary: bool,
+        trials: str | None,
     ) -> Self:
         variables = {name: column.variable for name, column in data.columns.items()}
         coded = {o.expression.declared_factor: o.levels for o in operands if o.levels}
@@ -64,7 +66,7 @@ class Seen(NamedTuple):
                 levels[name] = [v for v in coded.get(name, occurring) if v in seen]
         groupings = {t.group: Grouping.of(t.group, data) for t in parsed.specials if t.group}
         extent = _range_of(parsed.response.variables, data)
-        return cls(variables, levels, groupings, extent, imputer, binary)
+        return cls(variables, levels, groupings, extent, imputer, binary, trials)
 
 
 class Design:
@@ -76,6 +78,8 @@ class Design:
         The formula as typed, and the display name of its left side.
     is_interval : bool
         Whether the left side is ``interval(lo, hi)``.
+    has_intercept : bool
+        If not, the first factor among the linear terms has a column for every level, as in R.
     response_levels : tuple of str, or None
         The failure and the success, where a binomial response is text or a factor.
     response_variables, variables : tuple of str
@@ -130,6 +134,7 @@ class Design:
         self.formula = formula
         self.response = parsed.response.name
         self.is_interval = len(sides) == 2 and not parsed.is_counts
+        self.has_intercept = parsed.has_intercept
         self.response_levels = tuple(map(str, sides[0].levels or ())) or None
         self.response_variables, self.variables = map(tuple, variables_of(parsed, header))
         written = (name for expression in parsed.predictors for name in expression.variables)
@@ -188,10 +193,12 @@ class Design:
         return self.labels(newdata)[:2]
 
     def labels(self, newdata: Any) -> Response:
-        """As `bounds`, with the number of trials in each row if the left side is ``cbind``."""
+        """As `bounds`, with the number of trials in each row of ``cbind`` or of a share."""
         columns, index = self.read(newdata, self.response_variables, fill=False)
         data = Rows(columns, index, np.arange(len(index)))
-        return read_response(self.sides, data, False, self.seen.binary, self.parsed.is_counts)
+        binary, name = self.seen.binary, self.seen.trials
+        found = read_response(self.sides, data, False, binary, self.parsed.is_counts, bool(name))
+        return found._replace(trials=_numbers_in(newdata, name)) if name else found
 
     def matrix(self, values: Sequence[Any], data: Rows) -> Floats:
         """Multiply out the operands' values. Each is finite, but a product may overflow."""
@@ -227,6 +234,15 @@ class Design:
         return self.seen.imputer.fill(columns) if self.seen.imputer else columns
 
 
+def _numbers_in(newdata: Any, name: str) -> Floats:
+    """A numeric column, or NaN if the table lacks it."""
+    frame = as_frame(newdata, "newdata")
+    if name not in header_of(frame, "newdata"):
+        return np.full(len(frame), np.nan)
+    column = reread_column(Variable(name, "numeric"), select(frame, [name], "newdata")[name])
+    return np.where(column.missing, np.nan, column.values)
+
+
 def _range_of(names: Sequence[str], data: Rows) -> tuple[float, float] | None:
     if any(data.columns[name].variable.kind != "numeric" for name in names):
         return None
@@ -259,7 +275,7 @@ def update_formula(old: Design, change: str) -> str:
     """R's ``update``: a dot in ``change`` stands for the same side of the old formula."""
     namespace = ChainMap(old.functions, dict(caller_namespace()))
     updated = parse_formula(change, old.header, namespace=namespace, old=old.parsed)
-    if not updated.terms:
+    if not updated.terms and not updated.is_mean:
         raise ValueError(f"{change!r} leaves {old.formula!r} with no predictors.")
     for operand in updated.removed:
         if operand not in old.parsed.predictors:

@@ -20,9 +20,16 @@ from semireg._formula.names import (
     require_column,
     resolve,
 )
-from semireg._formula.notes import column_notes, imputation_notes, level_notes, loss_note
+from semireg._formula.notes import (
+    column_notes,
+    imputation_notes,
+    level_notes,
+    loss_note,
+    require_known_unlabeled,
+)
 from semireg._formula.parser import Formula, parse_formula
-from semireg._formula.response import read_response
+from semireg._formula.released import LEARNERS, respelt
+from semireg._formula.response import read_response, trials_of
 from semireg._formula.safety import require_allowed
 from semireg._formula.syntax import Expression
 from semireg._formula.tables import as_frame, header_of, index_advice, select, shifted_advice
@@ -72,6 +79,7 @@ def model_frame(
     binary: bool = False,
     groups: str | None = None,
     random_groups: bool = False,
+    released: bool = True,
 ) -> ModelFrame:
     """Learn a design from labeled and unlabeled rows together.
 
@@ -80,6 +88,7 @@ def model_frame(
     down to the columns in use, so the ``id`` of ``y ~ . - id`` is absent and not misspelt. That
     is implied for a formula from a file, and when ``namespace`` is a design's ``functions``.
     Both rebuild a design that was once accepted, so they also skip the checks for likely mistakes.
+    ``released`` says that the file has format 1 or 2, whose formulas keep the meaning they had.
 
     ``binary`` asks for a binomial response. ``groups`` names the column that marks dependent
     rows, and ``random_groups`` gives it a random intercept. Without ``groups``, the groups are
@@ -90,7 +99,9 @@ def model_frame(
         namespace = caller_namespace() if trusted else {}
     frame = as_frame(data) if isinstance(formula, str) else pd.DataFrame()
     header = header_of(frame)
-    parsed = parse_with(formula, header, weights, groups, namespace)
+    is_old = released and not trusted and isinstance(formula, str)
+    text = respelt(formula, header, namespace) if is_old else formula
+    parsed = parse_with(text, header, weights, groups, namespace)
     if frame.empty:
         raise ValueError(f"data is empty: it has {len(frame):,} rows and {len(header):,} columns.")
     if not trusted:
@@ -107,6 +118,8 @@ def model_frame(
     except ValueError as error:
         named = [n for n in frame.index.names if isinstance(n, str) and repr(n) in str(error)]
         raise ValueError(f"{error}{index_advice(frame, named)}") from None
+    for operand in (*sides, *operands) if is_old else ():
+        operand.learners = LEARNERS
     for operand in operands if screen else ():
         require_bases(operand.expression, operand.functions)
 
@@ -119,6 +132,10 @@ def model_frame(
         capped=False,
     )
     observed = columns = _read(frame, parsed, groups)
+    if screen:
+        known = np.any([~observed[name].missing for name in parsed.response.variables], axis=0)
+        predictors = {name: observed[name] for e in parsed.predictors for name in e.variables}
+        require_known_unlabeled(predictors, known, missing == "impute", parsed.dotted)
     imputer, imputed = None, {}
     if missing == "impute":
         names = sorted({name for e in parsed.predictors for name in e.variables})
@@ -134,7 +151,9 @@ def model_frame(
             imputed[name] = count
 
     labels = Rows(observed, frame.index, train.positions)  # no label rests on an imputed value
-    lower, upper, trials = read_response(sides, labels, True, binary, parsed.is_counts)
+    lower, upper, trials = read_response(
+        sides, labels, True, binary, parsed.is_counts, weights is not None
+    )
     labeled = np.isfinite(lower) | np.isfinite(upper)
     if not labeled.any():
         raise ValueError(
@@ -142,9 +161,16 @@ def model_frame(
             f"rows that have every predictor, of {len(frame):,} in data. A fit needs some rows "
             f"with a known response. {shifted_advice(frame)}".strip()
         )
+    precision, trials_column = np.ones(len(train)), None
+    if weights is not None:
+        precision[labeled] = _weights(weights, frame, train.subset(labeled))
+        if binary and trials is None and (lower[labeled] % 1).any():
+            trials = trials_of(sides[0], lower, weights, precision, train)
+            precision, trials_column = np.ones(len(train)), weights
     values = [operand.learn(train, screen) for operand in operands]
-    seen = Seen.of(parsed, operands, train, imputer, binary)
+    seen = Seen.of(parsed, operands, train, imputer, binary, trials_column)
     design = Design(formula, parsed, header, sides, operands, periods, seen, train)
+    _require_intercept(design)
     x = design.matrix(values, train)
     if screen:
         learned = dict(zip(parsed.operands, operands, strict=True))
@@ -155,7 +181,7 @@ def model_frame(
                 _require_moderate(x[:, term.columns], [term.name])
         bounds = np.r_[lower, upper]
         _require_moderate(bounds[np.isfinite(bounds), None], [design.response])
-        require_full_rank(parsed.linear, learned, given, labeled)
+        require_full_rank(parsed.linear, learned, given, labeled, design.has_intercept)
     notes = [*filter(None, [shifted_advice(frame), loss]), *column_notes(design, x)]
     notes += imputation_notes(imputed)
     for name in dict.fromkeys([*parsed.group_columns, *filter(None, [groups])]):
@@ -166,9 +192,6 @@ def model_frame(
         notes.append(
             f"{design.response} has no trials, and so no label, in {train.describe(empty)}."
         )
-    precision = np.ones(len(train))
-    if weights is not None:
-        precision[labeled] = _weights(weights, frame, train.subset(labeled))
     grouping = _grouping(design, groups, train)
     private = frame.copy()
     private.columns = pd.Index(header)
@@ -222,6 +245,14 @@ def parse_with(
     return parse_formula(formula, header, (weights, groups), namespace)
 
 
+def _require_intercept(design: Design) -> None:
+    if not design.has_intercept:
+        raise ValueError(
+            f"{design.formula!r} asks for a model without an intercept, and every fit has one. "
+            "Leave out the - 1 or + 0."
+        )
+
+
 def _require_named(header: Sequence[str], **arguments: str | None) -> None:
     for argument, name in arguments.items():
         if name is not None and name not in header:
@@ -258,7 +289,7 @@ def _operands(
         *(() if narrowed else parsed.removed),
     ):
         operand(expression)
-    if not parsed.written:
+    if not parsed.written and not parsed.is_mean:
         raise ValueError(f"The formula {formula!r} has no predictors. Name one after the ~.")
     left, right = variables_of(parsed, header)
     if set(left) <= set(right):

@@ -26,9 +26,11 @@ Groupings = Mapping[tuple[str, ...], Grouping]
 
 
 class Part:
-    """Terms that are coded together, as one patsy formula with an intercept would code them."""
+    """Terms that are coded together, as one patsy formula would code them."""
 
-    def __init__(self, products: Sequence[Product], operands: Operands, n_rows: int) -> None:
+    def __init__(
+        self, products: Sequence[Product], operands: Operands, n_rows: int, intercept: bool
+    ) -> None:
         self.products = list(products)
         self.expressions = list(dict.fromkeys(e for product in products for e in product))
         position = {expression: i for i, expression in enumerate(self.expressions)}
@@ -36,6 +38,7 @@ class Part:
             [operands[expression] for expression in self.expressions],
             [tuple(position[expression] for expression in product) for product in products],
             n_rows,
+            intercept,
         )
         self.places: list[int] = []  # of its columns in the design matrix
 
@@ -60,10 +63,9 @@ class Layout:
         self._full: list[tuple[Part, slice]] = []
         specials = parsed.specials
         numeric = [product for term in specials for product in _numeric(term, operands)]
-        joint, linear, other = (
-            self._add(products, operands, len(data))
-            for products in (parsed.joint, parsed.linear, list(dict.fromkeys(numeric)))
-        )
+        joint = self._add(parsed.joint, operands, len(data))
+        linear = self._add(parsed.linear, operands, len(data), parsed.has_intercept)
+        other = self._add(list(dict.fromkeys(numeric)), operands, len(data))
         first = len(self.columns)
         self.groupings = groupings
         self._copied: dict[Expression, int] = {}  # offsets, and the codes of a factor by=
@@ -74,6 +76,8 @@ class Layout:
                 self._copied[term.by] = self._column(term.by, f"level({term.by.name})")
             elif term.group:
                 self._column(term.group, f"group({':'.join(term.group)})")
+        if not self.columns:  # y ~ 1, whose rows are all one point
+            self._column(None, "(no predictor)")
         self.auxiliary = tuple(range(first, len(self.columns)))
         found = self._model_terms(parsed, operands, data, joint, linear, other)
         self.model_terms = tuple(dict.fromkeys(found))
@@ -84,10 +88,12 @@ class Layout:
             self.columns.append(name)
         return self._place[key]
 
-    def _add(self, products: Sequence[Product], operands: Operands, n_rows: int) -> Any:
+    def _add(
+        self, products: Sequence[Product], operands: Operands, n_rows: int, intercept: bool = True
+    ) -> Any:
         if not products:
             return None
-        part, shared = Part(products, operands, n_rows), set(self._place)
+        part, shared = Part(products, operands, n_rows, intercept), set(self._place)
         keys = [
             (tuple(part.expressions[i] for i in block.operands), name)
             for block in part.coding.blocks
@@ -157,7 +163,7 @@ class Layout:
         """The design matrix, from each operand's numbers or level codes."""
         if len(self._parts) == 1 and not self.auxiliary:
             return self._parts[0].build(values, len(data))
-        x = np.empty((len(data), len(self.columns)))
+        x = np.zeros((len(data), len(self.columns)))
         for part in self._parts:
             x[:, part.places] = part.build(values, len(data))
         for expression, place in self._copied.items():

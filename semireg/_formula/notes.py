@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from semireg._exceptions import warn
+from semireg._formula.columns import Column
 from semireg._formula.design import Design
 from semireg._formula.evaluate import Operand
 from semireg._formula.text import spelling_notes
@@ -14,6 +15,8 @@ from semireg._formula.wording import listing, quoted
 from semireg._types import Bools, Floats
 
 COSTLY = 1 / 3  # to lose more than this share of the rows or labels to gaps is worth a remark
+NEARLY_ALL = 0.9
+FEWEST_HIDDEN = 10  # fewer rows may lack both a predictor and the response by chance
 
 
 def column_notes(design: Design, x: Floats) -> Iterator[str]:
@@ -36,8 +39,8 @@ def column_notes(design: Design, x: Floats) -> Iterator[str]:
     if "Unnamed: 0" in design.variables:
         yield "The predictor 'Unnamed: 0' is probably the row numbers of a CSV file."
 
-    if (design.parsed.linear or not design.parsed.joint) and not design.parsed.intercept:
-        yield "The model keeps its intercept, although the formula has - 1 or + 0."
+    if design.has_intercept and not design.parsed.intercept:
+        yield "A smooth of plain terms has a level of its own, so - 1 or + 0 changes nothing."
 
 
 def loss_note(
@@ -60,6 +63,34 @@ def loss_note(
     if aloud and set(worst) & set(dotted):
         warn(message)
     return message
+
+
+def require_known_unlabeled(
+    columns: Mapping[str, Column], labeled: Bools, imputing: bool, dotted: Sequence[str]
+) -> None:
+    """Refuse a predictor that is known only where the response is, as if measured along with it.
+
+    Imputed, it gives errors at the labels that say nothing of the other rows. Dropped rows give a
+    sound fit, so they are refused only if they are many and the column came in through a dot.
+    """
+    if (~labeled).sum() < FEWEST_HIDDEN or not labeled.any():
+        return
+    hidden = [
+        name
+        for name, column in columns.items()
+        if column.missing[~labeled].mean() >= NEARLY_ALL
+        and column.missing[labeled].mean() <= 1 - NEARLY_ALL
+    ]
+    if not imputing:  # where every predictor is missing, the rows are merely blank
+        is_costly = (~labeled).mean() > COSTLY and len(hidden) < len(columns)
+        hidden = [name for name in hidden if is_costly and name in dotted]
+    if hidden:
+        removal = " ".join(f"- {quoted(name)}" for name in hidden[:5])
+        raise ValueError(
+            f"A predictor that is missing on the unlabeled rows alone cannot help to predict them: "
+            f"{listing(hidden, 5)}. The error at the labels would look too small. Leave it out, as "
+            f"in y ~ . {removal}, or drop the unlabeled rows to study the labeled ones."
+        )
 
 
 def imputation_notes(imputed: Mapping[str, int]) -> Iterator[str]:

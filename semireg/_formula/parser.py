@@ -33,7 +33,8 @@ class Formula:
     written: tuple[Product, ...]  # the terms in the order in which they appear
     removed: tuple[Expression, ...]  # operands that the algebra took out
     dotted: tuple[str, ...]  # the columns that a dot stood for
-    intercept: bool  # False after - 1 or + 0, although every fit has one
+    intercept: bool  # as written: False after - 1 or + 0, also within linear()
+    is_mean: bool  # whether the right side is a 1, and no term is left
     implied: tuple[Product, ...] = ()  # the random intercept that groups= adds
 
     @property
@@ -61,6 +62,11 @@ class Formula:
             elif term[0].kind == "linear":
                 found.append(term[0].operands)
         return distinct_products(found)
+
+    @property
+    def has_intercept(self) -> bool:
+        """A joint smooth has a level of its own, so only a formula with coefficients drops it."""
+        return self.intercept or bool(self.joint and not self.linear)
 
     @cached_property
     def predictors(self) -> list[Expression]:
@@ -92,7 +98,8 @@ class Formula:
         return self if term in self.specials else replace(self, implied=((term,),))
 
     def __str__(self) -> str:
-        return f"{self.response.source} ~ {' + '.join(map(product_text, self.terms))}"
+        terms = ["0"] * (not self.has_intercept) + [product_text(term) for term in self.terms]
+        return f"{self.response.source} ~ {' + '.join(terms) or 1}"
 
 
 def distinct_products(products: Iterable[Product]) -> list[Product]:
@@ -125,6 +132,7 @@ def parse_formula(
     ours = {n for n in ("s", "linear", "offset", "cbind") if not callable((namespace or {}).get(n))}
     try:
         parser = _Parser(right, known, _unique(old.terms if old else ()), text, ours - {"cbind"})
+        parser.intercept = old is None or old.has_intercept or "." not in right
         terms, dotted = parser.parse(), []
         if old is None and "." in right:
             taken = {*response.variables, *reserved}
@@ -140,7 +148,8 @@ def parse_formula(
     removed = tuple(e for e in parser.operands if e not in used and not isinstance(e, Special))
     counts = _counts(response) if "cbind" in ours else ()
     bounds, written = counts or _bounds(response), tuple(terms.values())
-    return Formula(response, bounds, bool(counts), written, removed, (*dotted,), parser.intercept)
+    intercept, is_mean = parser.intercept, not written and parser.intercept and "1" in right
+    return Formula(response, bounds, bool(counts), written, removed, (*dotted,), intercept, is_mean)
 
 
 def _require_alone(terms: Iterable[Product]) -> None:
@@ -193,14 +202,22 @@ def _bounds(response: Expression) -> tuple[Expression, ...]:
             return Expression.of(lower), Expression.of(upper)
         case ast.Call(func=ast.Name(id="interval")):
             raise ValueError("interval() takes two arguments, as in 'interval(lo, hi) ~ x'.")
-        case ast.Tuple() | ast.BinOp(left=ast.Name(), op=ast.Add(), right=ast.Name()) if (
-            len(response.variables) > 1
-        ):
-            raise ValueError(
-                f"A model has one response, but the left side is {response.name}. Fit each in "
-                "turn, or write I(a + b) for their sum."
-            )
+    if len(response.variables) > 1 and _is_list(response.tree):
+        raise ValueError(
+            f"A model has one response, but the left side is {response.name}. Fit each in "
+            "turn, or write I(a + b) for their sum."
+        )
     return (response,)
+
+
+def _is_list(tree: ast.expr) -> bool:
+    """Whether the left side joins columns or their transforms, as the right side joins terms."""
+    parts: list[ast.expr] = []
+    while isinstance(tree, ast.BinOp) and isinstance(tree.op, ast.Add):
+        parts.append(tree.right)
+        tree = tree.left
+    terms = [part for part in (tree, *parts) if isinstance(part, ast.Name | ast.Call)]
+    return isinstance(tree, ast.Tuple) or sum(bool(Expression.of(t).variables) for t in terms) > 1
 
 
 def _unique(terms: Iterable[Product]) -> _Terms:
@@ -310,7 +327,9 @@ class _Parser:
         if name == "linear":
             if not inside:
                 raise self._error("linear() needs a term, as in linear(x)")
-            return [specials.linear(term) for term in self._inner(inside, self.dot)[0]]
+            terms, intercept = self._inner(inside, self.dot)
+            self.intercept &= intercept
+            return [specials.linear(term) for term in terms]
         if name:
             read = specials.smooth if name == "s" else specials.offset
             return [read(inside, self.header, self.text)]

@@ -13,6 +13,8 @@ from semireg._formula.transforms import Declared
 from semireg._formula.wording import listing
 from semireg._types import Floats
 
+SLACK = 1e-3  # R's glm also takes a share times its trials for whole within this
+
 
 class Response(NamedTuple):
     """Equal bounds for an exact label, and an infinite one wherever a side is unknown."""
@@ -23,9 +25,12 @@ class Response(NamedTuple):
 
 
 def read_response(
-    sides: Sequence[Operand], data: Rows, learn: bool, binary: bool, is_counts: bool
+    sides: Sequence[Operand], data: Rows, learn: bool, binary: bool, is_counts: bool, shares: bool
 ) -> Response:
-    """``binary`` asks for a binomial response, and ``is_counts`` says that it is ``cbind``."""
+    """``binary`` asks for a binomial response, and ``is_counts`` says that it is ``cbind``.
+
+    ``shares`` allows a binomial response between 0 and 1, whose trials are in another column.
+    """
     names = ", ".join(side.expression.name for side in sides)
     if is_counts and not binary:
         raise ValueError(
@@ -46,13 +51,28 @@ def read_response(
         y = yes / np.where(trials > 0, trials, np.nan)
     else:
         y = _side(sides[0], data, learn, None, binary)
-        if binary and (bad := ~np.isin(y, (0, 1)) & ~np.isnan(y)).any():
+        allowed = (y >= 0) & (y <= 1) if shares else np.isin(y, (0, 1))
+        if binary and (bad := ~allowed & ~np.isnan(y)).any():
             raise ValueError(
                 f"A binomial response is 0 or 1, but {names} is {y[bad][0]:g} in "
-                f"{data.describe(bad)}. Write cbind(yes, no) for counts or shares of trials, or "
+                f"{data.describe(bad)}. Write cbind(yes, no) for counts, give a share its trials "
+                "with weights=, or "
                 f"name the success, as in I({sides[0].expression.source} == {np.nanmax(y):g})."
             )
     return Response(np.where(np.isnan(y), -np.inf, y), np.where(np.isnan(y), np.inf, y), trials)
+
+
+def trials_of(side: Operand, shares: Floats, name: str, weights: Floats, data: Rows) -> Floats:
+    """The weights of binomial shares, once they are seen to be trials, as they are in R."""
+    yes = np.where(np.isfinite(shares), shares, 0) * weights
+    if (bad := (np.abs(yes - yes.round()) > SLACK) | (weights % 1 > 0)).any():
+        raise ValueError(
+            f"The weights of a binomial share are its trials, so they and the successes must be "
+            f"whole numbers, but {side.expression.name} is {shares[bad][0]:g} of {name} = "
+            f"{weights[bad][0]:g} in {data.describe(bad)}. Give the share without rounding, or "
+            "write cbind(yes, no)."
+        )
+    return weights
 
 
 def _count(side: Operand, data: Rows, learn: bool, names: str) -> Floats:

@@ -50,6 +50,7 @@ def design_state(design: Design) -> dict[str, Any]:
         "expanded": f"{parsed.response.source} ~ {' + '.join(terms)}",
         "implied_groups": [term.group[0] for term in parsed.specials if (term,) in parsed.implied],
         "binomial": seen.binary,
+        "trials": seen.trials,
         "columns": list(design.columns),
         "header": read,
         "variables": {
@@ -116,7 +117,8 @@ def _seen(state: Mapping[str, Any]) -> Seen:
                 levels[name] = [keys[name].categories[code] for code in np.unique(codes).tolist()]
     variables = keys | variables | {group_key(name): one for name, one in keys.items()}
     imputer = state["imputer"] and Imputer.restored(state["imputer"])
-    return Seen(variables, levels, groupings, state["response_range"], imputer, state["binomial"])
+    extent, binary, trials = state["response_range"], state["binomial"], state["trials"]
+    return Seen(variables, levels, groupings, extent, imputer, binary, trials)
 
 
 def _variable_state(variable: Variable) -> dict[str, Any]:

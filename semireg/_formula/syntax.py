@@ -117,12 +117,25 @@ def parse_expression(tokens: Sequence[str], header: Collection[str], formula: st
                 node.id = marks.get(node.id, node.id)
             elif isinstance(node, ast.arg):
                 node.arg = marks.get(node.arg, node.arg)
+        _bind_remainders(tree, tokens)
         return Expression.of(tree)
     except RecursionError:
         advice = " It is too long: compute it as a column of the data."
     except (SyntaxError, ValueError):
         advice = backtick_advice(formula, header) or _syntax_advice(tokens)
     raise ValueError(f"Cannot read {' '.join(tokens)[:200]!r} in the formula.{advice}")
+
+
+def _bind_remainders(tree: ast.expr, tokens: Sequence[str]) -> None:
+    """R's ``%%`` binds more tightly than ``*`` and ``/``. Python's own ``%`` does not."""
+    nodes = [n for n in ast.walk(tree) if isinstance(n, ast.BinOp) and isinstance(n.op, ast.Mod)]
+    nodes.sort(key=lambda node: node.right.col_offset)
+    for node, token in zip(nodes, (t for t in tokens if t in ("%", "%%")), strict=False):
+        match node.left:
+            case ast.BinOp(first, ast.Mult() | ast.Div() | ast.FloorDiv() as operator, second):
+                if token == "%%" and node.left.col_offset == node.col_offset:  # not in brackets
+                    remainder = ast.BinOp(second, ast.Mod(), node.right)
+                    node.left, node.op, node.right = first, operator, remainder
 
 
 def _column_in(token: str, after: str, header: Collection[str]) -> tuple[str, str] | None:

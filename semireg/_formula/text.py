@@ -103,6 +103,10 @@ def misread(name: str, cells: pd.Series, is_response: bool = False) -> str:
     others = [text for text in real if not _NUMBER.fullmatch(text)]
     if 2 * (len(real) - len(others) + _measurements(others)) <= len(real):
         return ""
+    if len(real) - len(others) <= FEW_LEVELS and not _measurements(others):
+        words = cells.isin([distinct[text] for text in others]).sum()
+        if 2 * words > cells.isin([distinct[text] for text in real]).sum() and len(others) > 1:
+            return ""  # a few numerals among the names that fill most rows
     odd = [text for text in distinct if not _is_float(text)] or list(distinct)
     bad = next((text for text in odd if _LIMIT.fullmatch(text)), odd[0])
     shown, is_first = example(bad)

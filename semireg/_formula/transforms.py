@@ -57,6 +57,8 @@ class Standardize:
     def memorize_chunk(
         self, x: Any, center: bool = True, rescale: bool = True, ddof: int = 0
     ) -> None:
+        if any(np.ndim(switch) or switch not in (0, 1) for switch in (center, rescale)):
+            raise ValueError("its options are True or False; for numbers, use scale()")
         x = np.asarray(x, dtype=float)
         self.shift = x.mean(axis=0) if center else 0.0
         size = np.ldexp(0.5, np.frexp(np.abs(x).max(axis=0))[1])  # keeps the squares in range
@@ -76,12 +78,31 @@ class Center(Standardize):
 
 
 class Scale(Standardize):
-    """R's ``scale``, which divides by the sample standard deviation."""
+    """R's ``scale``. Each option is a switch, or the number to subtract or to divide by.
 
-    def memorize_chunk(
-        self, x: Any, center: bool = True, scale: bool = True, ddof: int = 1
-    ) -> None:
-        super().memorize_chunk(x, center, scale, ddof)
+    The usual divisor is the root mean square after centering, which is the SD only about the mean.
+    """
+
+    def memorize_chunk(self, x: Any, center: Any = True, scale: Any = True, ddof: int = 1) -> None:
+        x = np.asarray(x, dtype=float)
+        super().memorize_chunk(x, ddof=ddof)
+        if not _is_on(center):
+            mean, self.shift = self.shift, _option("center", center, x)
+            sd = np.where(np.ptp(x, axis=0) > 0, self.unit, 0)
+            size = np.hypot(sd, (mean - self.shift) * np.sqrt(len(x) / max(len(x) - ddof, 1)))
+            self.unit = np.where(size > 0, size, 1)
+        if not _is_on(scale):
+            self.unit = 1 if isinstance(scale, bool | np.bool_) else _option("scale", scale, x)
+
+
+def _is_on(option: Any) -> bool:
+    return isinstance(option, bool | np.bool_) and bool(option)
+
+
+def _option(name: str, value: Any, x: Floats) -> Floats:
+    if np.shape(value) not in ((), x.shape[1:] or (1,)):
+        raise ValueError(f"{name}= must be True, False or one number for each column")
+    return np.asarray(value, dtype=float)
 
 
 class Polynomial:
