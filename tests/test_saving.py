@@ -23,7 +23,7 @@ from scipy import linalg
 
 import semireg
 from semireg import SemiregWarning, llr, llsr, load
-from semireg._estimators import METHODS, graph_search
+from semireg._estimators import METHODS, llsr_local
 from semireg._search.tuner import TunedEstimator
 from semireg._smoothers.average import AverageFit
 from semireg._smoothers.interval import lwr as lwr_numerics
@@ -267,7 +267,7 @@ def test_a_release_that_predicts_otherwise_warns(df, path, monkeypatch):
 
 
 def test_automatic_landmarks_are_saved_as_a_count(df, path, monkeypatch):
-    monkeypatch.setattr(graph_search, "AUTO_NODES", 20)
+    monkeypatch.setattr(llsr_local, "AUTO_NODES", 20)
     fit = llsr("y ~ x + z", df, h=1, gamma=1)
     fit.save(path)
     monkeypatch.undo()

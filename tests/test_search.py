@@ -150,3 +150,15 @@ def test_an_average_is_the_weighted_mean_of_its_members():
 def test_gcv_refuses_candidates_that_all_interpolate():
     with pytest.raises(ValueError, match="No candidate has a finite gcv"):
         wkr("y ~ x", sine(), h=[1e-9, 1e-8], criterion="gcv")
+
+
+def test_the_local_grid_keeps_what_is_given_and_adds_one_bandwidth_in_a_line():
+    df, shared = sine(200, every=8), {"form": "local", "scaling": "standardize"}
+    grid = llsr("y ~ x", df, **shared).search.query("gamma > 0")
+    assert len(grid) == 9
+    assert grid.gamma.nunique() == 3
+    half_width = 30 / 200 * np.sqrt(12)  # 30 of the 200 uniform rows on each side, in SDs
+    assert grid.h.dropna().unique() == pytest.approx([half_width], rel=0.2)
+    given = llsr("y ~ x", df, neighbors=20, tangent=[0, 1], **shared).search.query("gamma > 0")
+    found = sorted(zip(given.neighbors, given.gamma, given.tangent, strict=True))
+    assert found == list(product([20], grid.gamma.unique(), [0, 1]))

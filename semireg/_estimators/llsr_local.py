@@ -5,21 +5,29 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from semireg._checks import require_choice, require_landmarks, setting_values
 from semireg._data.sample import Sample
-from semireg._estimators import graph_search
-from semireg._estimators.local import LocalEstimator, LocalSettings
+from semireg._estimators.local import MANY_SCORED, LocalEstimator, LocalSettings
 from semireg._metrics.space import Space
 from semireg._search.estimator import Arguments, Choice, Description
 from semireg._search.settings import Axis
-from semireg._search.tuner import MANY_SCORED, TunedEstimator, Tuner
+from semireg._search.tuner import CandidateMetric, TunedEstimator, Tuner
 from semireg._smoothers.average import AverageFit
 from semireg._smoothers.graph.llsr import LLSRSmoother
 from semireg._smoothers.interval.llsr import IntervalLLSRSmoother, IntervalLocalSmoother
 from semireg._smoothers.smoother import HeldOut, Smoother
 from semireg._types import Ints
 
+AUTO_NODES = 3000  # for landmarks="auto"; few enough for a direct solve
+# Each candidate with gamma above 0 costs a solve over the rows, so their grid is small.
+GRAPH_NEIGHBORS = (12, 27)
+GRAPH_GAMMAS = (10, 100, 1000)  # over the gamma at which all rows weigh as much as the labels
+GRAPH_RIDGE = 0.02  # a share of the local sum of squares; with less, slopes run away past a label
+FLAT = 2  # in so few dimensions, one bandwidth for all rows leaves few of them without neighbours
+RADIUS_NODES = 60  # how many nodes that bandwidth holds around a typical one
+PROBES = 48  # columns that estimate the leverages of many labels, in a candidate's score
 GRAPH_LABELS = 1000  # with more labels than this, the default search leaves gamma at 0
 FEWEST_CLOSED = 20  # labels with two bounds that can tune a fit without the open-sided ones
 FLATTENING_RIDGE = 0.005  # as a share of the whole local sum of squares
@@ -38,11 +46,8 @@ class LocalLLSR(LocalEstimator):
 
     def own_values(self, arguments: Arguments, paper: bool) -> dict[str, Any]:
         gamma = setting_values("gamma", arguments.get("gamma"), zero=True)
-        values = {"gamma": gamma} | super().own_values(arguments, paper)
-        tangent = arguments.get("tangent")
-        if tangent is None and (paper or gamma == (0,) or values["ridge"] is not None):
-            tangent = 0
-        return values | {"tangent": setting_values("tangent", tangent, least=0)}
+        tangent = setting_values("tangent", arguments.get("tangent"), least=0) or (0,)
+        return {"gamma": gamma} | super().own_values(arguments, paper) | {"tangent": tangent}
 
     def own_options(self, arguments: Arguments) -> dict[str, Any]:
         solver = arguments.get("solver", "auto")
@@ -63,15 +68,14 @@ class LocalLLSR(LocalEstimator):
             return IntervalLocalSmoother(space, settings.window, settings.ridge)
         smoother = LLSRSmoother if exact else IntervalLLSRSmoother
         penalty = settings.gamma, settings.ridge, settings.tangent
-        nodes = graph_search.node_limit(settings.landmarks)
+        nodes = AUTO_NODES if isinstance(settings.landmarks, str) else settings.landmarks
         return smoother(space, settings.window, *penalty, settings.solver, nodes)
 
     def lattice(self, name: str, space: Space) -> Axis:
-        if name == "tangent":
-            return Axis(name, (0,), (0,))
         if name != "gamma":
             return super().lattice(name, space)
-        values = graph_search.gamma_lattice(space).values
+        share = len(space.sample.labeled) / space.sample.rows
+        values = Axis.logarithmic(name, share / 10, share * 1e5, 10**0.5, 1).values
         return Axis(name, (0.0, *values), (0.0, *values[2:9:3]))
 
     def explore(self, tuner: Tuner[LocalSettings]) -> None:
@@ -84,7 +88,10 @@ class LocalLLSR(LocalEstimator):
         if automatic or 0 in (gamma or ()):
             self.explore_labels(tuner, metrics, {"gamma": 0.0, "tangent": 0})
         if len(tuner.sample.labeled) <= GRAPH_LABELS if automatic else gamma != (0,):
-            graph_search.explore_graphs(tuner, metrics)
+            learned = sorted(metrics[1:], key=lambda metric: metric.pilot_score)
+            likely = sorted([metrics[0], *learned[:1]], key=lambda metric: metric.pilot_score)
+            for metric in likely[: 1 if len(tuner.labels) > MANY_SCORED else 2]:
+                _explore_graphs(tuner, metric)
 
     def assess(
         self, space: Space, candidates: Sequence[LocalSettings], labels: Ints
@@ -94,15 +101,9 @@ class LocalLLSR(LocalEstimator):
             if settings.gamma == 0:
                 yield next(local)
                 continue
-            nodes, growth = graph_search.search_nodes(space, settings.landmarks)
-            if settings.h and settings.kernel == "biweight":
-                settings = replace(settings, landmarks=nodes)
-            elif growth > 1 and settings.neighbors and settings.neighbors >= round(8 * growth):
-                fewer = round(settings.neighbors / growth)
-                settings = replace(settings, landmarks=nodes, neighbors=fewer)
             smoother = self.build(space, settings)
             if settings.kernel == "biweight" and len(labels) > MANY_SCORED:
-                smoother.exact_columns = min(smoother.exact_columns, graph_search.PROBES)
+                smoother.exact_columns = min(smoother.exact_columns, PROBES)
             yield smoother.leave_one_out(labels)
 
     def tuning_sample(self, sample: Sample) -> Sample:
@@ -129,10 +130,43 @@ class LocalLLSR(LocalEstimator):
         return found if sample.is_exact else found._replace(fit_notes=INTERVAL_NOTES)
 
     def handicap(self, sample: Sample, space: Space, settings: LocalSettings) -> float:
-        """Past a detection limit only the slope carries the fit, and a ridge would flatten it."""
+        """Past a detection limit only the slope carries the fit, and a ridge would flatten it.
+
+        In three dimensions or more, a gamma above 0 that wins by less than the standard error of
+        the score mostly wins by luck.
+        """
         if self.request.criterion != "steady":
             return 0.0
         free, (low, high) = self.request.values["ridge"] is None, sample.bounds
         ridged = settings.ridge > FLATTENING_RIDGE * space.dimensions
         flattening = 2 * float(np.isinf(high - low).mean()) * (free and ridged)
-        return flattening + (settings.gamma > 0 and graph_search.handicap(space, settings, free))
+        return flattening + (settings.gamma > 0 and space.dimensions > FLAT) / len(low) ** 0.5
+
+
+def _explore_graphs(tuner: Tuner[LocalSettings], metric: CandidateMetric) -> None:
+    """The grid at gamma above 0; in a line or a plane, also with one bandwidth for all rows."""
+    request, space = tuner.request, metric.space
+    window, *rest = (_graph_axis(tuner, name, metric) for name in request.values)
+    tuner.search(metric, [window, *rest])
+    given = request.values["neighbors"], request.options["kernel"], request.options["landmarks"]
+    if space.dimensions <= FLAT and given == (None, None, "auto"):
+        nodes = space.graph(AUTO_NODES).points
+        radius = float(f"{np.median(KDTree(nodes).query(nodes, [RADIUS_NODES])[0]):.3g}")
+        if 0 < radius < np.inf:
+            tuner.search(metric, [Axis("h", (radius,), (radius,)), *rest], {"kernel": "biweight"})
+
+
+def _graph_axis(tuner: Tuner[LocalSettings], name: str, metric: CandidateMetric) -> Axis:
+    """One setting's values at gamma above 0: the user's or the paper's, else those of the grid."""
+    request, space = tuner.request, metric.space
+    if request.values[name] is not None or (name == "gamma" and request.search != "auto"):
+        axis = tuner.axis(name, metric)
+        values = tuple(value for value in axis.values if value or name != "gamma")
+        return Axis(name, values, tuple(value for value in axis.coarse if value in values))
+    share = len(space.sample.labeled) / space.sample.rows
+    values = {
+        "neighbors": GRAPH_NEIGHBORS,
+        "gamma": tuple(float(f"{gamma * share:.3g}") for gamma in GRAPH_GAMMAS),
+        "ridge": (float(f"{GRAPH_RIDGE * space.dimensions:.3g}"),),
+    }[name]
+    return Axis(name, values, values, open_below=False, open_above=False)

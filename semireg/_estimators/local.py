@@ -16,12 +16,13 @@ from semireg._metrics.space import Space
 from semireg._search.estimator import Arguments
 from semireg._search.request import Request, shared_arguments
 from semireg._search.settings import Axis, Members
-from semireg._search.tuner import MANY_SCORED, CandidateMetric, TunedEstimator, Tuner
+from semireg._search.tuner import CandidateMetric, TunedEstimator, Tuner
 from semireg._smoothers.kernel.local import LocalSmoother
 from semireg._smoothers.smoother import HeldOut, Smoother
 from semireg._types import Ints
 
 MANY_LABELS = 3000  # past this the default kernel is compact, so that a k-d tree finds its points
+MANY_SCORED = 200  # past this many labels, scores are sharp and costly, so the search is narrower
 NEIGHBORS = (1, 2, 3, 5, 8, 12, 20, 30, 50, 80, 120, 200, 300, 500)
 RIDGES = (1e-6, 1e-4, 1e-3, 1e-2, 0.1, 1.0)  # as shares of the whole local sum of squares
 

@@ -14,7 +14,7 @@ from semireg._types import Floats, Ints
 CONSTANT = np.inf  # the ridge that leaves no slope: weighted kernel regression
 
 
-class Labels(NamedTuple):
+class SiteLabels(NamedTuple):
     """Labels at distinct sites."""
 
     tree: KDTree
@@ -41,7 +41,7 @@ def _listed(tree: KDTree, windows: Sequence[Window], centres: Floats) -> int | N
 
 
 def leave_one_out_path(
-    labels: Labels,
+    labels: SiteLabels,
     scored: Ints,
     windows: Sequence[Window],
     ridges: Sequence[float],

@@ -14,11 +14,10 @@ from scipy.spatial import KDTree
 from semireg._data.loss import plausibility
 from semireg._data.sample import Sample
 from semireg._local.kernels import Window
-from semireg._local.leave_one_out import Labels, Path, leave_one_out_path
+from semireg._local.leave_one_out import Path, SiteLabels, leave_one_out_path
 from semireg._metrics.frame import MAX_DIRECTIONS, Shape, StandardFrame
 from semireg._metrics.metric import Metric
 from semireg._metrics.process import fit_process, single_term_start
-from semireg._metrics.space import Space
 from semireg._runtime import heartbeat
 from semireg._types import Floats, Ints
 
@@ -67,7 +66,7 @@ class _Learner:
 
     def pilot(self, shape: Shape, scored: Ints) -> Path:
         heartbeat()
-        labels = Labels(
+        labels = SiteLabels(
             KDTree(shape.apply(self.x[self._first])), self._of_label, self.y, self.weights
         )
         counts = (2, 6, 20, 5 * len(self._first))
@@ -169,12 +168,3 @@ def learn_metrics(sample: Sample) -> list[Learned]:
         excess = (np.exp(outside) - np.exp(inside)) / len(learner.scored)
         learned.append(Learned(metric, optimism, float(inside) + optimism, round(excess, 6)))
     return learned
-
-
-def follow_slopes(space: Space, slopes: Floats) -> Metric:
-    """A length for each term from the root of its typical slope along the design columns."""
-    frame = StandardFrame(space.sample.predictors)
-    along = np.linalg.lstsq(frame.to_columns, slopes.T, rcond=None)[0]
-    size = np.bincount(frame.term, (along**2).mean(axis=1))
-    stretch = np.maximum(size / (size.max() or 1), 1e-12) ** 0.25
-    return frame.metric("graph slopes", Shape(frame.principal(np.diag(stretch[frame.term]))))

@@ -10,7 +10,7 @@ from scipy.spatial import KDTree
 
 from semireg._data.sample import Sample
 from semireg._local.kernels import nearest_mean
-from semireg._local.leave_one_out import Labels
+from semireg._local.leave_one_out import SiteLabels
 from semireg._metrics.bend import Bend
 from semireg._metrics.metric import Metric
 from semireg._types import Floats, Ints
@@ -50,17 +50,6 @@ class Space:
         )
 
     @cached_property
-    def local_dimension(self) -> int:
-        """The number of axes that hold 95% of the variance of a typical neighbourhood."""
-        points, count = self.graph(1500).points, 20
-        if len(points) < 5 * count:
-            return self.dimensions
-        near = points[KDTree(points).query(points[:: -(-len(points) // 200)], count)[1]]
-        variances = np.linalg.svd(near - near.mean(axis=1, keepdims=True), compute_uv=False) ** 2
-        held = variances.cumsum(axis=1) / (variances.sum(axis=1, keepdims=True) + 1e-300)
-        return int(np.argmax(np.median(held, axis=0) >= 0.95)) + 1
-
-    @cached_property
     def sites(self) -> Floats:
         """The distinct labeled points."""
         sample = self.sample
@@ -83,9 +72,9 @@ class Space:
         return nearest_mean(self.tree, points, precision.astype(float), without)
 
     @property
-    def labels_at_sites(self) -> Labels:
+    def labels_at_sites(self) -> SiteLabels:
         sample = self.sample
-        return Labels(self.tree, sample.label_sites.of_row, sample.response, sample.weights)
+        return SiteLabels(self.tree, sample.label_sites.of_row, sample.response, sample.weights)
 
     @cached_property
     def spacing(self) -> tuple[float, float]:

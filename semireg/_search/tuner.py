@@ -25,7 +25,7 @@ from semireg._types import Floats
 PAPER_GRID = (0.01, 0.1, 1.0, 10.0, 100.0)
 HALVINGS = tuple(2.0**-step for step in range(30, -1, -1))
 SCORED_LABELS = 1000
-MANY_SCORED = 200  # past this many labels, scores are sharp and costly, so the search is narrower
+MOST_STEPS = 200  # candidates in one climb, which bounds its time
 MANY_PAIRS = 10**8  # of rows and labels, past which an average has two members at most
 INNER_FOLDS = RandomFolds(5)
 
@@ -97,21 +97,16 @@ class Tuner(Generic[C]):
     def search(
         self, metric: CandidateMetric, axes: Sequence[Axis], fixed: Arguments | None = None
     ) -> Trial[C]:
-        return self.climb(self.scan(metric, axes, fixed), axes)
-
-    def scan(
-        self, metric: CandidateMetric, axes: Sequence[Axis], fixed: Arguments | None = None
-    ) -> Trial[C]:
-        """The best of every combination of the coarse values."""
+        """Scan every combination of the coarse values, then climb from the best."""
         names = [axis.name for axis in axes]
         combinations = product(*(axis.coarse for axis in axes))
         points = ({**dict(zip(names, one, strict=True)), **(fixed or {})} for one in combinations)
         scan = [self.request.settings(point, metric.scaling) for point in points]
-        return best_of(self.run(metric, scan, axes))
+        return self._climb(best_of(self.run(metric, scan, axes)), axes)
 
-    def climb(self, best: Trial[C], axes: Sequence[Axis], budget: int = 200) -> Trial[C]:
+    def _climb(self, best: Trial[C], axes: Sequence[Axis]) -> Trial[C]:
         """Step one setting at a time while that helps. On ``HALVINGS``, this is halving."""
-        limit = len(self.trials) + budget
+        limit = len(self.trials) + MOST_STEPS
         while len(self.trials) < limit:
             steps = [
                 best.settings.with_value(axis.name, axis.values[place])
