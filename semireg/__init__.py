@@ -20,12 +20,13 @@ from semireg._exceptions import (
     UnavailableError,
 )
 from semireg._inference.gain import UnlabeledGain
-from semireg._inference.mean import MeanEstimate
 from semireg._inference.prediction import Prediction
 from semireg._inference.validation import CrossValidation
 from semireg._loading import load
 from semireg._metrics.metric import Metric
 from semireg._result import Result
+from semireg._study.mean import MeanEstimate
+from semireg._study.suggest import suggest_labels
 from semireg._version import __version__ as __version__
 
 __all__ = [
@@ -52,5 +53,6 @@ __all__ = [
     "llsr",
     "load",
     "lwr",
+    "suggest_labels",
     "wkr",
 ]

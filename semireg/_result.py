@@ -17,14 +17,13 @@ from semireg._inference import terms as term_tables
 from semireg._inference.disambiguation import disambiguate
 from semireg._inference.gain import UnlabeledGain, unlabeled_gain
 from semireg._inference.lazy import map_fit
-from semireg._inference.mean import MeanEstimate, estimate_mean
 from semireg._inference.prediction import Prediction
-from semireg._inference.selection import suggest_labels
-from semireg._inference.validation import CrossValidation, cross_validate, retuned_fits
+from semireg._inference.validation import CrossValidation, cross_validate
 from semireg._model.call import Call
 from semireg._model.fitting import fit_model
 from semireg._model.frames import read_data
 from semireg._model.model import HeldOutFits, Model
+from semireg._result_study import StudyMethods
 from semireg._runtime import progress_bar
 from semireg._storage.archive import PathLike
 from semireg._storage.saving import save
@@ -35,7 +34,7 @@ if TYPE_CHECKING:
     from statsmodels.iolib.summary import Summary
 
 
-class Result:
+class Result(StudyMethods):
     """A fitted model. The estimators return it; it is not meant to be built directly.
 
     Quantities are computed when first used. Leverages, degrees of freedom and leave-one-out errors
@@ -68,11 +67,6 @@ class Result:
         formula = formula if len(formula) <= 40 else formula[:37] + "..."
         return f"<{self.method}: {formula}; {self.nobs} labeled, {self.n_unlabeled} unlabeled>"
 
-    def _retuned(self, n_jobs: int | None) -> HeldOutFits:
-        if self._held_out is None:
-            self._held_out = retuned_fits(self._model, n_jobs)
-        return self._held_out
-
     def _table_at(self, newdata: Any, caller: str) -> Any:
         if is_dask_dataframe(table := self._source if newdata is None else newdata):
             raise UnavailableError(
@@ -80,10 +74,6 @@ class Result:
                 "table as `newdata`, or use predict(), which is lazy."
             )
         return table
-
-    @property
-    def _source(self) -> Any:
-        return self._model.frame.data
 
     @cached_property
     def _planes(self) -> pd.DataFrame:
@@ -445,66 +435,6 @@ class Result:
         'The unlabeled rows helped'
         """
         return unlabeled_gain(self._model, alpha, partial(self._retuned, n_jobs), n_jobs)
-
-    def estimate_mean(
-        self, alpha: float = 0.05, *, by: str | None = None, n_jobs: int | None = None
-    ) -> MeanEstimate | pd.DataFrame:
-        """The mean response over these rows, labeled or not, with an interval.
-
-        Unlabeled rows count at their fitted values, corrected by the mean held-out residual, so a
-        poor fit widens the interval but does not bias it. The penalized form uses `loo_resid`, with
-        an allowance for the smoothing and metric that the same labels chose. Other fits use retuned
-        folds. The labeled rows must be a simple random sample of the rows: those from
-        `suggest_labels` are not. The interval is for this table, not for a larger population, and
-        ignores label weights and binomial trials.
-
-        A share or a count gets an interval like Wilson's, which stays in range and has some width
-        even if no label shows an event. With groups the standard error is cluster-robust: it is
-        right if whole groups were labeled, and too large if each group has some labels.
-
-        A censored label counts at its expected value under the fit, in ``labels_only`` too, and the
-        standard errors allow for that. The estimate then relies on the model being right where the
-        values are hidden, so put any ``by`` column in the formula. A level whose labels are all
-        open on the same side has NaN. Local fits need exact labels.
-
-        Parameters
-        ----------
-        alpha : float
-            One minus the coverage.
-        by : str, optional
-            Any column of the data. The result is then a DataFrame on its levels, with the fields of
-            `MeanEstimate` as columns. Each level is corrected by its own labels: one with no label
-            has NaN, and one with a single label has the plain fit and no interval.
-        n_jobs : int, optional
-            Processes for any refits, as in joblib.
-
-        Examples
-        --------
-        >>> from semireg import datasets, llr
-        >>> cars = datasets.hide_labels(datasets.load_auto_mpg(), "mpg", 60, seed=0)
-        >>> mean = llr("mpg ~ weight + model_year", cars, h=1).estimate_mean()
-        >>> mean.std_error < 0.6 * mean.labels_only_std_error
-        True
-        """
-        table = self._source if self._model.frame.totals else None
-        return estimate_mean(self._model, alpha, by, partial(self._retuned, n_jobs), table)
-
-    def suggest_labels(self, k: int = 10) -> pd.DataFrame:
-        """The ``k`` unlabeled rows to label next, as a batch, best first, on the caller's index.
-
-        The added column ``.gain`` is the share of the uncertainty about the unlabeled rows that
-        each label removes, given those above it, for a generic smooth function: a ranking, not a
-        forecast. The choice is among 2,000 rows spread through the data (2k if that is more).
-
-        Examples
-        --------
-        >>> from semireg import datasets, llr
-        >>> df = datasets.load_airquality()
-        >>> rows = llr("ozone ~ temp + wind", df, h=1).suggest_labels(3)
-        >>> df.ozone[rows.index].isna().tolist()
-        [True, True, True]
-        """
-        return suggest_labels(self._model, k)
 
     def disambiguate(self, newdata: Any) -> pd.DataFrame:
         """For one query row of `interval_lwr`: what became of each label, in the response's units.

@@ -1,8 +1,10 @@
 """Notes on rows that the labels do not reach, or do not resemble."""
 
 from semireg._inference.gain import share_in_unlabeled_clusters
-from semireg._inference.support import far_beyond_labels, unlabeled_outside
+from semireg._inference.support import far_beyond_labels
 from semireg._model.model import Model
+from semireg._study.balance import imbalance_note
+from semireg._study.table import Table
 
 
 def reach_notes(model: Model) -> list[str]:
@@ -18,12 +20,8 @@ def reach_notes(model: Model) -> list[str]:
             "label. Their fitted values are guesses, and their bands may be too narrow: label a "
             "few of them. suggest_labels() picks rows."
         )
-    if (share := unlabeled_outside(sample)) is not None:
-        found.append(
-            f"{share:.0%} of the unlabeled rows lie outside the labeled ones, more than chance "
-            "explains. Labels may not be missing at random, and the errors above do not cover "
-            "those rows."
-        )
+    if note := imbalance_note(Table(model)):
+        found.append(note)
     elif far := far_beyond_labels(sample):
         columns = ", ".join(f"{name} ({count})" for name, count in list(far.items())[:5])
         found.append(

@@ -16,12 +16,16 @@ class Levels(NamedTuple):
     is_labeled: Bools  # whether each level has a label
 
 
-def read_levels(model: Model, by: Any, argument: str = "by") -> Levels:
+def require_column_name(by: Any, argument: str) -> None:
     if not isinstance(by, str):
         raise TypeError(
             f"`{argument}` must be the name of one column, not {type(by).__name__}. For "
             "several, add a column that combines them to the data."
         )
+
+
+def read_levels(model: Model, by: Any, argument: str = "by") -> Levels:
+    require_column_name(by, argument)
     frame = model.frame
     try:
         column = select(frame.data, [by])[by][frame.kept]

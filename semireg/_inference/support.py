@@ -12,6 +12,9 @@ from semireg._types import Bools, Floats
 CHECKED_ROWS = 5000
 GAP_QUANTILE = 0.95
 FAR = 3.0  # times that quantile of the gaps between labels
+RANGE_RATE, RARE = 0.04, 0.01  # of false alarms from the range, and from the subspace
+OFF = 1.5  # times the distance from the subspace that is so rare
+RIDGE = 1e-12  # beside the variance along the rows' first axis
 
 
 def _standard_space(sample: Sample) -> Space:
@@ -19,11 +22,11 @@ def _standard_space(sample: Sample) -> Space:
     return Space(sample, scaled_metric("standardized", predictors, predictors.balanced_scales))
 
 
-def _gaps(space: Space) -> Floats:
-    """From some labeled points to the nearest other one."""
-    distinct = np.unique(space.sites, axis=0)  # sites may differ only in a group or an offset
-    sites = distinct[:: -(-len(distinct) // CHECKED_ROWS)]
-    return KDTree(distinct).query(sites, [2])[0][:, 0] if len(sites) > 1 else np.zeros(1)
+def _gaps(space: Space) -> tuple[KDTree, Floats]:
+    """The distinct labeled points, and the distances from some of them to the nearest other one."""
+    distinct = np.unique(_points(space, space.sample.x[space.sample.labeled]), axis=0)
+    tree, sites = KDTree(distinct), distinct[:: -(-len(distinct) // CHECKED_ROWS)]
+    return tree, tree.query(sites, [2])[0][:, 0] if len(sites) > 1 else np.zeros(1)
 
 
 def _label_range(sample: Sample) -> tuple[Floats, Floats]:
@@ -36,29 +39,84 @@ def _label_range(sample: Sample) -> tuple[Floats, Floats]:
     return low, high
 
 
-def _breaks_correlations(space: Space, x: Floats) -> Bools:
-    """Whether each row's Mahalanobis distance is far beyond that of every training row."""
-    sample = space.sample
-    rows = space.project(sample.x[np.union1d(sample.some_rows(CHECKED_ROWS), sample.labeled)])
-    if len(rows) < 2 * space.dimensions:
+def _passed_by(scores: Floats, rate: float) -> float:
+    """What one more score like these exceeds with at most this chance, or else their largest."""
+    return float(np.sort(scores)[-max(int(rate * (len(scores) + 1)), 1)])
+
+
+def _beyond_range(sample: Sample, x: Floats) -> Bools:
+    """Whether each row passes the labels' range in a column by more than labels pass the others'.
+
+    Among many columns an ordinary row is past that range in some, so the range alone says little.
+    """
+    own, (low, high) = sample.predictors.winsorized, _label_range(sample)
+    spans = np.maximum(np.maximum(own.box[1], high) - np.minimum(own.box[0], low), 1e-300)
+    labels, scores = sample.x[sample.labeled], np.zeros(len(sample.labeled))
+    for column in np.flatnonzero(_is_ordered(sample) & (len(labels) > 1)):
+        for values in (labels[:, column], -labels[:, column]):
+            second, first = np.argpartition(values, -2)[-2:]
+            scores[first] = max(scores[first], (values[first] - values[second]) / spans[column])
+    # With one column, that is the two labels at its ends, and the range is left as it is.
+    allowed = _passed_by(scores, RANGE_RATE) if np.count_nonzero(scores) > 2 else 0.0
+    margins = allowed * spans * _is_ordered(sample)
+    return np.asarray(((x < low - margins) | (x > high + margins))[:, ~_is_cyclic(sample)].any(1))
+
+
+def _is_ordered(sample: Sample) -> Bools:
+    """Which columns hold numbers, and neither levels nor places on a cycle."""
+    predictors = sample.predictors
+    return (np.abs(predictors.coding.matrix) @ predictors.is_numeric > 0) & ~_is_cyclic(sample)
+
+
+def _periods(sample: Sample) -> dict[int, float]:
+    return {term.columns[0]: term.period for term in sample.predictors.terms if term.period}
+
+
+def _is_cyclic(sample: Sample) -> Bools:
+    return np.isin(np.arange(sample.x.shape[1]), list(_periods(sample)))
+
+
+def _points(space: Space, x: Floats) -> Floats:
+    """In standard units, with each cyclic column wrapped round a circle."""
+    x, circles = x.copy(), []
+    for column, period in _periods(space.sample).items():
+        angle = 2 * np.pi * x[:, column] / period
+        circles += [np.cos(angle), np.sin(angle)]
+        x[:, column] = 0
+    return np.column_stack([space.project(x), *circles, np.zeros(len(x))])  # never empty
+
+
+def _off_subspace(sample: Sample, x: Floats) -> Bools:
+    """Whether each row's Mahalanobis distance is far beyond those of the training rows.
+
+    Each of those is measured from the others. A tiny ridge keeps the distances finite where the
+    rows span only a subspace, and the distance from that subspace then counts for the most.
+    """
+    own, is_used = sample.predictors.winsorized, _is_ordered(sample)
+    rows = own.x[np.union1d(sample.some_rows(CHECKED_ROWS), sample.labeled)][:, is_used]
+    if is_used.sum() < 2:
         return np.zeros(len(x), bool)
-    center = rows.mean(axis=0)
-    _, spread, axes = np.linalg.svd(rows - center, full_matrices=False)
-    whiten = axes.T / np.maximum(spread, 1e-7 * spread[0] + 1e-300)
-    seen, new = (
-        np.linalg.norm((one - center) @ whiten, axis=1) for one in (rows, space.project(x))
-    )
-    return new > FAR * seen.max()
+    center, scales = rows.mean(axis=0), np.maximum(np.ptp(rows, axis=0), 1e-300)
+    left, sizes, axes = np.linalg.svd((rows - center) / scales, full_matrices=False)
+    ridge = RIDGE * sizes[0] ** 2 + 1e-300
+    leverages = left**2 @ (sizes**2 / (sizes**2 + ridge))
+    seen = leverages / np.maximum(1 - 1 / len(rows) - leverages, 1e-16)
+    along = (new := (x[:, is_used] - center) / scales) @ axes.T
+    with np.errstate(over="ignore"):
+        squares = along**2 @ (1 / (sizes**2 + ridge)) + ((new - along @ axes) ** 2).sum(1) / ridge
+    return np.asarray(squares > OFF**2 * _passed_by(seen, RARE))
 
 
 def is_extrapolated(sample: Sample, x: Floats) -> Bools:
-    """Beyond the labels' range in a column, in a hole among them, or off the rows' plane."""
-    (low, high), space = _label_range(sample), _standard_space(sample)
-    outside = ((x < low) | (x > high)).any(axis=1)
-    outside |= _breaks_correlations(space, x)
-    reach = FAR * np.quantile(_gaps(space), GAP_QUANTILE) + 1e-9
-    points = space.project(x[~outside])
-    outside[~outside] = np.isinf(space.tree.query(points, distance_upper_bound=reach)[0])
+    """Beyond the labels' range in a column, in a hole among them, or off the rows' subspace.
+
+    Each limit is set by how far the labels, or the training rows, lie from one another.
+    """
+    outside, space = _beyond_range(sample, x) | _off_subspace(sample, x), _standard_space(sample)
+    tree, gaps = _gaps(space)
+    reach = FAR * np.quantile(gaps, GAP_QUANTILE) + 1e-9
+    points = _points(space, x[~outside])
+    outside[~outside] = np.isinf(tree.query(points, distance_upper_bound=reach)[0])
     return outside
 
 
@@ -88,9 +146,10 @@ def unlabeled_outside(sample: Sample) -> float | None:
     if beyond.shape[1] * stats.betabinom.sf(beyond.sum(axis=0).max() - 1, n, 1, m) < 1e-3:
         shares.append(beyond.any(axis=1).mean())
     space = _standard_space(sample)
-    gaps = np.sort(_gaps(space))
+    tree, gaps = _gaps(space)
+    gaps = np.sort(gaps)
     rank = max(1, round((1 - GAP_QUANTILE) * len(gaps)))
-    far = space.tree.query(space.project(x))[0] > gaps[-rank] * (1 + 1e-9)
+    far = tree.query(_points(space, x))[0] > gaps[-rank] * (1 + 1e-9)
     if stats.betabinom.sf(far.sum() - 1, n, rank, len(gaps) + 1 - rank) < 1e-4:
         shares.append(far.mean())
     return float(max(shares)) if max(shares) >= 0.2 else None

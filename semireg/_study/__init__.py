@@ -1,0 +1,1 @@
+"""The labelling study: choosing rows, estimating under the design, and forecasting."""

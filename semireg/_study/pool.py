@@ -1,0 +1,120 @@
+"""The rows among which labels are chosen: a table in memory, or a random part of a Dask table."""
+
+import re
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from narwhals.dependencies import is_dask_dataframe
+
+from semireg._data.predictors import Predictors
+from semireg._formula import as_frame, caller_namespace, formula_columns, model_frame
+from semireg._formula.columns import read_column
+from semireg._model.call import Options
+from semireg._model.frames import sample_of
+from semireg._model.model import Model
+from semireg._study.table import Part, column_of
+from semireg._types import Bools, Floats, Ints
+
+POOL_ROWS = 20_000  # of a Dask table, and at least ten for each that is to be chosen
+FEWEST_UNITS = 20  # of each stratum of a Dask table, on average
+STAND_IN = "semireg_response"  # a response that every row has, since a design is read with one
+SIDES = re.compile(r"((?:`[^`]*`|[^~`])*)~(.*)", re.DOTALL)
+
+
+class Request(NamedTuple):
+    k: int
+    goal: str
+    strata: str | None
+    groups: str | None
+    seed: int
+
+
+class Pool(NamedTuple):
+    """Arrays cover the rows that have every predictor."""
+
+    data: pd.DataFrame
+    kept: Ints
+    x: Floats
+    is_labeled: Bools
+    chances: Floats  # that each row had of being in the pool
+    predictors: Predictors
+
+
+def _keep(
+    request: Request, fractions: Any, is_labeled: Callable, part: pd.DataFrame, number: int
+) -> tuple[pd.DataFrame, Floats]:
+    part = as_frame(part)
+    keys = np.random.default_rng([request.seed, number, *b"pool"]).random(len(part))
+    if request.groups is not None:  # a group's key is the same in every partition
+        names = f"{request.seed} " + column_of(part, request.groups, "groups").astype(str)
+        keys = pd.util.hash_pandas_object(names, index=False).to_numpy() / 2.0**64
+    chances = np.full(len(part), fractions.iloc[0])
+    if request.strata is not None:
+        strata = column_of(part, request.strata, "strata").astype(object)
+        chances = strata.map(fractions).fillna(1).to_numpy(float)
+    keep = (keys < chances) | is_labeled(part)
+    return part[keep], chances[keep]
+
+
+def _thinned(table: Any, request: Request, is_labeled: Callable) -> tuple[pd.DataFrame, Floats]:
+    """The labeled rows and a random part of the others, with all their columns."""
+    if not is_dask_dataframe(table):
+        return as_frame(table), np.ones(len(as_frame(table)))
+    from dask import compute, delayed
+
+    named = {"strata": request.strata, "groups": request.groups}
+    empty = table._meta  # noqa: SLF001 (Dask documents this name)
+    keys = [column_of(empty, name, what).name for what, name in named.items() if name is not None]
+    sizes = table.groupby(keys, observed=True).size().compute() if keys else pd.Series([len(table)])
+    rows, units = sizes.sum(), sizes if request.groups is None else sizes.clip(upper=1)
+    units = pd.Series([units.sum()]) if request.strata is None else units.groupby(level=0).sum()
+    common = max(POOL_ROWS / max(rows, 1), 10 * request.k / max(units.sum(), 1))
+    work = partial(_keep, request, (FEWEST_UNITS / units).clip(min(common, 1), 1), is_labeled)
+    parts = compute(*(delayed(work)(part, n) for n, part in enumerate(table.to_delayed())))
+    return pd.concat([part for part, _ in parts]), np.concatenate([own for _, own in parts])
+
+
+def _has_any(names: list[str], data: pd.DataFrame) -> Bools:
+    known = [~read_column(name, column_of(data, name, "formula")).missing for name in names]
+    return np.logical_or.reduce([np.zeros(len(data), bool), *known])
+
+
+def formula_pool(formula: str, table: Any, request: Request, missing: str) -> Pool:
+    """The response may be absent from the formula, or from the table, or have some labels."""
+    if not isinstance(formula, str):
+        raise TypeError(
+            f"formula must be a string such as '~ x1 + x2', not {type(formula).__name__}. The "
+            "formula comes first and the data second."
+        )
+    if not (sides := SIDES.fullmatch(formula)):
+        raise ValueError(f"A formula has a ~, as in '~ x1 + x2', but got {formula!r}.")
+    table = table if is_dask_dataframe(table) else as_frame(table)
+    namespace, header, left = caller_namespace(), list(map(str, table.columns)), []
+    bare = re.fullmatch(r"[\w.]*|`[^`]*`", sides[1].strip())
+    if not bare or bare[0].strip("`") in header:
+        left = formula_columns(formula, header, None, namespace, request.groups)[0]
+    data, chances = _thinned(table, request, partial(_has_any, left))
+    others = data.loc[:, [name not in left for name in header]]
+    frame = model_frame(
+        f"{STAND_IN} ~{sides[2]}",
+        others.copy().assign(**{STAND_IN: np.arange(len(data), dtype=float)}),
+        missing=missing,
+        namespace=namespace,
+        groups=request.groups,
+    )
+    kept, predictors = np.flatnonzero(frame.kept), sample_of(frame, Options()).predictors
+    return Pool(data, kept, predictors.x, _has_any(left, data)[kept], chances[kept], predictors)
+
+
+def fit_pool(model: Model, lazy: Any, request: Request) -> Pool:
+    frame, sample = model.frame, model.sample
+    if lazy is None:
+        kept = np.flatnonzero(frame.kept)
+        ones = np.ones(len(kept))
+        return Pool(frame.data, kept, sample.x, sample.is_labeled, ones, sample.predictors)
+    data, chances = _thinned(lazy, request, partial(_has_any, [*frame.design.response_variables]))
+    part = Part.of(model, data)
+    return Pool(data, part.kept, part.x, part.is_labeled, chances[part.kept], sample.predictors)
