@@ -1,6 +1,6 @@
 """The design matrix, with the scales and distinct rows that follow from it alone."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
@@ -81,7 +81,8 @@ class Predictors:
 
     @cached_property
     def box(self) -> tuple[Floats, Floats]:
-        return self.x.min(axis=0), self.x.max(axis=0)
+        ends = np.array([(part.min(axis=0), part.max(axis=0)) for part in self._by_column()])
+        return ends[:, 0].min(axis=0), ends[:, 1].max(axis=0)
 
     @cached_property
     def center(self) -> Floats:
@@ -114,7 +115,7 @@ class Predictors:
     def is_binary(self) -> Bools:
         """Whether each full column is a numeric one with only two values."""
         low, high = self.box
-        inner = np.any([((self.x[b] > low) & (self.x[b] < high)).any(0) for b in self._blocks()], 0)
+        inner = np.any([((part > low) & (part < high)).any(0) for part in self._by_column()], 0)
         return self.is_numeric & (np.abs(self.coding.matrix).T @ inner == 0)
 
     @cached_property
@@ -140,7 +141,7 @@ class Predictors:
         inner = [max(1, len(self.x) // 100), -1 - max(1, len(self.x) // 100)]
         numeric = np.abs(self.coding.matrix) @ self.is_numeric > 0
         for column in np.flatnonzero(numeric & (len(self.x) >= 20)):
-            first, last = np.partition(self.x[:, column], inner)[inner]
+            first, last = (np.partition(self.x[:, column], place)[place] for place in inner)
             if (reach := WILD * (last - first)) > 0:
                 low[column] = max(low[column], first - reach)
                 high[column] = min(high[column], last + reach)
@@ -160,7 +161,8 @@ class Predictors:
 
     @cached_property
     def _outward(self) -> Ints:
-        return np.argsort(self.sites.of_row, kind="stable")
+        first, of_row, _ = self.sites
+        return first if len(first) == len(of_row) else _stable_order(of_row)
 
     def expand(self, x: Floats) -> Floats:
         return (x - self.center) @ self.coding.matrix
@@ -171,17 +173,38 @@ class Predictors:
 
     def distinct(self, x: Floats) -> Sites:
         """The distinct rows of ``x``, in an order that does not depend on that of ``x``."""
-        order = np.argsort(x[:, 0])
-        if not np.diff(x[order, 0]).all():
-            order = np.lexsort(x.T[::-1])
-        new = np.r_[True, (x[order[1:]] != x[order[:-1]]).any(axis=1)]
-        first = order[new]
-        by_radius = np.argsort(self.radius(x[first]), kind="stable")
+        rank = _row_ranks(x)
+        first = np.full(rank.max() + 1, len(x))
+        np.minimum.at(first, rank, np.arange(len(x)))
+        radii = np.concatenate([self.radius(x[b]) for b in blocks(len(x), len(self.coding.term))])
+        by_radius = _stable_order(radii[first])
         position = np.empty_like(by_radius)
         position[by_radius] = np.arange(len(first))
-        of_row = np.empty_like(order)
-        of_row[order] = position[np.cumsum(new) - 1]
+        of_row = position[rank]
         return Sites(first[by_radius], of_row, np.bincount(of_row).astype(float))
+
+    def _by_column(self) -> Iterator[Floats]:
+        """Blocks of rows in column order, in which a narrow table is reduced many times faster."""
+        return (np.asfortranarray(self.x[b]) for b in self._blocks())
 
     def _blocks(self) -> list[slice]:
         return list(blocks(len(self.x), len(self.coding.term)))
+
+
+def _row_ranks(x: Floats) -> Ints:
+    """Each row's place among the distinct rows, sorted by one column after another."""
+    values, rank = np.unique(x[:, 0], return_inverse=True)
+    count = len(values)
+    for column in x.T[1:] if count < len(x) else ():
+        values, codes = np.unique(column, return_inverse=True)
+        rank, count = rank * len(values) + codes, count * len(values)
+        if count >= len(x):
+            values, rank = np.unique(rank, return_inverse=True)
+            if (count := len(values)) == len(x):
+                return rank
+    return (np.cumsum(np.bincount(rank) > 0) - 1)[rank]
+
+
+def _stable_order(keys: Floats | Ints) -> Ints:
+    """A stable argsort of keys of 0 or more. NumPy sorts their 16-bit digits in linear time."""
+    return np.lexsort(keys.astype("<f8").view("<u2").reshape(-1, 4).T)
