@@ -2,11 +2,14 @@
 
 The table is the Cube: x uniform in five columns, y = sin(5 x0) cos(4 x4) plus noise of SD 0.2.
 The table in memory is the first part of the large one, and holds all its labels. Each RMSE is
-against the true function, over every row of that fit's table.
+against the true function, over every row of that fit's table. Both times count the fitted values,
+and neither counts starting Python and importing the libraries.
 """
 
 import tempfile
 import time
+import warnings
+from importlib import import_module
 from pathlib import Path
 
 import dask.dataframe as dd
@@ -32,7 +35,12 @@ def cube(number: int, rows: int, labels: int) -> pd.DataFrame:
     return df.assign(y=df.truth.iloc[:own] + 0.2 * rng.normal(size=own))
 
 
-def on_dask(folder: Path) -> float:
+def import_libraries() -> None:
+    for name in ("dask.dataframe", "semireg"):
+        import_module(name)
+
+
+def on_dask(folder: Path) -> tuple[float, float]:
     cluster = LocalCluster(
         n_workers=2,
         threads_per_worker=1,
@@ -40,7 +48,10 @@ def on_dask(folder: Path) -> float:
         host="127.0.0.1",
         dashboard_address=None,
     )
-    with cluster, Client(cluster) as client:
+    with cluster, Client(cluster) as client, warnings.catch_warnings(record=True) as caught:
+        start = time.perf_counter()
+        client.run(import_libraries)
+        print(f"The workers' imports take {time.perf_counter() - start:.1f} s")
         workers, start = set(client.nthreads()), time.perf_counter()
         table = dd.read_parquet(folder)
         fit = llsr(FORMULA, table)
@@ -49,22 +60,23 @@ def on_dask(folder: Path) -> float:
         seconds, peaks = time.perf_counter() - start, client.run(peak_gib)
     print(
         f"Dask: {fit.nobs + fit.n_unlabeled:,} rows, {fit.nobs:,} labels, RMSE {rmse:.4f}, "
-        f"{seconds:.0f} s of which {fitting:.0f} s to fit"
+        f"{seconds:.1f} s of which {fitting:.1f} s to fit"
     )
     print(
         f"  peak memory: {max(peaks.values()):.2f} GiB in a worker, {peak_gib():.2f} GiB in the "
         f"client; workers restarted: {len(workers - set(peaks))}"
     )
-    return rmse
+    print(f"  warnings: {[str(one.message)[:50] for one in caught]}")
+    return rmse, seconds
 
 
-def in_memory(df: pd.DataFrame) -> float:
+def in_memory(df: pd.DataFrame) -> tuple[float, float]:
     start = time.perf_counter()
     fit = llsr(FORMULA, df)
     rmse = ((fit.fittedvalues - df.truth) ** 2).mean() ** 0.5
     seconds = time.perf_counter() - start
-    print(f"In memory: {len(df):,} rows, {fit.nobs:,} labels, RMSE {rmse:.4f}, {seconds:.0f} s")
-    return rmse
+    print(f"In memory: {len(df):,} rows, {fit.nobs:,} labels, RMSE {rmse:.4f}, {seconds:.1f} s")
+    return rmse, seconds
 
 
 def parquet(rows: int = 10_000_000, labels: int = 1000) -> None:
@@ -76,7 +88,8 @@ def parquet(rows: int = 10_000_000, labels: int = 1000) -> None:
             cube(number, *shape).to_parquet(Path(folder, f"part.{number:02}.parquet"), index=True)
         large = on_dask(Path(folder))
     small = in_memory(pd.concat([cube(number, *shape) for number in range(FILES_IN_MEMORY)]))
-    print(f"RMSE on Dask over that in memory: {large / small:.3f}")
+    rmse, seconds = np.divide(large, small)
+    print(f"Dask over memory: RMSE {rmse:.3f}, time {seconds:.1f} (the target is 7)")
 
 
 if __name__ == "__main__":

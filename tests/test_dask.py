@@ -15,6 +15,8 @@ import semireg
 from semireg import SizeLimitError, UnavailableError, llr, llsr, load
 from semireg._estimators import METHODS
 from semireg._formula import gather
+from semireg._inference import rows as answers
+from semireg._inference.lazy import _packed
 
 ROWS, FILES, SAMPLE = 24_000, 12, 400
 GRAPH = {"neighbors": 15, "gamma": 0.01, "ridge": 0.01, "scaling": "standardize", "landmarks": 300}
@@ -95,6 +97,37 @@ def test_no_task_and_no_fit_holds_a_third_of_the_table(df, table):
     assert len({task["worker"] for task in stream.data}) == 2
     whole = df[["a", "b", "y"]].reset_index().memory_usage().sum()
     assert max(*sizes, len(pickle.dumps(fit))) < whole / 3
+
+
+def test_the_fit_that_travels_does_not_grow_with_the_unlabeled_rows(df):
+    few, many = (len(_packed(llsr("y ~ s(a) + b", data)._model)) for data in (df[df.y.notna()], df))
+    assert many < 1.1 * few
+
+
+@pytest.mark.parametrize(
+    ("name", "formula", "settings"),
+    [
+        ("llsr", "log(y + 2) ~ a + b + g", {}),
+        ("llsr", "log(y + 2) ~ s(a, b) + (1 | g)", {}),
+        ("llsr", "log(y + 2) ~ a + b", GRAPH),
+        ("llsr", "interval(y, y + 0.1) ~ a + b", GRAPH),
+        ("llsr", "interval(y, y + 0.1) ~ a + b", {"h": 1, "gamma": 0}),
+        ("llr", "log(y + 2) ~ a + b + g", {"h": 1}),
+        ("llreg", "log(y + 2) ~ a + b", {"h": 1, "lam": 0.1, "neighbors": 8}),
+        ("harmonic", "log(y + 2) ~ a + b", {"h": 0.5}),
+        ("lwr", "log(y + 2) ~ a + b", {"lam": 0.5, "loss": "absolute"}),
+        ("interval_lwr", "y ~ a + b", {"lam": 0.5}),
+    ],
+)
+def test_the_fit_that_travels_gives_the_same_answers(df, name, formula, settings):
+    """The unlabeled rows set the centre and the limits, and one of them is wild."""
+    data = small(df).assign(a=lambda d: d.a.mask(d.y.isna(), 3 * d.a).mask(d.index == 207, 1e4))
+    model = getattr(semireg, name)(formula, data, **settings)._model
+    copy, new = pickle.loads(_packed(model)), df[:20].assign(a=np.linspace(-9, 9, 20))
+    assert len(copy.sample.x) == 150
+    works = [answers.fitted_rows, answers.local_planes, answers.unreached_rows]
+    for work in works + [answers.original_rows] * formula.startswith("log"):
+        assert_allclose(work(copy, new), work(model, new), atol=1e-9)
 
 
 @pytest.mark.parametrize("name", METHODS)

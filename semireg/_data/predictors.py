@@ -14,6 +14,7 @@ from semireg._types import Bools, Floats, Ints
 WILD = 3.0  # how far beyond the middle 98% of a column a wild value is, in widths of that middle
 LEVEL_GAP = 2.0  # between two levels of a factor: that of a balanced 0/1 column, standardized
 RECENT = 16
+SUMMARIES = ("box", "center", "covariance", "is_binary")  # from which all the scales follow
 T = TypeVar("T")
 
 
@@ -78,6 +79,15 @@ class Predictors:
             )
 
         return self.kept(columns, build)
+
+    def excerpt(self, rows: Ints) -> "Predictors":
+        """These rows alone, with the ranges and scales of all."""
+        part = _Excerpt(self.x[rows], self.coding, self.terms)
+        vars(part).update({name: getattr(self, name) for name in SUMMARIES})
+        vars(part)["winsorized"] = (
+            part if self.winsorized is self else self.winsorized.excerpt(rows)
+        )
+        return part
 
     @cached_property
     def box(self) -> tuple[Floats, Floats]:
@@ -189,6 +199,12 @@ class Predictors:
 
     def _blocks(self) -> list[slice]:
         return list(blocks(len(self.x), len(self.coding.term)))
+
+
+class _Excerpt(Predictors):
+    @cached_property
+    def sites(self) -> Sites:
+        raise RuntimeError("This copy of a fit predicts, but does not hold the unlabeled rows.")
 
 
 def _row_ranks(x: Floats) -> Ints:

@@ -169,7 +169,9 @@ def _digest(part: pd.DataFrame, number: int, plan: _Plan) -> _Digest:
     keys = np.random.default_rng([plan.seed, number, *b"semireg"]).random(len(part))
     keys[np.any([_known(part, side, len(plan.sides)) for side in plan.sides], axis=0)] = -1
     counts = np.r_[len(part), complete.sum(), (keys[complete] < 0).sum(), gaps.sum(axis=1)]
-    return _thin(_Digest(part.loc[complete], keys[complete], counts), plan)
+    if not complete.all():
+        part, keys = part.loc[complete], keys[complete]
+    return _thin(_Digest(part, keys, counts), plan)
 
 
 def _known(part: pd.DataFrame, side: Sequence[str], sides: int) -> Bools:
@@ -197,17 +199,19 @@ def _thin(digest: _Digest, plan: _Plan) -> _Digest:
     table, keys, counts = digest
     if counts[2] > plan.most_labels or table.empty:
         return _Digest(table.iloc[:0].copy(), keys[:0].copy(), counts)
-    keep = np.zeros(len(table), bool)
-    keep[np.argsort(keys)[: counts[2] + plan.sample_rows]] = True
+    last = min(counts[2] + plan.sample_rows, len(keys)) - 1
+    keep = keys <= np.partition(keys, last)[last]
     for name in plan.predictors:
         column = read_column(name, table[name])
         is_number = column.variable.kind in ("numeric", "date")
         if is_number and not column.missing.all():
-            keep[[np.nanargmin(column.values), np.nanargmax(column.values)]] = True
+            for end in (np.nanmin(column.values), np.nanmax(column.values)):
+                keep[np.argmax(column.values == end)] = True
         if name in plan.transformed or not is_number:
             codes, levels = pd.factorize(table[name])
             if len(levels) <= MOST_LEVELS:
                 keep[pd.Series(keys).groupby(codes).idxmin()] = True
     for name in plan.groups:  # a row with no group is kept, so that it is refused as in pandas
         keep[np.flatnonzero(factorize(name, table[name])[0] < 0)[:1]] = True
-    return _Digest(table[keep], keys[keep], counts)
+    rows = np.flatnonzero(keep)
+    return _Digest(table.take(rows), keys[rows], counts)

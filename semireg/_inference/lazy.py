@@ -1,16 +1,22 @@
 """A fit applied to each partition of a Dask table."""
 
+import io
 import pickle
 import threading
 from collections import OrderedDict
 from collections.abc import Callable
+from dataclasses import fields, replace
 from functools import partial
 from typing import Any
 from uuid import uuid4
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
+import numpy as np
 import pandas as pd
 
+from semireg._data.predictors import Predictors
+from semireg._data.sample import Sample
+from semireg._formula import ModelFrame
 from semireg._model.model import Model
 
 Work = Callable[[Model, pd.DataFrame], Any]
@@ -29,18 +35,44 @@ def map_fit(model: Model, work: Work, table: Any) -> Any:
     A first step that returns them all keeps it from doing so for a column used beside the result.
     The fit travels as one node of bytes, and each process unpacks it once.
     """
-    import cloudpickle
     from dask import delayed
 
     token = _tokens.setdefault(model, uuid4().hex)
     _originals[token] = model
     meta = work(model, empty := table._meta)  # noqa: SLF001 (Dask documents this name)
-    packed = delayed(cloudpickle.dumps(model), name=f"semireg-fit-{token}", traverse=False)
+    packed = delayed(_packed(model), name=f"semireg-fit-{token}", traverse=False)
     whole = table.map_partitions(_same, meta=empty, enforce_metadata=False)
     lazy = whole.map_partitions(_apply, packed, token, work, meta=meta)
     if not table.known_divisions:
         vars(lazy)["persist"] = partial(_persist, model, work, table, lazy.copy())
     return lazy
+
+
+def _packed(model: Model) -> bytes:
+    """The model as bytes, without its table or its unlabeled rows, which no prediction reads."""
+    import cloudpickle
+
+    rows, labeled = len(model.sample.x), model.sample.labeled
+
+    class Packer(cloudpickle.Pickler):
+        def reducer_override(self, one: Any) -> Any:
+            if isinstance(one, ModelFrame):
+                return _cut(one, labeled[:0])
+            if isinstance(one, Sample) and len(one.x) == rows:
+                return _cut(replace(one, population=one.rows), labeled)
+            if type(one) is Predictors and len(one.x) == rows:
+                return _same, (one.excerpt(labeled),)
+            return super().reducer_override(one)
+
+    Packer(buffer := io.BytesIO()).dump(replace(model))  # a new model has no cached values
+    return buffer.getvalue()
+
+
+def _cut(record: Any, rows: Any) -> tuple[type, tuple]:
+    """How to build a dataclass again, with only these rows of its arrays and tables."""
+    values = (getattr(record, field.name) for field in fields(record))
+    tables = np.ndarray | pd.DataFrame
+    return type(record), tuple(v.take(rows, axis=0) if isinstance(v, tables) else v for v in values)
 
 
 def _persist(model: Model, work: Work, table: Any, lazy: Any, **options: Any) -> Any:
@@ -80,8 +112,8 @@ class _Remembered:
         return self._found[key].copy()
 
 
-def _same(part: pd.DataFrame) -> pd.DataFrame:
-    return part
+def _same(one: Any) -> Any:
+    return one
 
 
 def _apply(part: pd.DataFrame, packed: bytes, token: str, work: Work) -> Any:
