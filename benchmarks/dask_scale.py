@@ -9,7 +9,6 @@ and neither counts starting Python and importing the libraries.
 import tempfile
 import time
 import warnings
-from importlib import import_module
 from pathlib import Path
 
 import dask.dataframe as dd
@@ -35,11 +34,6 @@ def cube(number: int, rows: int, labels: int) -> pd.DataFrame:
     return df.assign(y=df.truth.iloc[:own] + 0.2 * rng.normal(size=own))
 
 
-def import_libraries() -> None:
-    for name in ("dask.dataframe", "semireg"):
-        import_module(name)
-
-
 def on_dask(folder: Path) -> tuple[float, float]:
     cluster = LocalCluster(
         n_workers=2,
@@ -49,9 +43,6 @@ def on_dask(folder: Path) -> tuple[float, float]:
         dashboard_address=None,
     )
     with cluster, Client(cluster) as client, warnings.catch_warnings(record=True) as caught:
-        start = time.perf_counter()
-        client.run(import_libraries)
-        print(f"The workers' imports take {time.perf_counter() - start:.1f} s")
         workers, start = set(client.nthreads()), time.perf_counter()
         table = dd.read_parquet(folder)
         fit = llsr(FORMULA, table)

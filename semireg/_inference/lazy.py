@@ -17,6 +17,7 @@ import pandas as pd
 from semireg._data.predictors import Predictors
 from semireg._data.sample import Sample
 from semireg._formula import ModelFrame
+from semireg._memory import scratch_space
 from semireg._model.model import Model
 
 Work = Callable[[Model, pd.DataFrame], Any]
@@ -122,4 +123,5 @@ def _apply(part: pd.DataFrame, packed: bytes, token: str, work: Work) -> Any:
             model = _unpacked[token] = pickle.loads(packed)
             if len(_unpacked) > KEPT_FITS:
                 _unpacked.popitem(last=False)
-    return work(model, part)
+    with scratch_space():
+        return work(model, part)
