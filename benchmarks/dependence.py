@@ -1,4 +1,4 @@
-"""Errors and intervals when rows are not independent: repeated measurements, and copies."""
+"""Errors and intervals when rows are not independent, as with repeated measurements."""
 
 from functools import partial
 from typing import NamedTuple
@@ -121,29 +121,5 @@ def folds(runs: int = 20) -> None:
     show_means(by_key(each(_fold_errors, map(repeated_measurements, range(runs)))))
 
 
-def _line(seed: int, times: int) -> Study:
-    a, noise = np.random.default_rng(seed).normal(size=(2, 230))
-    table = pd.DataFrame({"a": a, "y": a + 0.5 * noise})
-    return Study(pd.concat([table.head(30)] * times, ignore_index=True), table.tail(200))
-
-
-def _line_scores(study: Study) -> dict[str, float]:
-    return _new_row_scores(llsr("y ~ a", study.frame), study.new)
-
-
-def copies(runs: int = 40) -> None:
-    """Thirty rows of a line with noise of SD 0.5, given once or twice, and scored on new rows."""
-    studies = {
-        name: [_line(seed, times) for seed in range(runs)]
-        for name, times in (("once", 1), ("twice", 2))
-    }
-    models = {name: [mgcv.Model("y ~ s(a)", *one) for one in own] for name, own in studies.items()}
-    found = {}
-    for name, answers in mgcv.fit_batches(models, inference=True).items():
-        found[name, "llsr"] = each(_line_scores, studies[name])
-        found[name, "mgcv"] = list(map(_mgcv_scores, answers, (one.new for one in studies[name])))
-    show_means(found)
-
-
 if __name__ == "__main__":
-    main(__doc__, [groups, few_groups, folds, copies])
+    main(__doc__, [groups, few_groups, folds])

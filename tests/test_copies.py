@@ -1,4 +1,4 @@
-"""Rows that are copies count once, true ties are left alone, and alike labels get a note."""
+"""Every label is used, even if it repeats another, and alike labels get a note."""
 
 import numpy as np
 import pandas as pd
@@ -6,9 +6,7 @@ import pytest
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 
-from semireg import datasets, harmonic, llr, llsr, load, lwr, wkr
-
-NEW = pd.DataFrame({"a": [-1.0, 0.2, 1.1]})
+from semireg import datasets, harmonic, llr, llsr, lwr, wkr
 
 
 def line(rows=30, seed=0):
@@ -25,48 +23,39 @@ def text(fit):
 
 
 @pytest.mark.parametrize("estimator", [llsr, llr, wkr, lwr, harmonic])
-def test_every_row_twice_gives_the_error_and_intervals_of_once(estimator):
+def test_every_row_twice_is_used_twice_and_gets_a_note(estimator):
     once, twice = (estimator("y ~ a", df) for df in (line(), repeated(line())))
-    assert twice.loocv == pytest.approx(once.loocv, rel=0.05)
-    ends = [fit.get_prediction(NEW).summary_frame().iloc[:, :6] for fit in (once, twice)]
-    assert_allclose(*ends, atol=0.1)
-    assert "30 labels are copies" in text(twice)
-    assert "copies" not in text(once)
+    assert twice.nobs == 60
+    assert "drop_duplicates" in text(twice)
+    assert "drop_duplicates" not in text(once)
+
+
+def test_tight_clusters_of_labels_get_a_note_that_offers_groups():
+    noted = 0
+    for seed in range(10):
+        rng, plot = np.random.default_rng(seed), np.repeat(np.arange(20), 5)
+        x, y = rng.normal(size=(2, 20))[:, plot] + [[0.01], [0.05]] * rng.normal(size=(2, 100))
+        order = rng.permutation(100)
+        noted += "nearly the same" in text(
+            llsr("y ~ x", pd.DataFrame({"x": x[order], "y": y[order]}))
+        )
+    assert noted >= 9
 
 
 @pytest.mark.parametrize(
-    ("df", "copied"),
+    "copied",
     [
-        (line(), repeated(line(), 10)),
-        (line(), pd.concat([line(), line().head(8)])),
-        (line().round(1).drop_duplicates(), repeated(line().round(1).drop_duplicates())),
-        (line(90).eval("y = 1 * (y > a)"), repeated(line(90).eval("y = 1 * (y > a)"))),
-        (line(60).round({"a": 0}), repeated(line(60).round({"a": 0}))),
+        repeated(line(), 10),
+        pd.concat([line(), line().head(8)]),
+        repeated(line().round(1).drop_duplicates()),
+        repeated(line(90).eval("y = 1 * (y > a)")),
+        repeated(line(60).round({"a": 0})),
     ],
     ids=["ten times", "some rows", "rounded", "0/1", "few sites"],
 )
-def test_copies_leave_the_least_squares_of_the_originals(df, copied):
+def test_repeated_rows_count_as_in_least_squares(copied):
     found = llsr("y ~ linear(a)", copied).coefficients
-    assert_allclose(found.std_error, smf.ols("y ~ a", df).fit().bse, rtol=1e-6)
-
-
-@pytest.mark.parametrize("response", ["binary", "count", "rounded", "zeros"])
-def test_ties_of_a_designed_study_are_not_copies(response):
-    for seed, (sites, each) in enumerate([(2, 40), (5, 4), (8, 25), (60, 2), (150, 3)] * 3):
-        rng, a = np.random.default_rng(seed), np.repeat(np.linspace(-2, 2, sites), each)
-        y = {
-            "binary": rng.binomial(1, 1 / (1 + np.exp(-2 * a))),
-            "count": rng.poisson(np.exp(2 * a)),
-            "rounded": np.round(20 * a + rng.normal(0, 0.4, len(a))),
-            "zeros": np.maximum(a + rng.normal(0, 0.5, len(a)), 0),
-        }[response]
-        assert wkr("y ~ a", pd.DataFrame({"a": a, "y": y}), h=1).nobs == len(a)
-
-
-def test_a_saved_fit_keeps_its_copies_apart(tmp_path):
-    fit = llr("y ~ a", repeated(line()), h=0.4)
-    fit.save(tmp_path / "fit")
-    assert load(tmp_path / "fit").loocv == fit.loocv
+    assert_allclose(found.std_error, smf.ols("y ~ a", copied).fit().bse, rtol=1e-6)
 
 
 def subjects(moving):

@@ -8,7 +8,7 @@ from scipy import stats
 from statsmodels.genmod.families import Binomial, links
 
 from semireg import SemiregWarning, llsr, load
-from semireg._data.families import Labels, read_family
+from semireg._families import Labels, read_family
 
 pytestmark = pytest.mark.filterwarnings("error")
 FORMULA = "y ~ a + b"
@@ -98,7 +98,7 @@ def test_an_exposure_without_its_logarithm_is_refused(df):
 def test_the_negative_binomial_likelihood_is_scipys():
     y, mean, ones = np.array([0.0, 3, 40, 900]), np.array([0.5, 2, 70, 800]), np.ones(4)
     labels = Labels(y, y, y, 2 * ones, ones)
-    found = read_family("negative_binomial").log_likelihoods(labels, np.log(mean), 0.25)
+    found = read_family("negative_binomial").log_likelihoods(labels, np.log(mean), np.array([0.25]))
     assert_allclose(found, 2 * stats.nbinom.logpmf(y, 4, 4 / (4 + mean)))
 
 

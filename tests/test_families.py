@@ -52,10 +52,10 @@ def test_the_coefficients_maximise_the_penalized_likelihood(family):
     df = table(family)
     fit = llsr("y ~ s(a) + z", df, family=family)
     one, y = model_of(fit).fit.leader, df.y.dropna().to_numpy()
-    x = one.layout.columns(model_of(fit).sample.x[: len(y)])
+    x = one.layout.columns(model_of(fit).sample.x[: len(y)]).dense
 
     def log_likelihood(beta):
-        return FAMILIES[family][1](y, x @ beta, one.dispersion).sum()
+        return FAMILIES[family][1](y, x @ beta, np.r_[one.parameters, 1][0]).sum()
 
     def objective(beta):
         return log_likelihood(beta) - one.precisions @ beta**2 / (2 * one.scale)
@@ -70,7 +70,7 @@ def test_the_smoothing_maximises_laplaces_approximation():
     df = table("binomial")
     fit = llsr("y ~ s(a)", df, family="binomial")
     posterior, y = model_of(fit).fit.leader, df.y.dropna().to_numpy()
-    x = posterior.layout.columns(model_of(fit).sample.x[: len(y)])
+    x = posterior.layout.columns(model_of(fit).sample.x[: len(y)]).dense
 
     def cost(rho):
         precisions, beta = np.r_[np.full(30, np.exp(-rho)), 0, 0], np.zeros(32)

@@ -10,7 +10,7 @@ from semireg import SizeLimitError, UnavailableError, datasets, llr, llsr, load
 from semireg._result import model_of
 from semireg._smoothers.penalized import matrix
 from semireg._smoothers.penalized.bases import Surfaces
-from semireg._smoothers.penalized.reml import Criterion, Hyperprior
+from semireg._smoothers.penalized.reml import DenseCriterion, Hyperprior
 from semireg._smoothers.penalized.roughness import Neighborhood, roughness_spectrum
 
 FORMULA = "y ~ a + b + g"
@@ -73,8 +73,8 @@ def test_reml_finds_the_optimum_of_the_dense_restricted_likelihood(rows, scale):
         return (misfit + logs + rho @ rho / 9) / 2
 
     bounds = np.full(2, -20.0), np.full(2, 20.0)
-    prior = Hyperprior(np.zeros(2), np.eye(2) / 9, *bounds, 1.0, np.zeros(20, bool))
-    criterion = Criterion(np.c_[z, fixed, y], diagonals, prior, rows, scale)
+    prior = Hyperprior(np.zeros(2), np.eye(2) / 9, *bounds, 1.0)
+    criterion = DenseCriterion(np.c_[z, fixed, y], diagonals, prior, rows, scale)
     state, converged = criterion.minimize(np.zeros((1, 2)), 1e-12)
     assert converged
     assert_allclose(state.rho, optimize.minimize(cost, np.zeros(2)).x, atol=1e-3)
@@ -86,7 +86,7 @@ def test_the_fit_and_its_bands_are_those_of_a_dense_solve(weighted):
     y, w = df.y[seen].to_numpy(), df.w[seen].to_numpy()
     shares, smoothers, variances = [], [], []
     for share, one in model.fit.mixture:
-        x = one.layout.columns(model.sample.x)
+        x = one.layout.columns(model.sample.x).dense
         covariance = np.linalg.inv(x[seen].T * w @ x[seen] + np.diag(one.precisions))
         coefficients = covariance @ x[seen].T @ (w * y)
         squares = w @ (y - x[seen] @ coefficients) ** 2 + one.precisions @ coefficients**2
@@ -260,9 +260,9 @@ def test_a_saved_fit_comes_back_with_its_settings_and_search(weighted, tmp_path)
 
 def test_too_many_coefficients_are_refused_before_they_are_allocated():
     rows = np.arange(40_000)
-    df = pd.DataFrame({"g": rows // 2, "x": rows % 7, "y": np.sin(rows)})
-    with pytest.raises(SizeLimitError, match="20,002 coefficients.*merge the levels"):
-        llsr("y ~ linear(x) + (1 | g)", df)
+    df = pd.DataFrame({"g": rows // 2, "h": rows % 15_000, "x": rows % 7, "y": np.sin(rows)})
+    with pytest.raises(SizeLimitError, match="35,002 coefficients.*merge the levels"):
+        llsr("y ~ linear(x) + (1 | g) + (1 | h)", df)
 
 
 def test_a_balanced_factor_with_many_levels_adds_few_dimensions():

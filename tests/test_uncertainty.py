@@ -115,7 +115,7 @@ def test_intervals_are_quantiles_of_simulated_labels(case):
     fit = llsr(f"{response.get(case, 'cbind(yes, no)')} ~ linear(x)", table(400), family=case)
     found, rng = fit.get_prediction(NEW), np.random.default_rng(0)
     mean = rng.normal(found.predicted_mean, found.se_mean, (200_000, 3))
-    dispersion = fit._model.fit.dispersion
+    dispersion = np.r_[fit._model.fit.parameters, 1][0]
     draw = {
         "poisson": lambda: rng.poisson(mean),
         "negative_binomial": lambda: rng.poisson(rng.gamma(1 / dispersion, mean * dispersion)),

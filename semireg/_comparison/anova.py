@@ -112,8 +112,8 @@ def _flip_test(smaller: Model, larger: Model, is_new: Bools) -> tuple[float, flo
     labels = sample.some_labels(TESTED_LABELS)
     residuals = smaller.loo_residuals * np.sqrt(sample.weights) / sample.spread
     if isinstance(fit, PenalizedFit) and not fit.linear:
-        working = fit.family.working(sample.labels(), fit.held_out_link, fit.dispersion)
-        residuals = working.residuals * np.sqrt(working.weights / fit.family.scale(fit.dispersion))
+        working = fit.family.working(sample.labels(), fit.held_out_eta(), fit.parameters).first
+        residuals = working.residuals * np.sqrt(working.weights / fit.scale)
     residuals = residuals * (np.abs(residuals) > 1e-9)
     old, new = (_standardized(larger, terms)[labels] for terms in (~is_new, is_new))
     grouped = [one for one in (sample.label_groups, larger.sample.label_groups) if one is not None]

@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from semireg._comparison.entrants import Methods, read_methods
-from semireg._data.families import GAUSSIAN, Family, read_family
-from semireg._data.loss import loss_of
 from semireg._data.sample import Sample
+from semireg._families import GAUSSIAN, Family, read_family
 from semireg._formula import ModelFrame, plain_formula, read_frame
 from semireg._model.call import Call, Options
 from semireg._model.fitting import require_in_range
@@ -41,7 +40,7 @@ def judging_family(given: Any, families: Iterable[Family]) -> tuple[Family, list
     """The one whose loss ranks the methods, and any note on that."""
     if given is not None:
         return read_family(given), []
-    by_loss = {loss_of(family).name: family for family in families}
+    by_loss = {family.loss.name: family for family in families}
     if len(by_loss) == 1:
         return by_loss.popitem()[1], []
     return GAUSSIAN, [
@@ -69,7 +68,7 @@ def enter(
     judge, design = sample_of(frame, options, judged), frame.design
     for one in (judged, *families):
         require_in_range(frame, replace(judge, family=one))
-    samples = {(frame, "drop"): judge}
+    samples = {frame: judge}
 
     def runner(call: Call) -> Runner:
         estimator, binary = call.estimator, call.estimator.family.is_binary
@@ -81,9 +80,9 @@ def enter(
         own = read(call.formula, binary, call.options.groups, estimator.takes_terms)
         if not np.array_equal(own.kept, frame.kept):
             raise ValueError("It would use other rows. Drop those that lack an offset.")
-        if (key := (own, estimator.copies)) not in samples:
-            samples[key] = sample_of(own, options, copies=estimator.copies)
-        sample = replace(samples[key], family=estimator.family, groups=judge.groups)
+        if own not in samples:
+            samples[own] = sample_of(own, options)
+        sample = replace(samples[own], family=estimator.family, groups=judge.groups)
         return Runner(call, own, sample)
 
     runners, left_out = {}, {}

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from semireg._data.families import CENSORED, GAUSSIAN, Family, Labels
 from semireg._data.predictors import Predictors, Sites
+from semireg._families import CENSORED, GAUSSIAN, Family, Labels
 from semireg._types import Bools, Floats, Ints
 
 ALL = slice(None)
@@ -30,7 +30,6 @@ class Sample:
     family: Family = GAUSSIAN
     trials: Floats | None = None  # of a binomial response that is a proportion
     groups: Ints | None = None  # a code for each row; rows with one code are dependent
-    is_copy: Bools | None = None  # the rows whose labels were set aside as copies, if there are any
 
     @property
     def rows(self) -> int:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from semireg._data.loss import loss_of
 from semireg._data.sample import Sample
 from semireg._formula import ModelFrame
 from semireg._markup import Facts
@@ -37,7 +36,7 @@ class Heading:
         weighted = bool(sample.weights.min() < sample.weights.max())
         if sample.label_groups is not None:
             counts.append(("Labeled groups:", str(sample.label_groups.max() + 1)))
-        columns, loss = frame.data.iloc[:0].copy(), loss_of(sample.family).name
+        columns, loss = frame.data.iloc[:0].copy(), sample.family.loss.name
         return cls(frame.design.response, columns, counts, weighted, notes, loss)
 
     @property

@@ -46,7 +46,7 @@ def _stray_note(model: Model, strays: Strays) -> str:
             f"If so, drop {them} and fit again."
         )
     resist = ""
-    if model.sample.family.name == "student":
+    if model.sample.family.resists_outliers:
         resist = f" The fit gives {them} little weight, but the LOOCV RMSE counts {them} in full."
     elif model.sample.likelihood.is_quadratic:
         resist = f" Otherwise {_family(model, 'student')} resists {them}."
@@ -84,9 +84,7 @@ def _family_notes(model: Model) -> Iterator[str]:
     if model.sample.family.is_bounded:
         yield from filter(None, [impossible_means(model, adequacy.checked_values(model))])
     if (dispersion := adequacy.overdispersion(model)) is not None:
-        remedy = 'try family="negative_binomial"'
-        if model.sample.family.is_binary:
-            remedy = "add (1 | row), where the column row has a level for each row"
+        remedy = model.sample.family.overdispersion_remedy or "try another family"
         yield (
             f"{response} is overdispersed: its variance is {number(dispersion, 2)} times what the "
             f"family allows, so the fit is too rough and its intervals too narrow; {remedy}."

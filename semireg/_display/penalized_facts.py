@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from semireg._data.families import STUDENT_DF
 from semireg._data.loss import mean_square
 from semireg._inference import goodness
 from semireg._inference.deviance import deviance_explained
@@ -40,25 +39,14 @@ def _held_out(model: Model, fit: PenalizedFit) -> Facts:
         facts.append(("LOOCV R-squared:", share(goodness.explained(model, error))))
     else:
         facts.append(("LOOCV deviance explained:", share(deviance_explained(model))))
-    if fit.family.name == "student":
+    if fit.family.resists_outliers:
         facts.append(("LOOCV median abs. error:", number(np.median(np.abs(model.loo_residuals)))))
     return facts + [("LOOCV leaves out:", "whole groups")] * (sample.groups is not None)
 
 
 def _dispersion(model: Model, fit: PenalizedFit) -> Facts:
-    family, scale = fit.family, goodness.scale(model)
-    if not family.has_dispersion:
-        return []
-    match family.name:
-        case "negative_binomial":
-            return [("Theta (1 / alpha):", number(1 / fit.dispersion))]
-        case "gamma":
-            return [("Shape (1 / scale):", number(1 / scale))]
-        case "student":
-            return [(f"Residual scale (t, {STUDENT_DF} df):", number(scale**0.5))]
-        case "gaussian" | "censored gaussian":
-            return [("Residual std. error:", number(scale**0.5))]
-    return [("Scale:", number(scale))]
+    facts = fit.family.facts(fit.parameters, goodness.scale(model))
+    return [(f"{name}:", number(value)) for name, value in facts]
 
 
 def _aic(model: Model) -> str:

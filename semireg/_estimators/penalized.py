@@ -5,10 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 from semireg._checks import require_choice, require_landmarks, require_number, setting_values
-from semireg._data.families import read_family
 from semireg._data.sample import Sample
 from semireg._estimators.bandwidth import bandwidth_values
 from semireg._exceptions import warn
+from semireg._families import read_family
 from semireg._runtime import progress_bar, single_threaded
 from semireg._search.estimator import Arguments, Choice, Description, Estimator
 from semireg._search.penalized import (
@@ -21,7 +21,7 @@ from semireg._search.penalized import (
 )
 from semireg._search.request import read_scaling
 from semireg._smoothers.penalized.assembly import Assembly
-from semireg._smoothers.penalized.fit import PenalizedFit
+from semireg._smoothers.penalized.fit import PenalizedFit, solved
 from semireg._smoothers.penalized.robust import COV_TYPES
 from semireg._smoothers.penalized.settings import Joint, Member, Members
 
@@ -152,7 +152,6 @@ def _require_clusters(sample: Sample) -> None:
 class PenalizedLLSR(Estimator[Members]):
     title = "Local Linear Semi-supervised Regression"
     uses_unlabeled = takes_intervals = takes_terms = True
-    copies = "drop"  # in a likelihood, a weight would claim that the label is more precise
 
     def __init__(self, arguments: Arguments) -> None:
         self._arguments, self.family = dict(arguments), read_family(arguments["family"])
@@ -179,14 +178,23 @@ class PenalizedLLSR(Estimator[Members]):
         return {**arguments, **{name: None for name in superseded if name}, **changes}
 
     def choose(self, sample: Sample, progress: bool | None = False) -> Choice[Members]:
+        return self.estimate(sample, progress)[0]
+
+    def estimate(
+        self, sample: Sample, progress: bool | None = False
+    ) -> tuple[Choice[Members], PenalizedFit]:
         if not any(term.kind == "joint" for term in sample.predictors.terms):
             self._require_no_joint_setting()
         if self._cov_type == "cluster":
             _require_clusters(sample)
         if self.is_fixed:
-            return Choice(_adapted(sample, self._members(sample, self._fixed)))
+            members = _adapted(sample, self._members(sample, self._fixed))
+            with progress_bar("Fitting", progress):
+                return Choice(members), self.fit(sample, members)
         with progress_bar("Smoothing", progress), single_threaded():
-            return choose_members(sample, self.request)
+            choice, posteriors = choose_members(assembly := Assembly(sample), self.request)
+        members = choice.settings
+        return choice, PenalizedFit(assembly, members, posteriors, self._settings(members))
 
     def _require_no_joint_setting(self) -> None:
         given = [name for name in JOINT_SETTINGS if getattr(self.request, name)]
@@ -209,7 +217,11 @@ class PenalizedLLSR(Estimator[Members]):
         return tuple(found)
 
     def fit(self, sample: Sample, settings: Members) -> PenalizedFit:
-        (_, leader), *others = settings
+        posteriors = solved(assembly := Assembly(sample), settings)
+        return PenalizedFit(assembly, settings, posteriors, self._settings(settings))
+
+    def _settings(self, members: Members) -> dict[str, Any]:
+        (_, leader), *others = members
         keywords = {"form": "penalized"} | _keywords(leader)
         keywords |= {"solver": "auto", "landmarks": leader.landmarks}
         if others:
@@ -218,7 +230,7 @@ class PenalizedLLSR(Estimator[Members]):
             keywords["family"] = self._arguments["family"]
         if self._cov_type != "nonrobust":
             keywords["cov_type"] = self._cov_type
-        return PenalizedFit(Assembly(sample), settings, keywords)
+        return keywords
 
     def describe(self, fit: PenalizedFit, choice: Choice[Members]) -> Description:
         count, leader = len(choice.settings), choice.settings[0][1]

@@ -91,7 +91,7 @@ def overdispersion(model: Model) -> float | None:
         return None
     if (fit.family.is_binary and labels.trials.max() == 1) or fit.residual_df < 1:
         return None
-    residuals, weights = fit.family.working(labels, fit.link_at_labels, fit.dispersion)
+    residuals, weights = fit.family.working(labels, fit.eta, fit.parameters)
     pearson, df = float(weights @ residuals**2), fit.residual_df
     is_clear = pearson > max(OVERDISPERSED * df, stats.chi2.isf(DISPERSION_LEVEL, df))
     return pearson / df if is_clear else None
@@ -120,7 +120,7 @@ def stiff_curves(model: Model) -> list[str]:
     """
     if not isinstance(fit := model.fit, PenalizedFit):
         return []
-    residuals, weights = fit.leader.working
+    residuals, weights = fit.leader.working.first
     ranks, found = stats.rankdata(residuals * np.sqrt(weights)), []
     for term in fit.assembly.formula:
         if term.kind != "smooth" or len(term.columns) > 1:

@@ -2,15 +2,20 @@
 
 import numpy as np
 from scipy import stats
+from scipy.cluster import hierarchy
+from scipy.spatial import KDTree
 
 from semireg._data.splitters import GivenFolds
-from semireg._formula import describe_rows
 from semireg._model.model import Model
 from semireg._smoothers.penalized.fit import PenalizedFit
+from semireg._types import Floats, Ints
 
 FEWEST_SITES = 10  # with fewer, the fit between them is in doubt whatever the labels are like
 MOST_LABELS = 5000  # for the check at the same predictors, which refits
 FOLDS = 10
+# Labels are in one cluster if steps of up to so many usual ones join them. The clusters are tight
+# if the steps between them are so many times those within; random points on a line give about 7.
+LINKED, TIGHT = 5.0, 10.0
 FLATTERY = 3.0  # how many times larger the errors must be without the labels at the same predictors
 LEAST_SHARE = 0.25  # of the labels' own spread that those errors must reach
 LEAST_CORRELATION, LEVEL = 0.5, 1e-5  # of successive residuals, and of its test
@@ -25,16 +30,12 @@ REMEDY = (
 def dependence_notes(model: Model, has_sound_residuals: bool) -> list[str]:
     """Mistaken labels or the wrong family can make runs of residuals by themselves."""
     found, sample = [], model.sample
-    if sample.is_copy is not None:
-        rows = describe_rows(model.frame.data.index[model.frame.kept], sample.is_copy)
-        found.append(
-            f"{sample.is_copy.sum():,} labels are copies of earlier ones, in every predictor and "
-            f"the response, far more than chance explains ({rows}). They are treated as "
-            "unlabeled, so each label counts once. To count one more than once, use weights=."
-        )
     if sample.groups is None and model.fit.has_leverage and model.is_sound:
         if _alike_at_sites(model):
-            found.append(f"Labels at the same predictors are far more alike than others. {REMEDY}")
+            found.append(
+                "Labels at the same predictors, or nearly the same, are far more alike than "
+                f"others. {REMEDY} If rows were copied by mistake, use drop_duplicates()."
+            )
         elif has_sound_residuals and _alike_in_runs(model):
             found.append(f"Successive rows have far more alike residuals than others. {REMEDY}")
     return found
@@ -62,7 +63,7 @@ def _varying_slope(model: Model) -> str | None:
         return None
     if groups is None or fit.cov_type != "nonrobust" or not fit.leader.scale > 0:
         return None
-    design, (residuals, weights), found = model.frame.design, fit.leader.working, {}
+    design, (residuals, weights), found = model.frame.design, fit.leader.working.first, {}
     single = [one for one in design.terms if one.columns.stop - one.columns.start == 1]
     for term in single:
         x = fit.assembly.x[:, term.columns.start]
@@ -77,20 +78,36 @@ def _varying_slope(model: Model) -> str | None:
     return max(found, key=found.__getitem__, default=None)
 
 
+def _clusters(points: Floats) -> Ints | None:
+    """The number of each point's cluster, if the points come in tight ones."""
+    tree = hierarchy.linkage(points, "single")
+    steps = tree[:, 2]
+    is_within = steps <= (longest := LINKED * np.quantile(steps, 0.4))
+    if is_within.all() or np.median(steps[~is_within]) < TIGHT * np.median(steps[is_within]):
+        return None
+    return np.asarray(hierarchy.fcluster(tree, longest, "distance") - 1)
+
+
 def _alike_at_sites(model: Model) -> bool:
-    """Whether a label is far nearer to those at its predictors than to the fit without them."""
-    sample, sites = model.sample, model.sample.label_sites
-    repeated, predictors = sites.counts[sites.of_row] > 1, sample.predictors
-    if (sites.counts > 1).sum() < FEWEST_SITES or repeated.mean() < 0.5:
+    """Whether a label is far nearer to those in its cluster than to the fit without them."""
+    sample, predictors = model.sample, model.sample.predictors
+    if not 2 * FEWEST_SITES <= len(sample.y) <= MOST_LABELS or not predictors.is_numeric.any():
         return False
-    if len(repeated) > MOST_LABELS or not predictors.is_numeric.any():
+    points = predictors.expand(sample.x[sample.labeled]) * predictors.standard_scales
+    spread, some = np.abs(sample.y - sample.center).mean(), sample.some_labels(100)
+    pairs = sample.y[KDTree(points).query(points[some], 2)[1]]
+    if np.median(np.ptp(pairs, axis=1)) > np.median(np.abs(sample.y - sample.center)) / 2:
+        return False  # which saves finding the clusters
+    if (site := _clusters(points)) is None:
         return False
-    sizes, spread = sites.counts[sites.of_row], np.abs(sample.y - sample.center).mean()
-    gaps = sample.y - np.bincount(sites.of_row, sample.y)[sites.of_row] / sizes
+    sizes = (counts := np.bincount(site))[site]
+    if (counts > 1).sum() < FEWEST_SITES or (repeated := sizes > 1).mean() < 0.5:
+        return False
+    gaps = sample.y - np.bincount(site, sample.y)[site] / sizes
     seen = np.abs(gaps[repeated] * sizes[repeated] / (sizes[repeated] - 1)).mean()
     if FLATTERY * seen > spread:
         return False
-    refits = model.held_out(GivenFolds.numbered(sites.of_row % FOLDS), retune=False)
+    refits = model.held_out(GivenFolds.numbered(site % FOLDS), retune=False)
     unseen = np.median(np.abs(sample.residuals(refits.predicted))[repeated])
     return bool(unseen > max(FLATTERY * seen, LEAST_SHARE * spread))
 

@@ -61,7 +61,7 @@ def _known(model: Model, values: Any, variances: Any, errors: ErrorModel | None)
     """The values and standard errors. A sound fit lacks a variance only where no label speaks."""
     if not (errors and model.is_sound):
         return values, variances * np.nan
-    has_noise = not isinstance(model.fit, PenalizedFit) or np.isfinite(model.fit.dispersion)
+    has_noise = not isinstance(model.fit, PenalizedFit) or np.isfinite(model.fit.scale)
     return np.where(np.isnan(variances) & has_noise, np.nan, values), np.sqrt(variances)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from semireg._checks import require_alpha
-from semireg._data.loss import error, loss_of, mse
+from semireg._data.loss import error, mse
 from semireg._exceptions import UnavailableError
 from semireg._inference.paired import error_gap
 from semireg._inference.standard_errors import critical_value
@@ -111,5 +111,5 @@ def unlabeled_gain(
     gap = error_gap(sample, both, np.where(same, both, alone))
     change, margin = gap.difference, critical_value(model, alpha) * gap.se
     low, high = change - margin, change + margin
-    loss = error(sample, both), error(sample, alone), loss_of(sample.family).name
+    loss = error(sample, both), error(sample, alone), sample.family.loss.name
     return UnlabeledGain(rmse[0], rmse[1], change, gap.se, low, high, alpha, *loss)

@@ -10,7 +10,7 @@ from semireg._smoothers.penalized.fit import PenalizedFit
 
 
 def edf(model: Model) -> float:
-    return float(model.require_leverage("effective degrees of freedom").leverage.sum())
+    return model.require_leverage("effective degrees of freedom").edf or 0.0
 
 
 def df_resid(model: Model) -> float:
@@ -24,9 +24,8 @@ def training_loss(model: Model) -> float:
 def scale(model: Model) -> float:
     """For a family that is not Gaussian, its own, on the labels' mean weight."""
     if isinstance(fit := model.fit, PenalizedFit) and not fit.linear:
-        return fit.family.scale(
-            fit.dispersion / model.sample.precision[model.sample.labeled].mean()
-        )
+        usual = model.sample.precision[model.sample.labeled].mean()
+        return fit.scale / usual if fit.family.has_scale else 1.0
     df = df_resid(model)
     return model.counts.labeled * training_loss(model) / df if df > 1e-8 else np.nan
 
@@ -34,16 +33,16 @@ def scale(model: Model) -> float:
 def deviance(model: Model) -> float:
     fit = model.require_penalized("deviance")
     labels = model.sample.labels()
-    return float(fit.family.deviances(labels, fit.link_at_labels, fit.dispersion).sum())
+    return float(fit.family.deviances(labels, fit.eta, fit.parameters).sum())
 
 
 def llf(model: Model) -> float:
     """As in statsmodels, a Gaussian likelihood is taken at its own best variance."""
     fit, labels = model.require_penalized("likelihood"), model.sample.labels()
-    dispersion = deviance(model) / len(labels.y) if fit.linear else fit.dispersion
-    if not dispersion:
+    parameters = np.array([deviance(model) / len(labels.y)]) if fit.linear else fit.parameters
+    if not fit.family.scale(parameters):
         return np.inf
-    return float(fit.family.log_likelihoods(labels, fit.link_at_labels, dispersion).sum())
+    return float(fit.family.log_likelihoods(labels, fit.eta, parameters).sum())
 
 
 def aic(model: Model) -> float:

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import stats
 
-from semireg._data.predictive import predictive_quantile
 from semireg._exceptions import warn
+from semireg._families.predictive import predictive_quantile
 from semireg._inference.support import is_extrapolated
 from semireg._inference.validation import Retuned
 from semireg._model.model import Model
@@ -36,7 +36,7 @@ def family_ends(fit: PenalizedFit, new: NewRows, alpha: float) -> Floats:
     tail = alpha / 2
     if family.has_dispersion:  # allow for its estimation, as a t does
         tail = max(stats.norm.sf(stats.t.isf(tail, max(len(labels.y) - (fit.edf or 0), 1))), 1e-12)
-    given = fit.dispersion, fit.link_values(new.x), np.sqrt(fit.link_variances(new.x)), weights
+    given = fit.parameters, fit.eta_at(new.x), np.sqrt(fit.link_variances(new.x)), weights
     return np.column_stack([predictive_quantile(family, *given, p) for p in (tail, 1 - tail)])
 
 
@@ -48,7 +48,7 @@ def gaussian_margin(fit: PenalizedFit, new: NewRows, alpha: float, floor: Floats
     which is a new group's own effect.
     """
     errors, weights = fit.posterior_errors, fit.assembly.likelihood.labels.weights
-    noise = fit.dispersion / np.where(np.isnan(new.weights), stats.hmean(weights), new.weights)
+    noise = fit.scale / np.where(np.isnan(new.weights), stats.hmean(weights), new.weights)
     sd = np.sqrt(errors.of_link(new.x) + noise)
     critical = stats.t.isf(alpha / 2, errors.link_df(new.x, noise))
     is_known, margin = errors.is_known(new.x), critical * sd * tuning_allowance(fit)
@@ -65,7 +65,7 @@ def gaussian_margin(fit: PenalizedFit, new: NewRows, alpha: float, floor: Floats
 def _calibration(fit: PenalizedFit, x: Floats, by_group: bool, alpha: float) -> Floats:
     """What multiplies the posterior's margin at each row of ``x``."""
     sample, (link, variances) = fit.sample, fit.held_out_posterior(by_group)
-    noise = fit.dispersion / fit.assembly.likelihood.labels.weights
+    noise = fit.scale / fit.assembly.likelihood.labels.weights
     labels = sample.some_labels(CALIBRATION_LABELS)
     scores = ((sample.y - link) / np.sqrt(variances + noise + 1e-300))[labels]
     if not (scores.any() and np.isfinite(scores).all()):

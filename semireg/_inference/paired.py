@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import stats
 
-from semireg._data.loss import FLOOR, loss_of, losses, mean_loss
+from semireg._data.loss import FLOOR, losses, mean_loss
 from semireg._data.sample import Sample
 from semireg._types import Floats, Ints
 
@@ -55,7 +55,7 @@ def error_gap(sample: Sample, predicted: Floats, best: Floats) -> Gap:
 
 def _error(sample: Sample, predicted: Floats) -> tuple[float, Floats]:
     """The error, and each label's influence on it."""
-    mean, power = mean_loss(sample, predicted), loss_of(sample.family).power
+    mean, power = mean_loss(sample, predicted), sample.family.loss.power
     slope = power * mean ** (power - 1) if mean else 1.0
     return mean**power, slope * sample.weights * (losses(sample, predicted) - mean)
 

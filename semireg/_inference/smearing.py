@@ -59,7 +59,7 @@ def _errors(model: Model, in_known_group: bool) -> Floats:
     link, variances = fit.held_out_posterior(by_group=not in_known_group)
     if sample.is_exact:
         return sample.residuals(fit.family.mean(link))
-    noise = np.mean(fit.dispersion / sample.labels().weights)  # censoring hides the residuals
+    noise = np.mean(fit.scale / sample.labels().weights)  # censoring hides the residuals
     scores = stats.norm.ppf((np.arange(100 * MOST_ERRORS) + 0.5) / (100 * MOST_ERRORS))
     return np.sqrt(noise + np.median(variances)) * scores
 

@@ -169,7 +169,7 @@ def _standardized_residuals(model: Model) -> tuple[Floats, Floats, Floats]:
     residuals, factors = model.residuals, np.sqrt(sample.weights * inverse)
     expected = fit.at_labels - residuals * np.maximum(inverse - 1, 0)
     if isinstance(fit, PenalizedFit) and np.isfinite(fit.family.limits[0]):
-        deviances = fit.family.deviances(sample.labels(), fit.link_at_labels, fit.dispersion)
+        deviances = fit.family.deviances(sample.labels(), fit.eta, fit.parameters)
         return np.sign(residuals) * np.sqrt(deviances * inverse), factors, fit.at_labels
     return residuals * factors, factors, expected
 

@@ -28,7 +28,7 @@ def coefficients(model: Model, alpha: float = 0.05) -> pd.DataFrame:
 def smooth_terms(model: Model) -> pd.DataFrame:
     fit = model.require_penalized("smooth terms")
     names = [term.name for term in fit.assembly.formula if term.kind in ("joint", "smooth")]
-    rows = [estimates.tested(fit, name) for name in names]
+    rows = estimates.tested(fit, names)
     table = pd.DataFrame(rows, pd.Index(names, name="term"), estimates.SmoothTest._fields, float)
     return table if model.is_sound else table.assign(statistic=np.nan, p_value=np.nan)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from semireg._data.loss import error, loss_of, mse
+from semireg._data.loss import error, mse
 from semireg._data.splitters import RandomFolds, Splitter, fold_numbers, tested_labels
 from semireg._model.folds import read_folds
 from semireg._model.model import HeldOutFits, Model
@@ -60,7 +60,7 @@ def cross_validate(
     values, resid, fold = (
         pd.Series(one, model.label_index[tested], name=name) for name, one in columns.items()
     )
-    loss = error(sample, predicted, tested), loss_of(sample.family).name
+    loss = error(sample, predicted, tested), sample.family.loss.name
     return CrossValidation(values, resid, fold, square, square**0.5, retune, *loss)
 
 

@@ -8,14 +8,13 @@ from semireg._formula import ModelFrame, describe_rows
 from semireg._model.call import Call
 from semireg._model.frames import label_index, row_counts, sample_of
 from semireg._model.model import Model
-from semireg._runtime import progress_bar
 
 WIDEST_LOG_OFFSET = 50.0  # no two exposures differ by a factor of exp(50)
 
 
 def fit_model(call: Call, frame: ModelFrame) -> Model:
     estimator = call.estimator
-    sample = sample_of(frame, call.options, estimator.family, estimator.copies)
+    sample = sample_of(frame, call.options, estimator.family)
     require_supported(call, sample, frame.design.response)
     require_in_range(frame, sample)
     labeled, unlabeled, dropped = row_counts(frame, sample)
@@ -27,9 +26,7 @@ def fit_model(call: Call, frame: ModelFrame) -> Model:
         )
     require_several_groups(frame, sample)
     require_moderate_offsets(sample)
-    choice = estimator.choose(sample, call.options.progress)
-    with progress_bar("Fitting", call.options.progress):
-        model = Model(call, frame, choice, estimator.fit(sample, choice.settings))
+    model = Model(call, frame, *estimator.estimate(sample, call.options.progress))
     for caution in model.cautions:
         warn(caution)
     return model

@@ -6,10 +6,9 @@ import numpy as np
 import pandas as pd
 
 from semireg._checks import require_count
-from semireg._data.copies import Copies, without_copies
-from semireg._data.families import GAUSSIAN, Family
 from semireg._data.predictors import Indicators, Predictors
 from semireg._data.sample import Sample
+from semireg._families import GAUSSIAN, Family
 from semireg._formula import ModelFrame, read_frame
 from semireg._model.call import Call, Options
 
@@ -24,9 +23,7 @@ def read_data(call: Call, data: Any, **reading: Any) -> ModelFrame:
     return read_frame(call.formula, data, seed=call.options.seed, **call.reading, **reading)
 
 
-def sample_of(
-    frame: ModelFrame, options: Options, family: Family = GAUSSIAN, copies: Copies = "drop"
-) -> Sample:
+def sample_of(frame: ModelFrame, options: Options, family: Family = GAUSSIAN) -> Sample:
     design = frame.design
     sizes = [term.full.stop - term.full.start for term in design.terms]
     coding = Indicators(
@@ -40,8 +37,7 @@ def sample_of(
     seed = require_count("seed", options.seed, 0)
     population = frame.totals.complete if frame.totals else 0
     labels = frame.lower, frame.upper, frame.weights
-    sample = Sample(predictors, *labels, seed, population, family, frame.trials, frame.groups)
-    return sample if copies == "keep" else without_copies(sample, copies == "weigh")
+    return Sample(predictors, *labels, seed, population, family, frame.trials, frame.groups)
 
 
 def row_counts(frame: ModelFrame, sample: Sample) -> RowCounts:

@@ -61,7 +61,7 @@ class Model:
     @cached_property
     def at_rows(self) -> SurfaceValues:
         """The fit at every row of the sample."""
-        return self.fit.evaluate(self.sample.x, progress=self.progress)
+        return self.fit.at_rows(self.progress)
 
     @property
     def residuals(self) -> Floats:

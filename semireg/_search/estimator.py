@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from semireg._data.copies import Copies
-from semireg._data.families import GAUSSIAN, Family
 from semireg._data.sample import Sample
+from semireg._families import GAUSSIAN, Family
 from semireg._markup import Facts
+from semireg._runtime import progress_bar
 from semireg._smoothers.fit import Fit
 from semireg._types import Floats
 
@@ -48,7 +48,6 @@ class Estimator(ABC, Generic[S]):
     takes_terms = False  # s(), linear(), offset() and random effects
     random_groups = False  # whether ``groups`` adds a random intercept
     family: Family = GAUSSIAN
-    copies: Copies = "weigh"  # in the papers' sums over rows, a repeated label is a weight of two
     uses_unlabeled = False
     is_fixed = False  # whether the arguments leave nothing to choose
 
@@ -67,6 +66,12 @@ class Estimator(ABC, Generic[S]):
     @abstractmethod
     def fit(self, sample: Sample, settings: S) -> Fit:
         """The fit at these settings, which may have been chosen on other labels."""
+
+    def estimate(self, sample: Sample, progress: bool | None = False) -> tuple[Choice[S], Fit]:
+        """`choose` and then `fit`. A search that has solved the model anyway can return that."""
+        choice = self.choose(sample, progress)
+        with progress_bar("Fitting", progress):
+            return choice, self.fit(sample, choice.settings)
 
     @abstractmethod
     def describe(self, fit: Any, choice: Choice[S]) -> Description:

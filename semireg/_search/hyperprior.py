@@ -7,8 +7,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from semireg._smoothers.penalized.layout import Layout
 from semireg._smoothers.penalized.likelihood import Likelihood
-from semireg._smoothers.penalized.matrix import Layout
 from semireg._smoothers.penalized.reml import Hyperprior
 from semireg._types import Floats
 
@@ -30,7 +30,7 @@ def hyperprior(
     layout: Layout, likelihood: Likelihood, inflation: float, gamma: float | None
 ) -> Hyperprior:
     """A given ``gamma`` fixes the weights of the penalties on curvature."""
-    unit, labels = likelihood.unit, len(likelihood.base)
+    unit, labels = likelihood.unit, likelihood.count
     kinds = np.array([penalty.kind for penalty in layout.penalties], str)
     covariance = np.diag(np.where(kinds == "random", RANDOM_SD, SD) ** 2)
     for kind in ("straight", "curve"):
@@ -44,8 +44,7 @@ def hyperprior(
         fixed = np.array([penalty.is_on_curvature for penalty in layout.penalties], bool)
         given = -np.log(gamma * np.where(kinds == "size", SIZE_SHARE, 1))[fixed]
         low[fixed] = high[fixed] = mean[fixed] = np.minimum(given, high[fixed])
-    exempt = layout.diagonals[kinds == "random"].any(axis=0)
-    return Hyperprior(mean, np.linalg.inv(covariance), low, high, inflation, exempt)
+    return Hyperprior(mean, np.linalg.inv(covariance), low, high, inflation)
 
 
 def starting_points(layout: Layout, unit: float, known: Mapping[str, float]) -> Floats:

@@ -4,7 +4,7 @@ All the constants of its policy are here and in ``hyperprior``. Scores and price
 log likelihood.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
@@ -21,9 +21,12 @@ from semireg._search.hyperprior import hyperprior, starting_points
 from semireg._search.scores import steady_score
 from semireg._search.shape import shape_candidates
 from semireg._smoothers.penalized.assembly import Assembly
+from semireg._smoothers.penalized.fit import first_of
+from semireg._smoothers.penalized.held_out import held_out
 from semireg._smoothers.penalized.joint import JointTerms
+from semireg._smoothers.penalized.layout import Layout
 from semireg._smoothers.penalized.likelihood import Estimate
-from semireg._smoothers.penalized.matrix import Layout, ModelMatrix
+from semireg._smoothers.penalized.matrix import ModelMatrix
 from semireg._smoothers.penalized.posterior import Posterior
 from semireg._smoothers.penalized.roughness import Neighborhood, reach
 from semireg._smoothers.penalized.settings import (
@@ -90,6 +93,7 @@ class Candidate(NamedTuple):
     score: float
     converged: bool
     row: dict[str, Any]  # of ``Result.search``
+    finished: Callable[[], Posterior]  # its exact fit, which takes up where the search left off
 
 
 def usual_neighborhood(landmarks: Floats, is_learned: bool = False) -> Neighborhood:
@@ -112,7 +116,7 @@ class Search:
         self.bare = Member(None, landmarks, request.inner_scaling)
         # Extra smoothing helps predictions, but it would bias the coefficient of a linear term.
         self.inflation = INFLATION if assembly.joint and len(assembly.linear) == 1 else 1.0
-        self._columns: dict[Term, Floats] = {}
+        self._columns: dict[Term, Any] = {}
 
     def _estimate(
         self, layout: Layout, known: Mapping[str, float], gamma: float | None, tolerance: float
@@ -131,12 +135,12 @@ class Search:
     ) -> Candidate:
         """The member with its penalties estimated, and its score."""
         tolerance = ROUGH_TOLERANCE if self.assembly.joint else FINE_TOLERANCE
-        (posterior, cost), matrix = self._estimate(
+        (posterior, cost, finished), matrix = self._estimate(
             self.assembly.layout(member), known, gamma, tolerance
         )
         member = _with_penalties(member, posterior, gamma)
         if len(matrix.x) > SCORED_LABELS and len(self.request.gamma or ()) < 2:
-            return Candidate(member, cost, posterior.converged, {})
+            return Candidate(member, cost, posterior.converged, {}, finished)
         sample, family, labels = (
             self.assembly.sample,
             self.likelihood.family,
@@ -144,8 +148,8 @@ class Search:
         )
         leverages, rows = posterior.leverages(matrix), sample.labeled[self.assembly.labels]
         groups = None if sample.groups is None else sample.groups[rows]
-        held = posterior.held_out(matrix, leverages, groups)
-        residuals = sample.residuals(family.mean(held), self.assembly.labels)
+        held = held_out(posterior, matrix, leverages, groups).eta
+        residuals = sample.residuals(family.mean(first_of(held)), self.assembly.labels)
         weights, count = labels.weights / labels.weights.mean(), len(rows)
         with np.errstate(over="ignore"):
             loocv = float(np.mean(weights * residuals**2))
@@ -156,11 +160,11 @@ class Search:
             cost += count / 2 * np.log1p(floor / max(noise, 1e-22 * sample.spread**2))
             held_cost = count / 2 * np.log(loocv + floor + 1e-22 * sample.spread**2)
         else:
-            held_cost = -family.log_likelihoods(labels, held, posterior.dispersion).sum()
+            held_cost = -family.log_likelihoods(labels, held, posterior.parameters).sum()
         score = (1 - HELD_OUT_SHARE) * cost + HELD_OUT_SHARE * held_cost + price
         score = float(np.nan_to_num(score, nan=1e100, posinf=1e100))
         row = {"loocv": loocv, "steady": steady, "score": np.exp(min(2 * score / count, 500))}
-        return Candidate(member, score, posterior.converged, row)
+        return Candidate(member, score, posterior.converged, row, finished)
 
     @cached_property
     def _least_variance(self) -> float:
@@ -201,7 +205,7 @@ class Search:
         """They are learned from the working response, less the terms outside the joint smooth."""
         if self.request.scaling != "learn":
             return [Priced(given_metric(self.request.scaling, joint), 0.0)]
-        found, (residuals, weights) = [Priced(joint.lengths.even, 0.0)], pilot.working
+        found, (residuals, weights) = [Priced(joint.lengths.even, 0.0)], pilot.working.first
         count = int(np.clip(30 * joint.count, 120, 300))
         rank = np.argsort(self.assembly.sample.shuffled)[self.assembly.labels]
         some = np.argsort(rank)[:count]
@@ -242,8 +246,9 @@ def search_row(member: Member) -> dict[str, Any]:
     return width | rest | {"scaling": joint.metric.name + curves}
 
 
-def choose_members(sample: Sample, request: Request) -> Choice[Members]:
-    whole = Assembly(sample)
+def choose_members(whole: Assembly, request: Request) -> tuple[Choice[Members], list[Posterior]]:
+    """The members to average, and each one's fit."""
+    sample = whole.sample
     is_sampled = whole.joint is not None and len(sample.labeled) > SCORED_LABELS
     some = Assembly(sample, _scored_labels(sample)) if is_sampled else whole
     candidates = list(Search(some, request).candidates())
@@ -263,15 +268,16 @@ def choose_members(sample: Sample, request: Request) -> Choice[Members]:
         final = Search(whole, request).fitted(
             best.member, best.member.gamma if request.gamma else None, known
         )
-        candidates[order[0]] = best._replace(member=final.member, converged=final.converged)
+        candidates[order[0]] = final._replace(score=best.score, row=best.row)
     pairs = zip(candidates, weights.tolist(), strict=True)
     tried = tuple(search_row(one.member) | one.row | {"weight": weight} for one, weight in pairs)
-    return Choice(
+    choice = Choice(
         tuple((float(weights[i]), candidates[i].member) for i in order),
         tried if candidates[0].row and candidates[0].member.penalties else (),
         candidates=tuple(((1.0, one.member),) for one in candidates),
         converged=all(candidates[i].converged for i in order),
     )
+    return choice, [candidates[i].finished() for i in order]
 
 
 def _scored_labels(sample: Sample) -> Ints:

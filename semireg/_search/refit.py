@@ -42,5 +42,8 @@ def refit_each(
     if labels_only:
         training = training.take(training.labeled)
     for settings in candidates:
-        choice = estimator.choose(training) if settings is None else Choice(settings)
-        yield Refit(choice, estimator.fit(training, choice.settings).predict(x))
+        if settings is None:
+            choice, fit = estimator.estimate(training)
+        else:
+            choice, fit = Choice(settings), estimator.fit(training, settings)
+        yield Refit(choice, fit.predict(x))

@@ -180,6 +180,10 @@ class Fit(ABC):
                 heartbeat()
         return out
 
+    def at_rows(self, progress: bool | None) -> SurfaceValues:
+        """The fit at every row of the sample."""
+        return self.evaluate(self.sample.x, progress=progress)
+
     def predict(self, x: Floats) -> Floats:
         return self.evaluate(x).values
 

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from semireg._data.copies import Copies
 from semireg._exceptions import warn
 from semireg._formula import Totals, model_frame, standing_for
 from semireg._model.call import Call, Method
 from semireg._model.frames import sample_of
 from semireg._model.model import Model
 from semireg._storage.archive import PathLike, read_archive, reporting_damage
+from semireg._storage.copies import without_copies
 from semireg._storage.witness import TOLERANCE, Witness
 
 
@@ -54,9 +54,9 @@ def read_model(
     if totals:
         frame = standing_for(frame, totals)
     with reporting_damage(path):
-        # Format 1 counted every copy as a label.
-        copies: Copies = call.estimator.copies if saved.get("has_copies") else "keep"
-        sample = sample_of(frame, call.options, call.estimator.family, copies)
+        sample = sample_of(frame, call.options, call.estimator.family)
+        if saved.get("has_copies"):
+            sample = without_copies(sample, weighed=not call.estimator.takes_terms)
         choice, fit = call.estimator.restore(sample, saved)
         drift, release = Witness(*saved["witness"]).drift(fit), saved["release"]
     if not drift <= TOLERANCE:

@@ -52,7 +52,6 @@ def save(model: Model, path: PathLike) -> None:
         "index": stored(frame.data.index, "the index of data"),
         "columns": [[name, stored(frame.data[name], f"column {name!r}")] for name in names],
         "units": stored(units_of(frame.data), "the units"),
-        "has_copies": model.sample.is_copy is not None,
         "totals": stored(frame.totals, "the row counts"),
         "witness": stored(Witness.of(model.fit), "the predictions"),
     }

@@ -15,8 +15,8 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from semireg._data.families import Family, Labels, read_family
 from semireg._exceptions import UnavailableError
+from semireg._families import Family, Labels, read_family
 from semireg._formula import Design, caller_namespace, listing, read_frame
 from semireg._study.quantile import COLUMNS
 from semireg._study.study import Study, excess_of

@@ -8,7 +8,7 @@ from scipy import stats
 
 from semireg._display.plots.layout import finish, get_panels
 from semireg._display.plots.style import BLUE, GREY, VERMILION, plain, response_label
-from semireg._inference.deviance import one_out_link, quantile_residuals
+from semireg._inference.deviance import quantile_residuals
 from semireg._inference.validation import cross_validate
 from semireg._model.model import Model
 from semireg._smoothers.penalized.fit import PenalizedFit
@@ -83,7 +83,7 @@ def _held_out(model: Model) -> tuple[Floats, Floats, list[str]]:
         note = f"Residuals from {folds.fold.nunique()} folds at the chosen settings."
         return folds.predicted.to_numpy(), folds.resid.to_numpy(), [note]
     if isinstance(fit, PenalizedFit) and not fit.linear:
-        predicted = fit.family.mean(one_out_link(fit))
+        predicted = fit.family.mean(fit.held_out_posterior(by_group=False)[0])
         return predicted, model.sample.residuals(predicted), ["Approximate leave-one-out fits."]
     unit, errors = "one" if model.sample.groups is None else "group", model.loo_residuals
     return model.sample.y - errors, errors, [f"Leave-{unit}-out residuals at the chosen settings."]

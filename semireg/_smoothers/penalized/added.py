@@ -9,12 +9,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from semireg._memory import require_memory
 from semireg._smoothers.penalized.fit import PenalizedFit
-from semireg._smoothers.penalized.matrix import Layout, ModelMatrix
-from semireg._smoothers.penalized.posterior import Posterior, penalized_triangle
-from semireg._smoothers.penalized.smooth_test import exceeds, smooth_test
-from semireg._smoothers.penalized.terms import BasisTerm, Multiplier, RandomTerm
-from semireg._types import Floats
+from semireg._smoothers.penalized.smooth_test import Scores, exceeds, smooth_test
+from semireg._smoothers.penalized.terms import BasisTerm, Term
 
 ADDED = ""  # the label of the terms under test, which no term of a formula has
 
@@ -23,39 +21,27 @@ def added_tests(
     smaller: PenalizedFit, larger: PenalizedFit, labels: Collection[str]
 ) -> list[tuple[float, float]]:
     """A statistic and a p-value for the smooth and linear terms together, and each random one."""
-    assembly, null, shift = larger.assembly, smaller.leader, smaller.sample.x.shape[1]
-    x, offset = np.hstack([smaller.assembly.x, assembly.x]), assembly.offset(assembly.x)
-    df = larger.scale_df
+    null, shift = smaller.leader, smaller.sample.x.shape[1]
+    x, df = np.hstack([smaller.assembly.x, larger.assembly.x]), larger.scale_df
     if larger.linear:  # as in an F test
         null = replace(null, scale=larger.leader.scale)
-
-    def moved(one: Multiplier | None) -> Multiplier | None:
-        return one._replace(column=one.column + shift) if one else None
-
-    parts, found = [], []
-    for term in larger.tested_terms(labels):
-        if isinstance(term, RandomTerm):
-            random = RandomTerm(ADDED, term.group + shift, term.levels, moved(term.slope))
-            found.append(_variance_test(null, x, offset, random, df))
-        elif isinstance(term, BasisTerm):
-            chart = term.chart._replace(columns=term.chart.columns + shift)
-            parts.append(replace(term, label=ADDED, chart=chart, multiplier=moved(term.multiplier)))
-    return [*found, smooth_test(null, x, offset, parts, df)] if parts else found
+    if not (terms := [term.moved(ADDED, shift) for term in larger.tested_terms(labels)]):
+        return []
+    scores, parts = Scores(null, x, terms), [term for term in terms if isinstance(term, BasisTerm)]
+    found = [_variance_test(scores, term, df) for term in terms if term.is_random]
+    return [*found, smooth_test(scores, parts, df)] if parts else found
 
 
-def _variance_test(
-    null: Posterior, x: Floats, offset: Floats, term: RandomTerm, df: float
-) -> tuple[float, float]:
+def _variance_test(scores: Scores, term: Term, df: float) -> tuple[float, float]:
     """The sum of the levels' squared scores, which is a weighted sum of chi-squares (Lin, 1997)."""
-    layout, (residuals, weights) = Layout([term, *null.layout.terms]), null.working
-    reduced = ModelMatrix(layout, x).reduced(null.eta - offset + residuals, weights)
-    order = np.r_[term.size : layout.size, : term.size, -1]
-    triangle = penalized_triangle(reduced[:, order], np.r_[null.precisions, np.zeros(term.size)])
-    own = slice(null.layout.size, -1)
-    shares = np.linalg.svd(triangle[own, own], compute_uv=False) ** 2
-    if shares.sum() < 1e-6 * np.sum(reduced[:, : term.size] ** 2) or not null.scale > 0:
-        return np.nan, np.nan
-    statistic = float(
-        np.sum((triangle[own, -1] @ triangle[own, own]) ** 2) / null.scale / shares.sum()
+    require_memory(
+        8 * term.size * scores.layout.size,
+        f"A test of {term.size:,} random effects",
+        "Use compare() with a dict of the fits, or test on the rows of fewer groups.",
     )
+    found, information, squares = scores.given_rest(scores.positions([term]), ADDED)
+    shares, scale = np.linalg.eigvalsh(information).clip(0), scores.posterior.scale
+    if shares.sum() < 1e-6 * squares.sum() or not scale > 0:
+        return np.nan, np.nan
+    statistic = float(found @ found / scale / shares.sum())
     return statistic, exceeds(shares / shares.sum(), statistic, df)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
+from itertools import product
 
 import numpy as np
 
@@ -11,21 +12,23 @@ from semireg._data.terms import ModelTerm
 from semireg._memory import blocks
 from semireg._metrics.metric import resolve_scaling
 from semireg._smoothers.penalized.bases import Basis, Plane, Surfaces
+from semireg._smoothers.penalized.factor import gram_rows
 from semireg._smoothers.penalized.joint import JointTerms
+from semireg._smoothers.penalized.layout import Layout
 from semireg._smoothers.penalized.likelihood import Likelihood
-from semireg._smoothers.penalized.matrix import Layout, reduce_rows
 from semireg._smoothers.penalized.rows import Columns, roughness_penalties
 from semireg._smoothers.penalized.settings import NEIGHBORHOOD, Member
 from semireg._smoothers.penalized.terms import (
+    INTERCEPT,
     BasisTerm,
     Chart,
+    LevelEffects,
     Multiplier,
     Penalty,
-    RandomTerm,
+    Term,
 )
 from semireg._types import Floats, Ints
 
-INTERCEPT = "Intercept"
 SMOOTH_CURVES = 30  # functions in an s() of one column
 SMOOTH_NEIGHBORHOOD = NEIGHBORHOOD._replace(neighbors=8, ridge=0.01)
 
@@ -39,14 +42,15 @@ class Assembly:
         self.x = sample.x[sample.labeled[self.labels]]
         plain = [JointTerms(sample, term) for term in self._of_kind("joint")]
         self.joint = plain[0] if plain and plain[0].count else None
-        self._offsets = [term.columns[0] for term in self._of_kind("offset")]
+        self.offsets = [term.columns[0] for term in self._of_kind("offset")]
         self._smooths: dict[tuple[int, str], list[BasisTerm]] = {}
+        self._copies: dict[tuple[Term, int], Term] = {}  # for the further linear predictors
 
     def _of_kind(self, kind: str) -> list[ModelTerm]:
         return [term for term in self.formula if term.kind == kind]
 
     def offset(self, x: Floats) -> Floats:
-        return x[:, self._offsets].sum(axis=1)
+        return x[:, self.offsets].sum(axis=1)
 
     @cached_property
     def likelihood(self) -> Likelihood:
@@ -60,7 +64,14 @@ class Assembly:
         if (key := (member.landmarks, member.scaling)) not in self._smooths:
             parts = [part for one in self._of_kind("smooth") for part in self._smooth(one, member)]
             self._smooths[key] = self._without_repeats(parts)
-        return Layout([*(joint or ()), *self.random, *self._smooths[key], *self.linear])
+        terms: list[Term] = [*(joint or ()), *self.random, *self._smooths[key], *self.linear]
+        family = self.sample.family
+        shared = terms if family.shares_terms else terms[-1:]
+        for key_of_copy in product(shared, range(1, len(family.predictors))):
+            if key_of_copy not in self._copies:
+                self._copies[key_of_copy] = key_of_copy[0].for_predictor(key_of_copy[1])
+            terms = [*terms, self._copies[key_of_copy]]
+        return Layout(terms)
 
     @cached_property
     def linear(self) -> list[BasisTerm]:
@@ -75,7 +86,7 @@ class Assembly:
         return [*found, BasisTerm(INTERCEPT, nowhere, Plane(np.array([True])))]
 
     @cached_property
-    def random(self) -> list[RandomTerm]:
+    def random(self) -> list[LevelEffects]:
         found = []
         for term in self._of_kind("random"):
             if self.is_noise(term):
@@ -83,7 +94,7 @@ class Assembly:
             assert term.group is not None
             levels = np.unique(self.x[:, term.group]).astype(np.intp)
             slope = self._multiplier(term.columns[0]) if term.columns else None
-            found.append(RandomTerm(term.name, term.group, levels, slope))
+            found.append(LevelEffects(term.name, term.group, levels, slope))
         return found
 
     def is_noise(self, term: ModelTerm) -> bool:
@@ -136,8 +147,9 @@ class Assembly:
         terms, x = [*self.linear, *planes], self.sample.predictors.winsorized.x
         width = sum(term.size for term in terms)
         rows = (np.hstack([term.columns(x[at]) for term in terms]) for at in blocks(len(x), width))
-        span, is_new = np.zeros((width, 0)), []
-        for column in reduce_rows(rows, width).T:
+        gram = sum((own.T @ own for own in rows), np.zeros((width, width)))
+        span, is_new = np.zeros((len(reduced := gram_rows(gram, gram.diagonal())), 0)), []
+        for column in reduced.T:
             rest = column - span @ (span.T @ column)
             is_new.append(np.linalg.norm(rest) > 1e-6 * np.linalg.norm(column))
             if is_new[-1]:

@@ -13,7 +13,7 @@ import numpy as np
 
 from semireg._smoothers.penalized.errors import mixed
 from semireg._smoothers.penalized.fit import PenalizedFit
-from semireg._smoothers.penalized.posterior import Posterior, whiten
+from semireg._smoothers.penalized.posterior import Posterior
 from semireg._smoothers.penalized.terms import RandomTerm, Term
 from semireg._types import Floats
 
@@ -51,7 +51,9 @@ class Effects:
         self._terms = [
             term
             for term in fit.coefficients
-            if not (isinstance(term, RandomTerm) and np.ptp(x[:, term.group]))
+            if not (
+                isinstance(term, RandomTerm) and term.group is not None and np.ptp(x[:, term.group])
+            )
         ]
 
     def move(self, high: Floats, low: Floats, gap: Floats, is_step: bool) -> Move:
@@ -110,16 +112,17 @@ class Effects:
 
 def _moments(one: Posterior, rows: dict[Term, Floats], freed: set[Term]) -> list[Floats]:
     """One member's means and variances of the effects, with its prior and then with a flat one."""
-    whole = np.hstack([rows[term] for term in one.layout.terms])
-    part = np.hstack([rows[term] * (term in freed) for term in one.layout.terms])
+    whole = one.layout.join(rows)
+    part = one.layout.join({term: rows[term] for term in freed}).dense
     # Combinations of the effects that have the prior variance 1, and are independent.
-    root = np.sqrt(one.precisions)
+    root = np.sqrt(one.precisions[whole.split :])
     _, sizes, directions = np.linalg.svd(part / np.where(root > 0, root, 1), full_matrices=False)
     part = directions[sizes > 1e-9 * sizes[0]] * root
-    a, b = whiten(one.root, whole), whiten(one.root, part)
+    a, b = one.factor.whiten(whole), part @ one.factor.spread[whole.split :]
     learned, axes = np.linalg.eigh(np.eye(len(b)) - b @ b.T)
     shared = a @ b.T @ axes
     gains = shared / np.maximum(learned, LEAST_LEARNED)
-    mean, variance = whole @ one.coefficients, one.scale * (a * a).sum(axis=1)
-    shift, more = gains @ axes.T @ part @ one.coefficients, one.scale * (gains * shared).sum(axis=1)
+    mean, variance = whole @ one.coefficients, one.scale * one.factor.variances(whole)
+    shift = gains @ axes.T @ part @ one.coefficients[whole.split :]
+    more = one.scale * (gains * shared).sum(axis=1)
     return [mean, variance, mean + shift, variance + more]

@@ -1,14 +1,16 @@
 """Sets of functions of a few coordinates, from which the terms of a model are made."""
 
 from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 from scipy.interpolate import CubicSpline
 
 from semireg._memory import require_memory
 from semireg._smoothers.penalized.landmarks import EVEN_SHARE, line_landmarks
 from semireg._smoothers.penalized.roughness import Neighborhood, roughness_spectrum
-from semireg._types import Bools, Floats
+from semireg._types import Bools, Floats, Ints
 
 STEP = 1e-5  # for numerical slopes, in coordinates whose spread is about 1
 SURFACE_POWER = 1.25  # of the roughness, in the penalty on a surface
@@ -19,13 +21,39 @@ MOST_BY_DENSITY = 18  # of those; with more, a gap in the rows would be too stif
 FARTHEST = 0.75  # how many of its SDs a function may move beyond the rows
 
 
+class Compact(NamedTuple):
+    """Columns as ``left @ right``, where ``left`` is sparse or narrow."""
+
+    left: Any
+    right: Floats | None
+
+    def columns(self, rows: Any = None) -> Any:
+        own = self.left if rows is None else self.left[rows]
+        return own if self.right is None else own @ self.right
+
+    def times(self, coefficients: Floats) -> Floats:
+        return self.left @ (coefficients if self.right is None else self.right @ coefficients)
+
+    def total(self, shares: Floats) -> Floats:
+        sums = self.left.T @ shares
+        return sums if self.right is None else sums @ self.right
+
+    def scaled(self, factors: Floats) -> "Compact":
+        return Compact(sparse.diags_array(factors, format="csr") @ self.left, self.right)
+
+
 class Basis(ABC):
     size: int  # the number of functions
+    has_compact = False
     floats_per_point = 1  # the working size of ``values``, for one set of coefficients
 
     @abstractmethod
     def columns(self, z: Floats) -> Floats:
         """Points by functions."""
+
+    def compact(self, z: Floats) -> Compact:
+        """Asked for only if it ``has_compact``, which says that this takes little memory."""
+        return Compact(self.columns(z), None)
 
     def values(self, z: Floats, coefficients: Floats) -> Floats:
         """``columns(z) @ coefficients``, where the coefficients are a matrix."""
@@ -74,6 +102,7 @@ class Plane(Basis):
 
     def __init__(self, kept: Bools) -> None:
         self.kept, self.size, self.floats_per_point = kept, int(kept.sum()), len(kept)
+        self.has_compact = self.size <= 4
 
     def columns(self, z: Floats) -> Floats:
         return with_constant(z)[:, self.kept]
@@ -163,6 +192,8 @@ class Curves(Bounded):
     ``period`` they repeat, and only their means are removed.
     """
 
+    has_compact = True
+
     def __init__(self, rows: Floats, size: int, period: float | None = None) -> None:
         count, self._period = LANDMARKS_PER_CURVE * size, period
         even = max(EVEN_SHARE, 1 - MOST_BY_DENSITY / count)
@@ -178,23 +209,53 @@ class Curves(Bounded):
         heights = spectrum.vectors[:, kept] * smoothness
         heights *= np.maximum(1 - smoothness, 1e-9) ** (-CURVE_POWER / 2)
         heights = np.vstack([heights, heights[:1]]) if period else heights
-        self._spline = CubicSpline(knots, heights, bc_type="periodic" if period else "natural")
-        self.size = self.floats_per_point = heights.shape[1]
-        self._trend, self._unit = np.zeros((2, self.size)), 1.0
+        spline = CubicSpline(knots, heights, bc_type="periodic" if period else "natural")
+        self._knots, self._pieces, self.size = knots, spline.c.swapaxes(0, 1), heights.shape[1]
+        self.floats_per_point = 12
         plane, raw = with_constant(rows)[:, : 1 if period else 2], self._unbounded(rows[:, None])
-        self._trend[: plane.shape[1]] = trend = np.linalg.lstsq(plane, raw, rcond=None)[0]
-        sds = (raw - plane @ trend).std(axis=0)
-        self._unit = float(np.linalg.norm(sds))
+        trend = np.zeros((2, self.size))
+        trend[: plane.shape[1]] = np.linalg.lstsq(plane, raw, rcond=None)[0]
+        sds = (raw - with_constant(rows) @ trend).std(axis=0)
+        self._pieces[:, 3] -= with_constant(knots[:-1]) @ trend
+        self._pieces[:, 2] -= trend[1]
+        self._pieces = np.ascontiguousarray(self._pieces) / np.linalg.norm(sds)
         ends = np.array([-np.inf, np.inf]) if period else knots[[0, -1]]
-        self._box, self._sds = (ends[:1], ends[1:]), sds / self._unit
+        self._box, self._sds = (ends[:1], ends[1:]), sds / np.linalg.norm(sds)
+
+    def _powers(self, z: Floats) -> tuple[Ints, Floats]:
+        """Each point's piece, and what multiplies its coefficients. The ends go straight."""
+        knots, t = self._knots, z[:, 0] % self._period if self._period else z[:, 0]
+        inside = t if self._period else np.clip(t, knots[0], knots[-1])
+        piece = (np.searchsorted(knots, inside, "right") - 1).clip(0, len(knots) - 2)
+        d, beyond = inside - knots[piece], t - inside
+        return piece, np.column_stack(
+            [d * d * (d + 3 * beyond), d * (d + 2 * beyond), d + beyond, np.ones(len(d))]
+        )
 
     def _unbounded(self, z: Floats) -> Floats:
-        t = z[:, 0]
-        inside = t if self._period else np.clip(t, *self._spline.x[[0, -1]])
-        heights = self._spline(inside)
-        if (beyond := inside != t).any():
-            heights[beyond] += self._spline(inside[beyond], 1) * (t - inside)[beyond, None]
-        return (heights - self._trend[0] - z * self._trend[1]) / self._unit
+        return self._compact(*self._powers(z), np.empty((0, self.size))).columns()
+
+    def _compact(self, piece: Ints, powers: Floats, more: Floats) -> Compact:
+        right = np.vstack([self._pieces.reshape(-1, self.size), more])
+        places = (4 * piece[:, None] + np.arange(4)).astype(np.int32).ravel()
+        starts = np.arange(0, len(places) + 1, 4, dtype=np.int32)
+        left = sparse.csr_array((powers.ravel(), places, starts), (len(piece), len(right)))
+        return Compact(left, right)
+
+    def compact(self, z: Floats) -> Compact:
+        """A point beyond the rows gets a constant piece of its own."""
+        (piece, powers), outside = self._powers(z), np.flatnonzero(self._outside(z))
+        more = np.zeros((len(outside), 4, self.size))
+        if len(outside):
+            more[:, 3], powers[outside, :3] = self.columns(z[outside]), 0
+            piece[outside] = len(self._pieces) + np.arange(len(outside))
+        return self._compact(piece, powers, more.reshape(-1, self.size))
+
+    def values(self, z: Floats, coefficients: Floats) -> Floats:
+        return self.compact(z).times(coefficients)
+
+    def total(self, z: Floats, shares: Floats) -> Floats:
+        return self.compact(z).total(shares)
 
 
 class TrendEffects(Basis):

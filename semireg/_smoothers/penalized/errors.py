@@ -3,19 +3,22 @@
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from semireg._memory import blocks
 from semireg._runtime import heartbeat, single_threaded
-from semireg._smoothers.penalized.matrix import BLOCK_FLOATS
+from semireg._smoothers.penalized.layout import Rows
 from semireg._smoothers.penalized.posterior import Posterior
 from semireg._smoothers.penalized.satterthwaite import Satterthwaite
-from semireg._smoothers.penalized.terms import RandomTerm, Term
+from semireg._smoothers.penalized.terms import LOG_STEP, RandomTerm, Term
 from semireg._types import Bools, Floats
 
 Mixture = Sequence[tuple[float, Posterior]]
+Loadings = dict[Term, Any]  # for each term, a row for each quantity; a term left out has zeros
+BLOCK_FLOATS = 2**21
 
 
 def mixed(mixture: Mixture, means: Sequence[Any], variances: Sequence[Any]) -> tuple[Any, Any]:
@@ -25,13 +28,20 @@ def mixed(mixture: Mixture, means: Sequence[Any], variances: Sequence[Any]) -> t
     return mean, weights @ (np.array(variances) + (own - mean) ** 2)
 
 
-def random_variance(posterior: Posterior, term: RandomTerm) -> float:
-    """Of the effect of one level, for a loading of 1."""
-    return posterior.scale / float(posterior.precisions[posterior.layout.places[term].start])
+class Points(NamedTuple):
+    """Where some quantities read the fit. Each is a row of ``shares`` times its values at ``x``."""
+
+    x: Floats
+    shares: sparse.csr_array | None = None  # with None, each point is a quantity
+
+    def new_variances(self, term: RandomTerm, weights: Floats) -> Floats:
+        """What the term's effects that have no label add, in units of the scale."""
+        own = term.innovations(self.x, weights)
+        return np.asarray((own if self.shares is None else self.shares @ own).power(2).sum(axis=1))
 
 
 class PosteriorErrors:
-    """The members' posterior variances, and the variance between their fits.
+    """The members' posterior variances of one linear predictor, and the variance between them.
 
     A level of a random term that has no label adds that term's variance. On the scale of the
     response, the variances are those of the delta method: ``slope`` is the derivative of the mean
@@ -39,25 +49,19 @@ class PosteriorErrors:
     """
 
     def __init__(
-        self, mixture: Mixture, slope: Callable[[Floats], Floats], df: float, has_scale: bool
+        self,
+        mixture: Mixture,
+        slope: Callable[[Floats], Floats],
+        df: float,
+        has_scale: bool,
+        predictor: int = 0,
     ) -> None:
-        self._mixture, self._slope, self._df, self._has_scale = mixture, slope, df, has_scale
-        self._terms = list({term: None for _, one in mixture for term in one.layout.terms})
+        self.mixture, self._slope, self._df, self._has_scale = mixture, slope, df, has_scale
+        every = {term: None for _, one in mixture for term in one.layout.terms}
+        self._terms = [term for term in every if term.predictor == predictor]
         self._random = [term for term in self._terms if isinstance(term, RandomTerm)]
-        self._latest: tuple[Floats, dict[Term, Floats]] | None = None
-        self._width = sum(term.size for term in self._terms)
-
-    def _combine(self, rows: dict[Term, Floats], unseen: dict[RandomTerm, Floats]) -> Floats:
-        """``rows`` load on each term's coefficients, and ``unseen`` are squared loadings."""
-        heartbeat()
-        means, variances = [], []
-        with single_threaded():
-            for _, one in self._mixture:
-                own = np.hstack([rows[term] for term in one.layout.terms])
-                new = sum(random_variance(one, term) * part for term, part in unseen.items())
-                means.append(own @ one.coefficients)
-                variances.append(one.variances(own) + new)
-        return np.asarray(mixed(self._mixture, means, variances)[1])
+        self._latest: tuple[Floats, Loadings] | None = None
+        self._width = sum(one.layout.size - one.layout.eliminated + 4 for _, one in mixture)
 
     def without_new_levels(self) -> "PosteriorErrors":
         """The errors if each level that has no label had the effect 0."""
@@ -65,51 +69,61 @@ class PosteriorErrors:
         typical._random = []  # noqa: SLF001 (its own class)
         return typical
 
-    def of_loadings(self, rows: dict[Term, Floats]) -> Floats:
-        """Of linear functions of the coefficients, with a row of loadings on each term for each."""
-        return self._combine(rows, {})
+    def _new_variances(self, one: Posterior, points: Points | None) -> Any:
+        terms = self._random if points else ()
+        return one.scale * sum(points.new_variances(t, one.weights_of(t)) for t in terms if points)
+
+    def of_loadings(self, rows: Loadings, points: Points | None = None) -> Floats:
+        """Of linear functions of the coefficients, and of any new levels at their ``points``."""
+        heartbeat()
+        means, variances = [], []
+        with single_threaded():
+            for _, one in self.mixture:
+                own = one.layout.join(rows)
+                means.append(own @ one.coefficients)
+                variances.append(one.variances(own) + self._new_variances(one, points))
+        return np.asarray(mixed(self.mixture, means, variances)[1])
 
     @cached_property
-    def _satterthwaite(self) -> Satterthwaite:
-        return Satterthwaite(self._mixture[0][1], self._has_scale)
+    def satterthwaite(self) -> Satterthwaite:
+        return Satterthwaite(self.mixture[0][1], self._has_scale)
 
     def df_of_loadings(
-        self,
-        rows: dict[Term, Floats],
-        unseen: dict[RandomTerm, Floats] | None = None,
-        noise: Floats | float = 0.0,
+        self, rows: Loadings, points: Points | None = None, noise: Floats | float = 0.0
     ) -> Floats:
         """Of the t for each of `of_loadings`, in the heaviest member. ``noise`` adds a variance."""
-        one = self._mixture[0][1]
-        own = np.hstack([rows[term] for term in one.layout.terms])
+        one = self.mixture[0][1]
         if not one.layout.penalized:
-            return np.full(len(own), self._df)
-        new = {term: random_variance(one, term) * part for term, part in (unseen or {}).items()}
+            return np.full(next(iter(rows.values())).shape[0], self._df)
+        own = one.layout.join(rows)
+        slopes = np.zeros((len(own.dense), len(one.penalties)))
+        for term in self._random if points else ():
+            assert points
+            weights, steps = one.weights_of(term), np.exp(LOG_STEP * np.eye(len(term.penalties)))
+            for number, step in zip(one.layout.numbers[term], steps, strict=True):
+                high, low = (
+                    points.new_variances(term, w) for w in (weights / step, weights * step)
+                )
+                slopes[:, number] += one.scale * (high - low) / (2 * np.sinh(LOG_STEP))
         with single_threaded():
-            return np.minimum(self._satterthwaite.df(own, new, noise), self._df)
-
-    @staticmethod
-    def _unseen(term: RandomTerm, x: Floats) -> Floats:
-        return term.loadings(x) * (term.positions(x) == term.size)
+            added = noise + self._new_variances(one, points)
+            return np.minimum(self.satterthwaite.df(own, added, slopes), self._df)
 
     def is_known(self, x: Floats) -> Bools:
         """Whether there are random terms, and each has a label at the row's level."""
-        known = [term.positions(x) < term.size for term in self._random]
+        known = [np.diff(term.columns(x).indptr) > 0 for term in self._random]
         return np.all(known, axis=0) if known else np.zeros(len(x), bool)
 
-    def _columns(self, x: Floats) -> dict[Term, Floats]:
+    def _columns(self, x: Floats) -> Loadings:
         """The latest are kept, since a variance and its df are asked for at the same rows."""
         if (latest := self._latest) is None or not np.array_equal(latest[0], x):
             self._latest = latest = x.copy(), {term: term.columns(x) for term in self._terms}
         return latest[1]
 
-    def _at(self, x: Floats) -> tuple[dict[Term, Floats], dict[RandomTerm, Floats]]:
-        return self._columns(x), {term: self._unseen(term, x) ** 2 for term in self._random}
-
     def link_df(self, x: Floats, noise: Floats | float = 0.0) -> Floats:
         df, noise = np.full(len(x), self._df), np.broadcast_to(noise, len(x))
         for at in blocks(len(x), self._width, BLOCK_FLOATS):
-            df[at] = self.df_of_loadings(*self._at(x[at]), noise[at])
+            df[at] = self.df_of_loadings(self._columns(x[at]), Points(x[at]), noise[at])
         return df
 
     def link_draws(self, x: Floats, count: int, rng: np.random.Generator) -> Iterator[Floats]:
@@ -117,57 +131,54 @@ class PosteriorErrors:
 
         They are normal, with the covariance of the mixture. New levels share one effect by code.
         """
-        weights = np.array([weight for weight, _ in self._mixture])
-        sizes = [one.loadings(np.zeros((1, one.layout.size))).shape[1] for _, one in self._mixture]
-        normals = [rng.normal(size=(size, count)) for size in (*sizes, len(weights))]
-        levels = {term: np.unique(x[:, term.group]) for term in self._random}
-        effects = {term: rng.normal(size=(len(own), count)) for term, own in levels.items()}
+        weights, errors, news = np.array([weight for weight, _ in self.mixture]), [], []
+        for weight, one in self.mixture:
+            own = [term for term in one.layout.random_terms if term in self._terms]
+            used = [term.columns(x).indices + one.layout.places[term].start for term in own]
+            touched = np.unique(np.concatenate([np.zeros(0, np.intp), *used]))
+            kept = np.r_[touched, one.layout.random : one.layout.size]
+            errors.append((touched, np.sqrt(weight) * one.error_draws(kept, count, rng)))
+            for term in self._random:
+                loadings = term.innovations(x, one.weights_of(term)) * np.sqrt(weight * one.scale)
+                loadings = loadings[:, np.unique(loadings.indices)]
+                news.append((loadings, rng.normal(size=(loadings.shape[1], count))))
+        between = np.sqrt(weights)[:, None] * rng.normal(size=(len(weights), count))
         for at in blocks(len(x), self._width + count, BLOCK_FLOATS):
             heartbeat()
-            rows, means, draws = self._at(x[at])[0], [], np.zeros((len(x[at]), count))
-            for (weight, one), normal in zip(self._mixture, normals, strict=False):
-                own = np.hstack([rows[term] for term in one.layout.terms])
-                means.append(own @ one.coefficients)
-                draws += np.sqrt(weight) * one.loadings(own) @ normal
-            draws += (np.array(means) - weights @ means).T * np.sqrt(weights) @ normals[-1]
-            for term in self._random:
-                sd = np.sqrt(sum(w * random_variance(one, term) for w, one in self._mixture))
-                effect = effects[term][np.searchsorted(levels[term], x[at, term.group])]
-                draws += sd * self._unseen(term, x[at])[:, None] * effect
-            yield draws
+            means, draws = [], np.zeros((len(x[at]), count))
+            for (_, one), (touched, error) in zip(self.mixture, errors, strict=True):
+                rows = one.layout.join(self._columns(x[at]))
+                means.append(rows @ one.coefficients)
+                draws += (
+                    Rows(None if rows.random is None else rows.random[:, touched], rows.dense)
+                    @ error
+                )
+            draws += (np.array(means) - weights @ means).T @ between
+            yield draws + sum(loadings[at] @ normals for loadings, normals in news)
 
     def of_link(self, x: Floats) -> Floats:
         """Of the linear predictor at each row of ``x``."""
         variance = np.empty(len(x))
         for at in blocks(len(x), self._width, BLOCK_FLOATS):
-            variance[at] = self._combine(*self._at(x[at]))
+            variance[at] = self.of_loadings(self._columns(x[at]), Points(x[at]))
         return variance
 
     def of_values(self, x: Floats) -> Floats:
         return self.of_link(x) * self._slope(x) ** 2
 
+    def _of_shares(self, x: Floats, shares: sparse.csr_array) -> Floats:
+        shares = shares @ sparse.diags_array(self._slope(x), format="csr")
+        rows = {term: shares @ term.columns(x) for term in self._terms}
+        return self.of_loadings(rows, Points(x, shares))
+
     def of_differences(self, a: Floats, b: Floats) -> Floats:
         variance = np.empty(len(a))
-        for at in blocks(len(a), self._width, BLOCK_FLOATS):
-            high, low = a[at], b[at]
-            up, down = self._slope(high), self._slope(low)
-            rows = {
-                term: up[:, None] * term.columns(high) - down[:, None] * term.columns(low)
-                for term in self._terms
-            }
-            unseen = {}
-            for term in self._random:
-                one, other = up * self._unseen(term, high), down * self._unseen(term, low)
-                same = high[:, term.group] == low[:, term.group]
-                unseen[term] = np.where(same, (one - other) ** 2, one**2 + other**2)
-            variance[at] = self._combine(rows, unseen)
+        for at in blocks(len(a), 2 * self._width, BLOCK_FLOATS):
+            each = sparse.eye_array(len(a[at]), format="csr")
+            variance[at] = self._of_shares(
+                np.vstack([a[at], b[at]]), sparse.hstack([each, -each], "csr")
+            )
         return variance
 
     def of_sum(self, x: Floats, coefficients: Floats) -> float:
-        shares = coefficients * self._slope(x)
-        rows = {term: shares[None] @ own for term, own in self._columns(x).items()}
-        unseen: dict[RandomTerm, Any] = {}
-        for term in self._random:
-            levels = np.unique(x[:, term.group], return_inverse=True)[1]
-            unseen[term] = np.sum(np.bincount(levels, shares * self._unseen(term, x)) ** 2)
-        return float(self._combine(rows, unseen)[0])
+        return float(self._of_shares(x, sparse.csr_array(coefficients[None]))[0])

@@ -1,19 +1,21 @@
 """A penalized model fitted to a sample, or a weighted average of several on the link scale."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from semireg._memory import blocks
-from semireg._runtime import map_blocks, single_threaded
-from semireg._smoothers.fit import POINT_FLOATS, Fit, SurfaceValues
+from semireg._runtime import single_threaded
+from semireg._smoothers.fit import Fit, SurfaceValues
 from semireg._smoothers.penalized.assembly import Assembly
-from semireg._smoothers.penalized.errors import PosteriorErrors, mixed
-from semireg._smoothers.penalized.matrix import BLOCK_FLOATS, ModelMatrix
+from semireg._smoothers.penalized.errors import BLOCK_FLOATS, PosteriorErrors, mixed
+from semireg._smoothers.penalized.held_out import HeldOut, held_out
+from semireg._smoothers.penalized.linear_predictor import LinearPredictor
+from semireg._smoothers.penalized.matrix import ModelMatrix
 from semireg._smoothers.penalized.nodes import NodeFunctions
-from semireg._smoothers.penalized.posterior import Posterior, solve, whiten
+from semireg._smoothers.penalized.posterior import Posterior
 from semireg._smoothers.penalized.robust import with_sandwich
 from semireg._smoothers.penalized.satterthwaite import with_smoothing_errors
 from semireg._smoothers.penalized.settings import NEIGHBORHOOD, Members
@@ -23,32 +25,64 @@ from semireg._types import Floats
 RELEVANCE_ROWS = 500
 
 
+def solved(assembly: Assembly, members: Members) -> list[Posterior]:
+    """Each member fitted at its penalties."""
+    known: dict[Term, Any] = {}
+    with single_threaded():
+        layouts = ((assembly.layout(member), member) for _, member in members)
+        return [
+            assembly.likelihood.fit(ModelMatrix(own, assembly.x, known), one.penalty_weights(own))
+            for own, one in layouts
+        ]
+
+
+def first_of(eta: Floats) -> Floats:
+    """The first linear predictor, which gives the mean."""
+    return eta if eta.ndim == 1 else eta[:, 0]
+
+
 class PenalizedFit(Fit):
-    """For a family that is not Gaussian, the leverages are those of the last working problem."""
+    """The record of solved members. Making one fits nothing.
+
+    For a family that is not Gaussian, the leverages are those of the last working problem. With
+    several linear predictors, ``eta`` has them all, and a ``link`` is the first.
+    """
 
     leaves_out_groups = True
 
-    def __init__(self, assembly: Assembly, members: Members, settings: dict[str, Any]) -> None:
+    def __init__(
+        self,
+        assembly: Assembly,
+        members: Members,
+        posteriors: Sequence[Posterior],
+        settings: dict[str, Any],
+    ) -> None:
         super().__init__(assembly.sample, settings)
         self.assembly, self.members, self.family = assembly, members, self.sample.likelihood
         self.cov_type: str = settings.get("cov_type", "nonrobust")
-        self._held_out: dict[bool, tuple[Floats, Floats]] = {}
+        self._held_out: dict[bool, list[HeldOut]] = {}
         self.linear = self.exact_loo = self.family.is_quadratic
-        self.mixture: list[tuple[float, Posterior]] = []
-        known: dict[Term, Floats] = {}
-        with single_threaded():
-            for weight, member in members:
-                layout = assembly.layout(member)
-                matrix, penalties = ModelMatrix(layout, assembly.x, known), member.penalty_weights
-                self.mixture.append((weight, assembly.likelihood.fit(matrix, penalties(layout))))
-        self.leader = self.mixture[0][1]
-        self.coefficients = self._merged([one.coefficients[:, None] for _, one in self.mixture])
-        self.floats_per_point = max(term.floats_per_point for term in self.coefficients)
-        self.floats_per_column = len(assembly.x) + 20 * self.leader.layout.size
-        self.link_at_labels = self._average(one.eta for _, one in self.mixture)
-        self.converged = all(one.converged for _, one in self.mixture)
-        self.is_separated = not self.linear and self._separates()
-        self.dispersion = float(self._average(one.dispersion for _, one in self.mixture))
+        self.mixture = [(w, one) for (w, _), one in zip(members, posteriors, strict=True)]
+        self.leader = posteriors[0]
+        merged = self._merged([one.coefficients[:, None] for one in posteriors])
+        self.linear_predictors = [
+            LinearPredictor(
+                {term: own for term, own in merged.items() if term.predictor == k},
+                () if k else assembly.offsets,
+            )
+            for k in range(len(self.family.predictors))
+        ]
+        self.link = self.linear_predictors[0]
+        self.coefficients, self.floats_per_point = (
+            self.link.coefficients,
+            self.link.floats_per_point,
+        )
+        self.floats_per_column = self.leader.count + 20 * self.leader.layout.size
+        self.eta = self._average(one.eta for one in posteriors)
+        self.link_at_labels = first_of(self.eta)
+        self.converged = all(one.converged for one in posteriors)
+        self.parameters: Floats = self._average(one.parameters for one in posteriors)
+        self.scale = self.family.scale(self.parameters)
 
     def _average(self, values: Iterator[Any]) -> Any:
         return sum(weight * own for (weight, _), own in zip(self.mixture, values, strict=True))
@@ -62,19 +96,9 @@ class PenalizedFit(Fit):
         return merged
 
     def _matrices(self) -> Iterator[tuple[Posterior, ModelMatrix]]:
-        known: dict[Term, Floats] = {}
+        known: dict[Term, Any] = {}
         for _, one in self.mixture:
             yield one, ModelMatrix(one.layout, self.assembly.x, known)
-
-    def _sum(self, coefficients: dict[Term, Floats], x: Floats) -> Floats:
-        """The sum of these terms at any number of points."""
-        width = next(iter(coefficients.values())).shape[1]
-
-        def total(part: slice) -> Floats:
-            return np.sum([term.values(x[part], own) for term, own in coefficients.items()], axis=0)
-
-        parts = blocks(len(x), max(self.floats_per_point, 20 * width), POINT_FLOATS)
-        return np.concatenate([np.empty((0, width)), *map_blocks(total, parts)])
 
     @property
     def has_leverage(self) -> bool:
@@ -89,38 +113,41 @@ class PenalizedFit(Fit):
         return x
 
     def link_values(self, x: Floats) -> Floats:
-        return self._sum(self.coefficients, x)[:, 0] + self.assembly.offset(x)
+        return self.link(x)[:, 0]
+
+    def eta_at(self, x: Floats) -> Floats:
+        """Every linear predictor, in the shape that the family takes."""
+        eta = np.hstack([one(x) for one in self.linear_predictors])
+        return eta if eta.shape[1] > 1 else eta[:, 0]
 
     def term_values(self, label: str, x: Floats) -> Floats:
         """What one part of the formula adds to the linear predictor."""
-        own = {term: c for term, c in self.coefficients.items() if term.label == label}
-        return self._sum(own, x)[:, 0] if own else np.zeros(len(x))
-
-    def _link_slopes(self, x: Floats) -> Floats:
-        slopes = np.zeros(x.shape)
-        for term, own in self.coefficients.items():
-            term.add_slopes(x, own[:, 0], slopes)
-        return slopes
+        return self.link.part(label)(x)[:, 0]
 
     def surface(self, x: Floats, slopes: bool) -> SurfaceValues:
-        eta = self.assembly.offset(x)
-        for term, own in self.coefficients.items():
-            eta += term.values(x, own)[:, 0]
-        gradient = self._link_slopes(x) * self.family.mean_slope(eta)[:, None] if slopes else None
+        eta = self.link.block(x)[:, 0]
+        gradient = self.link.slopes(x) * self.family.mean_slope(eta)[:, None] if slopes else None
         return SurfaceValues(self.family.mean(eta), np.zeros(len(x), bool), gradient)
+
+    def at_rows(self, progress: bool | None) -> SurfaceValues:
+        sample = self.sample
+        values = np.empty(len(sample.x))
+        values[sample.labeled] = self.at_labels
+        values[~sample.is_labeled] = self.evaluate(sample.x[~sample.is_labeled], False, progress)[0]
+        return SurfaceValues(values, np.zeros(len(values), bool))
 
     @cached_property
     def at_labels(self) -> Floats:
         return self.family.mean(self.link_at_labels)
 
     def bind(self, y: Floats) -> Callable[[Floats], Floats]:
+        found = []
         with single_threaded():
-            solved = [
-                solve(one.root, matrix.transposed_times(one.working.weights[:, None] * y))
-                for one, matrix in self._matrices()
-            ]
-        coefficients = self._merged(solved)
-        return lambda x: self._sum(coefficients, x)
+            for one, matrix in self._matrices():
+                weighted = one.working.weights[:, None] * y
+                parts = (rows.transposed_times(weighted[at]) for at, rows in matrix.blocks())
+                found.append(one.factor.solve(sum(parts, np.zeros(1))))
+        return LinearPredictor(self._merged(found)).__call__
 
     @property
     def graph_weight(self) -> float:
@@ -160,25 +187,31 @@ class PenalizedFit(Fit):
         return np.asarray(self._average(iter(self._leverages)))
 
     @cached_property
-    def held_out_link(self) -> Floats:
-        """The linear predictor at each label without that label, or without its whole group."""
-        groups = self.sample.label_groups
-        pairs = zip(self._matrices(), self._leverages, strict=True)
+    def edf(self) -> float:
+        """The sum of the leverages, which takes no pass over the labels."""
         with single_threaded():
-            held = (one.held_out(matrix, own, groups) for (one, matrix), own in pairs)
-            return np.asarray(self._average(held))
+            return float(self._average(one.coefficient_edf.sum() for _, one in self.mixture))
+
+    def _members_held_out(self, by_group: bool) -> list[HeldOut]:
+        groups = self.sample.label_groups if by_group else None
+        if (key := groups is not None) not in self._held_out:
+            pairs = zip(self._matrices(), self._leverages, strict=True)
+            with single_threaded():
+                self._held_out[key] = [held_out(*solved, own, groups) for solved, own in pairs]
+        return self._held_out[key]
+
+    def held_out_eta(self, by_group: bool = True) -> Floats:
+        """The linear predictors at each label without that label, or without its whole group."""
+        return np.asarray(self._average(one.eta for one in self._members_held_out(by_group)))
+
+    @property
+    def held_out_link(self) -> Floats:
+        return first_of(self.held_out_eta())
 
     def held_out_posterior(self, by_group: bool) -> tuple[Floats, Floats]:
         """The mean and variance of the linear predictor at each label, without it or its group."""
-        groups = self.sample.label_groups if by_group else None
-        if (key := groups is not None) not in self._held_out:
-            means, variances = [], []
-            with single_threaded():
-                for (one, matrix), own in zip(self._matrices(), self._leverages, strict=True):
-                    means.append(one.held_out(matrix, own, groups))
-                    variances.append(one.held_out_variances(matrix, own, groups))
-            self._held_out[key] = mixed(self.mixture, means, variances)
-        return self._held_out[key]
+        found = self._members_held_out(by_group)
+        return mixed(self.mixture, [first_of(one.eta) for one in found], [v for _, v in found])
 
     @cached_property
     def loo_residuals(self) -> Floats:
@@ -192,7 +225,7 @@ class PenalizedFit(Fit):
     @cached_property
     def residual_df(self) -> float:
         """With other terms or families it is n - tr L, as in mixed and generalized models."""
-        x, edf = self.assembly.x, float(self.leverage.sum())
+        x, edf = self.assembly.x, self.edf
         if not self.is_plain:
             return len(x) - edf
         root = np.sqrt(self.leader.working.weights)[:, None]
@@ -200,9 +233,9 @@ class PenalizedFit(Fit):
 
         def factor(part: slice) -> Floats:
             """These rows of U, where L = UU'."""
-            known: dict[Term, Floats] = {}
+            known: dict[Term, Any] = {}
             rows = ((w, one, one.layout.columns(x[part], known)) for w, one in self.mixture)
-            return root[part] * np.hstack([w**0.5 * whiten(one.root, own) for w, one, own in rows])
+            return root[part] * np.hstack([w**0.5 * one.factor.whiten(own) for w, one, own in rows])
 
         with single_threaded():
             if len(x) <= width:
@@ -220,8 +253,7 @@ class PenalizedFit(Fit):
     @property
     def scale_df(self) -> float:
         """Of the estimate of the scale; infinite where the family fixes it."""
-        left = len(self.assembly.x) - self.leverage.sum()
-        return max(left, 1.0) if self.family.has_scale else np.inf
+        return max(self.leader.count - self.edf, 1.0) if self.family.has_scale else np.inf
 
     @property
     def _posterior_df(self) -> float:
@@ -248,7 +280,7 @@ class PenalizedFit(Fit):
     def relevance(self) -> Floats:
         """Each term's share of the mean squared slopes, with its columns standardized."""
         predictors = self.sample.predictors.winsorized
-        slopes = self._link_slopes(predictors.x[self.sample.some_rows(RELEVANCE_ROWS)])
+        slopes = self.link.slopes(predictors.x[self.sample.some_rows(RELEVANCE_ROWS)])
         coding = predictors.coding
         along = slopes @ np.linalg.pinv(coding.matrix).T
         shares = np.zeros(len(coding.terms))
@@ -292,14 +324,15 @@ class PenalizedFit(Fit):
     def link_variances(self, x: Floats) -> Floats:
         return self.errors.of_link(x)
 
-    def _separates(self) -> bool:
+    @cached_property
+    def is_separated(self) -> bool:  # type: ignore[override]
         """Whether the likelihood keeps rising as some fitted values run off to an extreme."""
-        y = self.assembly.likelihood.labels.y
-        for one in (one for _, one in self.mixture if one.undetermined.size):
+        y = self.sample.y
+        for one in (one for _, one in self.mixture if not self.linear and one.undetermined.size):
             parts = ModelMatrix(one.layout, self.assembly.x).blocks()
             if any(one.is_undetermined(columns).any() for _, columns in parts):
                 return True
         if not (self.family.is_binary and np.isin(y, (0, 1)).all() and np.ptp(y)):
             return False
         is_split = self.link_at_labels[y == 0].max() < self.link_at_labels[y == 1].min()
-        return bool(is_split and self.leverage.sum() < len(y) / 10)
+        return bool(is_split and self.edf < len(y) / 10)

@@ -15,15 +15,15 @@ class LatentValues:
         self._fit, labels = fit, fit.assembly.likelihood.labels
 
         def means(log_change: float) -> Floats:
-            dispersion, eta = fit.dispersion * np.exp(log_change), fit.link_at_labels
-            residuals, weights = fit.family.working(labels, eta, dispersion)
+            parameters, eta = fit.parameters * np.exp(log_change), fit.link_at_labels
+            residuals, weights = fit.family.working(labels, eta, parameters)
             return eta + residuals * weights / labels.weights
 
-        information = fit.family.working(labels, fit.link_at_labels, fit.dispersion).weights
+        information = fit.family.working(labels, fit.link_at_labels, fit.parameters).weights
         self._by_link = 1 - information / labels.weights  # the derivatives of the means
         self._by_dispersion = (means(STEP) - means(-STEP)) / (2 * STEP)
         self.means = means(0) + self._second_order(information)
-        self.variances = self._by_link * fit.dispersion / labels.weights
+        self.variances = self._by_link * fit.scale / labels.weights
         self.held_out_residuals = self.means - fit.held_out_link
 
     def _second_order(self, information: Floats) -> Floats:
@@ -32,9 +32,9 @@ class LatentValues:
         It matters for a group whose labels are mostly censored, whose own effect is skewed.
         """
         fit, labels = self._fit, self._fit.assembly.likelihood.labels
-        step = STEP * np.sqrt(fit.dispersion / labels.weights)
-        slopes = fit.family.log_weight_slopes(labels, fit.link_at_labels, fit.dispersion, step)
-        skew = fit.dispersion * fit.leverage * slopes / 2
+        step = STEP * np.sqrt(fit.scale / labels.weights)
+        rises = fit.family.weight_slopes(labels, fit.link_at_labels, fit.parameters, step)
+        skew = fit.scale * fit.leverage * rises / (2 * step * information)
         shift = -fit.bind((skew / information)[:, None])(fit.assembly.x)[:, 0]
         return self._by_link * shift - skew / labels.weights
 
@@ -48,9 +48,10 @@ class LatentValues:
         fit, leader = self._fit, self._fit.leader
         x, shares = fit.assembly.x[labels], self._by_link[labels]
         rows = {term: term.total(x, shares)[None] for term in fit.coefficients}
-        assert leader.dispersion_shift is not None
+        assert leader.parameter_shifts is not None
+        assert leader.parameter_errors is not None
         # One error of the noise variance moves the means both through the fit and directly.
-        through = np.hstack([rows[one][0] for one in leader.layout.terms]) @ leader.dispersion_shift
-        direct = leader.dispersion_error * self._by_dispersion[labels].sum()
+        through = (leader.layout.join(rows) @ leader.parameter_shifts)[0, 0]
+        direct = leader.parameter_errors[0, 0] * self._by_dispersion[labels].sum()
         of_fit = fit.errors.of_loadings(rows)[0] + direct * (direct + 2 * through)
         return float(self.variances[labels].sum() + max(of_fit, 0))

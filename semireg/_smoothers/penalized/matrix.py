@@ -1,98 +1,117 @@
-"""The model matrix of the labeled rows, and its reduction to a triangle in blocks of rows."""
+"""The model matrix of the labeled rows, which is worked through in blocks if it is large."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy import sparse
 
-from semireg._memory import blocks, require_memory
+from semireg._memory import blocks
 from semireg._runtime import heartbeat
+from semireg._smoothers.penalized.banded import sparse_band
+from semireg._smoothers.penalized.factor import System
+from semireg._smoothers.penalized.layout import Layout, Rows
 from semireg._smoothers.penalized.terms import Term
 from semireg._types import Floats, Ints
 
 KEPT_FLOATS = 2**24  # a larger matrix is evaluated afresh at each pass, so memory stays bounded
-BLOCK_FLOATS = 2**21
+BLOCK_FLOATS = 2**19
 
 
-def absorb(triangle: Floats, rows: Floats) -> Floats:
-    """The R of the QR decomposition of an upper ``triangle`` with more ``rows`` under it."""
-    return lapack.dtpqrt(0, min(32, len(triangle)), triangle, rows, overwrite_a=True)[0]
-
-
-def reduce_rows(parts: Iterable[Floats], width: int) -> Floats:
-    """A triangle with the same cross-products as the stacked ``parts``."""
-    triangle = np.zeros((width, width), order="F")
-    for part in parts:
-        triangle = absorb(triangle, part)
-    return triangle
-
-
-class Layout:
-    """Terms side by side, the penalized ones first."""
-
-    def __init__(self, terms: Sequence[Term]) -> None:
-        self.terms = sorted((one for one in terms if one.size), key=lambda one: not one.penalties)
-        ends = np.cumsum([0, *(term.size for term in self.terms)]).tolist()
-        self.places = {term: slice(*ends[i : i + 2]) for i, term in enumerate(self.terms)}
-        self.size: int = ends[-1]
-        self.penalized = sum(term.size for term in self.terms if term.penalties)
-        require_memory(
-            8 * self.size**2,
-            f"A model with {self.size:,} coefficients",
-            "Use fewer columns, or merge the levels of its factors and random effects.",
-        )
-        self.penalties = [penalty for term in self.terms for penalty in term.penalties]
-        self.diagonals = np.zeros((len(self.penalties), self.penalized))
-        owners = (term for term in self.terms for _ in term.penalties)
-        for row, penalty, term in zip(self.diagonals, self.penalties, owners, strict=True):
-            row[self.places[term]] = penalty.diagonal
-
-    def columns(self, x: Floats, known: dict[Term, Floats] | None = None) -> Floats:
-        """``known`` holds terms that were already evaluated at this ``x``, and gains the rest."""
-        known = {} if known is None else known
-        for term in self.terms:
-            if term not in known:
-                known[term] = term.columns(x)
-        return np.hstack([known[term] for term in self.terms])
+def weight_roots(weights: Floats) -> Floats:
+    """For each label a lower triangle T, such that T'T is its matrix of weights."""
+    if weights.ndim == 1:
+        return np.sqrt(weights)[:, None, None]
+    lower = np.asarray(np.linalg.cholesky(weights[:, ::-1, ::-1]), float)
+    return lower[:, ::-1, ::-1].transpose(0, 2, 1)
 
 
 class ModelMatrix:
-    def __init__(self, layout: Layout, x: Floats, known: dict[Term, Floats] | None = None) -> None:
-        self.layout, self.x = layout, x
-        self._whole = layout.columns(x, known) if len(x) * layout.size <= KEPT_FLOATS else None
+    """With several linear predictors, values at the labels have one more axis, for those."""
 
-    def blocks(self) -> Iterator[tuple[slice, Floats]]:
-        for part in blocks(len(self.x), self.layout.size, BLOCK_FLOATS):
+    def __init__(self, layout: Layout, x: Floats, known: dict[Term, Any] | None = None) -> None:
+        self.layout, self.x, self._width = layout, x, layout.size - layout.random
+        self._whole = layout.columns(x, known) if len(x) * self._width <= KEPT_FLOATS else None
+        compact = () if self._whole else ((term, term.compact(x)) for term in layout.terms)
+        self._compact = {term: own for term, own in compact if own is not None}
+        self._shape = (len(x), layout.predictors)[: 1 + (layout.predictors > 1)]
+
+    def at(self, rows: slice | Ints) -> Rows:
+        if self._whole:
+            return self._whole.take(rows)
+        known = {term.source: own.columns(rows) for term, own in self._compact.items()}
+        return self.layout.columns(self.x[rows], known)
+
+    def blocks(self) -> Iterator[tuple[slice, Rows]]:
+        """A block has at least as many rows as columns, or summing its products would cost more."""
+        rest = self.layout.size - self.layout.eliminated + 1
+        for part in blocks(
+            len(self.x), rest, max(BLOCK_FLOATS, min(rest * self.layout.size, 2**23))
+        ):
             heartbeat()
-            own = self.layout.columns(self.x[part]) if self._whole is None else self._whole[part]
-            yield part, own
+            is_all = self._whole and part.stop - part.start == len(self.x)
+            yield part, self._whole if self._whole and is_all else self.at(part)
 
-    def row_sets(
-        self, sets: Sequence[Ints], transform: Callable[[Floats], Floats]
-    ) -> Iterator[tuple[Ints, Floats]]:
-        """Each set of rows with its transformed columns. Small sets are evaluated together."""
-        batches = np.cumsum([len(rows) for rows in sets]) * self.layout.size // BLOCK_FLOATS
-        for batch in np.unique(batches):
-            chosen = [sets[number] for number in np.flatnonzero(batches == batch).tolist()]
-            rows = np.concatenate(chosen)
-            own = self.layout.columns(self.x[rows]) if self._whole is None else self._whole[rows]
-            ends = np.cumsum([len(one) for one in chosen])[:-1]
-            yield from zip(chosen, np.split(transform(own), ends), strict=True)
+    def _term_blocks(self, term: Term) -> Iterator[slice]:
+        return blocks(len(self.x), term.floats_per_point)
 
     def times(self, coefficients: Floats) -> Floats:
-        if self._whole is not None:
-            return self._whole @ coefficients
-        values, places = np.zeros((len(self.x), 1)), self.layout.places
-        for part in blocks(len(self.x), max(term.floats_per_point for term in places)):
-            for term, place in places.items():
-                values[part] += term.values(self.x[part], coefficients[place, None])
-        return values[:, 0]
+        layout = self.layout
+        if self._whole:
+            own = layout.predictor[:, None] == np.arange(layout.predictors)
+            return (self._whole @ (coefficients[:, None] * own)).reshape(self._shape)
+        values = np.zeros((layout.predictors, len(self.x)))
+        for term, place in layout.places.items():
+            if term in self._compact:
+                values[term.predictor] += self._compact[term].times(coefficients[place])
+                continue
+            for at in self._term_blocks(term):
+                values[term.predictor, at] += term.values(self.x[at], coefficients[place, None])[
+                    :, 0
+                ]
+        return values.T.reshape(self._shape)
 
     def transposed_times(self, values: Floats) -> Floats:
-        return np.sum([columns.T @ values[part] for part, columns in self.blocks()], axis=0)
+        layout, values = self.layout, values.reshape(len(self.x), -1)
+        if self._whole:
+            return self._whole.transposed_times(values)[np.arange(layout.size), layout.predictor]
+        found = np.zeros(layout.size)
+        for term, place in layout.places.items():
+            own = np.ascontiguousarray(values[:, term.predictor])
+            if term in self._compact:
+                found[place] = self._compact[term].total(own)
+                continue
+            for at in self._term_blocks(term):
+                found[place] += term.total(self.x[at], own[at])
+        return found
 
-    def reduced(self, response: Floats, weights: Floats) -> Floats:
-        """Few rows with the cross-products of the weighted columns and, last, the response."""
-        root, width = np.sqrt(weights)[:, None], self.layout.size + 1
-        parts = (root[at] * np.column_stack([own, response[at]]) for at, own in self.blocks())
-        return np.vstack(list(parts)) if len(self.x) <= width else reduce_rows(parts, width)
+    def weighted(self, rows: Rows, roots: Floats) -> Rows:
+        """The rows of the working problem: all the labels' first, then all their second."""
+        return Rows.stacked(
+            [rows.scaled(one, self.layout.predictor) for one in roots.swapaxes(0, 1)]
+        )
+
+    def system(self, response: Floats, weights: Floats) -> System:
+        layout, roots, size = self.layout, weight_roots(weights), self.layout.eliminated
+        targets = np.einsum("ikl,il->ki", roots, response.reshape(len(roots), -1))
+        bandwidth = layout.terms[0].bandwidth
+        if not layout.random and targets.size <= layout.size + 1:
+            rows = np.column_stack(
+                [self.weighted(self.at(slice(None)), roots).dense, targets.ravel()]
+            )
+            return System(np.zeros((1, 0)), np.zeros((0, layout.size + 1)), rows=rows)
+        products = np.zeros((layout.size + 1, self._width + 1))  # with the dense columns
+        among = sparse.csr_array((layout.random, layout.random)) if layout.random else None
+        for part, columns in self.blocks():
+            for k, target in enumerate(targets[:, part]):
+                own = columns.scaled(roots[part, k], layout.predictor)
+                products[:-1, :-1] += own.transposed_times(own.dense)
+                products[:, -1] += np.r_[own.transposed_times(target), target @ target]
+                if own.random is not None:
+                    among += own.random.T @ own.random
+        products[-1, :-1] = products[layout.random : -1, -1]
+        if among is None:
+            return System(np.zeros((1, 0)), products[:0], products)
+        others = np.vstack([among[:, size:].toarray(), products[size : layout.random].T])
+        products = np.hstack([others, products])
+        return System(sparse_band(among[:size, :size], bandwidth), products[:size], products[size:])

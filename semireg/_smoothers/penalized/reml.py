@@ -1,18 +1,21 @@
-"""Restricted maximum likelihood for the weights of diagonal penalties, in a Gaussian model.
+"""Restricted maximum likelihood for the weights of a Gaussian model's penalties.
 
-The parameters are log variances: penalty a has the weight exp(-rho_a), so that the prior
-precision of the coefficients is the scale's inverse times sum_a exp(-rho_a) diagonal_a. They are
-found by Newton's method, with the average information in place of the Hessian.
+The parameters are log variances: penalty a has the weight exp(-rho_a). They are found by Newton's
+method, with the average information in place of the Hessian.
 """
 
-from typing import NamedTuple
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg
 from scipy.linalg import lapack
 
 from semireg._runtime import heartbeat
-from semireg._types import Bools, Floats
+from semireg._smoothers.penalized.banded import BandFactor
+from semireg._smoothers.penalized.factor import System
+from semireg._smoothers.penalized.layout import VAGUE, Layout
+from semireg._types import Floats
 
 LONGEST_STEP = 4.0
 DAMPING = 0.4  # far from the optimum, a log variance moves by about its inverse in a step
@@ -29,7 +32,6 @@ class Hyperprior(NamedTuple):
     low: Floats
     high: Floats
     inflation: float  # multiplies the log determinant, as mgcv's `gamma` does; 1 is plain REML
-    exempt: Bools  # the coefficients whose own log determinant is not inflated
 
     def cost(self, rho: Floats) -> float:
         return float((rho - self.mean) @ self.precision @ (rho - self.mean) / 2)
@@ -42,79 +44,38 @@ class State(NamedTuple):
     cost: float
     complexity: float  # the part of the cost that is not misfit
     scale: float
-    columns: Floats  # each times its prior SD
-    root: Floats  # of the response's covariance
-    whitened: Floats  # the response
+    detail: Any
 
 
-def _covariance_root(columns: Floats) -> tuple[Floats, float]:
-    """The Cholesky factor of I + ZZ', and half the log determinant: infinite if rounding wins."""
-    covariance = columns @ columns.T
-    covariance.flat[:: len(covariance) + 1] += 1
-    root, failed = lapack.dpotrf(covariance.T, lower=True, overwrite_a=True)
-    return root, np.inf if failed else float(np.log(root.diagonal()).sum())
-
-
-def _solve(root: Floats, right: Floats) -> Floats:
-    return lapack.dtrtrs(root, right, lower=True)[0]
-
-
-class Criterion:
+class Criterion(ABC):
     """Minus the log of the restricted likelihood times the hyperprior.
 
-    ``reduced`` has the penalized columns, the unpenalized ones, and the response. ``scale`` is the
-    noise variance, or None to estimate it from the ``labels`` rows that ``reduced`` stands for.
+    ``scale`` is the noise variance, or None to estimate it with ``df`` degrees of freedom.
     """
 
-    def __init__(
-        self,
-        reduced: Floats,
-        diagonals: Floats,
-        prior: Hyperprior,
-        labels: int,
-        scale: float | None = None,
-    ) -> None:
-        self.diagonals, self.prior, self._scale = diagonals, prior, scale
-        free = linalg.orth(reduced[:, diagonals.shape[1] : -1], 1e-7)
-        rest = np.column_stack([reduced[:, : diagonals.shape[1]], reduced[:, -1]])
-        self._least = 1e-22 * float(rest[:, -1] @ rest[:, -1]) or 1e-100  # rounding error
-        rest -= free @ (free.T @ rest)
-        self._columns, self._response = rest[:, :-1], rest[:, -1]
-        self._df = max(labels - free.shape[1], 1)
-        self._exempt = prior.exempt & (prior.inflation != 1)
+    def __init__(self, prior: Hyperprior, df: int, scale: float | None, total: float) -> None:
+        self.prior, self._df, self._scale = prior, max(df, 1), scale
+        self._least = 1e-22 * total or 1e-100  # the rounding error in the ``total`` sum of squares
 
-    def at(self, rho: Floats) -> State:
-        columns = self._columns / np.sqrt(np.exp(-rho) @ self.diagonals)
-        root, determinant = _covariance_root(columns)
-        if np.isinf(determinant):
-            return State(rho, np.inf, np.inf, 1.0, columns, root, self._response)
-        whitened = _solve(root, self._response)
-        complexity = self.prior.inflation * determinant + self.prior.cost(rho)
-        if self._exempt.any():
-            own = _covariance_root(columns[:, self._exempt].T)[1]
-            complexity -= (self.prior.inflation - 1) * min(own, determinant)
-        squares = float(whitened @ whitened) + self._least
+    @abstractmethod
+    def at(self, rho: Floats) -> State: ...
+
+    @abstractmethod
+    def _moments(self, state: State) -> tuple[Floats, Floats, Floats]:
+        """Twice each of: the determinant's gradient, minus the misfit's, and the information."""
+
+    def _state(self, rho: Floats, determinant: float, squares: float, detail: Any) -> State:
+        complexity, squares = determinant + self.prior.cost(rho), squares + self._least
         scale = self._scale or squares / self._df
         misfit = squares / (2 * scale) if self._scale else self._df / 2 * np.log(scale)
-        return State(rho, complexity + misfit, complexity, scale, columns, root, whitened)
+        return State(rho, complexity + misfit, complexity, scale, detail)
 
     def derivatives(self, state: State) -> tuple[Floats, Floats]:
         """The gradient, and the average information."""
-        prior, precisions = self.prior, np.exp(-state.rho)[:, None] * self.diagonals
-        shares = precisions / precisions.sum(axis=0)
-        loadings = _solve(state.root, state.columns)
-        spent = prior.inflation * np.einsum("ij,ij->j", loadings, loadings)
-        if self._exempt.any():
-            root = _covariance_root(state.columns[:, self._exempt].T)[0]
-            left = (_solve(root, np.eye(len(root))) ** 2).sum(axis=0)
-            spent[self._exempt] -= (prior.inflation - 1) * (1 - left)
-        coefficients = state.whitened @ loadings / np.sqrt(state.scale)
-        earned = shares @ coefficients**2
-        moves = loadings @ (shares * coefficients).T
-        information = moves.T @ moves
+        prior, (spent, earned, information) = self.prior, self._moments(state)
         if not self._scale:
             information -= np.outer(earned, earned) / self._df
-        gradient = (shares @ spent - earned) / 2 + prior.precision @ (state.rho - prior.mean)
+        gradient = (spent - earned) / 2 + prior.precision @ (state.rho - prior.mean)
         return gradient, information / 2 + prior.precision
 
     def improve(
@@ -156,3 +117,102 @@ class Criterion:
                 return state, True
             state, gain = better, state.cost - better.cost
         return state, gain < NEGLIGIBLE
+
+
+class DenseCriterion(Criterion):
+    """For diagonal penalties. It factors the covariance of the rows, of which there may be few.
+
+    ``reduced`` has the penalized columns, the unpenalized ones, and the response. It stands for so
+    many ``labels``.
+    """
+
+    def __init__(
+        self,
+        reduced: Floats,
+        diagonals: Floats,
+        prior: Hyperprior,
+        labels: int,
+        scale: float | None = None,
+    ) -> None:
+        free = linalg.orth(reduced[:, diagonals.shape[1] : -1], 1e-7)
+        rest = np.column_stack([reduced[:, : diagonals.shape[1]], reduced[:, -1]])
+        super().__init__(prior, labels - free.shape[1], scale, float(rest[:, -1] @ rest[:, -1]))
+        rest -= free @ (free.T @ rest)
+        self._diagonals, self._columns, self._response = diagonals, rest[:, :-1], rest[:, -1]
+
+    def at(self, rho: Floats) -> State:
+        columns = self._columns / np.sqrt(np.exp(-rho) @ self._diagonals)
+        covariance = columns @ columns.T
+        covariance.flat[:: len(covariance) + 1] += 1
+        root, failed = lapack.dpotrf(covariance.T, lower=True, overwrite_a=True)
+        if failed:  # rounding wins
+            return State(rho, np.inf, np.inf, 1.0, (columns, root, self._response))
+        white = lapack.dtrtrs(root, self._response, lower=True)[0]
+        determinant = self.prior.inflation * float(np.log(root.diagonal()).sum())
+        return self._state(rho, determinant, float(white @ white), (columns, root, white))
+
+    def _moments(self, state: State) -> tuple[Floats, Floats, Floats]:
+        (columns, root, white), precisions = state.detail, np.exp(-state.rho)[:, None]
+        shares = precisions * self._diagonals / (precisions.T @ self._diagonals)
+        loadings = lapack.dtrtrs(root, columns, lower=True)[0]
+        spent = self.prior.inflation * np.einsum("ij,ij->j", loadings, loadings)
+        coefficients = white @ loadings / np.sqrt(state.scale)
+        moves = loadings @ (shares * coefficients).T
+        return shares @ spent, shares @ coefficients**2, moves.T @ moves
+
+
+class MixedCriterion(Criterion):
+    """For a model with random terms, whose own part of the determinant is never inflated."""
+
+    def __init__(
+        self,
+        system: System,
+        layout: Layout,
+        prior: Hyperprior,
+        labels: int,
+        scale: float | None,
+        unit: float,
+    ) -> None:
+        self._system, self._layout, self._unit = system, layout, unit
+        sizes = system.free_sizes(layout.size - layout.penalized)
+        self._constant = float(np.log(sizes + VAGUE * unit).sum())
+        df = labels - int(np.count_nonzero(sizes))
+        super().__init__(prior, df, scale, system.products[-1, -1])
+
+    def at(self, rho: Floats) -> State:
+        layout, inflation = self._layout, self.prior.inflation
+        precision = layout.precision(np.exp(-rho), self._unit)
+        try:
+            before = BandFactor(precision[:, : layout.penalized])
+            factor, coefficients, squares = self._system.solve(precision)
+        except np.linalg.LinAlgError:  # rounding wins
+            return State(rho, np.inf, np.inf, 1.0, None)
+        determinant = inflation * (factor.logdet - before.logdet - self._constant)
+        if inflation != 1:
+            own = BandFactor(precision[:, : layout.random]).logdet
+            determinant -= (inflation - 1) * (factor.leading(layout.random).logdet - own)
+        return self._state(rho, determinant / 2, squares, (before, factor, coefficients))
+
+    def _moments(self, state: State) -> tuple[Floats, Floats, Floats]:
+        (before, factor, coefficients), layout = state.detail, self._layout
+        slopes, inflation = list(layout.slopes(np.exp(-state.rho))), self.prior.inflation
+        learned = before.inverse - factor.inverse_band(layout.bandwidth)[:, : layout.penalized]
+        learned *= inflation
+        if inflation != 1:
+            after = factor.leading(layout.random).inverse_band(layout.bandwidth)
+            learned[:, : layout.random] -= (inflation - 1) * (
+                before.inverse[:, : layout.random] - after
+            )
+        pulls = layout.pulls(slopes, coefficients / np.sqrt(state.scale))
+        white = before.whiten(pulls[: layout.penalized])
+        information = white.T @ white - pulls.T @ factor.solve(pulls)
+        earned = coefficients @ pulls / np.sqrt(state.scale)
+        return layout.traces(slopes, learned), earned, information
+
+
+def criterion_of(
+    system: System, layout: Layout, prior: Hyperprior, labels: int, scale: float | None, unit: float
+) -> Criterion:
+    if layout.random:
+        return MixedCriterion(system, layout, prior, labels, scale, unit)
+    return DenseCriterion(system.reduced, layout.diagonals, prior, labels, scale)

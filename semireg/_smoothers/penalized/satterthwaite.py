@@ -7,12 +7,14 @@ moves with the smoothing parameters too, which adds the variance of Wood, Pya an
 """
 
 from dataclasses import replace
+from functools import cached_property, partial
 
 import numpy as np
-from scipy import linalg
 
-from semireg._smoothers.penalized.posterior import Posterior, solve
-from semireg._smoothers.penalized.terms import RandomTerm
+from semireg._smoothers.penalized.banded import BandFactor, band_times, outer_band, probed_band
+from semireg._smoothers.penalized.factor import Sandwich
+from semireg._smoothers.penalized.layout import Rows, Slope
+from semireg._smoothers.penalized.posterior import Posterior
 from semireg._types import Floats
 
 # The labels say nothing about the log of a variance that is 0. So each has this much information
@@ -20,58 +22,107 @@ from semireg._types import Floats
 RANDOM_INFORMATION, SMOOTH_INFORMATION = 1e-6, 0.25
 
 
+def _slope_times(slope: Slope, right: Floats) -> Floats:
+    product = np.zeros(right.shape)
+    product[slope.place] = band_times(slope.band, right[slope.place])
+    return product
+
+
 class Satterthwaite:
-    """The parameters are the log variance of each penalty, and last that of any noise."""
+    """The parameters are the log variance of each penalty, and last that of any noise.
+
+    With M the prior covariance less the posterior's, and E_a the slope of the precision for penalty
+    a, the information between two penalties is tr(M E_a M E_b) / 2.
+    """
 
     def __init__(self, posterior: Posterior, has_scale: bool) -> None:
-        layout, size = posterior.layout, posterior.layout.penalized
-        self._posterior, self._has_scale = posterior, has_scale
+        self._posterior, self._has_scale, layout = posterior, has_scale, posterior.layout
+        self._slopes = list(layout.slopes(posterior.penalties))
+        self._dense = slice(layout.random, layout.penalized)
         self._precisions = posterior.penalties[:, None] * layout.diagonals
-        shares = self._precisions / posterior.precisions[:size]
-        inverse = linalg.lapack.dtrtri(posterior.root)[0][:size]
-        inverse *= np.sqrt(posterior.precisions[:size, None])
-        learned = np.eye(size) - inverse @ inverse.T
-        between = shares @ learned**2 @ shares.T
-        cross = shares @ learned.diagonal() - between.sum(axis=1)
-        rest = max(len(posterior.eta) - posterior.coefficient_edf.sum() - cross.sum(), 1e-3)
+        self._is_random = np.array([one.is_random for one in layout.penalties], bool)
+        shares = self._precisions / posterior.precisions[self._dense]
+        spread = (
+            posterior.factor.spread[self._dense] * posterior.precisions[self._dense, None] ** 0.5
+        )
+        learned = np.eye(len(spread)) - spread @ spread.T
+        between, spent = shares @ learned**2 @ shares.T, shares @ learned.diagonal()
+        for slope in (one for one in self._slopes if one.term.is_random):
+            own_spent, own = self._random_information(slope)
+            spent[slope.penalty] += own_spent
+            between[slope.penalty] += own
+            between[~self._is_random, slope.penalty] += own[~self._is_random]
+        is_variance = np.array([one.kind != "correlation" for one in layout.penalties], bool)
+        cross = spent - between @ is_variance
+        rest = max(posterior.count - posterior.coefficient_edf.sum() - cross @ is_variance, 1e-3)
         information = np.block([[between, cross[:, None]], [cross, np.array([rest])]]) / 2
-        is_random = [one.kind == "random" for one in layout.penalties]
-        information += np.diag(np.where([*is_random, True], RANDOM_INFORMATION, SMOOTH_INFORMATION))
-        count = len(is_random) + has_scale
-        self._covariance = np.linalg.inv(information[:count, :count])
+        beforehand = np.where([*self._is_random, True], RANDOM_INFORMATION, SMOOTH_INFORMATION)
+        count = len(cross) + has_scale
+        self.covariance = np.linalg.inv((information + np.diag(beforehand))[:count, :count])
+
+    def _random_information(self, slope: Slope) -> tuple[float, Floats]:
+        """tr(M E) for one random term's slope E, and tr(M E M E_b) for every penalty b.
+
+        M is N - UU', where N is nonzero only within each term.
+        """
+        one, place, width = self._posterior, slope.place, slope.term.bandwidth
+        layout, factor, spread = one.layout, one.factor, one.factor.spread
+        before = BandFactor(one.precision[:width, place])
+        is_eliminated = place.start == 0
+
+        def within(right: Floats) -> Floats:
+            return before.solve(right) - (factor.own.solve(right) if is_eliminated else 0)
+
+        pulled = band_times(slope.band, spread[place])
+        band = outer_band(spread @ (spread[place].T @ pulled), spread, layout.bandwidth)
+        reach = max(before.longest_block, width)
+        band[:width, place] += probed_band(
+            lambda right: within(band_times(slope.band, within(right))), before.size, width, reach
+        ) - 2 * outer_band(within(pulled), spread[place], width)
+        learned = -factor.inverse_band(width)
+        learned[:, place] += before.inverse
+        return layout.traces([slope], learned)[slope.penalty], layout.traces(self._slopes, band)
 
     def smoothing_shifts(self) -> Floats:
         """What independent standard errors of the smoothing parameters do to the coefficients."""
-        one, count = self._posterior, len(self._precisions)
-        is_smooth = np.array([penalty.kind != "random" for penalty in one.layout.penalties])
-        pulls = np.zeros((one.layout.size, count))
-        pulls[: one.layout.penalized] = (
-            self._precisions * one.coefficients[: one.layout.penalized]
-        ).T * is_smooth
+        one = self._posterior
+        pulls = one.layout.pulls(self._slopes, one.coefficients) * ~self._is_random
         if self._has_scale:  # a smoothing parameter is a ratio to the noise
             # Where a random term can stand in for the noise, its log is no less sure than theirs.
-            share = min(1.0, (SMOOTH_INFORMATION * self._covariance[-1, -1]) ** -0.5)
+            share = min(1.0, (SMOOTH_INFORMATION * self.covariance[-1, -1]) ** -0.5)
             pulls = np.column_stack([pulls, -share * pulls.sum(axis=1)])
-        return solve(one.root, pulls) @ np.linalg.cholesky(self._covariance)
+        return one.factor.solve(pulls) @ np.linalg.cholesky(self.covariance)
 
-    def df(self, rows: Floats, new: dict[RandomTerm, Floats], noise: Floats | float) -> Floats:
-        """Of ``rows`` times the coefficients, plus ``new`` levels' variances and ``noise``."""
-        one = self._posterior
-        solved = solve(one.root, rows.T).T
-        parts = one.scale * solved[:, : one.layout.penalized] ** 2 @ self._precisions.T
-        total = one.scale * (solved * rows).sum(axis=1) + noise + sum(new.values())
-        names = [penalty.name for penalty in one.layout.penalties]
-        for term, variance in new.items():
-            parts[:, names.index(term.label)] += variance
+    @cached_property
+    def _sandwiches(self) -> list[tuple[int, Sandwich]]:
+        factor, found = self._posterior.factor, []
+        for one in (one for one in self._slopes if one.term.is_random):
+            band = one.band if one.place.start == 0 else np.zeros((1, factor.own.size))
+            found.append((one.penalty, Sandwich(factor, partial(_slope_times, one), band)))
+        return found
+
+    def df(self, rows: Rows, added: Floats | float, added_slopes: Floats | float) -> Floats:
+        """Of ``rows`` times the coefficients, plus an ``added`` variance.
+
+        ``added_slopes`` are its derivatives by each penalty's log variance.
+        """
+        one, factor = self._posterior, self._posterior.factor
+        white = factor.whiten(rows)
+        parts = (white @ factor.spread[self._dense].T) ** 2 @ self._precisions.T
+        for number, sandwich in self._sandwiches:
+            parts[:, number] += sandwich.forms(rows, white)
+        parts = one.scale * parts + added_slopes
+        total = one.scale * ((white * white).sum(axis=1) + factor.own_variances(rows)) + added
         if self._has_scale:
-            parts = np.column_stack([parts, total - parts.sum(axis=1)])
+            is_variance = [penalty.kind != "correlation" for penalty in one.layout.penalties]
+            parts = np.column_stack([parts, total - parts @ is_variance])
         shares = parts / np.maximum(total, 1e-300)[:, None]
-        return np.fmax(2 / np.maximum((shares @ self._covariance * shares).sum(axis=1), 1e-9), 1)
+        return np.fmax(2 / np.maximum((shares @ self.covariance * shares).sum(axis=1), 1e-9), 1)
 
 
 def with_smoothing_errors(posterior: Posterior, has_scale: bool) -> Posterior:
     """Random terms add none, so that a mixed model has its usual standard errors."""
-    if all(penalty.kind == "random" for penalty in posterior.layout.penalties):
+    if all(penalty.is_random for penalty in posterior.layout.penalties):
         return posterior
     return replace(
         posterior, smoothing_shifts=Satterthwaite(posterior, has_scale).smoothing_shifts()

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from semireg._metrics.metric import Metric
-from semireg._smoothers.penalized.matrix import Layout
+from semireg._smoothers.penalized.layout import Layout
 from semireg._smoothers.penalized.roughness import Neighborhood
 from semireg._types import Floats
 

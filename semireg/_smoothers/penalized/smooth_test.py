@@ -9,48 +9,75 @@ ones. The weights are fixed in advance, so the term's own estimated smoothness d
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import optimize, stats
+from scipy import linalg, optimize, stats
 
 from semireg._smoothers.penalized.bases import Plane
-from semireg._smoothers.penalized.matrix import Layout, ModelMatrix
-from semireg._smoothers.penalized.posterior import Posterior, penalized_triangle
-from semireg._smoothers.penalized.terms import BasisTerm
-from semireg._types import Floats
+from semireg._smoothers.penalized.factor import gram_rows, penalized_triangle
+from semireg._smoothers.penalized.layout import Layout
+from semireg._smoothers.penalized.matrix import ModelMatrix
+from semireg._smoothers.penalized.posterior import Posterior
+from semireg._smoothers.penalized.terms import BasisTerm, Term
+from semireg._types import Floats, Ints
 
 TESTED_PER_DIMENSION, MOST_TESTED = 10, 60  # functions of one term, or of one level of its by=
 
 
-def smooth_test(
-    posterior: Posterior, x: Floats, offset: Floats, parts: Sequence[BasisTerm], df: float
-) -> tuple[float, float]:
+class Scores:
+    """The working problem of a fit, with ``more`` terms beside its own. It takes one pass."""
+
+    def __init__(self, posterior: Posterior, x: Floats, more: Sequence[Term]) -> None:
+        self.posterior, own = posterior, posterior.layout
+        self.layout = Layout([*own.terms, *more])
+        self._system = ModelMatrix(self.layout, x).system(*posterior.working)
+        self._fitted = self.positions(own.terms)
+
+    def positions(self, terms: Sequence[Term]) -> Ints:
+        places = (self.layout.places[term] for term in terms if term.size)
+        return np.concatenate([np.zeros(0, np.intp), *(np.r_[place] for place in places)])
+
+    def given_rest(self, columns: Ints, label: str) -> tuple[Floats, Floats, Floats]:
+        """Of these columns, once the fit has lost the terms of ``label`` and its others adjust.
+
+        They are the scores, their information, and the columns' own sums of squares.
+        """
+        one, factor = self.posterior, self.posterior.factor
+        lost = np.zeros(one.layout.size, bool)
+        for term, place in one.layout.places.items():
+            lost[place] = term.label == label
+        chosen = np.zeros((self.layout.size, len(columns) + 1))  # and last, the lost terms' fit
+        chosen[columns, np.arange(len(columns))] = 1
+        chosen[self._fitted[lost], -1] = one.coefficients[lost]
+        products = self._system.times(chosen)
+        across = products[self._fitted] * ~lost[:, None]
+        white, own = factor.spread.T @ across, factor.own.whiten(across[: factor.own.size])
+        if lost.any():
+            axes = np.linalg.qr(factor.spread[lost].T)[0]
+            white -= axes @ (axes.T @ white)
+        left = products[columns] - white[:, :-1].T @ white - own[:, :-1].T @ own
+        return self._system.right[columns] + left[:, -1], left[:, :-1], products[columns].diagonal()
+
+
+def smooth_test(scores: Scores, parts: Sequence[BasisTerm], df: float) -> tuple[float, float]:
     """The statistic, which is about 1 if the term is zero, and its p-value.
 
     ``parts`` stand for the term, and must not depend on the labels. ``df`` is that of the scale.
     """
-    others = [term for term in posterior.layout.terms if term.label != parts[0].label]
-    layout = Layout([*others, *parts])
-    precisions, weights = np.zeros(layout.size), np.zeros(layout.size)
-    for term in others:
-        precisions[layout.places[term]] = posterior.precisions[posterior.layout.places[term]]
-    planes = any(isinstance(part.basis, Plane) for part in parts if part.size)
-    for part in (part for part in parts if part.size):
-        weights[layout.places[part]] = _weights(part, planes)
-    tested = np.flatnonzero(weights)
-    tested = tested[np.argsort(-weights[tested], kind="stable")][: max(1, len(x) // 2)]
-    rest = np.concatenate([np.arange(layout.size)[layout.places[term]] for term in others])
-    residuals, working = posterior.working
-    reduced = ModelMatrix(layout, x).reduced(posterior.eta - offset + residuals, working)
-    order = np.r_[rest, tested]
-    # The floor keeps a function that the labels cannot see from taking up a component.
-    floor = 1e-9 * posterior.unit * len(x)
-    ordered = np.r_[precisions[rest], np.full(len(tested), floor)]
-    triangle = penalized_triangle(reduced[:, np.r_[order, -1]], ordered)
-    own = slice(len(rest), -1)
-    seen = triangle.diagonal()[own] ** 2 > 100 * floor
-    if not seen.any() or not posterior.scale > 0:
+    posterior, parts = scores.posterior, [part for part in parts if part.size]
+    if not (parts and posterior.scale > 0):
         return np.nan, np.nan
+    planes = any(isinstance(part.basis, Plane) for part in parts)
+    weights = np.concatenate([_weights(part, planes) for part in parts])
+    tested = np.argsort(-weights, kind="stable")[: np.count_nonzero(weights)]
+    tested = tested[: max(1, posterior.count // 2)]
+    found, information, squares = scores.given_rest(scores.positions(parts)[tested], parts[0].label)
+    # The floor keeps a function that the labels cannot see from taking up a component.
+    floor = 1e-9 * posterior.unit * posterior.count
+    triangle = penalized_triangle(gram_rows(information, squares), np.full((1, len(tested)), floor))
+    if not (seen := triangle.diagonal() ** 2 > 100 * floor).any():
+        return np.nan, np.nan
+    components = linalg.solve_triangular(triangle, found, "T")
     shares = weights[tested][seen] / weights[tested][seen].sum()
-    statistic = float(shares @ triangle[own, -1][seen] ** 2 / posterior.scale)
+    statistic = float(shares @ components[seen] ** 2 / posterior.scale)
     return statistic, exceeds(shares, statistic, df)
 
 

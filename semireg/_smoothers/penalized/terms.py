@@ -1,28 +1,39 @@
 """The terms of a model: columns, penalties on their coefficients, and values at new rows."""
 
 from abc import ABC, abstractmethod
+from copy import copy
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+from scipy import sparse
 
 from semireg._metrics.bend import Bend
-from semireg._smoothers.penalized.bases import Basis
+from semireg._smoothers.penalized.bases import Basis, Compact
 from semireg._types import Floats, Ints
 
-Kind = Literal["straight", "curve", "trend", "roughness", "size", "smooth", "random"]
+INTERCEPT = "Intercept"
+LOG_STEP = 1e-4  # for derivatives by the log of a penalty's weight
 
 
 class Penalty(NamedTuple):
-    """A weighted sum of squares of one term's coefficients. Its own weight is a setting."""
+    """One parameter of a term's prior. Its weight is a setting, and is the inverse of a variance.
+
+    For most terms it multiplies a weighted sum of squares of the coefficients. A random term makes
+    its own precision from its weights. There the kind "correlation" marks one that is no variance.
+    """
 
     name: str
-    kind: Kind
-    diagonal: Floats
+    kind: str
+    diagonal: Floats = np.zeros(0)
+
+    @property
+    def is_random(self) -> bool:
+        return self.kind in ("random", "correlation")
 
     @property
     def is_on_curvature(self) -> bool:
-        return self.kind not in ("straight", "random")
+        return not (self.kind == "straight" or self.is_random)
 
 
 class Chart(NamedTuple):
@@ -59,6 +70,9 @@ class Multiplier(NamedTuple):
         own = x[:, self.column]
         return own / self.unit if self.level is None else (own == self.level).astype(float)
 
+    def moved(self, shift: int) -> "Multiplier":
+        return self._replace(column=self.column + shift)
+
 
 class Term(ABC):
     """One additive part of the linear predictor. Points are rows of the design."""
@@ -67,6 +81,32 @@ class Term(ABC):
     size: int
     penalties: tuple[Penalty, ...]
     floats_per_point = 1
+    predictor = 0  # which of the family's linear predictors it adds to
+    is_random = False  # so that its columns are sparse, and its precision is any band
+    bandwidth = 1  # the diagonals of that band, on one side
+    _source: "Term | None" = None
+
+    @property
+    def source(self) -> "Term":
+        """The term whose columns it has: itself, unless it is a copy for another predictor."""
+        return self._source or self
+
+    def for_predictor(self, predictor: int) -> Self:
+        other = copy(self)
+        vars(other).update(predictor=predictor, _source=self.source)
+        return other
+
+    def precision(self, weights: Floats) -> Floats:
+        """That of the prior as a band, given the weight of each of its penalties."""
+        return self.precision_slopes(weights).sum(axis=0)
+
+    def precision_slopes(self, weights: Floats) -> Floats:
+        """The derivative of `precision` by the log of each weight."""
+        return weights[:, None, None] * np.array([[one.diagonal] for one in self.penalties])
+
+    def compact(self, x: Floats) -> Compact | None:
+        """Its columns in a form that takes only a few numbers for each point, if it has one."""
+        return None
 
     @property
     @abstractmethod
@@ -74,11 +114,15 @@ class Term(ABC):
         """The columns of the design on which it depends."""
 
     @abstractmethod
+    def moved(self, label: str, shift: int) -> "Term":
+        """The same term under another label, for a design that has ``shift`` more columns first."""
+
+    @abstractmethod
     def total(self, x: Floats, shares: Floats) -> Floats:
         """``shares @ columns(x)``."""
 
     @abstractmethod
-    def columns(self, x: Floats) -> Floats:
+    def columns(self, x: Floats) -> Any:
         """Points by coefficients."""
 
     @abstractmethod
@@ -111,6 +155,11 @@ class BasisTerm(Term):
             *([self.multiplier.column] if self.multiplier else []),
         ]
 
+    def moved(self, label: str, shift: int) -> Term:
+        chart, by = self.chart._replace(columns=self.chart.columns + shift), self.multiplier
+        own = BasisTerm(label, chart, self.basis, self.penalties, by and by.moved(shift))
+        return own.for_predictor(self.predictor)
+
     def total(self, x: Floats, shares: Floats) -> Floats:
         return self.basis.total(self.chart.apply(x), self._multiplied(x, shares[:, None])[:, 0])
 
@@ -119,6 +168,10 @@ class BasisTerm(Term):
 
     def columns(self, x: Floats) -> Floats:
         return self._multiplied(x, self.basis.columns(self.chart.apply(x)))
+
+    def compact(self, x: Floats) -> Compact | None:
+        own = self.basis.compact(self.chart.apply(x)) if self.basis.has_compact else None
+        return own.scaled(self.multiplier.at(x)) if own and self.multiplier else own
 
     def values(self, x: Floats, coefficients: Floats) -> Floats:
         return self._multiplied(x, self.basis.values(self.chart.apply(x), coefficients))
@@ -132,41 +185,90 @@ class BasisTerm(Term):
 
 
 class RandomTerm(Term):
+    """Effects of the levels of a group, or of times, with a covariance structure of their own.
+
+    A row may load only on coefficients that lie within one ``bandwidth``.
+    """
+
+    is_random = True
+    group: int | None  # the column of level codes
+
+    @abstractmethod
+    def columns(self, x: Floats) -> sparse.csr_array: ...
+
+    @abstractmethod
+    def precision(self, weights: Floats) -> Floats: ...
+
+    @abstractmethod
+    def innovations(self, x: Floats, weights: Floats) -> sparse.csr_array:
+        """The part of each point's effect that no coefficient carries, as for a new level.
+
+        It is given as loadings on independent normals, whose variance is the scale.
+        """
+
+    def precision_slopes(self, weights: Floats) -> Floats:
+        steps = np.exp(LOG_STEP * np.eye(len(weights)))
+        rises = [self.precision(weights * step) - self.precision(weights / step) for step in steps]
+        return np.array(rises) / (2 * np.sinh(LOG_STEP))
+
+    def compact(self, x: Floats) -> Compact:
+        return Compact(self.columns(x), None)
+
+    def total(self, x: Floats, shares: Floats) -> Floats:
+        return self.columns(x).T @ shares
+
+    def values(self, x: Floats, coefficients: Floats) -> Floats:
+        return self.columns(x) @ coefficients
+
+
+def one_each(places: Ints, values: Floats, is_used: Any, width: int) -> sparse.csr_array:
+    """A row for each place, which is empty unless it ``is_used``."""
+    starts = np.r_[0, np.cumsum(is_used)]
+    return sparse.csr_array((values[is_used], places[is_used], starts), (len(places), width))
+
+
+class LevelEffects(RandomTerm):
     """An independent effect for each level that has a label. Other levels have the effect 0."""
+
+    group: int
 
     def __init__(self, label: str, group: int, levels: Ints, slope: Multiplier | None) -> None:
         self.label, self.group, self.levels, self.slope = label, group, levels, slope
-        self.size = len(levels)
-        self.penalties = (Penalty(label, "random", np.ones(self.size)),)
+        self.size, self.penalties = len(levels), (Penalty(label, "random"),)
+        self._positions = np.full(levels.max() + 2, self.size)  # the last is for any other code
+        self._positions[levels] = np.arange(self.size)
 
     @property
     def reads(self) -> list[int]:
         return [self.group, *([self.slope.column] if self.slope else [])]
 
-    def total(self, x: Floats, shares: Floats) -> Floats:
-        sums = np.bincount(self.positions(x), shares * self.loadings(x), self.size + 1)
-        return np.asarray(sums[:-1], float)
+    def moved(self, label: str, shift: int) -> Term:
+        slope = self.slope and self.slope.moved(shift)
+        own = LevelEffects(label, self.group + shift, self.levels, slope)
+        return own.for_predictor(self.predictor)
+
+    def precision(self, weights: Floats) -> Floats:
+        return np.full((1, self.size), weights[0])
 
     def positions(self, x: Floats) -> Ints:
         """Of each row's level among ``levels``, or ``size`` for a level without a label."""
         codes = x[:, self.group]
-        found = np.searchsorted(self.levels, codes).clip(max=self.size - 1)
-        return np.where(self.levels[found] == codes, found, self.size)
+        is_code = (codes >= 0) & (codes < len(self._positions)) & (codes == np.floor(codes))
+        return self._positions[np.where(is_code, codes, -1).astype(np.intp)]
 
     def loadings(self, x: Floats) -> Floats:
         return np.ones(len(x)) if self.slope is None else self.slope.at(x)
 
-    def columns(self, x: Floats) -> Floats:
-        columns = np.zeros((len(x), self.size + 1))
-        columns[np.arange(len(x)), self.positions(x)] = self.loadings(x)
-        return columns[:, :-1]
+    def columns(self, x: Floats) -> sparse.csr_array:
+        places = self.positions(x)
+        return one_each(places, self.loadings(x), places < self.size, self.size)
 
-    def _effects(self, x: Floats, coefficients: Floats) -> Floats:
-        return np.concatenate([coefficients, 0 * coefficients[:1]])[self.positions(x)]
-
-    def values(self, x: Floats, coefficients: Floats) -> Floats:
-        return self._effects(x, coefficients) * self.loadings(x)[:, None]
+    def innovations(self, x: Floats, weights: Floats) -> sparse.csr_array:
+        codes, places = np.unique(x[:, self.group], return_inverse=True)
+        sds = self.loadings(x) / np.sqrt(weights[0])
+        return one_each(places, sds, self.positions(x) == self.size, len(codes))
 
     def add_slopes(self, x: Floats, coefficients: Floats, slopes: Floats) -> None:
         if self.slope is not None:
-            slopes[:, self.slope.column] += self._effects(x, coefficients) / self.slope.unit
+            effects = np.r_[coefficients, 0][self.positions(x)]
+            slopes[:, self.slope.column] += effects / self.slope.unit

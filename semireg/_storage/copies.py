@@ -1,4 +1,4 @@
-"""Labels that repeat another exactly, more often than the response's coarseness can explain.
+"""The labels that release 0.2.0 set aside as copies, so that its files load with the same numbers.
 
 Two labels at the same predictors tie by chance about as often as a label ties with, or just
 misses, the labels near it. A 0/1, count or rounded response does so often, and a finely measured
@@ -6,7 +6,6 @@ one hardly ever. Far more repeats than that are copies, such as a careless join 
 """
 
 from dataclasses import replace
-from typing import Literal
 
 import numpy as np
 from scipy import ndimage, stats
@@ -15,7 +14,6 @@ from scipy.spatial.distance import cdist
 from semireg._data.sample import Sample
 from semireg._types import Floats, Ints
 
-Copies = Literal["drop", "weigh", "keep"]
 LEVEL = 1e-6  # of the test; merging true replicates would be worse than missing a few copies
 TESTED, COMPARED = 500, 5000  # the most distinct labels to test, and to set them beside
 NEIGHBORS = 10
@@ -44,12 +42,10 @@ def without_copies(sample: Sample, weighed: bool = False) -> Sample:
     rank = np.argsort(order) - (np.cumsum(counts) - counts)[kind]
     times = np.gcd.reduce(counts)
     copies = np.flatnonzero(rank >= (counts[kind] // times if times > 1 else 1))
-    is_copy = np.zeros(len(sample.x), bool)
-    is_copy[rows[copies]] = True
     precision = sample.precision.copy()
     if weighed and times == 1:
         precision[rows] *= counts[kind]
-    return replace(sample.hiding(copies), is_copy=is_copy, precision=precision)
+    return replace(sample.hiding(copies), precision=precision)
 
 
 def _codes(*columns: Floats | Ints) -> Ints:

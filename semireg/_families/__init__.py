@@ -1,0 +1,62 @@
+"""Response families. Each is one file with a `Family`, and one entry in the tables below."""
+
+from collections.abc import Callable
+from typing import Any
+
+from semireg._families.binomial import Binomial
+from semireg._families.censored import Censored
+from semireg._families.family import Family, Labels, Leverages, Loss, Working
+from semireg._families.gaussian import Gaussian, LinkedGaussian
+from semireg._families.links import read_link
+from semireg._families.negative_binomial import NegativeBinomial
+from semireg._families.power import Gamma, InverseGaussian, Poisson
+from semireg._families.quasi import Quasi
+from semireg._families.student import Student
+from semireg._families.tweedie import Tweedie
+
+__all__ = [
+    "CENSORED",
+    "FAMILIES",
+    "GAUSSIAN",
+    "Family",
+    "Labels",
+    "Leverages",
+    "Loss",
+    "Working",
+    "read_family",
+]
+
+GAUSSIAN, CENSORED = Gaussian(), Censored()
+
+FAMILIES: dict[str, Callable[[], Family]] = {
+    "gaussian": lambda: GAUSSIAN,
+    "binomial": Binomial,
+    "poisson": Poisson,
+    "negative_binomial": NegativeBinomial,
+    "gamma": Gamma,
+    "student": Student,
+}
+# What each of statsmodels' classes names, given the object and its link.
+STATSMODELS: dict[str, Callable[..., Family]] = {
+    "Gaussian": lambda _, link: GAUSSIAN if link.name == "identity" else LinkedGaussian(link),
+    "Binomial": lambda _, link: Binomial(link),
+    "Poisson": lambda _, link: Poisson(link),
+    "NegativeBinomial": lambda glm, link: NegativeBinomial(link, glm.alpha),
+    "Gamma": lambda _, link: Gamma(link),
+    "InverseGaussian": lambda _, link: InverseGaussian(link),
+    "Tweedie": lambda glm, link: Tweedie(link, glm.var_power),
+    "Family": Quasi,
+}
+
+
+def read_family(family: Any) -> Family:
+    """The family that the ``family`` argument names."""
+    if isinstance(family, str) and family in FAMILIES:
+        return FAMILIES[family]()
+    for kind in type(family).__mro__:
+        if kind.__module__.startswith("statsmodels.") and kind.__name__ in STATSMODELS:
+            return STATSMODELS[kind.__name__](family, read_link(family.link))
+    raise ValueError(
+        f"`family` must be one of {', '.join(map(repr, FAMILIES))}, or a statsmodels family such "
+        f"as sm.families.Binomial(sm.families.links.Probit()); got {family!r}."
+    )

@@ -1,0 +1,78 @@
+"""A Gaussian response that is known only to lie in an interval, for some labels."""
+
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from semireg._families.family import LEAST_VARIANCE, Family, Labels, Leverages, Working
+from semireg._families.gaussian import Gaussian
+from semireg._types import Floats
+
+FINEST = 0.02  # the least SD that intervals can show, as a share of their usual width
+LEAST_INFORMATION = 1e-12  # of an interval, beside an exact label's; it bounds each step
+REACH = 3.0  # a bound this many spans beyond what the labels force is as good as infinite
+
+
+def _telling(labels: Labels) -> Labels:
+    """The labels with each remote bound, such as 999999, made infinite."""
+    low, high = labels.upper.min(), labels.lower.max()  # the values must span at least this
+    if not high > low:
+        return labels
+    lower = np.where(labels.lower < low - REACH * (high - low), -np.inf, labels.lower)
+    upper = np.where(labels.upper > high + REACH * (high - low), np.inf, labels.upper)
+    y = np.where(np.isinf(lower), upper, np.where(np.isinf(upper), lower, labels.y))
+    return labels._replace(y=np.where(np.isinf(y), (low + high) / 2, y), lower=lower, upper=upper)
+
+
+class Censored(Gaussian):
+    name, is_quadratic, is_orthogonal = "censored gaussian", False, False
+
+    def _truncated(self, labels: Labels, eta: Floats, parameters: Floats) -> tuple[Any, ...]:
+        """Each interval's log probability, and the mean and information of its standard error."""
+        sd = np.sqrt(parameters[0] / labels.weights)
+        low, high = (labels.lower - eta) / sd, (labels.upper - eta) / sd
+        wide = high - low > 1e-6
+        log_p, mean, information = np.zeros(len(eta)), (labels.y - eta) / sd, np.ones(len(eta))
+        sign = np.where(low > 0, -1.0, 1.0)[wide]  # the lower tail is the accurate one
+        a, b = np.sort([sign * low[wide], sign * high[wide]], axis=0)
+        top = special.log_ndtr(b)
+        log_p[wide] = top + np.log(-np.expm1(special.log_ndtr(a) - top))
+        at_a, at_b = (np.exp(-(end**2) / 2 - log_p[wide]) / np.sqrt(2 * np.pi) for end in (a, b))
+        a, b = (np.where(np.isinf(end), 0, end) for end in (a, b))
+        mean[wide] = sign * (at_a - at_b)
+        information[wide] = mean[wide] ** 2 + b * at_b - a * at_a
+        information = information.clip(LEAST_INFORMATION, 1)
+        density = -(mean**2 + np.log(2 * np.pi)) / 2 - np.log(sd)
+        return np.where(wide, log_p, density), mean, information, wide
+
+    def working(self, labels: Labels, eta: Floats, parameters: Floats) -> Working:
+        _, mean, information, _ = self._truncated(labels, eta, parameters)
+        sd = np.sqrt(parameters[0] / labels.weights)
+        return Working(sd * mean / information, labels.weights * information)
+
+    def deviances(self, labels: Labels, eta: Floats, parameters: Floats) -> Floats:
+        log_p, mean, _, wide = self._truncated(labels, eta, parameters)
+        widths = (labels.upper - labels.lower) * np.sqrt(labels.weights / parameters[0])
+        centered = np.log(special.erf(np.where(wide, widths, np.inf) / np.sqrt(8)))
+        return parameters[0] * np.where(wide, 2 * np.maximum(centered - log_p, 0), mean**2)
+
+    def log_likelihoods(self, labels: Labels, eta: Floats, parameters: Floats) -> Floats:
+        return self._truncated(labels, eta, parameters)[0]
+
+    def places(self, labels: Labels, eta: Floats, parameters: Floats) -> tuple[Floats, Floats]:
+        given = eta, parameters, labels.weights
+        return self.cdf(labels.lower, *given), self.cdf(labels.upper, *given)
+
+    def start(self, labels: Labels, offset: Floats) -> tuple[Any, Floats]:
+        return super().start(_telling(labels), offset)
+
+    def next_parameters(
+        self, labels: Labels, eta: Floats, parameters: Floats, leverages: Leverages
+    ) -> Floats:
+        y, lower, upper, weights, _ = _telling(labels)
+        widths = (upper - lower) * np.sqrt(weights)
+        closed = widths[np.isfinite(widths)]
+        usual = np.median(closed) if len(closed) else y.std()
+        least = max((FINEST * usual) ** 2, 1e4 * LEAST_VARIANCE * (y.var() or 1) * weights.mean())
+        return np.maximum(Family.next_parameters(self, labels, eta, parameters, leverages), least)

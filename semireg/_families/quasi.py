@@ -1,0 +1,58 @@
+"""A user's own subclass of statsmodels' ``Family``: a variance and a deviance alone."""
+
+from copy import copy
+from typing import Any
+
+import numpy as np
+
+from semireg._families.family import (
+    Family,
+    Labels,
+    Leverages,
+    Loss,
+    Working,
+    deviance_loss,
+    pearson_scale,
+)
+from semireg._families.links import IDENTITY, Link
+from semireg._types import Floats
+
+
+class Quasi(Family):
+    limits, requirement = (0.0, np.inf), "0 or more"
+
+    def __init__(self, glm: Any, link: Link) -> None:
+        super().__init__(link)
+        self._glm, self.name = copy(glm), type(glm).__name__.lower()
+
+    @property
+    def loss(self) -> Loss:
+        return deviance_loss(self.name, Quasi(self._glm, IDENTITY))
+
+    def working(self, labels: Labels, eta: Floats, parameters: Floats) -> Working:
+        mean, slopes = self.mean(eta), self.mean_slope(eta)
+        pull = labels.weights * slopes / np.maximum(self._glm.variance(mean), 1e-300)
+        return Working.of(pull * (labels.y - mean), pull * slopes, labels.weights * parameters[0])
+
+    def deviances(self, labels: Labels, eta: Floats, parameters: Floats) -> Floats:
+        with np.errstate(all="ignore"):
+            found = self._glm.resid_dev(labels.y, self.mean(eta), labels.weights) ** 2
+        return np.where(self.has_mean(eta), found, np.inf)
+
+    def log_likelihoods(self, labels: Labels, eta: Floats, parameters: Floats) -> Floats:
+        with np.errstate(all="ignore"):
+            found = self._glm.loglike_obs(labels.y, self.mean(eta), labels.weights, parameters[0])
+        return np.asarray(found)
+
+    def cdf(self, y: Floats, eta: Floats, parameters: Floats, weights: Floats) -> Floats:
+        return np.full(np.broadcast(y, eta).shape, np.nan)
+
+    def sample(
+        self, eta: Floats, parameters: Floats, weights: Floats, rng: np.random.Generator
+    ) -> Floats:
+        return np.full(eta.shape, np.nan)
+
+    def next_parameters(
+        self, labels: Labels, eta: Floats, parameters: Floats, leverages: Leverages
+    ) -> Floats:
+        return pearson_scale(self, labels, eta, parameters, leverages)

@@ -1,0 +1,67 @@
+"""Student's t, for labels of which a few may be wild."""
+
+from typing import Any
+
+import numpy as np
+from scipy import special, stats
+
+from semireg._families.family import (
+    LEAST_VARIANCE,
+    Family,
+    Labels,
+    Leverages,
+    Loss,
+    Working,
+    per_residual_df,
+    usual_square,
+)
+from semireg._types import Floats
+
+DF = 4  # heavy enough to resist wild labels, and nearly efficient without them
+INFORMATION = (DF + 1) / (DF + 3)  # expected, since the observed information can be negative
+
+
+def _distances(labels: Labels, predicted: Floats) -> Floats:
+    return np.abs(labels.y - predicted)
+
+
+class Student(Family):
+    name, resists_outliers = "student", True
+    loss = Loss("absolute error", _distances)
+
+    def start(self, labels: Labels, offset: Floats) -> tuple[Any, Floats]:
+        shifted = labels.y - offset
+        scale = 2 * usual_square(shifted) * np.median(labels.weights)
+        return float(np.median(shifted)), np.array([scale])
+
+    def _discounts(self, labels: Labels, eta: Floats, parameters: Floats) -> Floats:
+        return (DF + 1) / (DF + labels.weights * (labels.y - eta) ** 2 / parameters[0])
+
+    def working(self, labels: Labels, eta: Floats, parameters: Floats) -> Working:
+        scores = self._discounts(labels, eta, parameters) * (labels.y - eta)
+        return Working(scores / INFORMATION, INFORMATION * labels.weights)
+
+    def deviances(self, labels: Labels, eta: Floats, parameters: Floats) -> Floats:
+        squares = labels.weights * (labels.y - eta) ** 2 / parameters[0]
+        return (DF + 1) * parameters[0] * np.log1p(squares / DF)
+
+    def log_likelihoods(self, labels: Labels, eta: Floats, parameters: Floats) -> Floats:
+        return stats.t.logpdf(labels.y, DF, eta, np.sqrt(parameters[0] / labels.weights))
+
+    def cdf(self, y: Floats, eta: Floats, parameters: Floats, weights: Floats) -> Floats:
+        return special.stdtr(DF, (y - eta) * np.sqrt(weights / parameters[0]))
+
+    def sample(
+        self, eta: Floats, parameters: Floats, weights: Floats, rng: np.random.Generator
+    ) -> Floats:
+        return eta + np.sqrt(parameters[0] / weights) * rng.standard_t(DF, eta.shape)
+
+    def next_parameters(
+        self, labels: Labels, eta: Floats, parameters: Floats, leverages: Leverages
+    ) -> Floats:
+        total = self._discounts(labels, eta, parameters) @ (labels.weights * (labels.y - eta) ** 2)
+        least = LEAST_VARIANCE * usual_square(labels.y) * labels.weights.mean()
+        return np.array([max(per_residual_df(total, leverages), least)])
+
+    def facts(self, parameters: Floats, scale: float) -> list[tuple[str, float]]:
+        return [(f"Residual scale (t, {DF} df)", scale**0.5)]
