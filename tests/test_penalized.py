@@ -9,7 +9,7 @@ from scipy import optimize
 from semireg import SizeLimitError, UnavailableError, datasets, llr, llsr, load
 from semireg._result import model_of
 from semireg._smoothers.penalized import matrix
-from semireg._smoothers.penalized.bases import Surfaces
+from semireg._smoothers.penalized.builders import build_surfaces
 from semireg._smoothers.penalized.reml import DenseCriterion, Hyperprior
 from semireg._smoothers.penalized.roughness import Neighborhood, roughness_spectrum
 
@@ -51,7 +51,7 @@ def test_a_basis_function_is_its_vector_shrunk_by_its_smoothness():
     points, near = np.random.default_rng(1).normal(size=(30, 3)), Neighborhood(4, 0.05)
     spectrum = roughness_spectrum(points - points[:, None], near)
     expected = spectrum.vectors * spectrum.smoothness
-    found = Surfaces(points, near, points).columns(points)
+    found = build_surfaces(points, near, points).columns(points)
     assert_allclose(found, expected - expected.mean(axis=0), atol=1e-9)
 
 

@@ -2,8 +2,10 @@
 
 import json
 import runpy
+import sys
 from pathlib import Path
 
+import matplotlib.pyplot as plt
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
@@ -30,3 +32,30 @@ def test_a_format_2_formula_keeps_the_meaning_that_it_had(name):
     folder = FOLDER.with_name("v2_readings")
     fitted = load(folder / f"{name}.semireg").fittedvalues
     assert_allclose(fitted, pd.read_csv(folder / "expected.csv")[name], rtol=1e-8)
+
+
+@pytest.mark.filterwarnings("error:The fit loaded from")
+@pytest.mark.parametrize("name", ["graph", "curves", "wide", "smooths", "by"])
+def test_format_2_owes_nothing_to_the_constants_that_build_a_basis_today(name, monkeypatch):
+    expected = EXPECTED[name]
+    live = ("semireg._metrics.", "semireg._search.", "semireg._smoothers.penalized.")
+    solver = ("likelihood", "layout", "factor", "posterior", "reml", "held_out")
+    for module in [one for key, one in sys.modules.items() if key.startswith(live)]:
+        for key, value in vars(module).items() if not module.__name__.endswith(solver) else ():
+            if key.isupper() and type(value) in (int, float):
+                monkeypatch.setattr(module, key, value * 2)
+    found = load(FOLDER / f"{name}.semireg").predict(pd.DataFrame(**expected["new"]))
+    assert_allclose(found, expected["predicted"], 1e-5, 1e-6)
+
+
+@pytest.mark.parametrize("name", ["graph", "curves", "slopes"])
+def test_a_format_2_fit_does_all_that_a_new_one_does(name, tmp_path):
+    fit = load(FOLDER / f"{name}.semireg")
+    assert fit.formula in str(fit.summary())
+    assert fit.plot() is not None
+    plt.close("all")
+    for retune in (False, True):
+        assert fit.cross_validate(2, retune=retune).rmse < 2 * fit.fittedvalues.std()
+    assert fit.update().fittedvalues.corr(fit.fittedvalues) > 0.9
+    fit.save(tmp_path / "again")
+    assert load(tmp_path / "again").fittedvalues.equals(fit.fittedvalues)

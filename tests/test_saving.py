@@ -242,7 +242,7 @@ def pickled_array(manifest, members):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda m, _: m.update(version=3), "format version 3.*Upgrade"),
+        (lambda m, _: m.update(version=4), "format version 4.*Upgrade"),
         (lambda m, _: m["content"].update(method="new"), "'new', which this semireg lacks"),
         (lambda m, _: m["content"].update(formula="y ~ I(x + len(z))"), "not allowed"),
         (lambda m, _: m["content"].update(members=[]), "damaged"),

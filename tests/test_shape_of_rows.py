@@ -11,8 +11,7 @@ from scipy.stats import spearmanr
 import semireg
 from semireg import datasets, llsr
 from semireg._metrics.neighbors import NeighborGraph
-from semireg._smoothers.penalized.along import graph_penalty
-from semireg._smoothers.penalized.nodes import Blend
+from semireg._smoothers.penalized.along import build_blend, graph_penalty
 
 
 def pulses(position, columns=45, seed=0):
@@ -85,7 +84,7 @@ def test_coordinates_are_the_classical_scaling_of_shortest_paths():
 def test_the_blend_is_continuous_and_its_gradient_is_exact():
     rng = np.random.default_rng(3)
     nodes, heights = rng.normal(size=(40, 3)), rng.normal(size=(40, 1))
-    blend, points = Blend(NeighborGraph(nodes)), rng.normal(size=(20, 3))
+    blend, points = build_blend(NeighborGraph(nodes)), rng.normal(size=(20, 3))
     steps = 1e-6 * np.eye(3)
     rises = [blend.apply(points + h, heights) - blend.apply(points - h, heights) for h in steps]
     gradient = blend.gradient(points, heights[:, 0])

@@ -9,6 +9,7 @@ from semireg._data.sample import Sample
 from semireg._estimators.bandwidth import bandwidth_values
 from semireg._exceptions import warn
 from semireg._families import read_family
+from semireg._metrics.metric import Metric
 from semireg._runtime import progress_bar, single_threaded
 from semireg._search.estimator import Arguments, Choice, Description, Estimator
 from semireg._search.penalized import (
@@ -21,7 +22,7 @@ from semireg._search.penalized import (
 )
 from semireg._search.request import read_scaling
 from semireg._smoothers.penalized.assembly import Assembly
-from semireg._smoothers.penalized.fit import PenalizedFit, solved
+from semireg._smoothers.penalized.fit import Built, PenalizedFit, solved
 from semireg._smoothers.penalized.robust import COV_TYPES
 from semireg._smoothers.penalized.settings import Joint, Member, Members
 
@@ -117,7 +118,16 @@ def _keywords(member: Member) -> dict[str, Any]:
     own: dict[str, Any] = {"gamma": member.gamma, "scaling": member.scaling}
     if member.joint:
         own = search_row(member) | {"kernel": "gaussian", "scaling": member.joint.metric}
-    return own | {"penalties": dict(member.penalties)}
+    return own | {"penalties": dict(member.penalties), "landmarks": member.landmarks}
+
+
+def _built(assembly: Assembly, members: Members) -> tuple[Built, ...]:
+    with single_threaded():
+        layouts = [assembly.layout(one) for _, one in members]
+    return tuple(
+        Built(weight, tuple(layout.terms), one.penalty_weights(layout), _keywords(one))
+        for (weight, one), layout in zip(members, layouts, strict=True)
+    )
 
 
 def _adapted(sample: Sample, members: Members) -> Members:
@@ -149,7 +159,9 @@ def _require_clusters(sample: Sample) -> None:
         raise ValueError("cov_type='cluster' needs `groups`, with labels in at least two of them.")
 
 
-class PenalizedLLSR(Estimator[Members]):
+class PenalizedLLSR(Estimator[Any]):
+    """Its chosen settings are `Built` members. The search's other candidates are `Members`."""
+
     title = "Local Linear Semi-supervised Regression"
     uses_unlabeled = takes_intervals = takes_terms = True
 
@@ -177,12 +189,12 @@ class PenalizedLLSR(Estimator[Members]):
             superseded.append("penalties")
         return {**arguments, **{name: None for name in superseded if name}, **changes}
 
-    def choose(self, sample: Sample, progress: bool | None = False) -> Choice[Members]:
+    def choose(self, sample: Sample, progress: bool | None = False) -> Choice:
         return self.estimate(sample, progress)[0]
 
     def estimate(
         self, sample: Sample, progress: bool | None = False
-    ) -> tuple[Choice[Members], PenalizedFit]:
+    ) -> tuple[Choice, PenalizedFit]:
         if not any(term.kind == "joint" for term in sample.predictors.terms):
             self._require_no_joint_setting()
         if self._cov_type == "cluster":
@@ -190,11 +202,14 @@ class PenalizedLLSR(Estimator[Members]):
         if self.is_fixed:
             members = _adapted(sample, self._members(sample, self._fixed))
             with progress_bar("Fitting", progress):
-                return Choice(members), self.fit(sample, members)
+                fit = self.fit(sample, members)
+            return Choice(fit.members), fit
+        choice: Choice
         with progress_bar("Smoothing", progress), single_threaded():
             choice, posteriors = choose_members(assembly := Assembly(sample), self.request)
-        members = choice.settings
-        return choice, PenalizedFit(assembly, members, posteriors, self._settings(members))
+        built = _built(assembly, choice.settings)
+        fit = PenalizedFit(assembly, built, posteriors, self._settings(built))
+        return replace(choice, settings=built), fit
 
     def _require_no_joint_setting(self) -> None:
         given = [name for name in JOINT_SETTINGS if getattr(self.request, name)]
@@ -216,30 +231,35 @@ class PenalizedLLSR(Estimator[Members]):
             found.append((weight, Member(joint, count, request.inner_scaling, gamma, penalties)))
         return tuple(found)
 
-    def fit(self, sample: Sample, settings: Members) -> PenalizedFit:
-        posteriors = solved(assembly := Assembly(sample), settings)
-        return PenalizedFit(assembly, settings, posteriors, self._settings(settings))
+    def fit(self, sample: Sample, settings: Any) -> PenalizedFit:
+        assembly = Assembly(sample)
+        built = settings if isinstance(settings[0], Built) else _built(assembly, settings)
+        return PenalizedFit(assembly, built, solved(assembly, built), self._settings(built))
 
-    def _settings(self, members: Members) -> dict[str, Any]:
-        (_, leader), *others = members
-        keywords = {"form": "penalized"} | _keywords(leader)
-        keywords |= {"solver": "auto", "landmarks": leader.landmarks}
-        if others:
-            keywords["average"] = [{"weight": weight} | _keywords(one) for weight, one in others]
+    def _settings(self, members: Sequence[Built]) -> dict[str, Any]:
+        leader, *others = (dict(one.keywords) for one in members)
+        keywords: dict[str, Any] = {"form": "penalized"} | leader | {"solver": "auto"}
+        for one, own in zip(members[1:], others, strict=True):
+            del own["landmarks"]
+            keywords.setdefault("average", []).append({"weight": one.weight} | own)
         if not self.family.is_quadratic:
             keywords["family"] = self._arguments["family"]
         if self._cov_type != "nonrobust":
             keywords["cov_type"] = self._cov_type
         return keywords
 
-    def describe(self, fit: PenalizedFit, choice: Choice[Members]) -> Description:
-        count, leader = len(choice.settings), choice.settings[0][1]
-        scaling = leader.joint.metric.name if leader.joint else "standardized"
+    def describe(self, fit: PenalizedFit, choice: Choice) -> Description:
+        count, leader = len(fit.members), fit.members[0].keywords
+        row = {name: value for name, value in leader.items() if name in (*JOINT_SETTINGS, "gamma")}
+        scaling, penalties = "standardized", leader["penalties"]
+        if isinstance(metric := leader["scaling"], Metric):
+            scaling = metric.name
+            row["scaling"] = scaling + " with curves" * (metric.trend is not None)
         if scaling not in ("standardized", "none", "given"):
             scaling = "learned" if self.request.scaling == "learn" else "given"
-        how = "REML" if choice.tried or (leader.penalties and not self.is_fixed) else "the call"
+        how = "REML" if choice.tried or (penalties and not self.is_fixed) else "the call"
         facts = [("Family:", f"{fit.family.name} ({fit.family.link})")]
-        facts += [("Smoothing chosen by:", how)] * bool(leader.penalties)
+        facts += [("Smoothing chosen by:", how)] * bool(penalties)
         line = f"penalized, by {how}" + f", average of {count}" * (count > 1)
         asked, notes = require_landmarks(self._arguments["landmarks"]), []
         if isinstance(asked, int) and asked > MOST_LANDMARKS:
@@ -247,17 +267,11 @@ class PenalizedLLSR(Estimator[Members]):
                 f"`landmarks` is {asked:,}, but the penalized form uses at most "
                 f"{MOST_LANDMARKS:,}. Only form='local' takes more."
             )
-        return Description(scaling, line, search_row(leader), facts, fit_notes=notes)
+        return Description(scaling, line, row, facts, fit_notes=notes)
 
-    def state(self, fit: PenalizedFit, choice: Choice[Members]) -> dict[str, Any]:
-        members = [(w, _keywords(one) | {"landmarks": one.landmarks}) for w, one in choice.settings]
-        return {"members": members, "tried": choice.tried, "converged": choice.converged}
+    def state(self, fit: PenalizedFit, choice: Choice) -> dict[str, Any]:
+        return {"members": fit.members, "tried": choice.tried, "converged": choice.converged}
 
-    def restore(
-        self, sample: Sample, state: Mapping[str, Any]
-    ) -> tuple[Choice[Members], PenalizedFit]:
-        blank = self._arguments | dict.fromkeys(MEMBER_KEYS)
-        fixed = [(weight, *_read_fixed(blank | own)) for weight, own in state["members"]]
-        members = self._members(sample, fixed)
-        choice = Choice(members, state["tried"], converged=state["converged"])
-        return choice, self.fit(sample, members)
+    def restore(self, sample: Sample, state: Mapping[str, Any]) -> tuple[Choice, PenalizedFit]:
+        choice = Choice(state["members"], state["tried"], converged=state["converged"])
+        return choice, self.fit(sample, choice.settings)

@@ -190,7 +190,7 @@ def unknown_notes(model: Model) -> list[str]:
     """A note on the effects and coefficients that are NaN for want of a label."""
     names = _unknown(model)
     if isinstance(fit := model.fit, PenalizedFit) and fit.leader.undetermined.size:
-        pairs = zip(fit.assembly.linear[:-1], linear_coefficients(fit).values[1:], strict=True)
+        pairs = zip(fit.linear_terms[:-1], linear_coefficients(fit).values[1:], strict=True)
         names = [*names, *(term.label for term, value in pairs if np.isnan(value))]
     if not names:
         return []

@@ -56,7 +56,7 @@ def gaussian_margin(fit: PenalizedFit, new: NewRows, alpha: float, floor: Floats
         for rows, by_group in ((is_known, False), (~is_known, True)):
             if rows.any():
                 margin[rows] *= _calibration(fit, new.x[rows], by_group, alpha)
-    if fit.assembly.random:
+    if fit.terms_of("random"):
         band = fit.typical_errors
         floor = stats.t.isf(alpha / 2, band.link_df(new.x)) * np.sqrt(band.of_link(new.x))
     return np.maximum(margin, floor)
@@ -83,10 +83,10 @@ def _calibration(fit: PenalizedFit, x: Floats, by_group: bool, alpha: float) -> 
 def tuning_allowance(fit: PenalizedFit) -> float:
     """The labels chose the smoothing and any metric, which neither of the other errors counts."""
     spent = 0.0
-    for (weight, one), (_, member) in zip(fit.mixture, fit.members, strict=True):
+    for (weight, one), member in zip(fit.mixture, fit.members, strict=True):
         places = one.layout.places.items()
         tuned = (at for term, at in places if term.penalties and isinstance(term, BasisTerm))
-        is_learned = member.joint is not None and member.joint.metric.name not in UNLEARNED
+        is_learned = getattr(member.keywords["scaling"], "name", "none") not in UNLEARNED
         price = LEARNED_PRICE if is_learned else SMOOTHING_PRICE
         spent += weight * price * sum(one.coefficient_edf[at].sum() for at in tuned)
     return float(np.sqrt(1 + spent / len(fit.assembly.x)))

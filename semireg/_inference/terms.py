@@ -21,7 +21,7 @@ def coefficients(model: Model, alpha: float = 0.05) -> pd.DataFrame:
     columns = {"estimate": values, "std_error": errors, "statistic": statistics}
     columns["p_value"] = 2 * stats.t.sf(np.abs(statistics), df)
     columns |= {"conf_low": values - margins, "conf_high": values + margins}
-    names = [INTERCEPT, *(term.label for term in fit.assembly.linear[:-1])]
+    names = [INTERCEPT, *(term.label for term in fit.linear_terms[:-1])]
     return pd.DataFrame(columns, pd.Index(names, name="term"))
 
 
@@ -35,7 +35,7 @@ def smooth_terms(model: Model) -> pd.DataFrame:
 
 def variance_components(model: Model) -> pd.Series:
     fit = model.require_penalized("variance components")
-    found = {term.label: estimates.random_sd(fit, term) for term in fit.assembly.random}
+    found = {term.label: estimates.random_sd(fit, term) for term in fit.terms_of("random")}
     return pd.Series(found, dtype=float, name="sd").rename_axis("term")
 
 
@@ -43,7 +43,7 @@ def random_effects(model: Model) -> pd.DataFrame:
     fit = model.require_penalized("random effects")
     rows: list[tuple] = []
     levels = {term.name: term.levels for term in fit.assembly.formula}
-    for term in fit.assembly.random:
+    for term in fit.terms_of("random"):
         names = levels[term.label]
         values, variances = estimates.random_effects(fit, term, len(names))
         rows += zip([term.label] * len(names), names, values, np.sqrt(variances), strict=True)

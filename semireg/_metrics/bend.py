@@ -4,9 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from semireg._records import record
 from semireg._types import Floats
 
 
+@record("bend")
 class Bend(NamedTuple):
     """t / (1 + curvature * t) of t = x - pivot between low and high, and straight beyond them.
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from semireg._storage.values import decode
 
-FORMAT, VERSION, MANIFEST = "semireg", 2, "fit.json"
+FORMAT, VERSION, MANIFEST = "semireg", 3, "fit.json"
 PathLike = str | os.PathLike[str]
 
 
@@ -81,7 +81,7 @@ def read_archive(path: PathLike) -> dict[str, Any]:
             content = {key: decode(node, arrays) for key, node in manifest["content"].items()}
             if manifest["version"] == 1 and content["method"] == "llsr":
                 content["arguments"]["form"] = "local"  # the only form that version 1 had
-            return content
+            return content | {"version": manifest["version"]}
     raise ValueError(
         f"{str(path)!r} has format version {manifest['version']}, and this semireg reads up to "
         f"version {VERSION}. Upgrade semireg to load it."

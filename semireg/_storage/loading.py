@@ -12,7 +12,8 @@ from semireg._model.call import Call, Method
 from semireg._model.frames import sample_of
 from semireg._model.model import Model
 from semireg._storage.archive import PathLike, read_archive, reporting_damage
-from semireg._storage.copies import without_copies
+from semireg._storage.legacy.copies import without_copies
+from semireg._storage.legacy.members import built_members
 from semireg._storage.witness import TOLERANCE, Witness
 
 
@@ -57,6 +58,8 @@ def read_model(
         sample = sample_of(frame, call.options, call.estimator.family)
         if saved.get("has_copies"):
             sample = without_copies(sample, weighed=not call.estimator.takes_terms)
+        if saved["version"] < 3 and call.estimator.takes_terms:
+            saved["members"] = built_members(sample, saved["members"])
         choice, fit = call.estimator.restore(sample, saved)
         drift, release = Witness(*saved["witness"]).drift(fit), saved["release"]
     if not drift <= TOLERANCE:

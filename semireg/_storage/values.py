@@ -17,6 +17,7 @@ import numpy as np
 import pandas as pd
 
 from semireg._metrics.metric import Metric
+from semireg._records import TAGS, parts_of, rebuilt
 
 
 class UnsupportedValue(TypeError):
@@ -24,29 +25,53 @@ class UnsupportedValue(TypeError):
 
 
 def encode(value: Any, arrays: list[np.ndarray]) -> Any:
-    """``value`` as JSON. Its numeric arrays are appended to ``arrays`` and cited by number."""
-    if isinstance(value, np.generic) and value.dtype.kind in "biufU":
-        value = float(value.item()) if value.dtype.kind == "f" else value.item()
-    if value is None or type(value) in (bool, int, str):
-        return value
-    if type(value) is float and math.isfinite(value):
-        return value
-    if isinstance(value, list):
-        return [encode(item, arrays) for item in value]
-    if isinstance(value, np.ndarray) and not value.dtype.hasobject:
-        arrays.append(value)
-        return {"array": [len(arrays) - 1]}
-    tag, *parts = _plain(value) or _temporal(value) or _tabular(value)
-    return {tag: encode(parts, arrays)}
+    """``value`` as JSON. Its numeric arrays are appended to ``arrays`` and cited by number.
+
+    A record or an array that it holds twice is written once, and is one object when decoded.
+    """
+    seen: dict[int, tuple[Any, Any]] = {}  # each citation, with its object so that no id is reused
+
+    def node(value: Any) -> Any:
+        if isinstance(value, np.generic) and value.dtype.kind in "biufU":
+            value = float(value.item()) if value.dtype.kind == "f" else value.item()
+        if value is None or type(value) in (bool, int, str):
+            return value
+        if type(value) is float and math.isfinite(value):
+            return value
+        if isinstance(value, list):
+            return [node(item) for item in value]
+        if id(value) in seen:
+            return seen[id(value)][0]
+        if isinstance(value, np.ndarray) and not value.dtype.hasobject:
+            arrays.append(value)
+            return seen.setdefault(id(value), ({"array": [len(arrays) - 1]}, value))[0]
+        if type(value) in TAGS:
+            parts = {name: node(part) for name, part in parts_of(value).items()}
+            seen[id(value)] = {"same": [number := len(seen)]}, value
+            return {"record": [number, TAGS[type(value)], parts]}
+        tag, *rest = _plain(value) or _temporal(value) or _tabular(value)
+        return {tag: node(rest)}
+
+    return node(value)
 
 
 def decode(node: Any, arrays: Sequence[np.ndarray]) -> Any:
-    if isinstance(node, list):
-        return [decode(item, arrays) for item in node]
-    if not isinstance(node, dict):
-        return node
-    ((tag, parts),) = node.items()
-    return arrays[parts[0]] if tag == "array" else _BUILDERS[tag](*decode(parts, arrays))
+    records: dict[int, Any] = {}
+
+    def value(node: Any) -> Any:
+        if isinstance(node, list):
+            return [value(item) for item in node]
+        if not isinstance(node, dict):
+            return node
+        ((tag, parts),) = node.items()
+        if tag == "record":
+            number, kind, named = parts
+            records[number] = rebuilt(kind, {name: value(one) for name, one in named.items()})
+        if tag in ("record", "same"):
+            return records[parts[0]]
+        return arrays[parts[0]] if tag == "array" else _BUILDERS[tag](*value(parts))
+
+    return value(node)
 
 
 def _plain(value: Any) -> tuple | None:
@@ -55,8 +80,10 @@ def _plain(value: Any) -> tuple | None:
             return "float", str(value)
         case tuple():
             return "tuple", *value
-        case set() | frozenset():
+        case set():
             return "set", *value
+        case frozenset():
+            return "frozenset", *value
         case range():
             return "range", value.start, value.stop, value.step
         case Mapping():
@@ -185,6 +212,7 @@ _BUILDERS: dict[str, Callable[..., Any]] = {
     "float": float,
     "tuple": lambda *items: items,
     "set": lambda *items: set(items),
+    "frozenset": lambda *items: frozenset(items),
     "range": range,
     "dict": lambda *pairs: dict(pairs),
     "bytes": bytes.fromhex,

@@ -15,7 +15,7 @@ import numpy as np
 from scipy import linalg
 
 from semireg._metrics.neighbors import NeighborGraph
-from semireg._smoothers.penalized.bases import Surfaces
+from semireg._smoothers.penalized.builders import build_surfaces
 from semireg._smoothers.penalized.landmarks import spread_landmarks
 from semireg._smoothers.penalized.nodes import Blend, NodeFunctions
 from semireg._smoothers.penalized.roughness import Neighborhood
@@ -27,6 +27,20 @@ GRAPH_POWER = 2.0  # of the roughness on the graph, which then acts on the secon
 CLUSTER_NEIGHBORS = 8  # nodes that this many neighbours do not link are in separate clusters
 PATH_LANDMARKS = 150
 LANDMARKS_PER_NEIGHBOR = 6  # with fewer, a neighbourhood would cover most of a short curve
+BLENDED = 6  # nodes at a point, and neighbours in a node's plane
+RIDGE = 0.1  # on those planes, as a share of the neighbours' total squared offset
+SOFTNESS = 0.01  # keeps a node's weight finite at the node itself
+
+
+def build_blend(graph: NeighborGraph) -> Blend:
+    around = graph.nearest(BLENDED)
+    offsets = graph.nodes[around] - graph.nodes[:, None]
+    lengths = np.linalg.norm(offsets, axis=2, keepdims=True)
+    weights = lengths.min(axis=1, keepdims=True) / lengths**2  # a far neighbour counts less
+    offsets = offsets * weights
+    gram = offsets @ offsets.transpose(0, 2, 1)
+    gram += RIDGE * np.trace(gram, axis1=1, axis2=2)[:, None, None] * np.eye(gram.shape[1])
+    return Blend(graph.nodes, around, weights * np.linalg.solve(gram, offsets), SOFTNESS)
 
 
 def graph_penalty(graph: NeighborGraph, neighbors: int, ridge: float) -> Floats:
@@ -58,7 +72,7 @@ class RowGraph:
 
     @cached_property
     def _blend(self) -> Blend:
-        return Blend(self.graph)
+        return build_blend(self.graph)
 
     def _layout(self, neighbors: int) -> Floats:
         if neighbors not in self._layouts:
@@ -97,5 +111,5 @@ class RowGraph:
         landmarks = spread_landmarks(layout, PATH_LANDMARKS)
         most = max(2, len(landmarks) // LANDMARKS_PER_NEIGHBOR)
         near = near._replace(neighbors=near.neighbors and min(near.neighbors, most))
-        basis = Surfaces(landmarks, near, layout)
+        basis = build_surfaces(landmarks, near, layout)
         return self._functions(basis.columns(layout), basis.roughness, layout)

@@ -27,7 +27,7 @@ class SmoothTest(NamedTuple):
 
 def linear_loadings(fit: PenalizedFit) -> dict[Term, Floats]:
     """Rows that give the intercept, then each linear column's slope, from a term's coefficients."""
-    *slopes, intercept = fit.assembly.linear
+    *slopes, intercept = fit.linear_terms
     rows: dict[Term, Floats] = {t: np.zeros((len(slopes) + 1, 1)) for t in (intercept, *slopes)}
     origin = np.zeros((1, fit.sample.x.shape[1]))
     for term in (intercept, *slopes):

@@ -2,43 +2,59 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from semireg._memory import blocks
+from semireg._records import record
 from semireg._runtime import single_threaded
 from semireg._smoothers.fit import Fit, SurfaceValues
 from semireg._smoothers.penalized.assembly import Assembly
+from semireg._smoothers.penalized.bases import Surfaces
 from semireg._smoothers.penalized.errors import BLOCK_FLOATS, PosteriorErrors, mixed
 from semireg._smoothers.penalized.held_out import HeldOut, held_out
+from semireg._smoothers.penalized.layout import Layout
 from semireg._smoothers.penalized.linear_predictor import LinearPredictor
 from semireg._smoothers.penalized.matrix import ModelMatrix
 from semireg._smoothers.penalized.nodes import NodeFunctions
 from semireg._smoothers.penalized.posterior import Posterior
 from semireg._smoothers.penalized.robust import with_sandwich
 from semireg._smoothers.penalized.satterthwaite import with_smoothing_errors
-from semireg._smoothers.penalized.settings import NEIGHBORHOOD, Members
-from semireg._smoothers.penalized.terms import BasisTerm, Chart, Term
+from semireg._smoothers.penalized.settings import NEIGHBORHOOD
+from semireg._smoothers.penalized.terms import INTERCEPT, BasisTerm, Chart, Term
 from semireg._types import Floats
 
 RELEVANCE_ROWS = 500
 
 
-def solved(assembly: Assembly, members: Members) -> list[Posterior]:
+@record("built member")
+class Built(NamedTuple):
+    """A member of an average whose terms are built, so that it can be solved for any labels."""
+
+    weight: float
+    terms: tuple[Term, ...]
+    penalties: Floats  # the weight of each, in the order of the terms' `Layout`
+    keywords: dict[str, Any]  # of `llsr`, which ask for this member
+
+
+def solved(assembly: Assembly, members: Sequence[Built]) -> list[Posterior]:
     """Each member fitted at its penalties."""
     known: dict[Term, Any] = {}
     with single_threaded():
-        layouts = ((assembly.layout(member), member) for _, member in members)
-        return [
-            assembly.likelihood.fit(ModelMatrix(own, assembly.x, known), one.penalty_weights(own))
-            for own, one in layouts
-        ]
+        matrices = (ModelMatrix(Layout(one.terms), assembly.x, known) for one in members)
+        pairs = zip(matrices, members, strict=True)
+        return [assembly.likelihood.fit(matrix, one.penalties) for matrix, one in pairs]
 
 
 def first_of(eta: Floats) -> Floats:
     """The first linear predictor, which gives the mean."""
     return eta if eta.ndim == 1 else eta[:, 0]
+
+
+def _with_basis(terms: Sequence[Term], kind: type) -> Any:
+    """The first of the terms that has a basis of this kind, or None."""
+    return next((t for t in terms if isinstance(t, BasisTerm) and isinstance(t.basis, kind)), None)
 
 
 class PenalizedFit(Fit):
@@ -53,7 +69,7 @@ class PenalizedFit(Fit):
     def __init__(
         self,
         assembly: Assembly,
-        members: Members,
+        members: Sequence[Built],
         posteriors: Sequence[Posterior],
         settings: dict[str, Any],
     ) -> None:
@@ -62,7 +78,7 @@ class PenalizedFit(Fit):
         self.cov_type: str = settings.get("cov_type", "nonrobust")
         self._held_out: dict[bool, list[HeldOut]] = {}
         self.linear = self.exact_loo = self.family.is_quadratic
-        self.mixture = [(w, one) for (w, _), one in zip(members, posteriors, strict=True)]
+        self.mixture = [(own.weight, one) for own, one in zip(members, posteriors, strict=True)]
         self.leader = posteriors[0]
         merged = self._merged([one.coefficients[:, None] for one in posteriors])
         self.linear_predictors = [
@@ -99,6 +115,23 @@ class PenalizedFit(Fit):
         known: dict[Term, Any] = {}
         for _, one in self.mixture:
             yield one, ModelMatrix(one.layout, self.assembly.x, known)
+
+    def terms_of(self, kind: str) -> list[Any]:
+        """The heaviest member's terms for the formula's parts of one kind, in the formula's order.
+
+        A fit's terms are those of its layouts. Its assembly would build others, and for a loaded
+        fit perhaps unlike them.
+        """
+        names = [term.name for term in self.assembly.formula if term.kind == kind]
+        order = {name: place for place, name in enumerate(names)}
+        own = (t for t in self.leader.layout.terms if t.label in order and not t.predictor)
+        return sorted(own, key=lambda term: order[term.label])
+
+    @property
+    def linear_terms(self) -> list[Any]:
+        """One for each linear column, and last the intercept."""
+        intercept = next(term for term in self.coefficients if term.label == INTERCEPT)
+        return [*self.terms_of("linear"), intercept]
 
     @property
     def has_leverage(self) -> bool:
@@ -152,15 +185,13 @@ class PenalizedFit(Fit):
     @property
     def graph_weight(self) -> float:
         """The total weight of the members that follow a graph of neighbouring rows."""
-        return sum(weight for weight, one in self.members if one.joint and one.joint.metric.graph)
+        return sum(one.weight for one in self.members if _with_basis(one.terms, NodeFunctions))
 
     @property
     def graph(self) -> tuple[Chart, NodeFunctions] | None:
         """The basis on such a graph, if the heaviest member has one."""
-        for term in self.leader.layout.terms:
-            if isinstance(term, BasisTerm) and isinstance(term.basis, NodeFunctions):
-                return term.chart, term.basis
-        return None
+        term = _with_basis(self.leader.layout.terms, NodeFunctions)
+        return (term.chart, term.basis) if term else None
 
     @property
     def follows_graph(self) -> bool:
@@ -171,8 +202,8 @@ class PenalizedFit(Fit):
         if self.graph:
             chart, basis = self.graph
             return basis.blend.apply(chart.apply(x), basis.layout)
-        if (joint := self.assembly.joint) and (own := self.members[0][1].joint):
-            return joint.columns.metric_chart(own.metric).apply(x)
+        if term := _with_basis(self.terms_of("joint"), Surfaces):
+            return term.chart.apply(x)
         predictors = self.sample.predictors.winsorized
         standard = predictors.expand(super().clamp(x)) * predictors.standard_scales
         return standard if standard.shape[1] else np.zeros((len(x), 1))
@@ -267,7 +298,7 @@ class PenalizedFit(Fit):
         terms = [term for term in self.leader.layout.terms if term.label in labels]
         if (joint := self.assembly.joint) and joint.label in labels:
             terms = [term for term in terms if term.label != joint.label]
-            terms += joint.surface(joint.lengths.even, self.members[0][1].landmarks, NEIGHBORHOOD)
+            terms += joint.surface(joint.lengths.even, self.settings["landmarks"], NEIGHBORHOOD)
         return terms
 
     def link_df(self, x: Floats) -> Floats:

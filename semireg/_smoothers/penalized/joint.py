@@ -8,7 +8,8 @@ from semireg._data.sample import Sample
 from semireg._data.terms import ModelTerm
 from semireg._metrics.lengths import Lengths, principal_axes
 from semireg._metrics.metric import Metric
-from semireg._smoothers.penalized.bases import Plane, TrendEffects
+from semireg._smoothers.penalized.bases import Plane
+from semireg._smoothers.penalized.builders import build_trend_effects
 from semireg._smoothers.penalized.roughness import Neighborhood
 from semireg._smoothers.penalized.rows import Columns, can_curve, roughness_penalties
 from semireg._smoothers.penalized.settings import Joint
@@ -119,7 +120,7 @@ class JointTerms:
         axes = self.columns.predictors.kept("axes", lambda: principal_axes(rows, TREND_AXES))
         axes = self.frame.to_columns @ axes / (rows @ axes).std(axis=0) / np.sqrt(axes.shape[1])
         chart = self.columns.chart(np.column_stack([trend[:-2], axes]))
-        basis = TrendEffects(chart.apply(self.columns.rows), trend[-2:], CURVES)
+        basis = build_trend_effects(chart.apply(self.columns.rows), trend[-2:], CURVES)
         curved = (np.arange(basis.size) < basis.curved).astype(float)
         penalties = Penalty("trend", "trend", curved), Penalty("trend by axes", "trend", 1 - curved)
         return BasisTerm(self.label, chart, basis, penalties)

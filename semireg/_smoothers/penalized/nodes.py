@@ -5,6 +5,7 @@ weighted mean of its nearest nodes' planes. A node's weight falls to 0 as it lea
 so the blend is continuous, and it never reaches across a gap in the rows.
 """
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -12,13 +13,9 @@ from scipy import sparse
 from scipy.spatial import KDTree
 
 from semireg._memory import blocks
-from semireg._metrics.neighbors import NeighborGraph
+from semireg._records import record
 from semireg._smoothers.penalized.bases import Basis
 from semireg._types import Floats, Ints
-
-BLENDED = 6  # nodes at a point, and neighbours in a node's plane
-RIDGE = 0.1  # on those planes, as a share of the neighbours' total squared offset
-SOFTNESS = 0.01  # keeps a node's weight finite at the node itself
 
 
 class Nearby(NamedTuple):
@@ -31,40 +28,39 @@ class Nearby(NamedTuple):
     weights: Floats
 
 
+@record("blend")
+@dataclass(eq=False)
 class Blend:
     """Carries values at the nodes to any point."""
 
-    def __init__(self, graph: NeighborGraph) -> None:
-        self.nodes, self._tree = graph.nodes, KDTree(graph.nodes)
-        self._around = graph.nearest(BLENDED)
-        offsets = self.nodes[self._around] - self.nodes[:, None]
-        lengths = np.linalg.norm(offsets, axis=2, keepdims=True)
-        weights = lengths.min(axis=1, keepdims=True) / lengths**2  # a far neighbour counts less
-        offsets = offsets * weights
-        gram = offsets @ offsets.transpose(0, 2, 1)
-        gram += RIDGE * np.trace(gram, axis1=1, axis2=2)[:, None, None] * np.eye(gram.shape[1])
-        self._slopes = weights * np.linalg.solve(gram, offsets)  # for a unit rise to each neighbour
-        self.floats_per_point = 2 * BLENDED * self._slopes[0].size + 10 * BLENDED**2
+    nodes: Floats
+    around: Ints  # each node's neighbours; a point blends as many nodes
+    slopes: Floats  # of each node's plane, for a unit rise to each neighbour
+    softness: float  # keeps a node's weight finite at the node itself
+
+    def __post_init__(self) -> None:
+        self._tree, count = KDTree(self.nodes), self.around.shape[1]
+        self.floats_per_point = 2 * count * self.slopes[0].size + 10 * count**2
 
     def nearest(self, z: Floats) -> Ints:
         return self._tree.query(z)[1]
 
     def _nearby(self, z: Floats) -> Nearby:
-        nodes = self._tree.query(z, self._around.shape[1] + 1)[1]
+        nodes = self._tree.query(z, self.around.shape[1] + 1)[1]
         offsets = z[:, None] - self.nodes[nodes]
         squares = np.einsum("nkd,nkd->nk", offsets, offsets)
         ratios = squares[:, :-1] / squares[:, -1:]
-        weights = ((1 - ratios) / (ratios + SOFTNESS)) ** 2 + 1e-18
+        weights = ((1 - ratios) / (ratios + self.softness)) ** 2 + 1e-18
         rim = offsets[:, -1] / squares[:, -1:]
         return Nearby(nodes[:, :-1], offsets[:, :-1], rim, ratios, weights)
 
     def matrix(self, z: Floats) -> sparse.csr_array:
         """Points by nodes: what each node's value adds to the blend."""
         near = self._nearby(z)
-        rises = np.einsum("nkad,nkd->nka", self._slopes[near.nodes], near.offsets)
+        rises = np.einsum("nkad,nkd->nka", self.slopes[near.nodes], near.offsets)
         shares = np.concatenate([1 - rises.sum(axis=2, keepdims=True), rises], axis=2)
         shares *= (near.weights / near.weights.sum(axis=1, keepdims=True))[:, :, None]
-        nodes = np.concatenate([near.nodes[:, :, None], self._around[near.nodes]], axis=2)
+        nodes = np.concatenate([near.nodes[:, :, None], self.around[near.nodes]], axis=2)
         starts = np.arange(len(z) + 1) * nodes.shape[1] * nodes.shape[2]
         return sparse.csr_array((shares.ravel(), nodes.ravel(), starts), (len(z), len(self.nodes)))
 
@@ -76,18 +72,20 @@ class Blend:
     def gradient(self, z: Floats, heights: Floats) -> Floats:
         """Of one function: points by coordinates."""
         near = self._nearby(z)
-        rises = heights[self._around] - heights[:, None]
-        slopes = np.einsum("ja,jad->jd", rises, self._slopes)[near.nodes]
+        rises = heights[self.around] - heights[:, None]
+        slopes = np.einsum("ja,jad->jd", rises, self.slopes)[near.nodes]
         planes = heights[near.nodes] + (slopes * near.offsets).sum(axis=2)
         total = near.weights.sum(axis=1, keepdims=True)
         planes -= (near.weights * planes).sum(axis=1, keepdims=True) / total
-        pulls = -4 * (1 + SOFTNESS) * (1 - near.ratios) / (near.ratios + SOFTNESS) ** 3 * planes
+        soft = self.softness
+        pulls = -4 * (1 + soft) * (1 - near.ratios) / (near.ratios + soft) ** 3 * planes
         inverse_square = (near.rim**2).sum(axis=1, keepdims=True)
         found = np.einsum("nk,nkd->nd", near.weights, slopes)
         found += np.einsum("nk,nkd->nd", pulls * inverse_square, near.offsets)
         return (found - (pulls * near.ratios).sum(axis=1, keepdims=True) * near.rim) / total
 
 
+@record("node functions")
 class NodeFunctions(Basis):
     """``heights`` are nodes by functions.
 

@@ -14,6 +14,7 @@ from semireg._metrics.metric import Metric
 from semireg._smoothers.fit import column_limits
 from semireg._smoothers.penalized.along import RowGraph
 from semireg._smoothers.penalized.bases import Curves, Surfaces
+from semireg._smoothers.penalized.builders import build_curves, build_surfaces
 from semireg._smoothers.penalized.landmarks import line_landmarks, spread_landmarks
 from semireg._smoothers.penalized.nodes import NodeFunctions
 from semireg._smoothers.penalized.roughness import Neighborhood
@@ -65,7 +66,7 @@ class Columns:
             values = chart.apply(self.rows)[:, 0]
             cycle = period and period * chart.matrix[0, 0]
             varies = can_cycle(values, cycle) if cycle else can_curve(values)
-            return Curves(values, size, cycle) if varies else None
+            return build_curves(values, size, cycle) if varies else None
 
         return self.predictors.kept(("curves", position, size, period), build)
 
@@ -98,7 +99,7 @@ class Columns:
             if len(landmarks := self.landmarks(metric, count)) < 2:
                 return None
             rows = self.metric_chart(metric).apply(self.rows)
-            found = Surfaces(landmarks, neighborhood, rows, curved)
+            found = build_surfaces(landmarks, neighborhood, rows, curved)
             return found if found.size else None
 
         key = "surfaces", replace(metric, trend=None), count, neighborhood, curved

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from semireg._metrics.bend import Bend
+from semireg._records import record
 from semireg._smoothers.penalized.bases import Basis, Compact
 from semireg._types import Floats, Ints
 
@@ -16,6 +17,7 @@ INTERCEPT = "Intercept"
 LOG_STEP = 1e-4  # for derivatives by the log of a penalty's weight
 
 
+@record("penalty")
 class Penalty(NamedTuple):
     """One parameter of a term's prior. Its weight is a setting, and is the inverse of a variance.
 
@@ -36,6 +38,7 @@ class Penalty(NamedTuple):
         return not (self.kind == "straight" or self.is_random)
 
 
+@record("chart")
 class Chart(NamedTuple):
     """The coordinates of a term, as a map from some columns of the design."""
 
@@ -59,6 +62,7 @@ class Chart(NamedTuple):
         return slopes if self.bend is None else slopes * self.bend.derivative(self._held(x))
 
 
+@record("multiplier")
 class Multiplier(NamedTuple):
     """A column of the design over its ``unit``, or the indicator of one level code in it."""
 
@@ -75,7 +79,10 @@ class Multiplier(NamedTuple):
 
 
 class Term(ABC):
-    """One additive part of the linear predictor. Points are rows of the design."""
+    """One additive part of the linear predictor. Points are rows of the design.
+
+    It only evaluates. A function builds it from the rows, and `record` lets it be saved.
+    """
 
     label: str  # the part of the formula that it belongs to
     size: int
@@ -85,6 +92,7 @@ class Term(ABC):
     is_random = False  # so that its columns are sparse, and its precision is any band
     bandwidth = 1  # the diagonals of that band, on one side
     _source: "Term | None" = None
+    attached = ("predictor", "_source")  # saved beside the arguments of its constructor
 
     @property
     def source(self) -> "Term":
@@ -134,6 +142,7 @@ class Term(ABC):
         """Add the term's gradient along the design's columns to ``slopes``."""
 
 
+@record("basis term")
 @dataclass(eq=False)
 class BasisTerm(Term):
     """A basis in some coordinates, perhaps times a ``multiplier``."""
@@ -227,6 +236,7 @@ def one_each(places: Ints, values: Floats, is_used: Any, width: int) -> sparse.c
     return sparse.csr_array((values[is_used], places[is_used], starts), (len(places), width))
 
 
+@record("level effects")
 class LevelEffects(RandomTerm):
     """An independent effect for each level that has a label. Other levels have the effect 0."""
 
