@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from semireg._types import Floats
+
 
 def require_choice(name: str, value: Any, allowed: Collection[str]) -> str:
     if not isinstance(value, str) or value not in allowed:
@@ -64,3 +66,15 @@ def setting_values(
     if least is not None:
         return tuple(sorted({require_count(name, one, least) for one in values}))
     return tuple(sorted({require_number(name, one, zero=zero) for one in values}))
+
+
+def require_levels(q: Any) -> Floats:
+    """Those of some quantiles."""
+    levels = np.atleast_1d(q)
+    if levels.dtype.kind not in "fiu" or levels.ndim > 1 or not len(levels):
+        raise TypeError(f"`q` must be a number or a list of numbers; got {q!r}.")
+    if not ((levels > 0) & (levels < 1)).all():
+        raise ValueError(
+            f"`q` must lie between 0 and 1, such as 0.9 for the 90th centile; got {q}."
+        )
+    return levels

@@ -630,14 +630,46 @@ class Result(StudyMethods):
         with progress_bar("Plotting", self._model.progress):
             return plot_effects(self._model, alpha, ax)
 
+    def plot_quantiles(
+        self,
+        term: str | None = None,
+        q: Any = (0.05, 0.25, 0.5, 0.75, 0.95),
+        *,
+        at: Mapping[str, Any] | None = None,
+        ax: "Axes | None" = None,
+    ) -> "Axes":
+        """Draw centile curves: the `Prediction.quantiles` of a new response along one predictor.
+
+        Parameters
+        ----------
+        term : str, optional
+            By default the numeric predictor that moves the fit most. The labels are drawn too if
+            there is no other predictor.
+        q : float or list of float
+            The level of each curve.
+        at, ax
+            As in `plot`.
+
+        Examples
+        --------
+        >>> from semireg import datasets, llsr
+        >>> fit = llsr("ozone ~ s(temp)", datasets.load_airquality(), family="gamma")
+        >>> [text.get_text() for text in fit.plot_quantiles(q=[0.1, 0.9]).texts]
+        ['10%', '90%']
+        """
+        from semireg._display.plots.centiles import plot_quantiles
+
+        with progress_bar("Plotting", self._model.progress):
+            return plot_quantiles(self._model, term, q, at, ax, partial(self._retuned, None))
+
     def plot_diagnostics(self) -> "Figure":
         """Draw the held-out residuals' bias, normality, spread and influence, in four panels.
 
         They are `loo_resid`, or for a fit without leverages those of ten folds at the chosen
         settings. A family that is not Gaussian, or a censored response, gets seeded quantile
-        residuals, which are standard normal if the model is right; a Tweedie or inverse Gaussian
-        one gets deviance residuals. The three largest are named by their index. Where leverages are
-        absent or all equal, the last panel shows the labels against their predictions.
+        residuals, which are standard normal if the model is right; a family with no distribution
+        function gets deviance residuals. The three largest are named by their index. Where
+        leverages are absent or all equal, the last panel shows labels against their predictions.
 
         Examples
         --------

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from semireg._checks import require_alpha
+from semireg._checks import require_alpha, require_levels
 from semireg._inference.validation import retuned_fits
 from semireg._model.model import HeldOutFits, Model
 from semireg._study import balance, coefficients, forecast, mean, quantile, suggest
@@ -187,7 +187,7 @@ class StudyMethods:
         >>> bool(found.conf_high[0.25] < found.conf_low[0.75])
         True
         """
-        levels, alpha = quantile.read_quantiles(q), require_alpha(alpha)
+        levels, alpha = require_levels(q), require_alpha(alpha)
         study = self._study(probability, strata, finite, n_jobs)
         return quantile.estimate_quantile(study, levels, alpha, by)
 

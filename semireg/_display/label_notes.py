@@ -105,10 +105,10 @@ def _range_note(model: Model, outside: adequacy.OutOfRange) -> str:
         return (
             f"{_how_many(model, outside).replace('about', 'About')} {where}, though no label is. "
             f"If {response} is a share, fit its counts as cbind(yes, no) by "
-            f"{_family(model, 'binomial')}, or fit log({response} / ({top} - {response}))."
+            f'{_family(model, "binomial")}, or fit the share from 0 to 1 by family="beta".'
         )
     remedy = _family(model, "gamma")
     if model.sample.y.min() == 0:
-        remedy = f"the response sqrt({response}), or a statsmodels Tweedie family"
+        remedy = _family(model, "tweedie")
     count = _how_many(model, outside).replace("about", "About")
     return f"{count} negative, though no label is; try {remedy}."

@@ -22,6 +22,8 @@ def _success(model: Model) -> str:
     design = model.frame.design
     if design.parsed.is_counts:
         return design.sides[0].expression.name
+    if design.seen.trials:
+        return f"{design.response} of {design.seen.trials} trials"
     return design.response_levels[1] if design.response_levels else f"{design.response} = 1"
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from semireg._families.beta import Beta
 from semireg._families.binomial import Binomial
 from semireg._families.censored import Censored
 from semireg._families.family import Family, Labels, Leverages, Loss, Working
@@ -12,7 +13,7 @@ from semireg._families.negative_binomial import NegativeBinomial
 from semireg._families.power import Gamma, InverseGaussian, Poisson
 from semireg._families.quasi import Quasi
 from semireg._families.student import Student
-from semireg._families.tweedie import Tweedie
+from semireg._families.tweedie import EstimatedTweedie, Tweedie
 
 __all__ = [
     "CENSORED",
@@ -35,6 +36,8 @@ FAMILIES: dict[str, Callable[[], Family]] = {
     "negative_binomial": NegativeBinomial,
     "gamma": Gamma,
     "student": Student,
+    "beta": Beta,
+    "tweedie": EstimatedTweedie,
 }
 # What each of statsmodels' classes names, given the object and its link.
 STATSMODELS: dict[str, Callable[..., Family]] = {

@@ -68,6 +68,11 @@ class Leverages(NamedTuple):
     total: Floats
     penalized: Floats  # with the unpenalized coefficients taken as known
 
+    @property
+    def restricted(self) -> "Leverages":
+        """With every coefficient integrated out, as in REML."""
+        return Leverages(self.total, self.total)
+
 
 class Loss(NamedTuple):
     """A loss for each label. The error that is reported is a power of their weighted mean."""
@@ -138,6 +143,10 @@ class Family(ABC):
     ) -> Floats:
         """A random label for each linear predictor."""
 
+    def misfits(self, labels: Labels, eta: Floats, parameters: Floats) -> Floats:
+        """What a fit minimises: the deviances, plus anything that does not depend on ``eta``."""
+        return self.deviances(labels, eta, parameters)
+
     @property
     def loss(self) -> Loss:
         """By which predictions are judged. It must not depend on a fitted parameter."""
@@ -193,6 +202,18 @@ class Family(ABC):
         """Which labels this family cannot have."""
         is_fraction = np.abs(y - np.round(y)) > 1e-8 * np.abs(y)
         return ~self.allows(y) | (is_fraction & (self.is_discrete and not self.is_binary))
+
+    def remedy(self, y: Floats) -> str:
+        """What to do about labels of which some are `outside`."""
+        if y.min() >= 0 and self.is_discrete:
+            return "For a rate, give the count and add offset(log(exposure))"
+        if y.min() == 0:
+            return 'For amounts with exact zeros, use family="tweedie"'
+        return "Correct those labels, or choose another `family`"
+
+    def can_separate(self, labels: Labels) -> bool:
+        """Whether some label's likelihood keeps rising, or stays level, as its fit runs off."""
+        return bool((np.isin(labels.y, self.limits) | (labels.lower < labels.upper)).any())
 
     def places(self, labels: Labels, eta: Floats, parameters: Floats) -> tuple[Floats, Floats]:
         """The chance of a value below each label, and of one that is at most the label."""
@@ -284,6 +305,13 @@ class Family(ABC):
         return (a - 8 * b + 8 * d - e) / (12 * FREE_STEP), second
 
 
+def trigamma(x: Floats) -> Floats:
+    """By recurrence and the asymptotic series, to 1e-10. scipy's takes ten times as long."""
+    far = 1 / (x + 6)
+    series = np.polyval([5 / 66, -1 / 30, 1 / 42, -1 / 30, 1 / 6], far**2)
+    return sum(1 / (x + step) ** 2 for step in range(6)) + far + far**2 / 2 + far**3 * series
+
+
 def usual_square(values: Floats) -> float:
     """The median of the squared deviations that are not 0, which no one wild value can move."""
     squares = (values - np.median(values)) ** 2
@@ -299,8 +327,12 @@ def pearson_scale(
 ) -> Floats:
     """``parameters``, with the scale as Pearson's statistic over the residual df."""
     residuals, weights = family.working(labels, eta, parameters)
-    least = LEAST_VARIANCE * family.start(labels, np.zeros(len(eta)))[1][0]
-    return np.r_[max(per_residual_df(weights @ residuals**2, leverages), least), parameters[1:]]
+    scale = per_residual_df(weights @ residuals**2, leverages)
+    return np.r_[max(scale, least_scale(family, labels)), parameters[1:]]
+
+
+def least_scale(family: Family, labels: Labels) -> float:
+    return float(LEAST_VARIANCE * family.start(labels, np.zeros(len(labels.y)))[1][0])
 
 
 def deviance_loss(name: str, family: Family) -> Loss:

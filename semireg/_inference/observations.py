@@ -28,16 +28,21 @@ class NewRows(NamedTuple):
     weights: Floats  # precisions, or for a binomial response the trials; NaN if unknown
 
 
-def family_ends(fit: PenalizedFit, new: NewRows, alpha: float) -> Floats:
-    """Quantiles of the family's own distribution, mixed over the error of the linear predictor."""
+def family_quantiles(fit: PenalizedFit, new: NewRows, levels: Floats) -> Floats:
+    """Those of the family's own distribution, mixed over the error of the linear predictor."""
     family, labels = fit.family, fit.assembly.likelihood.labels
+    if np.isnan(family.places(labels.take([0]), fit.eta[:1], fit.parameters)[1]).all():
+        warn(
+            f"Prediction intervals and quantiles are NaN, because this {family.name} family has no "
+            "distribution function. The band for the mean does not need one."
+        )
     usual = np.round(np.median(labels.trials)) if family.is_binary else stats.hmean(labels.weights)
     weights = np.where(np.isnan(new.weights), usual, new.weights)
-    tail = alpha / 2
     if family.has_dispersion:  # allow for its estimation, as a t does
-        tail = max(stats.norm.sf(stats.t.isf(tail, max(len(labels.y) - (fit.edf or 0), 1))), 1e-12)
+        df = max(len(labels.y) - (fit.edf or 0), 1)
+        levels = stats.norm.cdf(stats.t.ppf(levels, df)).clip(1e-12, 1 - 1e-12)
     given = fit.parameters, fit.eta_at(new.x), np.sqrt(fit.link_variances(new.x)), weights
-    return np.column_stack([predictive_quantile(family, *given, p) for p in (tail, 1 - tail)])
+    return np.column_stack([predictive_quantile(family, *given, level) for level in levels])
 
 
 def gaussian_margin(fit: PenalizedFit, new: NewRows, alpha: float, floor: Floats) -> Floats:

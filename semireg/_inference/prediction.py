@@ -6,9 +6,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from semireg._checks import require_alpha
+from semireg._checks import require_alpha, require_levels
 from semireg._formula import as_frame, weights_in
-from semireg._inference.observations import NewRows, conformal_margin, family_ends, gaussian_margin
+from semireg._inference.observations import (
+    NewRows,
+    conformal_margin,
+    family_quantiles,
+    gaussian_margin,
+)
 from semireg._inference.rows import checked_means, spread_rows
 from semireg._inference.standard_errors import critical_value, error_model, simultaneous_level
 from semireg._inference.support import is_extrapolated
@@ -93,8 +98,27 @@ class Prediction:
         alpha = require_alpha(alpha)
         if obs and simultaneous:
             raise ValueError("`simultaneous` is for the band of the mean. Leave out it or `obs`.")
-        ends = self._observation_ends(alpha) if obs else self._band(alpha, simultaneous)
+        tails = np.array([alpha / 2, 1 - alpha / 2])
+        ends = self._quantiles(tails) if obs else self._band(alpha, simultaneous)
         return pd.DataFrame(spread_rows(ends, self._kept), self._index, ["lower", "upper"])
+
+    def quantiles(self, q: Any = (0.05, 0.5, 0.95)) -> pd.DataFrame:
+        """Quantiles of a new response at each row, with a column for each level in ``q``.
+
+        They allow for the error of the fit, and are the ends of the intervals for a new
+        observation. Those of a Gaussian or local fit are symmetric about the mean, so give a skewed
+        response another family, or a transform.
+
+        Examples
+        --------
+        >>> from semireg import datasets, llsr
+        >>> air = datasets.load_airquality()
+        >>> found = llsr("ozone ~ s(temp)", air, family="gamma").get_prediction().quantiles(0.9)
+        >>> bool(0.05 < (air.ozone > found[0.9]).sum() / air.ozone.count() < 0.15)
+        True
+        """
+        levels = require_levels(q)
+        return pd.DataFrame(spread_rows(self._quantiles(levels), self._kept), self._index, levels)
 
     def summary_frame(self, alpha: float = 0.05, *, simultaneous: bool = False) -> pd.DataFrame:
         """A table of the predictions, their bands and their intervals, named as in statsmodels.
@@ -123,25 +147,29 @@ class Prediction:
             alpha = simultaneous_level(self._model, self._x, np.sqrt(self._variance), alpha)
         return self._model.sample.family.band(self._link, self._mean_margin(alpha))
 
-    def _observation_ends(self, alpha: float) -> Floats:
-        model, fit, new = self._model, self._model.fit, NewRows(self._x, self._weights)
-        if not isinstance(fit, PenalizedFit):
-            model.require_exact("In a local fit, an interval for a new observation")
-            margin = conformal_margin(model, new, alpha, self._retuned, self._variance)
-            margin = (
-                np.fmax(margin, self._mean_margin(alpha)) if np.isfinite(margin).all() else margin
-            )
-        elif fit.linear:
-            margin = gaussian_margin(fit, new, alpha, self._mean_margin(alpha))
-        else:
-            return family_ends(fit, new, alpha)
-        return np.column_stack([self._mean - margin, self._mean + margin])
+    def _quantiles(self, levels: Floats) -> Floats:
+        fit, new = self._model.fit, NewRows(self._x, self._weights)
+        if isinstance(fit, PenalizedFit) and not fit.linear:
+            return family_quantiles(fit, new, levels)
+        alphas = (2 * np.minimum(levels, 1 - levels)).round(14)
+        margins = {a: self._observation_margin(new, a) if a < 1 else 0.0 for a in set(alphas)}
+        sides = zip(np.sign(levels - 0.5), alphas, strict=True)
+        found = np.column_stack([self._mean + side * margins[alpha] for side, alpha in sides])
+        # Each margin is calibrated by itself, so those of close levels could cross.
+        return np.sort(found, axis=1)[:, np.argsort(np.argsort(levels))]
+
+    def _observation_margin(self, new: NewRows, alpha: float) -> Floats:
+        if isinstance(fit := self._model.fit, PenalizedFit):
+            return gaussian_margin(fit, new, alpha, self._mean_margin(alpha))
+        self._model.require_exact("In a local fit, an interval for a new observation")
+        margin = conformal_margin(self._model, new, alpha, self._retuned, self._variance)
+        return np.fmax(margin, self._mean_margin(alpha)) if np.isfinite(margin).all() else margin
 
 
 def _weights_of(model: Model, newdata: Any, kept: Bools) -> Floats:
     """Each row's precision, or its binomial trials; NaN where ``newdata`` does not give them."""
     name, design, sample = model.call.options.weights, model.frame.design, model.sample
-    if name is not None and not sample.family.is_binary:
+    if name is not None and (design.seen.trials or not sample.family.is_binary):
         return weights_in(newdata, name)[kept]
     if sample.trials is None:
         return np.ones(kept.sum())

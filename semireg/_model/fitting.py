@@ -8,6 +8,7 @@ from semireg._formula import ModelFrame, describe_rows
 from semireg._model.call import Call
 from semireg._model.frames import label_index, row_counts, sample_of
 from semireg._model.model import Model
+from semireg._search.estimator import FEWEST_TO_FIT
 
 WIDEST_LOG_OFFSET = 50.0  # no two exposures differ by a factor of exp(50)
 
@@ -18,7 +19,7 @@ def fit_model(call: Call, frame: ModelFrame) -> Model:
     require_supported(call, sample, frame.design.response)
     require_in_range(frame, sample)
     labeled, unlabeled, dropped = row_counts(frame, sample)
-    if labeled < estimator.labels_needed:
+    if labeled < FEWEST_TO_FIT or sample.labels().trials.sum() < estimator.labels_needed:
         raise ValueError(
             f"Too few labels: {frame.design.response!r} has {labeled} labeled, {unlabeled} "
             f"unlabeled and {dropped} dropped rows. This fit needs at least "
@@ -74,11 +75,8 @@ def require_moderate_offsets(sample: Sample) -> None:
 def require_in_range(frame: ModelFrame, sample: Sample) -> None:
     family = sample.family
     if (bad := family.outside(sample.y)).any():
-        remedy = "Correct those labels, or choose another `family`"
-        if sample.y.min() >= 0 and "whole" in family.requirement:
-            remedy = "For a rate, give the count and add offset(log(exposure))"
         raise ValueError(
             f"The {family.name} family needs labels that are {family.requirement}, but "
             f"{frame.design.response!r} is {sample.y[np.argmax(bad)]:g} in "
-            f"{describe_rows(label_index(frame, sample), bad)}. {remedy}."
+            f"{describe_rows(label_index(frame, sample), bad)}. {family.remedy(sample.y)}."
         )

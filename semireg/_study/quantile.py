@@ -1,6 +1,5 @@
 """Quantiles of the response over all rows, by inverting the estimated share at each value."""
 
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,17 +14,6 @@ from semireg._types import Floats
 COLUMNS = ["estimate", "std_error", "conf_low", "conf_high", "labels_only"]
 KNOTS = 200  # at which the fit's smooth part of the distribution is computed, of each of two kinds
 TAIL = 8.0  # how far the knots pass the fitted values, in units of the noise
-
-
-def read_quantiles(q: Any) -> Floats:
-    levels = np.atleast_1d(q)
-    if levels.dtype.kind not in "fiu" or levels.ndim > 1 or not len(levels):
-        raise TypeError(f"`q` must be a number or a list of numbers; got {q!r}.")
-    if not ((levels > 0) & (levels < 1)).all():
-        raise ValueError(
-            f"`q` must lie between 0 and 1, such as 0.9 for the 90th centile; got {q}."
-        )
-    return levels
 
 
 def _steps(y: Floats, weights: Floats, at: Floats) -> Floats:

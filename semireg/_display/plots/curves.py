@@ -53,7 +53,7 @@ def draw_curves(ax: Axes, slicer: Slicer, x: Variable, by: Variable | None = Non
             marker = style["marker"] if by is not None or len(grid) == 1 else ""
             drawn = _curve(ax, slicer, x.column(grid), found, style["color"], marker)
         dots = style | {"color": BLACK} if by is None else style
-        marks = _labels(ax, slicer, where, *slicer.moved(own, fits if partial else None), dots)
+        marks = draw_labels(ax, slicer, where, *slicer.moved(own, fits if partial else None), dots)
         if is_binary and by is None and not x.is_factor:
             marks |= _shares(ax, slicer, x, fits)
         name = "partial residual" if partial and not is_binary else "label"
@@ -165,7 +165,7 @@ def _points(ax: Axes, slicer: Slicer, x: Floats, found: Slice, style: dict[str, 
     return keys
 
 
-def _labels(
+def draw_labels(
     ax: Axes, slicer: Slicer, x: Any, lower: Floats, upper: Floats, style: dict[str, Any]
 ) -> Keys:
     """Exact labels as dots, intervals as bars, and one-sided ones as arrowheads at the bound."""

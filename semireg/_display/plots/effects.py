@@ -59,7 +59,7 @@ def plot_fit(
             curves.append(own)
     share_y(curves)
     panels = [panel for panel in panels if panel[0] not in slicer.random]
-    notes = [*_held_note(slicer, panels), *_twin_note(slicer, panels), *slicer.notes]
+    notes = [*held_note(slicer, panels), *_twin_note(slicer, panels), *slicer.notes]
     return finish(figure, axes[0], keys, notes)
 
 
@@ -169,7 +169,7 @@ def _named_panels(slicer: Slicer, terms: str | Sequence[str]) -> list[Panel]:
     return list(dict.fromkeys(panels))
 
 
-def _held_note(slicer: Slicer, panels: Sequence[Panel]) -> list[str]:
+def held_note(slicer: Slicer, panels: Sequence[Panel]) -> list[str]:
     held = [name for name in slicer.variables if not all(name in panel for panel in panels)]
     design = slicer.model.frame.design
     offsets = [name for name in held if name not in design.effect_variables]

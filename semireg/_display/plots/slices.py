@@ -214,7 +214,8 @@ class Slicer:
         y = np.where((lower == least) | (lower == most), lower, y)
         return y, y
 
-    def along(self, varied: Mapping[str, Floats], band: bool = True) -> Slice:
+    def rows(self, varied: Mapping[str, Floats]) -> tuple[pd.DataFrame, Bools]:
+        """The rows at these values at which the formula is defined, and which those are."""
         size = len(next(iter(varied.values())))
         table = self._table({name: np.full(size, v) for name, v in self.held.items()} | {**varied})
         if not (defined := self._defined(table)).any():
@@ -222,11 +223,15 @@ class Slicer:
                 f"The formula is undefined all along {' and '.join(varied)} while the other "
                 "predictors are held still. Hold them at other values with `at`."
             )
-        found = Prediction(self.model, table[defined], partial(retuned_fits, self.model, None))
-        ends, doubt = np.full((int(defined.sum()), 2), np.nan), np.zeros(size)
+        return table[defined], defined
+
+    def along(self, varied: Mapping[str, Floats], band: bool = True) -> Slice:
+        table, defined = self.rows(varied)
+        found = Prediction(self.model, table, partial(retuned_fits, self.model, None))
+        ends, doubt = np.full((len(table), 2), np.nan), np.zeros(len(defined))
         if band and self.has_band:
             if self.random:
-                x = self._design.transform(table[defined])[0]
+                x = self._design.transform(table)[0]
                 ends = population_band(self.model, x, self.alpha, self.simultaneous)
             else:
                 ends = found.conf_int(alpha=self.alpha, simultaneous=self.simultaneous).to_numpy()

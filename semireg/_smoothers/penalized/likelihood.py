@@ -161,7 +161,7 @@ class _Reweighting:
         before, found = (self.coefficients, self.eta), pilot.centers + pilot.coefficients
         self._go_to(found - self.centers)
         old, new = (
-            self.family.deviances(self.labels, at, pilot.parameters) for at in (before[1], self.eta)
+            self.family.misfits(self.labels, at, pilot.parameters) for at in (before[1], self.eta)
         )
         if new.sum() < old.sum():
             self.rho, self.parameters, self.warm_up = pilot.rho, pilot.parameters, 0
@@ -245,7 +245,7 @@ class _Reweighting:
         rise, promise = self.matrix.times(step), float(slope @ step)
 
         def objective(share: float) -> float:
-            deviances = self.family.deviances(self.labels, self.eta + share * rise, self.parameters)
+            deviances = self.family.misfits(self.labels, self.eta + share * rise, self.parameters)
             trial = self.coefficients + share * step
             return float(deviances.sum() + trial @ band_times(precision, trial))
 

@@ -1,0 +1,95 @@
+"""Shares strictly between 0 and 1 that are not counts of successes, such as plant cover."""
+
+from typing import Any
+
+import numpy as np
+from scipy import special
+from scipy.optimize.elementwise import find_root
+
+from semireg._families.family import Family, Labels, Leverages, Working, trigamma
+from semireg._families.links import LOGIT
+from semireg._types import Bools, Floats
+
+FARTHEST = 230.0  # a logit is held within this, so that both shapes stay above 0
+MOST_PRECISION = 1e9  # past this, rounding swamps the derivatives of the likelihood
+
+
+def _shapes(eta: Floats, precision: Floats) -> tuple[Floats, Floats]:
+    eta = np.clip(eta, -FARTHEST, FARTHEST)
+    return precision * special.expit(eta), precision * special.expit(-eta)
+
+
+def _surprise(eta: Floats, logit: Floats, precision: Floats) -> Floats:
+    """A label's logit less its expectation."""
+    a, b = _shapes(eta, precision)
+    return logit - special.digamma(a) + special.digamma(b)
+
+
+class Beta(Family):
+    """A label with the mean m has the variance m (1 - m) / (1 + weight / scale)."""
+
+    name, is_orthogonal = "beta", False
+    limits, requirement = (0.0, 1.0), "above 0 and below 1"
+
+    def __init__(self) -> None:
+        super().__init__(LOGIT)
+
+    def outside(self, y: Floats) -> Bools:
+        return (y <= 0) | (y >= 1)
+
+    def remedy(self, y: Floats) -> str:
+        if y.min() >= 0 and y.max() <= 1:
+            return (
+                'For successes in some trials, use family="binomial". If 0 and 1 are rounded, give '
+                "them a value just inside, such as half the smallest step from the end"
+            )
+        is_percent = y.min() >= 0 and y.max() <= 100
+        return "If they are percentages, divide them by 100" if is_percent else super().remedy(y)
+
+    def start(self, labels: Labels, offset: Floats) -> tuple[Any, Floats]:
+        mean = np.average(labels.y, weights=labels.weights)
+        scale = np.mean(labels.weights * (labels.y - mean) ** 2) / (mean * (1 - mean))
+        return float(special.logit(mean) - offset.mean()), self._bounded(labels, np.array([scale]))
+
+    def _bounded(self, labels: Labels, parameters: Floats) -> Floats:
+        return np.maximum(parameters, labels.weights.mean() / MOST_PRECISION)
+
+    def log_likelihoods(self, labels: Labels, eta: Floats, parameters: Floats) -> Floats:
+        a, b = _shapes(eta, labels.weights / parameters[0])
+        return (a - 1) * np.log(labels.y) + (b - 1) * np.log1p(-labels.y) - special.betaln(a, b)
+
+    def working(self, labels: Labels, eta: Floats, parameters: Floats) -> Working:
+        a, b = _shapes(eta, precision := labels.weights / parameters[0])
+        rise = a * b / precision  # of the first shape, and the fall of the second
+        scores = rise * _surprise(eta, special.logit(labels.y), precision)
+        information = (rise / a) ** 2 + (rise / b) ** 2
+        information += rise**2 * (trigamma(a + 1) + trigamma(b + 1))
+        return Working(scores / information, parameters[0] * information)
+
+    def misfits(self, labels: Labels, eta: Floats, parameters: Floats) -> Floats:
+        return -2 * parameters[0] * self.log_likelihoods(labels, eta, parameters)
+
+    def deviances(self, labels: Labels, eta: Floats, parameters: Floats) -> Floats:
+        """The likeliest mean lies between the label and a half."""
+        logit = special.logit(labels.y)
+        ends = np.minimum(logit, 0) - 1, np.maximum(logit, 0) + 1
+        best = find_root(_surprise, ends, args=(logit, labels.weights / parameters[0])).x
+        own, least = (self.misfits(labels, at, parameters) for at in (eta, best))
+        return np.maximum(own - least, 0)
+
+    def next_parameters(
+        self, labels: Labels, eta: Floats, parameters: Floats, leverages: Leverages
+    ) -> Floats:
+        found = super().next_parameters(labels, eta, parameters, leverages.restricted)
+        return self._bounded(labels, found)
+
+    def cdf(self, y: Floats, eta: Floats, parameters: Floats, weights: Floats) -> Floats:
+        return special.betainc(*_shapes(eta, weights / parameters[0]), np.clip(y, 0, 1))
+
+    def sample(
+        self, eta: Floats, parameters: Floats, weights: Floats, rng: np.random.Generator
+    ) -> Floats:
+        return rng.beta(*_shapes(eta, weights / parameters[0]))
+
+    def facts(self, parameters: Floats, scale: float) -> list[tuple[str, float]]:
+        return [("Precision (1 / scale)", 1 / scale)]
