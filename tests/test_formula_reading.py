@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pandas.testing import assert_frame_equal
 
 from semireg import SemiregWarning, datasets, harmonic, llr, llsr, load
-from semireg._formula import design_state, frame, model_frame, restore_design, update_formula
+from semireg._formula import design_state, model_frame, restore_design, update_formula
 
 N = 60
 
@@ -166,15 +166,8 @@ def test_a_one_alone_is_the_mean(df):
         assert_allclose(estimator("y ~ 1", df, h=1).predict(df), df.y.mean())
 
 
-@pytest.mark.parametrize("right", ["linear(0 + x)", "linear(x) - 1", "0 + g + s(x)", "0 + (1 | g)"])
-def test_a_missing_intercept_is_refused_rather_than_ignored(df, right):
-    with pytest.raises(ValueError, match="without an intercept"):
-        llsr(f"y ~ {right}", df)
-
-
 @pytest.mark.parametrize("terms", ["x", "g", "g * x", "g + h", "g:h", "x:g + h", "C(g, Sum) + x"])
-def test_without_an_intercept_factors_are_coded_in_full(df, terms, monkeypatch):
-    monkeypatch.setattr(frame, "_require_intercept", lambda design: None, raising=False)
+def test_without_an_intercept_factors_are_coded_in_full(df, terms):
     found = model_frame(f"y ~ linear(0 + {terms})", df)
     expected = patsy.dmatrix(f"0 + {terms}", df, return_type="dataframe")
     assert set(found.design.columns) == set(expected)

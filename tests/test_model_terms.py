@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special, stats
 
-from semireg._data.terms import ModelTerm
+from semireg._data.model_term import ModelTerm
 from semireg._formula import Shifts, check_portable, model_frame, read_frame, update_formula
 
 EVERYTHING = "y ~ s(a, b) + s(t, by=g, period=24) + a*g + (t || site) + offset(log(days))"
@@ -33,10 +33,12 @@ def test_each_term_points_at_its_columns(df):
     design, sites = frame.design, tuple(map(str, range(10)))
     assert design.model_terms == (
         ModelTerm("smooth", "s(a, b)", (0, 5)),
-        ModelTerm("smooth", "s(t, by=g, period=24)", (6,), 7, ("p", "q", "r"), period=24.0),
+        ModelTerm(
+            "smooth", "s(t, by=g, period=24)", (6,), 7, ("p", "q", "r"), options={"period": 24.0}
+        ),
         *(ModelTerm("linear", name, (j,)) for j, name in enumerate(design.columns[:5])),
         ModelTerm("random", "(1 | site)", (), 8, sites),
-        ModelTerm("random", "(0 + t | site)", (6,), 8, sites),
+        ModelTerm("random", "(0 + t | site)", (6,), 8, sites, options={"intercept": False}),
         ModelTerm("offset", "offset(log(days))", (9,)),
     )
     assert_allclose(frame.x[:, 5:], np.c_[df.b, df.t, [0, 1, 2] * 20, df.site, np.log(df.days)])

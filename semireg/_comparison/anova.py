@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from semireg._comparison.nesting import added_terms, term_key
-from semireg._data.terms import ModelTerm
+from semireg._data.model_term import ModelTerm
 from semireg._display.tidy import glance
 from semireg._inference.goodness import deviance
 from semireg._inference.score_test import score_test
@@ -101,9 +101,9 @@ def _tests(smaller: Model, larger: Model, added: list[ModelTerm]) -> list[tuple[
                 "Refit them, or use compare() with a dict of the fits."
             )
         return [_flip_test(smaller, larger, is_new)]
-    if is_new.any() and any(term.kind == "joint" for term in added):
+    if is_new.any() and any(term.role == "joint" for term in added):
         found.append(_flip_test(smaller, larger, is_new))
-        added = [term for term in added if term.kind == "random"]
+        added = [term for term in added if term.role == "random"]
     return [*found, *added_tests(few, many, {term.name for term in added})]
 
 

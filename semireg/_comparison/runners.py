@@ -101,15 +101,12 @@ def enter(
 
 def _changes(runner: Runner, frame: ModelFrame, family: Family) -> list[str]:
     """How a method departs from what the formula and the family ask."""
-    found, kinds = [], {term.kind for term in frame.design.parsed.specials}
+    found, changes = [], {term.rules.if_local for term in frame.design.parsed.specials}
     if runner.failure or runner.call.estimator.takes_terms:
         return []
-    if kinds:
-        found.append(
-            "fitted as one smooth of the formula's variables, for want of separate terms."
-            + " An offset is one more predictor there." * ("offset" in kinds)
-            + " Random effects are left out, and only their groups are kept." * ("random" in kinds)
-        )
+    if changes:
+        whole = "fitted as one smooth of the formula's variables, for want of separate terms."
+        found.append(" ".join([whole, *sorted(filter(None, changes))]))
     if not family.is_quadratic:
         found.append(
             f"fitted by least squares, for want of the {family.name} family."

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from semireg._data.terms import ModelTerm
+from semireg._data.model_term import ModelTerm
 from semireg._memory import blocks
 from semireg._types import Bools, Floats, Ints
 
@@ -43,6 +43,7 @@ class Predictors:
     x: Floats
     coding: Indicators
     terms: tuple[ModelTerm, ...] = ()
+    has_intercept: bool = True
     _kept: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
     _recent: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
@@ -82,7 +83,7 @@ class Predictors:
 
     def excerpt(self, rows: Ints) -> "Predictors":
         """These rows alone, with the ranges and scales of all."""
-        part = _Excerpt(self.x[rows], self.coding, self.terms)
+        part = _Excerpt(self.x[rows], self.coding, self.terms, self.has_intercept)
         vars(part).update({name: getattr(self, name) for name in SUMMARIES})
         vars(part)["winsorized"] = (
             part if self.winsorized is self else self.winsorized.excerpt(rows)

@@ -40,11 +40,8 @@ def notes(model: Model, description: Description) -> list[str]:
 def _left_out(fit: Fit) -> list[str]:
     if not isinstance(fit, PenalizedFit):
         return []
-    return [
-        f"No level of {shortened(term.name, 40)} has two labels, so its variance cannot be told "
-        "from the noise. The term is left out, and the residual SD includes it."
-        for term in filter(fit.assembly.is_noise, fit.assembly.formula)
-    ]
+    found = (term.rules.left_out(term, fit.sample) for term in fit.assembly.formula)
+    return list(filter(None, found))
 
 
 def _flexibility(model: Model) -> list[str]:

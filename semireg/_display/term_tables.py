@@ -13,7 +13,7 @@ MOST_EFFECTS, LARGEST_EFFECTS = 15, 10  # a table of more than the first is cut 
 
 def term_tables(model: Model) -> tuple[list[Cells], list[str]]:
     """The tables, and the notes that they need."""
-    kinds = {term.kind for term in model.sample.predictors.terms}
+    roles = {term.role for term in model.sample.predictors.terms}
     link, tables, remarks = model.sample.family.link, [], []
     coefficients = terms.coefficients(model)
     variables = _variables(model)
@@ -37,10 +37,10 @@ def term_tables(model: Model) -> tuple[list[Cells], list[str]]:
         scale = "probability" if model.sample.family.is_binary else "mean"
         title = "Average effect" + f" on {scale}" * (link != "identity")
         tables.append(_estimates(model, title, effects))
-    if "linear" in kinds or "joint" not in kinds:
+    if len(coefficients) and ("linear" in roles or "joint" not in roles):
         title = "Coefficient" + f" ({link})" * (link != "identity")
         tables.append(_estimates(model, title, coefficients))
-    if "smooth" in kinds:
+    if "smooth" in roles:
         tables.append(_smooths(model))
     if len(terms.variance_components(model)):
         tables.append(_random(model))
@@ -54,10 +54,10 @@ def _variables(model: Model) -> list[str]:
     telling = {
         column
         for term in design.model_terms
-        if term.kind in ("joint", "smooth", "linear") and not term.period
+        if term.role in ("joint", "smooth", "linear") and not term.period
         for column in (*term.columns, term.by)
     }
-    curved = {c for one in design.model_terms if one.kind != "linear" for c in one.columns}
+    curved = {c for one in design.model_terms if one.role != "linear" for c in one.columns}
     found: set[str] = set()
     for term in design.terms:
         columns = set(range(term.columns.start, term.columns.stop))
@@ -73,7 +73,8 @@ def _average_effects(
     """C(g) and the like rename a coefficient, so any that remain are found by their values."""
     if not variables:
         return pd.DataFrame()
-    effects, own = effects_of(model, variables, 0.05), coefficients["estimate"].to_numpy()[1:]
+    effects = effects_of(model, variables, 0.05)
+    own = np.asarray(coefficients["estimate"])[coefficients.index != "Intercept"]
     return effects[~np.isclose(effects[["estimate"]].to_numpy(), own, 1e-6, 0).any(axis=1)]
 
 
@@ -90,7 +91,7 @@ def _aligned(values: pd.Series, error: float) -> list[str]:
 
 
 def _estimates(model: Model, title: str, table: pd.DataFrame) -> Cells:
-    has_random = any(term.kind == "random" for term in model.sample.predictors.terms)
+    has_random = any(term.role == "random" for term in model.sample.predictors.terms)
     test = "P>|t|" if has_random or np.isfinite(model.fit.error_df) else "P>|z|"
     rows = [[title, "Estimate", "Std. error", test, "[0.025", "0.975]"]]
     for name, row in table.iterrows():

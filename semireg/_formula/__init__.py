@@ -1,6 +1,6 @@
 """From a formula and a table to plain arrays. No other layer imports patsy.
 
-The steps, one a module: ``syntax``, ``parser`` and ``specials`` read the text, ``columns``
+The steps, one a module: ``syntax``, ``parser`` and the kinds of term read the text, ``columns``
 normalises the data, ``names`` finds the caller's functions, ``evaluate`` runs each expression,
 ``coding`` turns terms into columns, and ``layout`` places those in the design matrix.
 

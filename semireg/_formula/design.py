@@ -107,8 +107,8 @@ class Design:
         Distances taken there do not depend on reference levels or contrasts.
     parsed, header
         The parsed formula, and the names of all columns of the training table.
-    sides, operands, periods : tuple
-        The expressions of the left side, the right side and ``period=``, with what they learned.
+    sides, operands, options : tuple
+        The expressions of each side and of the terms' options, with what they learned.
     functions : dict
         The caller's own functions and constants that the formula uses.
     """
@@ -120,15 +120,15 @@ class Design:
         header: Sequence[str],
         sides: Sequence[Operand],
         operands: Sequence[Operand],
-        periods: Sequence[Operand],
+        options: Sequence[Operand],
         seen: Seen,
         data: Rows = NO_ROWS,
     ) -> None:
         """Lay out a design whose operands have learned. There must be room for ``data``."""
         self.parsed, self.header, self.seen = parsed, tuple(header), seen
-        self.sides, self.operands, self.periods = tuple(sides), tuple(operands), tuple(periods)
+        self.sides, self.operands, self.options = tuple(sides), tuple(operands), tuple(options)
         self._read_as = seen.variables
-        by_expression = {o.expression: o for o in (*periods, *operands)}
+        by_expression = {o.expression: o for o in (*options, *operands)}
         self._layout = Layout(parsed, by_expression, seen.groupings, data)
 
         self.formula = formula
@@ -146,7 +146,7 @@ class Design:
         self.auxiliary, self.model_terms = self._layout.auxiliary, self._layout.model_terms
         self.groupings = self._layout.groupings
         self.functions: dict[str, Any] = Functions(
-            item for operand in (*sides, *operands, *periods) for item in operand.functions.items()
+            item for operand in (*sides, *operands, *options) for item in operand.functions.items()
         )
         self.levels = {name: seen.levels[name] for name in self.variables if name in seen.levels}
         self.variable_kinds: dict[str, str] = {
@@ -296,10 +296,8 @@ def plain_formula(design: Design, numeric_response: bool, plain_terms: bool) -> 
     for product in parsed.written:
         if not (plain_terms and isinstance(term := product[0], Special)):
             terms.append(product_text(product))
-        elif term.kind == "smooth":
-            terms += map(alone, filter(None, [*term.operands, term.by]))
-        elif term.operands:
-            terms.append(":".join(map(alone, term.operands)))
+        else:
+            terms += (":".join(map(alone, one)) for one in term.rules.plain(term))
     if not terms:
         raise ValueError("It takes no random effects, and the formula has no other term.")
     left = f"I({parsed.response.source} == {levels[1]!r})" if levels else parsed.response.source
@@ -308,5 +306,5 @@ def plain_formula(design: Design, numeric_response: bool, plain_terms: bool) -> 
 
 def check_portable(design: Design) -> None:
     """Raise the error that loading this design's formula from a file would raise."""
-    for operand in (*design.sides, *design.operands, *design.periods):
+    for operand in (*design.sides, *design.operands, *design.options):
         require_allowed(operand.expression, design.functions)

@@ -105,14 +105,14 @@ def model_frame(
     if frame.empty:
         raise ValueError(f"data is empty: it has {len(frame):,} rows and {len(header):,} columns.")
     if not trusted:
-        for expression in (*parsed.bounds, *parsed.operands, *parsed.periods):
+        for expression in (*parsed.bounds, *parsed.operands, *parsed.options):
             require_allowed(expression, namespace)
     screen = trusted and not isinstance(namespace, Functions)
     if groups is not None and random_groups:
         parsed = parsed.with_random_intercept(groups)
     try:
         _require_named(header, weights=weights, groups=groups)
-        sides, operands, periods = _operands(
+        sides, operands, options = _operands(
             parsed, header, namespace, formula, narrowed or not screen
         )
     except ValueError as error:
@@ -169,15 +169,14 @@ def model_frame(
             precision, trials_column = np.ones(len(train)), weights
     values = [operand.learn(train, screen) for operand in operands]
     seen = Seen.of(parsed, operands, train, imputer, binary, trials_column)
-    design = Design(formula, parsed, header, sides, operands, periods, seen, train)
-    _require_intercept(design)
+    design = Design(formula, parsed, header, sides, operands, options, seen, train)
     x = design.matrix(values, train)
     if screen:
         learned = dict(zip(parsed.operands, operands, strict=True))
         given = dict(zip(parsed.operands, values, strict=True))
         _require_moderate(x[:, : x.shape[1] - len(design.auxiliary)], design.columns)
         for term in design.model_terms:
-            if term.kind == "offset":
+            if term.role == "offset":
                 _require_moderate(x[:, term.columns], [term.name])
         bounds = np.r_[lower, upper]
         _require_moderate(bounds[np.isfinite(bounds), None], [design.response])
@@ -245,14 +244,6 @@ def parse_with(
     return parse_formula(formula, header, (weights, groups), namespace)
 
 
-def _require_intercept(design: Design) -> None:
-    if not design.has_intercept:
-        raise ValueError(
-            f"{design.formula!r} asks for a model without an intercept, and every fit has one. "
-            "Leave out the - 1 or + 0."
-        )
-
-
 def _require_named(header: Sequence[str], **arguments: str | None) -> None:
     for argument, name in arguments.items():
         if name is not None and name not in header:
@@ -268,7 +259,7 @@ def _operands(
     formula: str,
     narrowed: bool,
 ) -> tuple[list[Operand], list[Operand], list[Operand]]:
-    """The operands of each side and the periods, once every name in them is accounted for."""
+    """The operands of each side and the options, once every name in them is accounted for."""
     known = set(header)
 
     def operand(expression: Expression, needs_column: bool = True) -> Operand:
@@ -283,12 +274,15 @@ def _operands(
     sides = [operand(expression, needs_column=False) for expression in parsed.bounds]
     require_column(parsed.response, header, formula)
     operands = [operand(expression) for expression in parsed.operands]
-    periods = [operand(expression, needs_column=False) for expression in parsed.periods]
+    options = [operand(expression, needs_column=False) for expression in parsed.options]
     for expression in (
         *map(Expression.for_column, parsed.group_columns),
         *(() if narrowed else parsed.removed),
     ):
         operand(expression)
+    is_offset = [term.role == "offset" for term in parsed.specials]
+    if not parsed.intercept and parsed.written and sum(is_offset) == len(parsed.written):
+        raise ValueError(f"The formula {formula!r} has nothing to estimate. Keep its intercept.")
     if not parsed.written and not parsed.is_mean:
         raise ValueError(f"The formula {formula!r} has no predictors. Name one after the ~.")
     left, right = variables_of(parsed, header)
@@ -297,7 +291,7 @@ def _operands(
             f"The response {left[0]!r} is also on the right side of the formula, where the "
             "unlabeled rows would lack it. Remove it from the predictors."
         )
-    return sides, operands, periods
+    return sides, operands, options
 
 
 def _read(frame: pd.DataFrame, parsed: Formula, groups: str | None) -> dict[str, Column]:
@@ -319,7 +313,7 @@ def _grouping(design: Design, groups: str | None, train: Rows) -> Grouping | Non
         grouping.require_several("groups=", "Leave the argument out.")
         return grouping
     random = [term for term in design.parsed.specials if term.group]
-    intercepts = [term for term in random if not term.operands]
+    intercepts = [term for term in random if term.intercept]
     found = (design.groupings[term.group] for term in intercepts or random)
     return min(found, key=lambda grouping: len(grouping.levels), default=None)
 

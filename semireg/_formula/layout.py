@@ -1,7 +1,7 @@
 """Where each term of a model lies in the design matrix.
 
-The joint smooth's columns come first, then the linear ones, then any others that a smooth or a
-random slope needs. Level codes and offsets come last. A column that terms share is there once.
+The joint smooth's columns come first, then the linear ones, then any others that a special
+term needs. Level codes and offsets come last. A column that terms share is there once.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from semireg._data.terms import ModelTerm
+from semireg._data.model_term import ModelTerm
 from semireg._formula.coding import Coding, Term
 from semireg._formula.evaluate import Operand, Rows
 from semireg._formula.groups import Grouping
@@ -45,9 +45,13 @@ class Part:
     def build(self, values: Mapping[Expression, Any], n_rows: int) -> Floats:
         return self.coding.build([values[expression] for expression in self.expressions], n_rows)
 
-    def spans(self) -> dict[frozenset[Expression], slice]:
+    @cached_property
+    def _spans(self) -> dict[frozenset[Expression], slice]:
         pairs = zip(self.products, self.coding.terms, strict=True)
         return {frozenset(product): term.columns for product, term in pairs}
+
+    def places_of(self, products: Sequence[Product]) -> tuple[int, ...]:
+        return tuple(j for one in products for j in self.places[self._spans[frozenset(one)]])
 
 
 class Layout:
@@ -61,25 +65,33 @@ class Layout:
         self._parts: list[Part] = []
         self._place: dict[Any, int] = {}
         self._full: list[tuple[Part, slice]] = []
-        specials = parsed.specials
-        numeric = [product for term in specials for product in _numeric(term, operands)]
+        specials = [term for term in parsed.specials if term.role != "linear"]
+        for term in specials:
+            _require_numbers(term, operands)
         joint = self._add(parsed.joint, operands, len(data))
         linear = self._add(parsed.linear, operands, len(data), parsed.has_intercept)
-        other = self._add(list(dict.fromkeys(numeric)), operands, len(data))
+        self._own: dict[Special, tuple[int, ...]] = {}
+        self._by: dict[Special, int] = {}
+        for term in specials:
+            part = self._add(term.products, operands, len(data), term.intercept)
+            self._own[term] = part.places_of(term.products) if part else ()
+            if term.by and not operands[term.by].levels:
+                self._by[term] = self._add([(term.by,)], operands, len(data)).places[0]
         first = len(self.columns)
         self.groupings = groupings
-        self._copied: dict[Expression, int] = {}  # offsets, and the codes of a factor by=
+        self._copied: dict[int, Expression] = {}  # by their places
         for term in specials:
-            if term.kind == "offset":
-                self._copied[term.operands[0]] = self._column(term, term.name)
-            elif term.by and operands[term.by].levels:
-                self._copied[term.by] = self._column(term.by, f"level({term.by.name})")
-            elif term.group:
+            if term.copied:
+                self._copied[place := self._column(term, term.name)] = term.copied
+                self._own[term] += (place,)
+            if term.by and operands[term.by].levels:
+                self._copied[self._column(term.by, f"level({term.by.name})")] = term.by
+            if term.role == "random":
                 self._column(term.group, f"group({':'.join(term.group)})")
         if not self.columns:  # y ~ 1, whose rows are all one point
             self._column(None, "(no predictor)")
         self.auxiliary = tuple(range(first, len(self.columns)))
-        found = self._model_terms(parsed, operands, data, joint, linear, other)
+        found = self._model_terms(parsed, operands, data, joint, linear)
         self.model_terms = tuple(dict.fromkeys(found))
 
     def _column(self, key: Any, name: str) -> int:
@@ -122,14 +134,8 @@ class Layout:
         return full
 
     def _model_terms(
-        self, parsed: Formula, operands: Operands, data: Rows, joint: Any, linear: Any, other: Any
+        self, parsed: Formula, operands: Operands, data: Rows, joint: Any, linear: Any
     ) -> Iterator[ModelTerm]:
-        linear_spans = linear.spans() if linear else {}
-        other_spans = other.spans() if other else {}
-
-        def places(*products: Product) -> tuple[int, ...]:
-            return tuple(j for one in products for j in other.places[other_spans[frozenset(one)]])
-
         pending = joint is not None
         for product in (*parsed.written, *parsed.implied):
             term = product[0]
@@ -138,26 +144,29 @@ class Layout:
                     name = " + ".join(one.name for one in joint.coding.terms)
                     yield ModelTerm("joint", name, tuple(joint.places))
                 pending = False
-            elif not isinstance(term, Special) or term.kind == "linear":
-                inner = term.operands if isinstance(term, Special) else product
-                for j in linear.places[linear_spans[frozenset(inner)]]:
-                    yield ModelTerm("linear", self.columns[j], (j,))
-            elif term.kind == "offset":
-                yield ModelTerm("offset", term.name, (self._place[term],))
-            elif term.kind == "random":
-                grouping = self.groupings[term.group]
-                grouping.require_several(f"The random effect {term.name}", "Leave the term out.")
-                columns = places(term.operands) if term.operands else ()
-                group = self._place[term.group]
-                yield ModelTerm("random", term.name, columns, group, grouping.levels)
+                continue
+            if not isinstance(term, Special):
+                found = ModelTerm("linear", term.name, linear.places_of([product]))
+            elif term.role == "linear":
+                found = ModelTerm(term.kind, term.name, linear.places_of(term.products))
             else:
-                columns = places(*((operand,) for operand in term.operands))
-                period = _period(term, operands, data, len(columns))
-                found = ModelTerm("smooth", term.name, columns, period=period)
-                if term.by and (levels := operands[term.by].levels):
-                    yield replace(found, group=self._place[term.by], levels=tuple(map(str, levels)))
-                else:
-                    yield replace(found, by=places((term.by,))[0]) if term.by else found
+                found = self._model_term(term, operands, data)
+            yield from found.rules.placed(found, self.columns)
+
+    def _model_term(self, term: Special, operands: Operands, data: Rows) -> ModelTerm:
+        options = dict(term.options)
+        for name, value in term.options.items():
+            if isinstance(value, Expression):
+                options[name] = None if value.variables else operands[value].constant(data)
+        group, levels = None, tuple[str, ...]()
+        if term.role == "random":
+            grouping = self.groupings[term.group]
+            grouping.require_several(f"The random effect {term.name}", "Leave the term out.")
+            group, levels = self._place[term.group], grouping.levels
+        elif term.by and (own := operands[term.by].levels):
+            group, levels = self._place[term.by], tuple(map(str, own))
+        by = self._by.get(term)
+        return ModelTerm(term.kind, term.name, self._own[term], group, levels, by, options)
 
     def build(self, values: Mapping[Expression, Any], data: Rows) -> Floats:
         """The design matrix, from each operand's numbers or level codes."""
@@ -166,55 +175,24 @@ class Layout:
         x = np.zeros((len(data), len(self.columns)))
         for part in self._parts:
             x[:, part.places] = part.build(values, len(data))
-        for expression, place in self._copied.items():
+        for place, expression in self._copied.items():
             x[:, place] = values[expression].ravel()
         for group, grouping in self.groupings.items():
             x[:, self._place[group]] = grouping.codes(data)
         return x
 
 
-def _numeric(term: Special, operands: Operands) -> list[Product]:
-    """The numeric columns that a smooth or a random slope reads, once their types are checked."""
-    if term.kind == "linear":
-        return []
-    for expression in term.operands:
-        if levels := operands[expression].levels:
-            g = expression.source
-            remedy = {
-                "smooth": f"Write linear({g}) or (1 | {g}) for its effect, and s(x, by={g}) for a "
-                "curve in each level.",
-                "random": f"Write (1 | group:{g}) for an effect of each level within each group, "
-                f"or code it as a number, as in I(({g} == {levels[-1]!r}) * 1).",
-            }.get(term.kind, "Convert it to numbers.")
+def _require_numbers(term: Special, operands: Operands) -> None:
+    for expression in (*term.operands, *filter(None, [term.copied])):
+        levels = operands[expression].levels
+        if levels and (remedy := term.rules.for_factor(expression.source)):
             raise ValueError(
                 f"{term.name} needs numbers, but {expression.name} is a factor with the levels "
                 f"{listing(levels, 5)}. {remedy}"
             )
-    single = [term.by] if term.by else [] if term.kind == "smooth" else term.operands
-    for expression in single:
+    for expression in filter(None, [term.by, term.copied]):
         if (width := operands[expression].width) > 1:
             raise ValueError(
                 f"{expression.name} must be one column in {term.name}, but it has {width}. Write "
                 "a term for each."
             )
-    if term.kind == "smooth":
-        by = [term.by] if term.by and not operands[term.by].levels else []
-        return [(expression,) for expression in (*term.operands, *by)]
-    return [term.operands] if term.kind == "random" and term.operands else []
-
-
-def _period(term: Special, operands: Operands, data: Rows, width: int) -> float | None:
-    if term.period is None:
-        return None
-    if width > 1:
-        raise ValueError(
-            f"{term.name} has {width} columns, and period= needs exactly one. Give the cyclic "
-            "column a term of its own, as in s(hour, period=24) + s(x)."
-        )
-    value = None if term.period.variables else operands[term.period].constant(data)
-    if value is None or not 0 < value < np.inf:
-        raise ValueError(
-            f"The period in {term.name} must be one positive number in the units of its column, "
-            "which are days for a date, as in s(hour, period=24)."
-        )
-    return value

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from semireg._formula import specials
+from semireg._data.model_term import KINDS, TermKind
 from semireg._formula.specials import Special
 from semireg._formula.syntax import (
     DEPTH,
@@ -17,7 +17,7 @@ from semireg._formula.syntax import (
     split,
     tokenize,
 )
-from semireg._formula.wording import backtick_advice
+from semireg._formula.wording import backtick_advice, quoted
 
 _Terms = dict[frozenset[Expression], Product]  # an ordered set in which a:b equals b:a
 
@@ -49,7 +49,7 @@ class Formula:
     @property
     def joint(self) -> list[Product]:
         """The plain terms, unless an ``s()`` makes them linear, as it does in mgcv."""
-        if any(term.kind == "smooth" for term in self.specials):
+        if any(term.role == "smooth" for term in self.specials):
             return []
         return [term for term in self.terms if not isinstance(term[0], Special)]
 
@@ -59,8 +59,8 @@ class Formula:
         for term in self.written:
             if not isinstance(term[0], Special):
                 found += [] if has_joint else [term]
-            elif term[0].kind == "linear":
-                found.append(term[0].operands)
+            elif term[0].role == "linear":
+                found += term[0].products
         return distinct_products(found)
 
     @property
@@ -75,26 +75,28 @@ class Formula:
         for term in self.written:
             if not isinstance(first := term[0], Special):
                 found += term
-            elif first.kind != "offset":
+            else:
                 found += [*first.operands, *filter(None, [first.by])]
         return list(dict.fromkeys(found))
 
     @property
     def operands(self) -> list[Expression]:
-        """All that the right side computes for each row: the predictors, then the offsets."""
-        offsets = [term.operands[0] for term in self.specials if term.kind == "offset"]
-        return list(dict.fromkeys([*self.predictors, *offsets]))
+        """All that the right side computes for each row: the predictors, then the others."""
+        copied = [term.copied for term in self.specials if term.copied]
+        return list(dict.fromkeys([*self.predictors, *copied]))
 
     @property
-    def periods(self) -> list[Expression]:
-        return [term.period for term in self.specials if term.period]
+    def options(self) -> list[Expression]:
+        values = (value for term in self.specials for value in term.options.values())
+        return [value for value in values if isinstance(value, Expression)]
 
     @property
     def group_columns(self) -> list[str]:
         return list(dict.fromkeys(name for term in self.specials for name in term.group))
 
     def with_random_intercept(self, column: str) -> "Formula":
-        term = specials.random((), (column,))
+        text = f"(1 | {quoted(column)})"
+        ((term,),) = Parser(tokenize(text), [column], {}, text, _kinds({})).parse().values()
         return self if term in self.specials else replace(self, implied=((term,),))
 
     def __str__(self) -> str:
@@ -129,9 +131,10 @@ def parse_formula(
     if not left:
         raise ValueError(f"The formula {text!r} has no response. Name it before the ~.")
     response = parse_expression(left, known, text)
-    ours = {n for n in ("s", "linear", "offset", "cbind") if not callable((namespace or {}).get(n))}
     try:
-        parser = _Parser(right, known, _unique(old.terms if old else ()), text, ours - {"cbind"})
+        parser = Parser(
+            right, known, _unique(old.terms if old else ()), text, _kinds(namespace or {})
+        )
         parser.intercept = old is None or old.has_intercept or "." not in right
         terms, dotted = parser.parse(), []
         if old is None and "." in right:
@@ -139,17 +142,23 @@ def parse_formula(
             taken |= {v for e in parser.operands if isinstance(e, Special) for v in e.variables}
             dotted = [name for name in known if name not in taken]
             dot = _unique((Expression.for_column(name),) for name in dotted)
-            parser = _Parser(right, known, dot, text, parser.special)
+            parser = Parser(right, known, dot, text, parser.special)
             terms = parser.parse()
     except RecursionError:
         raise ValueError("The formula has too many nested brackets.") from None
     _require_alone(terms.values())
     used = {operand for term in terms.values() for operand in term}
     removed = tuple(e for e in parser.operands if e not in used and not isinstance(e, Special))
-    counts = _counts(response) if "cbind" in ours else ()
+    counts = () if callable((namespace or {}).get("cbind")) else _counts(response)
     bounds, written = counts or _bounds(response), tuple(terms.values())
     intercept, is_mean = parser.intercept, not written and parser.intercept and "1" in right
     return Formula(response, bounds, bool(counts), written, removed, (*dotted,), intercept, is_mean)
+
+
+def _kinds(namespace: Mapping[str, Any]) -> dict[str, TermKind]:
+    """By the functions that spell them, less any that the caller has a function for."""
+    pairs = ((name, kind) for kind in KINDS.values() for name in kind.functions)
+    return {name: kind for name, kind in pairs if not callable(namespace.get(name))}
 
 
 def _require_alone(terms: Iterable[Product]) -> None:
@@ -236,11 +245,16 @@ def _interact(left: _Terms, right: _Terms) -> _Terms:
     return _unique(a + b for a in left.values() for b in right.values())
 
 
-class _Parser:
+class Parser:
     """Recursive descent, with a loop at each level so that a long sum does not recurse."""
 
     def __init__(
-        self, tokens: list[str], header: Collection[str], dot: _Terms, text: str, special: set[str]
+        self,
+        tokens: list[str],
+        header: Collection[str],
+        dot: _Terms,
+        text: str,
+        special: Mapping[str, TermKind],
     ) -> None:
         self.tokens = tokens[::-1]
         self.header, self.dot, self.text, self.special = header, dot, text, special
@@ -250,12 +264,15 @@ class _Parser:
     def parse(self) -> _Terms:
         terms = self._sum() if self.tokens else {}
         if self.tokens:
-            raise self._error(f"it needs an operator such as + before {self.tokens[-1]!r}")
+            raise self.error(f"it needs an operator such as + before {self.tokens[-1]!r}")
         return terms
 
-    def _error(self, reason: str) -> ValueError:
+    def error(self, reason: str) -> ValueError:
         advice = backtick_advice(self.text, self.header)
         return ValueError(f"Cannot read the formula {self.text!r}: {reason}.{advice}")
+
+    def expression(self, tokens: Sequence[str]) -> Expression:
+        return parse_expression(tokens, self.header, self.text)
 
     def _take(self, *choices: str) -> str:
         return self.tokens.pop() if self.tokens and self.tokens[-1] in choices else ""
@@ -302,9 +319,9 @@ class _Parser:
             order = self.tokens.pop() if self.tokens else ""
             if is_single and len(base) == 1:
                 name = ":".join(operand.source for operand in next(iter(base.values())))
-                raise self._error(f"^ crosses terms, so write I({name}^{order}) for a power")
+                raise self.error(f"^ crosses terms, so write I({name}^{order}) for a power")
             if not order.isdecimal() or int(order) < 1:
-                raise self._error("the ^ that crosses terms needs a positive whole number")
+                raise self.error("the ^ that crosses terms needs a positive whole number")
             for _ in range(min(int(order), len(base)) - 1):
                 terms = _unique([*terms.values(), *_interact(terms, base).values()])
         return terms
@@ -312,6 +329,7 @@ class _Parser:
     def _specials(self) -> list[Special] | None:
         """The special terms that the next operand stands for, or None if it is an ordinary one."""
         name = self.tokens[-1] if self.tokens and self.tokens[-1] in self.special else ""
+        name = name.strip("|")
         start = len(self.tokens) - 1 - bool(name)
         if start < 0 or self.tokens[start] != "(":
             return None
@@ -320,32 +338,17 @@ class _Parser:
             end -= 1
             depth += DEPTH.get(self.tokens[end], 0)
         inside = self.tokens[start - 1 : end : -1]
-        sides = split(inside, "|")
-        if not name and len(sides) == 1:
+        if not name and len(split(inside, "|")) == 1:
             return None
         del self.tokens[end:]
-        if name == "linear":
-            if not inside:
-                raise self._error("linear() needs a term, as in linear(x)")
-            terms, intercept = self._inner(inside, self.dot)
-            self.intercept &= intercept
-            return [specials.linear(term) for term in terms]
-        if name:
-            read = specials.smooth if name == "s" else specials.offset
-            return [read(inside, self.header, self.text)]
-        if sides[1:-1] not in ([], [[]]) or not sides[0]:
-            raise self._error("a random effect is written (1 | g), (0 + x | g) or (x || g)")
-        (slopes, intercept), (groups, _) = self._inner(sides[0], {}), self._inner(sides[-1], {})
-        written = f"({' '.join(inside).replace('| |', '||')})"
-        slopes = [()] * intercept + slopes
-        return specials.random_terms(slopes, groups, len(sides) == 3, written, self.header)
+        return self.special[name or "|"].parse(name or "|", inside, self)
 
-    def _inner(self, tokens: list[str], dot: _Terms) -> tuple[list[Product], bool]:
+    def inner(self, tokens: list[str], has_dot: bool = False) -> tuple[list[Product], bool]:
         """The terms of a formula within a special term, and whether it keeps its intercept."""
-        parser = _Parser(tokens, self.header, dot, self.text, self.special)
+        parser = Parser(tokens, self.header, self.dot if has_dot else {}, self.text, self.special)
         terms = list(parser.parse().values())
         if nested := [e for term in terms for e in term if isinstance(e, Special)]:
-            raise self._error(f"{nested[0].name} must be a term of its own, joined with +")
+            raise self.error(f"{nested[0].name} must be a term of its own, joined with +")
         used = {operand for term in terms for operand in term}
         self.operands += [operand for operand in parser.operands if operand not in used]
         return terms, parser.intercept
@@ -359,23 +362,23 @@ class _Parser:
         if self._take("("):
             terms = self._sum()
             if not self._take(")"):
-                raise self._error(f"it needs an operator such as + before {self.tokens[-1]!r}")
+                raise self.error(f"it needs an operator such as + before {self.tokens[-1]!r}")
             return terms
         tokens, depth = [], 0
         while self.tokens and (depth or self.tokens[-1] not in _OPERATORS):
             tokens.append(self.tokens.pop())
             depth += DEPTH.get(tokens[-1], 0)
             if not depth and tokens[-1] == "|":
-                raise self._error("random effects go in brackets, as in y ~ x + (1 | g)")
+                raise self.error("random effects go in brackets, as in y ~ x + (1 | g)")
             if not depth and tokens[-1] == ",":
-                raise self._error("terms are joined with +, not with commas")
+                raise self.error("terms are joined with +, not with commas")
         if not tokens:
-            raise self._error("an operator has no term beside it")
-        operand = parse_expression(tokens, self.header, self.text)
+            raise self.error("an operator has no term beside it")
+        operand = self.expression(tokens)
         match operand.tree:
             case ast.Constant(value=str()):
-                raise self._error("a column name goes between backticks, not quotes")
+                raise self.error("a column name goes between backticks, not quotes")
             case ast.Constant():
-                raise self._error(f"{operand.name} is not a term, and arithmetic goes inside I()")
+                raise self.error(f"{operand.name} is not a term, and arithmetic goes inside I()")
         self.operands.append(operand)
         return _unique([(operand,)])

@@ -113,8 +113,9 @@ def _bare_columns(design: Design) -> dict[str, int]:
     mixed = {v for e in design.parsed.operands if e.column is None for v in e.variables}
     for product in design.parsed.written:
         if isinstance(term := product[0], Special):
-            is_apart = term.kind == "smooth" or (len(term.operands) < 2 and term.kind != "offset")
-            mixed.update(term.group if is_apart else (*term.variables, *term.group))
+            crossed = [one for product in term.products if product[1:] for one in product]
+            others = [*crossed, *filter(None, [term.copied])]
+            mixed.update(term.group, *(one.variables for one in others))
         elif len(product) > 1:
             mixed.update(name for operand in product for name in operand.variables)
     kinds, columns = design.variable_kinds, enumerate(design.columns)

@@ -1,121 +1,83 @@
-"""The terms that come from mgcv and lme4: ``s()``, ``linear()``, ``offset()`` and ``(1 | g)``.
+"""A term that is not a plain one, such as ``s(x)`` or ``(1 | g)``, as it is written.
 
 R calls such terms specials. To the algebra of terms each is one operand, so that ``-`` and
-``update`` treat it like any other.
+``update`` treat it like any other. Its `TermKind` makes it.
 """
 
 import ast
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any, Self
 
-from semireg._formula.syntax import Expression, Product, parse_expression, product_text, split
-from semireg._formula.wording import no_column, quoted
+from semireg._data.model_term import KINDS, Role, TermKind
+from semireg._formula.syntax import Expression, Product, product_text, split
+from semireg._formula.wording import quoted
 
-_BASIS_ADVICE = {
-    "re": "A random intercept is (1 | g), and a random slope is (0 + x | g).",
-    **dict.fromkeys(["cc", "cp"], "A cyclic smooth names its period, as in s(hour, period=24)."),
-    **dict.fromkeys(["fs", "sz"], "A curve for each level is s(x, by=g) + g."),
-}
+Spelling = Callable[[Expression | Product | str], str]
 
 
 @dataclass(frozen=True)
 class Special(Expression):
-    """A special term. Its ``variables`` are the columns that the dot must leave out."""
+    """A special term. Its ``variables`` are the columns that the dot must leave out.
+
+    Attributes
+    ----------
+    products : tuple
+        What becomes its columns, coded as in a linear model with or without an ``intercept``.
+    copied : Expression, optional
+        A further column that is no predictor, such as an offset. It comes last.
+    by : Expression, optional
+        A number that multiplies it, or a factor with a copy of it for each level.
+    group : tuple of str
+        The columns of the data whose combinations are the levels of a random term.
+    options : mapping
+        An expression among them must be a constant, and the `ModelTerm` gets its value.
+    """
 
     kind: str = field(compare=False)
-    operands: Product = field(compare=False)  # a smooth's coordinates, or else one product
+    products: tuple[Product, ...] = field(compare=False, default=())
+    intercept: bool = field(compare=False, default=True)
+    copied: Expression | None = field(compare=False, default=None)
     by: Expression | None = field(compare=False, default=None)
-    period: Expression | None = field(compare=False, default=None)
     group: tuple[str, ...] = field(compare=False, default=())
+    options: Mapping[str, Any] = field(compare=False, default_factory=dict)
+
+    @classmethod
+    def spelt(cls, kind: TermKind, text: Callable[[Spelling], str], **parts: Any) -> Self:
+        """``text`` writes the term, given how to write an expression, a product or a column."""
+        bare = cls("", "", ast.Name(kind.name), (), kind.name, **parts)
+        read = [*bare.operands, *filter(None, [bare.by, bare.copied])]
+        names = bare.group or [name for one in read for name in one.variables]
+        variables = (*dict.fromkeys(names),)
+        return cls(text(_source), text(_name), bare.tree, variables, kind.name, **parts)
+
+    @property
+    def rules(self) -> TermKind:
+        return KINDS[self.kind]
+
+    @property
+    def role(self) -> Role:
+        return self.rules.role
+
+    @property
+    def operands(self) -> list[Expression]:
+        return list(dict.fromkeys(one for product in self.products for one in product))
 
 
-def _variables(expressions: Iterable[Expression]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(name for one in expressions for name in one.variables))
+def _source(part: Expression | Product | str) -> str:
+    if isinstance(part, tuple):
+        return product_text(part)
+    return quoted(part) if isinstance(part, str) else part.source
 
 
-def _name(product: Product) -> str:
-    return ":".join(operand.name for operand in product)
+def _name(part: Expression | Product | str) -> str:
+    if isinstance(part, tuple):
+        return ":".join(one.name for one in part)
+    return part if isinstance(part, str) else part.name
 
 
-def linear(product: Product) -> Special:
-    source, name = f"linear({product_text(product)})", f"linear({_name(product)})"
-    return Special(source, name, ast.Name("linear"), _variables(product), "linear", product)
-
-
-def offset(tokens: Sequence[str], header: Collection[str], formula: str) -> Special:
-    if not tokens or len(split(tokens, ",")) > 1:
-        raise ValueError(
-            f"offset({' '.join(tokens)}) must hold one expression, as in offset(log(days))."
-        )
-    value = parse_expression(tokens, header, formula)
-    source, name = f"offset({value.source})", f"offset({value.name})"
-    return Special(source, name, ast.Name("offset"), value.variables, "offset", (value,))
-
-
-def smooth(tokens: Sequence[str], header: Collection[str], formula: str) -> Special:
-    """``s(...)``, from the tokens between its brackets."""
-    arguments = [argument for argument in split(tokens, ",") if argument]
-    written = f"s({', '.join(''.join(argument) for argument in arguments)})"
-    named = {argument[0]: argument[2:] for argument in arguments if argument[1:2] == ["="]}
-    plain = [argument for argument in arguments if argument[1:2] != ["="]]
-    if unknown := [name for name in named if name not in ("by", "period")]:
-        basis = "".join(named.get("bs", ())).strip("'\"")
-        advice = _BASIS_ADVICE.get(basis) or (
-            f"Leave out {unknown[0]}=: the basis and the smoothness are chosen from the data. "
-            "For a spline of fixed size, write linear(cr(x, df=4, constraints='center'))."
-        )
-        raise ValueError(f"Cannot use {written}, since s() takes only by= and period=. {advice}")
-    if not plain or ["."] in plain or any(len(split(one, "+", ":", "*")) > 1 for one in plain):
-        raise ValueError(
-            f"{written} must list its columns with commas, as in s(a) or s(a, b). Arithmetic "
-            "goes inside I(), as in s(I(a + b))."
-        )
-    operands = tuple(dict.fromkeys(parse_expression(one, header, formula) for one in plain))
-    if any(isinstance(operand.tree, ast.Constant) for operand in operands):
-        raise ValueError(
-            f"{written} must list only columns, without quotes, as in s(a, b). Its smoothness "
-            "is chosen from the data."
-        )
-    options = {k: parse_expression(named[k], header, formula) for k in sorted(named)}
-    by, period = options.get("by"), options.get("period")
-    parts = [*(("", one) for one in operands), *((f"{k}=", v) for k, v in options.items())]
-    source = f"s({', '.join(key + one.source for key, one in parts)})"
-    name = f"s({', '.join(key + one.name for key, one in parts)})"
-    variables = _variables(one for _, one in parts)
-    return Special(source, name, ast.Name("s"), variables, "smooth", operands, by, period)
-
-
-def random(slope: Product, group: tuple[str, ...]) -> Special:
-    """A random slope within the crossed columns ``group``; with no ``slope``, an intercept."""
-    left = (f"0 + {product_text(slope)}", f"0 + {_name(slope)}") if slope else ("1", "1")
-    source = f"({left[0]} | {':'.join(map(quoted, group))})"
-    name = f"({left[1]} | {':'.join(group)})"
-    return Special(source, name, ast.Name("random"), group, "random", slope, group=group)
-
-
-def random_terms(
-    slopes: Sequence[Product],
-    groups: Sequence[Product],
-    independent: bool,
-    written: str,
-    header: Collection[str],
-) -> list[Special]:
-    """One term for each slope and group. The empty slope is the intercept."""
-    if not slopes or not groups:
-        raise ValueError(f"{written} needs an effect and a group, as in (1 | g) or (0 + x | g).")
-    terms = []
-    for group in groups:
-        columns = [operand.column or operand.declared_factor or "" for operand in group]
-        if computed := [one for one, column in zip(group, columns, strict=True) if not column]:
-            name = computed[0].name
-            advice = f"Compute {name!r} as a column."
-            if isinstance(computed[0].tree, ast.Name):
-                advice = no_column(name, list(header))
-            raise ValueError(f"The group in {written} must be a column of data. {advice}")
-        terms += [random(slope, tuple(columns)) for slope in slopes]
-    if len(slopes) > 1 and not independent:
-        raise ValueError(
-            f"{written} asks for correlated random effects, and only independent ones can be "
-            f"fitted. Write {' + '.join(term.source for term in terms)}, or || in place of |."
-        )
-    return terms
+def arguments(tokens: Sequence[str]) -> tuple[list[list[str]], dict[str, list[str]]]:
+    """The tokens of a call's positional arguments, and of its named ones."""
+    found = [argument for argument in split(tokens, ",") if argument]
+    named = {argument[0]: argument[2:] for argument in found if argument[1:2] == ["="]}
+    return [argument for argument in found if argument[1:2] != ["="]], named

@@ -48,7 +48,7 @@ def design_state(design: Design) -> dict[str, Any]:
     return {
         "formula": design.formula,
         "expanded": f"{parsed.response.source} ~ {' + '.join(terms)}",
-        "implied_groups": [term.group[0] for term in parsed.specials if (term,) in parsed.implied],
+        "implied_groups": [term.variables[0] for (term,) in parsed.implied],
         "binomial": seen.binary,
         "trials": seen.trials,
         "columns": list(design.columns),
@@ -92,7 +92,7 @@ def restore_design(state: Mapping[str, Any], namespace: Mapping[str, Any]) -> De
         header,
         operands(parsed.bounds, state["response"]),
         operands(parsed.operands, state["operands"]),
-        operands(parsed.periods, [None] * len(parsed.periods)),
+        operands(parsed.options, [None] * len(parsed.options)),
         _seen(state),
     )
     if list(design.columns) != state["columns"]:

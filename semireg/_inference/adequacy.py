@@ -123,7 +123,7 @@ def stiff_curves(model: Model) -> list[str]:
     residuals, weights = fit.leader.working.first
     ranks, found = stats.rankdata(residuals * np.sqrt(weights)), []
     for term in fit.assembly.formula:
-        if term.kind != "smooth" or len(term.columns) > 1:
+        if term.role != "smooth" or len(term.columns) > 1:
             continue
         places = fit.assembly.x[:, [c for c in (term.group, *term.columns) if c is not None]]
         ordered = ranks[np.unique(places, axis=0, return_index=True)[1]] - ranks.mean()

@@ -59,7 +59,7 @@ def _varying_slope(model: Model) -> str | None:
     Unlike the test in `anova` it does not project out the fit, so a column costs only one pass.
     """
     fit, groups = model.fit, model.sample.label_groups
-    if not (isinstance(fit, PenalizedFit) and fit.assembly.random and model.is_sound):
+    if not (isinstance(fit, PenalizedFit) and fit.leader.layout.random and model.is_sound):
         return None
     if groups is None or fit.cov_type != "nonrobust" or not fit.leader.scale > 0:
         return None

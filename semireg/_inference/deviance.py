@@ -9,8 +9,18 @@ from semireg._types import Floats
 TAIL = 1e-15  # probabilities are kept this far from 0 and 1, which is about 8 SDs
 
 
+def has_level(model: Model) -> bool:
+    """Whether the null model has an intercept. As in statsmodels, a whole factor is one."""
+    predictors = model.sample.predictors
+    if predictors.has_intercept:
+        return True
+    linear = [term.columns[0] for term in predictors.terms if term.role == "linear"]
+    x, ones = predictors.x[model.sample.labeled][:, linear], np.ones(len(model.sample.y))
+    return bool(linear) and np.allclose(x @ np.linalg.lstsq(x, ones, rcond=None)[0], ones)
+
+
 def deviance_explained(model: Model, held_out: bool = True) -> float:
-    """One minus the leave-one-out or fitted deviance over that of an intercept and any offsets."""
+    """One minus the leave-one-out or fitted deviance over that of any intercept and offsets."""
     fit = model.require_penalized("deviance")
     family, labels = fit.family, model.sample.labels()
     base, first = fit.assembly.likelihood.base, np.eye(len(family.predictors))[0]
@@ -24,7 +34,12 @@ def deviance_explained(model: Model, held_out: bool = True) -> float:
         base = np.where(first, base, fit.eta)
     step = 0.1 * fit.link_at_labels.std() + 1e-6
     with np.errstate(all="ignore"):
-        null = optimize.minimize_scalar(lambda c: deviance(base + c * first), (0, step)).fun
+        if has_level(model):
+            null = optimize.minimize_scalar(lambda c: deviance(base + c * first), (0, step)).fun
+        else:
+            null = deviance(
+                base - fit.assembly.likelihood.origin * (first + family.shares_terms > 0)
+            )
         return float(1 - np.divide(deviance(fit.held_out_eta() if held_out else fit.eta), null))
 
 

@@ -18,7 +18,7 @@ from semireg._model.model import Model
 from semireg._runtime import heartbeat, progress_bar, single_threaded
 from semireg._smoothers.fit import ErrorModel, Fit
 from semireg._smoothers.penalized.averages import Average, Effects
-from semireg._smoothers.penalized.estimates import linear_coefficients
+from semireg._smoothers.penalized.estimates import linear_coefficients, linear_names
 from semireg._smoothers.penalized.fit import PenalizedFit
 from semireg._types import Bools, Floats, Ints
 
@@ -190,8 +190,11 @@ def unknown_notes(model: Model) -> list[str]:
     """A note on the effects and coefficients that are NaN for want of a label."""
     names = _unknown(model)
     if isinstance(fit := model.fit, PenalizedFit) and fit.leader.undetermined.size:
-        pairs = zip(fit.linear_terms[:-1], linear_coefficients(fit).values[1:], strict=True)
-        names = [*names, *(term.label for term, value in pairs if np.isnan(value))]
+        pairs = zip(linear_names(fit), linear_coefficients(fit).values, strict=True)
+        names = [
+            *names,
+            *(name for name, value in pairs if np.isnan(value) and name != "Intercept"),
+        ]
     if not names:
         return []
     return [

@@ -3,7 +3,7 @@
 import numpy as np
 
 from semireg._data.loss import mean_square, mse
-from semireg._inference.deviance import deviance_explained
+from semireg._inference.deviance import deviance_explained, has_level
 from semireg._model.model import Model
 from semireg._search.scores import generalized_cv
 from semireg._smoothers.penalized.fit import PenalizedFit
@@ -50,9 +50,9 @@ def aic(model: Model) -> float:
 
 
 def explained(model: Model, loss: float) -> float:
-    """R-squared: one minus ``loss`` over that of the labels' mean; NaN if they are constant."""
+    """R-squared: one minus ``loss`` over that of the null model; NaN if they are constant."""
     y, weights = model.sample.y, model.sample.weights
-    variance = mean_square(y - np.average(y, weights=weights), weights)
+    variance = mean_square(y - has_level(model) * np.average(y, weights=weights), weights)
     return 1 - loss / variance if model.sample.response.any() else np.nan
 
 

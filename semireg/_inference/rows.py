@@ -10,7 +10,7 @@ from semireg._exceptions import warn
 from semireg._inference.smearing import original_means
 from semireg._memory import require_memory
 from semireg._model.model import Model
-from semireg._smoothers.penalized.assembly import INTERCEPT
+from semireg._smoothers.penalized.terms import INTERCEPT
 from semireg._types import Floats
 
 
@@ -62,11 +62,13 @@ def term_rows(model: Model, newdata: Any) -> pd.DataFrame:
     origin = np.zeros((1, x.shape[1]))
     parts = {INTERCEPT: fit.term_values(INTERCEPT, x)}
     for term in fit.assembly.formula:
-        is_offset = term.kind == "offset"
+        is_offset = term.role == "offset"
         parts[term.name] = x[:, term.columns[0]] if is_offset else fit.term_values(term.name, x)
-        if term.kind == "linear":
+        if term.role == "linear":
             parts[term.name] -= (at_zero := fit.term_values(term.name, origin))
             parts[INTERCEPT] += at_zero
+    if not fit.assembly.has_intercept(0):
+        del parts[INTERCEPT]
     return pd.DataFrame(spread_rows(np.column_stack([*parts.values()]), kept), index, list(parts))
 
 

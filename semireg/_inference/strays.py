@@ -136,7 +136,7 @@ def _wild_values(model: Model, known: Ints) -> list[Strays]:
     """Labels far from all the others, whatever their predictors."""
     sample, terms = model.sample, model.sample.predictors.terms
     labels = np.delete(np.arange(len(sample.y)), known)
-    has_offset = any(term.kind == "offset" for term in terms)
+    has_offset = any(term.role == "offset" for term in terms)
     if sample.family.is_binary or has_offset or len(labels) < FEWEST_LABELS:
         return []
     y = sample.y[labels]

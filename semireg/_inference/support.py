@@ -34,7 +34,7 @@ def _label_range(sample: Sample) -> tuple[Floats, Floats]:
     labeled = sample.x[sample.labeled]
     low, high = labeled.min(axis=0), labeled.max(axis=0)
     for term in sample.predictors.terms:
-        if term.kind == "random":
+        if term.role == "random":
             low[term.group], high[term.group] = -1, len(term.levels)
     return low, high
 

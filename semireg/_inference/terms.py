@@ -7,7 +7,6 @@ from scipy import stats
 from semireg._inference.standard_errors import critical_value
 from semireg._model.model import Model
 from semireg._smoothers.penalized import estimates
-from semireg._smoothers.penalized.assembly import INTERCEPT
 
 
 def coefficients(model: Model, alpha: float = 0.05) -> pd.DataFrame:
@@ -16,18 +15,17 @@ def coefficients(model: Model, alpha: float = 0.05) -> pd.DataFrame:
     errors = np.sqrt(variances) if model.is_sound else np.full(len(values), np.nan)
     with np.errstate(divide="ignore", invalid="ignore"):
         statistics = values / errors
-    df = fit.errors.df_of_loadings(estimates.linear_loadings(fit))
+    df = fit.errors.df_of_loadings(estimates.linear_loadings(fit)) if len(values) else values
     margins = critical_value(model, alpha, df) * errors
     columns = {"estimate": values, "std_error": errors, "statistic": statistics}
     columns["p_value"] = 2 * stats.t.sf(np.abs(statistics), df)
     columns |= {"conf_low": values - margins, "conf_high": values + margins}
-    names = [INTERCEPT, *(term.label for term in fit.linear_terms[:-1])]
-    return pd.DataFrame(columns, pd.Index(names, name="term"))
+    return pd.DataFrame(columns, pd.Index(estimates.linear_names(fit), name="term"))
 
 
 def smooth_terms(model: Model) -> pd.DataFrame:
     fit = model.require_penalized("smooth terms")
-    names = [term.name for term in fit.assembly.formula if term.kind in ("joint", "smooth")]
+    names = [term.name for term in fit.assembly.formula if term.role in ("joint", "smooth")]
     rows = estimates.tested(fit, names)
     table = pd.DataFrame(rows, pd.Index(names, name="term"), estimates.SmoothTest._fields, float)
     return table if model.is_sound else table.assign(statistic=np.nan, p_value=np.nan)
@@ -35,17 +33,16 @@ def smooth_terms(model: Model) -> pd.DataFrame:
 
 def variance_components(model: Model) -> pd.Series:
     fit = model.require_penalized("variance components")
-    found = {term.label: estimates.random_sd(fit, term) for term in fit.terms_of("random")}
+    found = {one.name: estimates.random_sd(fit, one.name) for one in fit.assembly.of_role("random")}
     return pd.Series(found, dtype=float, name="sd").rename_axis("term")
 
 
 def random_effects(model: Model) -> pd.DataFrame:
     fit = model.require_penalized("random effects")
     rows: list[tuple] = []
-    levels = {term.name: term.levels for term in fit.assembly.formula}
-    for term in fit.terms_of("random"):
-        names = levels[term.label]
-        values, variances = estimates.random_effects(fit, term, len(names))
-        rows += zip([term.label] * len(names), names, values, np.sqrt(variances), strict=True)
+    for term in fit.assembly.of_role("random"):
+        names = term.levels
+        values, variances = estimates.random_effects(fit, term.name, len(names))
+        rows += zip([term.name] * len(names), names, values, np.sqrt(variances), strict=True)
     table = pd.DataFrame(rows, columns=["term", "level", "estimate", "std_error"])
     return table.set_index(["term", "level"]).astype(float)

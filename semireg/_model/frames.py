@@ -33,7 +33,8 @@ def sample_of(frame: ModelFrame, options: Options, family: Family = GAUSSIAN) ->
         tuple(term.name for term in design.terms),
         design.columns,
     )
-    predictors = Predictors(np.ascontiguousarray(frame.x), coding, design.model_terms)
+    x = np.ascontiguousarray(frame.x)
+    predictors = Predictors(x, coding, design.model_terms, design.has_intercept)
     seed = require_count("seed", options.seed, 0)
     population = frame.totals.complete if frame.totals else 0
     labels = frame.lower, frame.upper, frame.weights

@@ -49,7 +49,7 @@ class Plain(NamedTuple):
 
     def rows(self, data: pd.DataFrame, y: Floats) -> tuple[Rows, Bools]:
         x, kept, _ = self.design.transform(data)
-        offsets = [term.columns[0] for term in self.design.model_terms if term.kind == "offset"]
+        offsets = [term.columns[0] for term in self.design.model_terms if term.role == "offset"]
         return Rows(_matrix(self.design, x) @ self.basis, x[:, offsets].sum(axis=1), y[kept]), kept
 
     def terms(self, eta: Floats) -> tuple[Floats, Floats, Floats]:
@@ -120,7 +120,7 @@ def read_plain(table: Table, formula: str, named: Any) -> tuple[Plain, list[str]
             f"Use that, or fit {design.response} first."
         )
     for term in design.model_terms:
-        if term.kind not in ("joint", "linear", "offset"):
+        if term.role not in ("joint", "linear", "offset"):
             raise ValueError(
                 f"The formula must be that of a plain linear model, which has no {term.name}. "
                 "Put smooths and random terms in the fit, and use poly() or bs() here."

@@ -104,7 +104,7 @@ class Study:
 
     @property
     def is_smooth(self) -> bool:
-        return any(term.kind in ("joint", "smooth") for term in self.sample.predictors.terms)
+        return any(term.role in ("joint", "smooth") for term in self.sample.predictors.terms)
 
     @cached_property
     def allowance(self) -> float:

@@ -10,7 +10,7 @@ from semireg._smoothers.penalized.errors import mixed
 from semireg._smoothers.penalized.fit import PenalizedFit
 from semireg._smoothers.penalized.posterior import Posterior
 from semireg._smoothers.penalized.smooth_test import Scores, smooth_test
-from semireg._smoothers.penalized.terms import BasisTerm, LevelEffects, Term
+from semireg._smoothers.penalized.terms import INTERCEPT, BasisTerm, LevelEffects, Term
 from semireg._types import Floats
 
 
@@ -25,44 +25,65 @@ class SmoothTest(NamedTuple):
     p_value: float
 
 
-def linear_loadings(fit: PenalizedFit) -> dict[Term, Floats]:
-    """Rows that give the intercept, then each linear column's slope, from a term's coefficients."""
-    *slopes, intercept = fit.linear_terms
-    rows: dict[Term, Floats] = {t: np.zeros((len(slopes) + 1, 1)) for t in (intercept, *slopes)}
-    origin = np.zeros((1, fit.sample.x.shape[1]))
-    for term in (intercept, *slopes):
-        rows[term][0] = term.columns(origin)[0]
-    for number, term in enumerate(slopes, 1):
-        rows[term][number] = term.chart.matrix[0]
+def linear_names(fit: PenalizedFit, predictor: int = 0) -> list[str]:
+    """Of one linear predictor's coefficients: any intercept, then the linear columns."""
+    labels = {term.label for term in fit.leader.layout.terms if term.predictor == predictor}
+    names = [INTERCEPT, *(term.name for term in fit.assembly.of_role("linear"))]
+    return [name for name in names if name in labels]
+
+
+def linear_loadings(fit: PenalizedFit, predictor: int = 0) -> dict[Term, Floats]:
+    """Rows that give each of `linear_names` from a term's coefficients."""
+    numbers = {name: number for number, name in enumerate(linear_names(fit, predictor))}
+    origin, rows = np.zeros((1, fit.assembly.x.shape[1])), dict[Term, Floats]()
+    for term in fit.linear_predictors[predictor].coefficients:
+        if isinstance(term, BasisTerm) and term.label in numbers:
+            rows[term] = np.zeros((len(numbers), 1))
+            if INTERCEPT in numbers:
+                rows[term][0] = term.columns(origin)[0]
+            if term.label != INTERCEPT:
+                rows[term][numbers[term.label]] = term.chart.matrix[0]
     return rows
 
 
-def linear_coefficients(fit: PenalizedFit) -> Estimates:
-    """The intercept and the linear columns' slopes; NaN for those that no label determines."""
-    rows = linear_loadings(fit)
-    values = sum(own @ fit.coefficients[term][:, 0] for term, own in rows.items())
+def linear_coefficients(fit: PenalizedFit, predictor: int = 0) -> Estimates:
+    """Those of `linear_names`; NaN for any that no label determines."""
+    if not (rows := linear_loadings(fit, predictor)):
+        return Estimates(np.zeros(0), np.zeros(0))
+    fitted = fit.linear_predictors[predictor].coefficients
+    values = sum(own @ fitted[term][:, 0] for term, own in rows.items())
     variances = fit.errors.of_loadings(rows)
     unknown = fit.leader.is_undetermined(fit.leader.layout.join(rows)) & (not fit.is_separated)
     return Estimates(np.where(unknown, np.nan, values), variances)
 
 
-def random_sd(fit: PenalizedFit, term: LevelEffects) -> float:
+def random_terms(one: Posterior) -> dict[str, LevelEffects]:
+    """One member's, by their labels. A term that linear predictors share is there once."""
+    terms = reversed(one.layout.random_terms)
+    return {term.label: term for term in terms if isinstance(term, LevelEffects)}
+
+
+def random_sd(fit: PenalizedFit, label: str) -> float:
     """For a random slope, per unit of its column."""
-    variance = sum(weight * one.scale / one.weights_of(term)[0] for weight, one in fit.mixture)
+    variance = 0.0
+    for weight, one in fit.mixture:
+        term = random_terms(one)[label]
+        variance += weight * one.scale / one.weights_of(term)[0]
     return float(np.sqrt(variance) / (term.slope.unit if term.slope else 1))
 
 
-def random_effects(fit: PenalizedFit, term: LevelEffects, levels: int) -> Estimates:
+def random_effects(fit: PenalizedFit, label: str, levels: int) -> Estimates:
     """Of every level. As in lme4, the variances take the unpenalized coefficients as known."""
-
-    def conditional(one: Posterior) -> Floats:
-        variances = one.factor.leading(one.layout.penalized).inverse_band(1)[0]
-        return one.scale * variances[one.layout.places[term]]
-
-    means = [one.coefficients[one.layout.places[term]] for _, one in fit.mixture]
-    mean, variance = mixed(fit.mixture, means, [conditional(one) for _, one in fit.mixture])
+    means, variances = [], []
+    for _, one in fit.mixture:
+        place = one.layout.places[term := random_terms(one)[label]]
+        means.append(one.coefficients[place])
+        variances.append(
+            one.scale * one.factor.leading(one.layout.penalized).inverse_band(1)[0, place]
+        )
+    mean, variance = mixed(fit.mixture, means, variances)
     unit = term.slope.unit if term.slope else 1
-    found = Estimates(np.zeros(levels), np.full(levels, random_sd(fit, term) ** 2))
+    found = Estimates(np.zeros(levels), np.full(levels, random_sd(fit, label) ** 2))
     found.values[term.levels], found.variances[term.levels] = mean / unit, variance / unit**2
     return found
 

@@ -44,7 +44,9 @@ def held_out(
         both, own_odds = np.column_stack([white, misses[flat].ravel()]), np.zeros(1)
         if rows.random is not None:
             both, own_odds = _without_own(one, rows.random, len(labels), both)
-        white, both = (own.reshape(len(labels), -1, own.shape[1]) for own in (white, both))
+        white, both = (
+            own.reshape(len(labels), len(own) // len(labels), own.shape[1]) for own in (white, both)
+        )
         inflated, across = both[:, :, :-1], white.transpose(0, 2, 1)
         identity = (1 + LEAST_LEFT) * np.eye(min(white.shape[1:]))
         if white.shape[1] <= white.shape[2]:

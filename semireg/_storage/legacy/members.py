@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
+from semireg._data.model_term import ModelTerm
 from semireg._data.sample import Sample
-from semireg._data.terms import ModelTerm
 from semireg._memory import blocks
 from semireg._metrics.bend import Bend
 from semireg._runtime import single_threaded
