@@ -12,8 +12,7 @@ from semireg._checks import require_choice
 from semireg._display import tidy
 from semireg._exceptions import UnavailableError
 from semireg._formula import caller_namespace, update_formula
-from semireg._inference import effects, goodness, rows
-from semireg._inference import terms as term_tables
+from semireg._inference import effects, goodness, rows, term_estimates
 from semireg._inference.disambiguation import disambiguate
 from semireg._inference.gain import UnlabeledGain, unlabeled_gain
 from semireg._inference.lazy import map_fit
@@ -260,7 +259,7 @@ class Result(StudyMethods):
         >>> list(fit.coefficients.index), bool(fit.coefficients.conf_high["wind"] < 0)
         (['Intercept', 'wind'], True)
         """
-        return term_tables.coefficients(self._model)
+        return term_estimates.coefficients(self._model)
 
     @property
     def smooth_terms(self) -> pd.DataFrame:
@@ -269,7 +268,7 @@ class Result(StudyMethods):
         The test is of whether the whole term is zero, its straight part included. The statistic
         is like an F ratio: about 1 for a term with no effect.
         """
-        return term_tables.smooth_terms(self._model)
+        return term_estimates.smooth_terms(self._model)
 
     @property
     def random_effects(self) -> pd.DataFrame:
@@ -278,12 +277,12 @@ class Result(StudyMethods):
         Levels are named as text, even if they are numbers in the table. As in lme4, the standard
         errors take the linear coefficients as known.
         """
-        return term_tables.random_effects(self._model)
+        return term_estimates.random_effects(self._model)
 
     @property
     def variance_components(self) -> pd.Series:
         """The standard deviation of each random term. The residual variance is `scale`."""
-        return term_tables.variance_components(self._model)
+        return term_estimates.variance_components(self._model)
 
     def smoother_matrix(self) -> pd.DataFrame:
         """The matrix S, of all input rows by labeled rows, for which the fit is ``S @ y``.

@@ -126,3 +126,5 @@ def test_other_models_without_an_intercept_run(df, left, right):
 def test_formulas_with_nothing_to_estimate_or_plot_say_so(df):
     with pytest.raises(ValueError, match="nothing to estimate"):
         llsr("y ~ 0 + offset(x)", df)
+    with pytest.raises(semireg.UnavailableError, match="no predictor to plot"):
+        llsr("y ~ 1", df).plot()

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from semireg._inference import terms
+from semireg._inference import term_estimates
 from semireg._inference.effect_sizes import effects_of, largest, strongest_variables
 from semireg._markup import Cells, number
 from semireg._model.model import Model
@@ -15,7 +15,7 @@ def term_tables(model: Model) -> tuple[list[Cells], list[str]]:
     """The tables, and the notes that they need."""
     roles = {term.role for term in model.sample.predictors.terms}
     link, tables, remarks = model.sample.family.link, [], []
-    coefficients = terms.coefficients(model)
+    coefficients = term_estimates.coefficients(model)
     variables = _variables(model)
     if len(variables) > MOST_EFFECTS and model.require_penalized("terms").graph:
         variables = []
@@ -42,7 +42,7 @@ def term_tables(model: Model) -> tuple[list[Cells], list[str]]:
         tables.append(_estimates(model, title, coefficients))
     if "smooth" in roles:
         tables.append(_smooths(model))
-    if len(terms.variance_components(model)):
+    if len(term_estimates.variance_components(model)):
         tables.append(_random(model))
     return tables, remarks
 
@@ -103,13 +103,13 @@ def _estimates(model: Model, title: str, table: pd.DataFrame) -> Cells:
 def _smooths(model: Model) -> Cells:
     rows = [
         [str(name), f"{row.edf:.2f}", number(row.statistic), _p_value(row.p_value)]
-        for name, row in terms.smooth_terms(model).iterrows()
+        for name, row in term_estimates.smooth_terms(model).iterrows()
     ]
     return [["Smooth term", "Effective df", "F", "p-value"], *rows]
 
 
 def _random(model: Model) -> Cells:
-    sds, x = terms.variance_components(model), model.sample.x[model.sample.labeled]
+    sds, x = term_estimates.variance_components(model), model.sample.x[model.sample.labeled]
     rows = [
         [
             one.name,

@@ -150,7 +150,7 @@ def _adapted(sample: Sample, members: Members) -> Members:
 
 
 def _require_clusters(sample: Sample) -> None:
-    if random := [term.name for term in sample.predictors.terms if term.kind == "random"]:
+    if random := [term.name for term in sample.predictors.terms if term.role == "random"]:
         raise ValueError(
             f"cov_type='cluster' and the random term {random[0]} both allow for dependent rows. "
             "Leave one of them out, and name the clusters with `groups`."
@@ -195,7 +195,7 @@ class PenalizedLLSR(Estimator[Any]):
     def estimate(
         self, sample: Sample, progress: bool | None = False
     ) -> tuple[Choice, PenalizedFit]:
-        if not any(term.kind == "joint" for term in sample.predictors.terms):
+        if not any(term.role == "joint" for term in sample.predictors.terms):
             self._require_no_joint_setting()
         if self._cov_type == "cluster":
             _require_clusters(sample)

@@ -10,8 +10,6 @@ from semireg._model.frames import label_index, row_counts, sample_of
 from semireg._model.model import Model
 from semireg._search.estimator import FEWEST_TO_FIT
 
-WIDEST_LOG_OFFSET = 50.0  # no two exposures differ by a factor of exp(50)
-
 
 def fit_model(call: Call, frame: ModelFrame) -> Model:
     estimator = call.estimator
@@ -25,8 +23,7 @@ def fit_model(call: Call, frame: ModelFrame) -> Model:
             f"unlabeled and {dropped} dropped rows. This fit needs at least "
             f"{estimator.labels_needed} labels. Label more rows."
         )
-    require_several_groups(frame, sample)
-    require_moderate_offsets(sample)
+    require_terms(frame, sample)
     model = Model(call, frame, *estimator.estimate(sample, call.options.progress))
     for caution in model.cautions:
         warn(caution)
@@ -44,32 +41,18 @@ def require_supported(call: Call, sample: Sample, response: str) -> None:
             f"{response} holds intervals, which only the Gaussian family takes. Leave `family` "
             "out; for a skewed response, write interval(log(lo), log(hi))."
         )
-    special = [term for term in sample.predictors.terms if term.kind != "joint"]
+    special = [term for term in sample.predictors.terms if term.role != "joint"]
     if special and not estimator.takes_terms:
         who = "The local form of llsr" if name == "llsr" else name
         raise ValueError(
-            f"{who} fits one smooth of plain terms, so it cannot take the {special[0].kind} term "
+            f"{who} fits one smooth of plain terms, so it cannot take the {special[0].role} term "
             f"{special[0].name}. Use llsr with form='penalized', or leave that term out."
         )
 
 
-def require_several_groups(frame: ModelFrame, sample: Sample) -> None:
+def require_terms(frame: ModelFrame, sample: Sample) -> None:
     for term in sample.predictors.terms:
-        if term.kind == "random" and not np.ptp(codes := sample.x[sample.labeled, term.group]):
-            raise ValueError(
-                f"{term.name} needs labels in at least two groups, but every label of "
-                f"{frame.design.response!r} is in {term.levels[int(codes[0])]!r}. Label rows of "
-                "other groups, or leave out the term and `groups`."
-            )
-
-
-def require_moderate_offsets(sample: Sample) -> None:
-    for term in sample.predictors.terms if sample.family.link == "log" else ():
-        if term.kind == "offset" and np.ptp(own := sample.x[:, term.columns]) > WIDEST_LOG_OFFSET:
-            raise ValueError(
-                f"{term.name} runs from {own.min():g} to {own.max():g}, but it is added to the log "
-                "of the mean. For an exposure, write offset(log(exposure))."
-            )
+        term.rules.check(term, sample, frame.design.response)
 
 
 def require_in_range(frame: ModelFrame, sample: Sample) -> None:

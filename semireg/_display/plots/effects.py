@@ -16,6 +16,7 @@ from semireg._display.plots.rows import draw_rows, is_wide
 from semireg._display.plots.slices import Slicer
 from semireg._display.plots.style import PALETTE
 from semireg._display.plots.surface import draw_surface
+from semireg._exceptions import UnavailableError
 from semireg._formula.wording import listing, quoted
 from semireg._model.model import Model
 
@@ -67,7 +68,12 @@ def _default_panels(slicer: Slicer) -> list[Panel]:
     written = list(slicer.model.frame.design.effect_variables)
     free = [name for name in written if name not in slicer.given] or written[:1]
     if not free:
-        return [(name,) for name in slicer.random or slicer.variables]
+        if not (names := [*(slicer.random or slicer.variables)]):
+            raise UnavailableError(
+                "The formula has no predictor to plot the fit along. summary() shows the mean, "
+                "and plot_diagnostics() the residuals."
+            )
+        return [(name,) for name in names]
     if smooths := _smooth_panels(slicer):
         return _term_panels(slicer, smooths, free)
     if len(free) == 1:
@@ -84,14 +90,13 @@ def _default_panels(slicer: Slicer) -> list[Panel]:
 
 
 def _smooth_panels(slicer: Slicer) -> dict[str, list[Panel]]:
-    """For each s(): a curve, one for each level of its ``by``, a surface, or a panel a column."""
+    """For each smooth, the first panel that fits of those its kind offers, or one a column."""
     found: dict[str, list[Panel]] = {}
     for term in slicer.model.frame.design.parsed.specials:
-        if term.kind == "smooth":
-            own = tuple(dict.fromkeys(name for one in term.operands for name in one.variables))
-            whole = tuple(dict.fromkeys([*own, *(term.by.variables if term.by else ())]))
-            fitting = [one for one in (whole, own) if _fits(slicer, one)]
-            found[term.name] = fitting[:1] or [(name,) for name in own]
+        if term.role == "smooth":
+            offered = term.rules.panels(term) or [term.variables]
+            fitting = [one for one in offered if _fits(slicer, one)]
+            found[term.name] = fitting[:1] or [(name,) for name in offered[-1]]
     return found
 
 
@@ -116,7 +121,7 @@ def _written_panels(slicer: Slicer) -> dict[str, list[Panel]]:
     found: dict[str, list[Panel]] = {}
     smooths = _smooth_panels(slicer)
     for term in slicer.model.frame.design.parsed.specials:
-        if term.kind == "random":
+        if term.role == "random":
             own: list[Panel] = [(term.name,)]
             if (group := ":".join(term.group)) not in slicer.variables:
                 found[group] = [*found.get(group, []), *own]

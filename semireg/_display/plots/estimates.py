@@ -10,7 +10,7 @@ from semireg._display.plots.style import BLUE, GREY, get_axes, plain, response_l
 from semireg._exceptions import UnavailableError
 from semireg._inference import effect_sizes
 from semireg._inference.standard_errors import critical_value
-from semireg._inference.terms import random_effects
+from semireg._inference.term_estimates import random_effects
 from semireg._markup import number
 from semireg._model.model import Model
 

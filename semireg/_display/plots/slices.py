@@ -105,7 +105,7 @@ class Slicer:
             name for name in self._design.variables if name not in self._design.group_variables
         ]
         self.variables = {name: self._variable(name) for name in names}
-        self.random = [term.name for term in self._design.model_terms if term.kind == "random"]
+        self.random = [term.name for term in self._design.model_terms if term.role == "random"]
         self.held = {name: variable.typical for name, variable in self.variables.items()}
         self.given = self._read_at({} if at is None else at)
         self.held |= self.given

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from semireg._data.model_term import Role
 from semireg._memory import blocks
 from semireg._records import record
 from semireg._runtime import single_threaded
@@ -22,7 +23,7 @@ from semireg._smoothers.penalized.posterior import Posterior
 from semireg._smoothers.penalized.robust import with_sandwich
 from semireg._smoothers.penalized.satterthwaite import with_smoothing_errors
 from semireg._smoothers.penalized.settings import NEIGHBORHOOD
-from semireg._smoothers.penalized.terms import INTERCEPT, BasisTerm, Chart, Term
+from semireg._smoothers.penalized.terms import BasisTerm, Chart, Term
 from semireg._types import Floats
 
 RELEVANCE_ROWS = 500
@@ -116,22 +117,16 @@ class PenalizedFit(Fit):
         for _, one in self.mixture:
             yield one, ModelMatrix(one.layout, self.assembly.x, known)
 
-    def terms_of(self, kind: str) -> list[Any]:
-        """The heaviest member's terms for the formula's parts of one kind, in the formula's order.
+    def terms_of(self, role: Role) -> list[Any]:
+        """The heaviest member's terms for the formula's parts of one role, in the formula's order.
 
         A fit's terms are those of its layouts. Its assembly would build others, and for a loaded
         fit perhaps unlike them.
         """
-        names = [term.name for term in self.assembly.formula if term.kind == kind]
+        names = [term.name for term in self.assembly.formula if term.role == role]
         order = {name: place for place, name in enumerate(names)}
         own = (t for t in self.leader.layout.terms if t.label in order and not t.predictor)
         return sorted(own, key=lambda term: order[term.label])
-
-    @property
-    def linear_terms(self) -> list[Any]:
-        """One for each linear column, and last the intercept."""
-        intercept = next(term for term in self.coefficients if term.label == INTERCEPT)
-        return [*self.terms_of("linear"), intercept]
 
     @property
     def has_leverage(self) -> bool:
@@ -251,7 +246,7 @@ class PenalizedFit(Fit):
     @property
     def is_plain(self) -> bool:
         """Whether it is one smooth of a Gaussian response, as the local form is."""
-        return self.linear and all(term.kind == "joint" for term in self.assembly.formula)
+        return self.linear and all(term.role == "joint" for term in self.assembly.formula)
 
     @cached_property
     def residual_df(self) -> float:
