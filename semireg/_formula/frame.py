@@ -33,8 +33,8 @@ from semireg._formula.response import read_response, trials_of
 from semireg._formula.safety import require_allowed
 from semireg._formula.syntax import Expression
 from semireg._formula.tables import as_frame, header_of, index_advice, select, shifted_advice
-from semireg._formula.text import misread, twin_notes
-from semireg._formula.wording import no_column, rows
+from semireg._formula.text import misread, spelling_notes, twin_notes
+from semireg._formula.wording import listing, no_column, rows
 from semireg._memory import require_memory
 from semireg._types import Bools, Floats, Ints
 
@@ -77,6 +77,8 @@ def model_frame(
     trusted: bool = True,
     narrowed: bool = False,
     binary: bool = False,
+    classes: str = "",
+    dispersion: str | None = None,
     groups: str | None = None,
     random_groups: bool = False,
     released: bool = True,
@@ -90,9 +92,12 @@ def model_frame(
     Both rebuild a design that was once accepted, so they also skip the checks for likely mistakes.
     ``released`` says that the file has format 1 or 2, whose formulas keep the meaning they had.
 
-    ``binary`` asks for a binomial response. ``groups`` names the column that marks dependent
-    rows, and ``random_groups`` gives it a random intercept. Without ``groups``, the groups are
-    those of the random intercept with the fewest levels, or else of such a random slope.
+    ``binary`` and ``classes`` are as in `read_response`, and ``dispersion`` is the formula of a
+    second linear predictor.
+
+    ``groups`` names the column that marks dependent rows, and ``random_groups`` gives it a random
+    intercept. Without ``groups``, the groups are those of the random intercept with the fewest
+    levels, or else of such a random slope.
     """
     require_missing(missing)
     if namespace is None:
@@ -101,7 +106,7 @@ def model_frame(
     header = header_of(frame)
     is_old = released and not trusted and isinstance(formula, str)
     text = respelt(formula, header, namespace) if is_old else formula
-    parsed = parse_with(text, header, weights, groups, namespace)
+    parsed = parse_with(text, header, weights, groups, namespace, dispersion)
     if frame.empty:
         raise ValueError(f"data is empty: it has {len(frame):,} rows and {len(header):,} columns.")
     if not trusted:
@@ -152,7 +157,7 @@ def model_frame(
 
     labels = Rows(observed, frame.index, train.positions)  # no label rests on an imputed value
     lower, upper, trials = read_response(
-        sides, labels, True, binary, parsed.is_counts, weights is not None
+        sides, labels, True, binary, parsed.is_counts, weights is not None, classes
     )
     labeled = np.isfinite(lower) | np.isfinite(upper)
     if not labeled.any():
@@ -181,12 +186,21 @@ def model_frame(
         bounds = np.r_[lower, upper]
         _require_moderate(bounds[np.isfinite(bounds), None], [design.response])
         require_full_rank(parsed.linear, learned, given, labeled, design.has_intercept)
+        if parsed.dispersion:
+            require_full_rank(parsed.dispersion.linear, learned, given, labeled, True)
     notes = [*filter(None, [shifted_advice(frame), loss]), *column_notes(design, x)]
     notes += imputation_notes(imputed)
     for name in dict.fromkeys([*parsed.group_columns, *filter(None, [groups])]):
         notes += twin_notes(name, columns[group_key(name)].variable.categories)
     for operand, codes in zip(operands, values, strict=True):
         notes += level_notes(operand, codes, labeled)
+    if classes:
+        notes += spelling_notes(design.response, sides[0].levels or ())
+    if classes and (unused := sides[0].unused):
+        notes.append(
+            f"No label of {design.response} is {listing(unused, 5)}, so the fit leaves out "
+            f"{'those classes' if unused[1:] else 'that class'}."
+        )
     if trials is not None and (empty := trials == 0).any():
         notes.append(
             f"{design.response} has no trials, and so no label, in {train.describe(empty)}."
@@ -216,11 +230,12 @@ def formula_columns(
     weights: str | None = None,
     namespace: Mapping[str, Any] | None = None,
     groups: str | None = None,
+    dispersion: str | None = None,
 ) -> tuple[list[str], list[str]]:
     """The response columns and the predictor columns that a formula reads, without any data."""
     header = [str(name) for name in columns]
     namespace = caller_namespace() if namespace is None else namespace
-    parsed = parse_with(formula, header, weights, groups, namespace)
+    parsed = parse_with(formula, header, weights, groups, namespace, dispersion)
     _require_named(header, weights=weights, groups=groups)
     _operands(parsed, header, namespace, formula, narrowed=False)
     return variables_of(parsed, header)
@@ -232,7 +247,12 @@ def require_missing(missing: Any) -> None:
 
 
 def parse_with(
-    formula: str, header: Sequence[str], weights: Any, groups: Any, namespace: Mapping[str, Any]
+    formula: str,
+    header: Sequence[str],
+    weights: Any,
+    groups: Any,
+    namespace: Mapping[str, Any],
+    dispersion: str | None = None,
 ) -> Formula:
     """Parse a formula whose dot leaves out the columns of weights and of groups."""
     for argument, name in ("weights", weights), ("groups", groups):
@@ -241,7 +261,8 @@ def parse_with(
                 f"{argument} must be the name of a column, not {type(name).__name__}. Add the "
                 f"{argument} to data and pass that column's name."
             )
-    return parse_formula(formula, header, (weights, groups), namespace)
+    parsed = parse_formula(formula, header, (weights, groups), namespace)
+    return parsed.with_dispersion(dispersion, header, (weights, groups), namespace)
 
 
 def _require_named(header: Sequence[str], **arguments: str | None) -> None:
@@ -280,7 +301,7 @@ def _operands(
         *(() if narrowed else parsed.removed),
     ):
         operand(expression)
-    is_offset = [term.role == "offset" for term in parsed.specials]
+    is_offset = [term.role == "offset" for term in parsed.specials if not term.predictor]
     if not parsed.intercept and parsed.written and sum(is_offset) == len(parsed.written):
         raise ValueError(f"The formula {formula!r} has nothing to estimate. Keep its intercept.")
     if not parsed.written and not parsed.is_mean:

@@ -63,6 +63,8 @@ def read_frame(
     namespace: Mapping[str, Any] | None = None,
     narrowed: bool = False,
     binary: bool = False,
+    classes: str = "",
+    dispersion: str | None = None,
     groups: str | None = None,
     random_groups: bool = False,
 ) -> ModelFrame:
@@ -70,12 +72,13 @@ def read_frame(
     namespace = caller_namespace() if namespace is None else namespace
     options: dict[str, Any] = {"weights": weights, "missing": missing, "namespace": namespace}
     options |= {"binary": binary, "groups": groups, "random_groups": random_groups}
+    options |= {"classes": classes, "dispersion": dispersion}
     if not is_dask_dataframe(data):
         return model_frame(formula, data, narrowed=narrowed, **options)
     require_missing(missing)
     header = header_of(data._meta)
-    left, right = formula_columns(formula, header, weights, namespace, groups)
-    parsed = parse_with(formula, header, weights, groups, namespace)
+    left, right = formula_columns(formula, header, weights, namespace, groups, dispersion)
+    parsed = parse_with(formula, header, weights, groups, namespace, dispersion)
     names = [*left, *right, weights, groups]
     table = data[[name for name in data.columns if str(name) in names]]  # no others are read
     used = {name for e in parsed.operands for name in e.variables}

@@ -65,7 +65,7 @@ class Layout:
         self._parts: list[Part] = []
         self._place: dict[Any, int] = {}
         self._full: list[tuple[Part, slice]] = []
-        specials = [term for term in parsed.specials if term.role != "linear"]
+        specials = [term for term in parsed.specials if term.role != "linear" or term.predictor]
         for term in specials:
             _require_numbers(term, operands)
         joint = self._add(parsed.joint, operands, len(data))
@@ -152,6 +152,10 @@ class Layout:
             else:
                 found = self._model_term(term, operands, data)
             yield from found.rules.placed(found, self.columns)
+        for term in (one for one in parsed.specials if one.predictor):
+            found = self._model_term(term, operands, data)
+            for one in found.rules.placed(found, self.columns):
+                yield replace(one, name=f"dispersion: {one.name}", predictor=term.predictor)
 
     def _model_term(self, term: Special, operands: Operands, data: Rows) -> ModelTerm:
         options = dict(term.options)

@@ -36,20 +36,27 @@ class Formula:
     intercept: bool  # as written: False after - 1 or + 0, also within linear()
     is_mean: bool  # whether the right side is a 1, and no term is left
     implied: tuple[Product, ...] = ()  # the random intercept that groups= adds
+    dispersion: "Formula | None" = None  # that of the second linear predictor, all of it specials
 
     @property
     def terms(self) -> tuple[Product, ...]:
         """Main effects first, as R orders them."""
         return tuple(sorted(self.written, key=len))
 
+    @property
+    def further(self) -> tuple[Product, ...]:
+        """The terms of the dispersion."""
+        return self.dispersion.written if self.dispersion else ()
+
     @cached_property
     def specials(self) -> list[Special]:
-        return [e for e, *_ in (*self.written, *self.implied) if isinstance(e, Special)]
+        terms = (*self.written, *self.implied, *self.further)
+        return [e for e, *_ in terms if isinstance(e, Special)]
 
     @property
     def joint(self) -> list[Product]:
         """The plain terms, unless an ``s()`` makes them linear, as it does in mgcv."""
-        if any(term.role == "smooth" for term in self.specials):
+        if any(term.role == "smooth" and not term.predictor for term in self.specials):
             return []
         return [term for term in self.terms if not isinstance(term[0], Special)]
 
@@ -71,8 +78,12 @@ class Formula:
     @cached_property
     def predictors(self) -> list[Expression]:
         """The operands that can have an effect, in the order in which they appear."""
+        return self.operands_in((*self.written, *self.further))
+
+    @staticmethod
+    def operands_in(terms: Iterable[Product]) -> list[Expression]:
         found: list[Expression] = []
-        for term in self.written:
+        for term in terms:
             if not isinstance(first := term[0], Special):
                 found += term
             else:
@@ -98,6 +109,36 @@ class Formula:
         text = f"(1 | {quoted(column)})"
         ((term,),) = Parser(tokenize(text), [column], {}, text, _kinds({})).parse().values()
         return self if term in self.specials else replace(self, implied=((term,),))
+
+    def with_dispersion(
+        self,
+        text: str | None,
+        header: Sequence[str],
+        reserved: Collection[str | None],
+        namespace: Mapping[str, Any],
+    ) -> "Formula":
+        """``text`` is a right side with its ~. Its plain terms are linear."""
+        if text is None:
+            return self
+        if not (isinstance(text, str) and text.lstrip().startswith("~")):
+            raise ValueError(f'`dispersion` must be a formula such as "~ s(x) + g"; got {text!r}.')
+        own = parse_formula(f"{self.response.source} {text}", header, reserved, namespace)
+        terms = [term for term in own.specials if term.role != "linear"]
+        if any(term.role != "smooth" for term in terms) or not own.intercept:
+            raise ValueError(
+                f"`dispersion` takes an intercept, smooths and linear terms; got {text!r}. Known "
+                "differences in precision are `weights`."
+            )
+        if products := tuple(distinct_products([*own.joint, *own.linear])):
+            terms.append(
+                Special.spelt(
+                    KINDS["linear"],
+                    lambda spell: f"linear({' + '.join(map(spell, products))})",
+                    products=products,
+                )
+            )
+        own = replace(own, written=tuple((replace(term, predictor=1),) for term in terms))
+        return replace(self, dispersion=own, removed=(*self.removed, *own.removed))
 
     def __str__(self) -> str:
         terms = ["0"] * (not self.has_intercept) + [product_text(term) for term in self.terms]

@@ -1,6 +1,7 @@
 """The left side of a formula, as a lower and an upper bound for each row."""
 
 from collections.abc import Sequence
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from semireg._formula.wording import listing
 from semireg._types import Floats
 
 SLACK = 1e-3  # R's glm also takes a share times its trials for whole within this
+MOST_CLASSES = 50  # a fit's size grows with the square of their number
 
 
 class Response(NamedTuple):
@@ -25,13 +27,25 @@ class Response(NamedTuple):
 
 
 def read_response(
-    sides: Sequence[Operand], data: Rows, learn: bool, binary: bool, is_counts: bool, shares: bool
+    sides: Sequence[Operand],
+    data: Rows,
+    learn: bool,
+    binary: bool,
+    is_counts: bool,
+    shares: bool,
+    classes: str = "",
 ) -> Response:
     """``binary`` asks for a binomial response, and ``is_counts`` says that it is ``cbind``.
 
     ``shares`` allows a binomial response between 0 and 1, whose trials are in another column.
+    ``classes`` is "unordered" or "ordered" to learn a response of classes, which become 0, 1, ...
     """
     names = ", ".join(side.expression.name for side in sides)
+    if classes and len(sides) > 1:
+        raise ValueError(
+            f"A response of classes is one column, with the class of each row, and not {names}. "
+            "For counts, give each class a row of its own, with the count as `weights`."
+        )
     if is_counts and not binary:
         raise ValueError(
             f'cbind({names}) counts successes and failures, which needs family="binomial". '
@@ -50,7 +64,7 @@ def read_response(
         trials = yes + no
         y = yes / np.where(trials > 0, trials, np.nan)
     else:
-        y = _side(sides[0], data, learn, None, binary)
+        y = _side(sides[0], data, learn, None, binary, classes)
         allowed = (y >= 0) & (y <= 1) if shares else np.isin(y, (0, 1))
         if binary and (bad := ~allowed & ~np.isnan(y)).any():
             raise ValueError(
@@ -103,7 +117,12 @@ def _interval(sides: Sequence[Operand], data: Rows, learn: bool) -> tuple[Floats
 
 
 def _side(
-    side: Operand, data: Rows, learn: bool, open_end: float | None, binary: bool = False
+    side: Operand,
+    data: Rows,
+    learn: bool,
+    open_end: float | None,
+    binary: bool = False,
+    classes: str = "",
 ) -> Floats:
     """Which rows have a value is read from the raw columns, so no transform can change it."""
     present = np.ones(len(data), dtype=bool)
@@ -119,7 +138,7 @@ def _side(
     bound = np.full(len(data), np.nan if open_end is None else open_end)
     if present.any():
         known = data.subset(present)
-        values = _numbers(side, known, learn, binary)
+        values = _classes(side, known, classes) if classes else _numbers(side, known, learn, binary)
         if (bad := ~np.isfinite(values) & (values != bound[0])).any():
             raise ValueError(side.undefined(bad, known))
         bound[present] = values
@@ -128,7 +147,7 @@ def _side(
 
 def _numbers(side: Operand, data: Rows, learn: bool, binary: bool) -> Floats:
     name, result = side.expression.name, side.run(data, learn)
-    if binary and not learn and side.levels:
+    if not learn and side.levels:
         return side.replay(data).astype(float)
     if isinstance(result, Declared) or result.dtype.kind == "O":
         values = pd.Series(result.data if isinstance(result, Declared) else result)
@@ -156,6 +175,36 @@ def _numbers(side: Operand, data: Rows, learn: bool, binary: bool) -> Floats:
     if result.size != len(data):
         raise ValueError(f"A model has one response, but {name} has {result.shape[1]} columns.")
     return result.astype(float).ravel()
+
+
+def _classes(side: Operand, data: Rows, kind: str) -> Floats:
+    """The classes are those that have a label, in their declared order or else sorted."""
+    name, found, result = side.expression.name, side.learn(data), side.run(data)
+    if side.levels is None:
+        if found.shape[1] > 1:
+            raise ValueError(f"A model has one response, but {name} has {found.shape[1]} columns.")
+        if (bad := found[:, 0] % 1 > 0).any():
+            raise ValueError(
+                f"Classes are categories or whole numbers, but {name} is {found[bad][0, 0]:g} in "
+                f"{data.describe(bad)}. If its values do name classes, write C({name})."
+            )
+        side.levels = tuple(plain_levels(np.unique(found)))
+    levels = list(side.levels)
+    if not 2 <= (count := len(np.unique(codes := side.replay(data)))) <= MOST_CLASSES:
+        remedy = "Label rows of another class" if count < 2 else "Merge rare ones, or fit numbers"
+        raise ValueError(
+            f"A fit needs labels of 2 to {MOST_CLASSES} classes, but {name} has {count:,}: "
+            f"{listing(levels, 5)}. {remedy}."
+        )
+    is_declared = isinstance(result, Declared) and result.levels is not None
+    is_declared |= getattr(getattr(result, "data", result), "ordered", False)
+    is_sorted = all(isinstance(one, Real) for one in levels) and levels == sorted(levels)
+    if kind == "ordered" and not (is_declared or is_sorted):
+        raise ValueError(
+            f"The classes of {name} have no order: {listing(levels, 5)}. Make the column an "
+            f"ordered categorical, or list them from the lowest in C({name}, levels=[...])."
+        )
+    return codes.astype(float)
 
 
 def _two_levels(name: str, values: pd.Series, result: Any) -> list[Any]:

@@ -41,6 +41,7 @@ class Special(Expression):
     by: Expression | None = field(compare=False, default=None)
     group: tuple[str, ...] = field(compare=False, default=())
     options: Mapping[str, Any] = field(compare=False, default_factory=dict)
+    predictor: int = 0  # the linear predictor that it adds to
 
     @classmethod
     def spelt(cls, kind: TermKind, text: Callable[[Spelling], str], **parts: Any) -> Self:

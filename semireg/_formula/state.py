@@ -45,10 +45,12 @@ def design_state(design: Design) -> dict[str, Any]:
     used = {*design.response_variables, *design.variables}
     read = [name for name in design.header if name in used]
     terms = [str(int(parsed.intercept)), *map(product_text, parsed.written)]
+    further = map(product_text, parsed.further)
     return {
         "formula": design.formula,
         "expanded": f"{parsed.response.source} ~ {' + '.join(terms)}",
         "implied_groups": [term.variables[0] for (term,) in parsed.implied],
+        "dispersion": parsed.dispersion and f"~ {' + '.join(['1', *further])}",
         "binomial": seen.binary,
         "trials": seen.trials,
         "columns": list(design.columns),
@@ -75,6 +77,7 @@ def restore_design(state: Mapping[str, Any], namespace: Mapping[str, Any]) -> De
     """The formula is not trusted: it must pass the allow-list, and sees only ``namespace``."""
     formula, header = state["formula"], state["header"]
     parsed = parse_formula(state["expanded"], header, namespace=namespace)
+    parsed = parsed.with_dispersion(state["dispersion"], header, (), namespace)
     for name in state["implied_groups"]:
         parsed = parsed.with_random_intercept(name)
 
