@@ -545,13 +545,22 @@ class Result(StudyMethods):
         data = self._source if data is None else data
         return estimate(call, data, namespace=namespace, narrowed=formula is None)
 
-    def save(self, path: PathLike) -> None:
+    def save(self, path: PathLike, *, data: bool = True) -> None:
         """Write the fit to one file that holds no pickle, for `semireg.load`, which has an example.
 
-        The file holds the index and the columns in use, labels included. It replaces any old
-        file in one step. A warning names your own functions, which must be passed to `load`.
+        It replaces any old file in one step. A warning names your own functions, which must be
+        passed to `load`.
+
+        Parameters
+        ----------
+        path : str or Path
+        data : bool
+            Whether the file holds the index and the columns in use, labels included. Without them
+            the loaded fit predicts new rows, with the same bands and intervals, and has its
+            coefficients. Only the penalized form of `llsr` can do without them. The manual's page
+            on saving says what such a file still reveals.
         """
-        save(self._model, path)
+        save(self._model, path, data)
 
     def plot(
         self,

@@ -28,10 +28,11 @@ def test_format_2_keeps_its_predictions_errors_edf_and_loocv(name):
 
 @pytest.mark.filterwarnings("error:The fit loaded from")
 @pytest.mark.parametrize("name", ["intercept", "responses", "remainder", "scale"])
-def test_a_format_2_formula_keeps_the_meaning_that_it_had(name):
+def test_a_format_2_formula_keeps_the_meaning_that_it_had(name, tmp_path):
     folder = FOLDER.with_name("v2_readings")
-    fitted = load(folder / f"{name}.semireg").fittedvalues
-    assert_allclose(fitted, pd.read_csv(folder / "expected.csv")[name], rtol=1e-8)
+    (fit := load(folder / f"{name}.semireg")).save(tmp_path / "again")
+    for one in (fit, load(tmp_path / "again")):
+        assert_allclose(one.fittedvalues, pd.read_csv(folder / "expected.csv")[name], rtol=1e-8)
 
 
 @pytest.mark.filterwarnings("error:The fit loaded from")

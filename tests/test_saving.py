@@ -234,6 +234,10 @@ def test_foreign_files(tuned, path):
             load(path)
 
 
+def put(manifest, part, key, value):
+    next(pair for pair in manifest["content"][part]["dict"] if pair[0] == key)[1] = value
+
+
 def pickled_array(manifest, members):
     np.save(buffer := io.BytesIO(), np.array([{}]), allow_pickle=True)
     members["arrays/0.npy"] = buffer.getvalue()
@@ -244,8 +248,11 @@ def pickled_array(manifest, members):
     [
         (lambda m, _: m.update(version=4), "format version 4.*Upgrade"),
         (lambda m, _: m["content"].update(method="new"), "'new', which this semireg lacks"),
-        (lambda m, _: m["content"].update(formula="y ~ I(x + len(z))"), "not allowed"),
-        (lambda m, _: m["content"].update(members=[]), "damaged"),
+        (lambda m, _: put(m, "design", "formula", "y ~ I(x + len(z))"), "not allowed"),
+        (lambda m, _: put(m, "design", "expanded", "y ~ I(x + len(z))"), "not allowed"),
+        (lambda m, _: put(m, "design", "formula", None), "damaged"),
+        (lambda m, _: put(m, "state", "tried", None), "damaged"),
+        (lambda m, _: put(m, "state", "members", []), "damaged"),
         (lambda m, _: m["content"].pop("index"), "damaged"),
         (pickled_array, "damaged"),
     ],
@@ -254,6 +261,14 @@ def test_edited_files(tuned, path, change, message):
     tuned.save(path)
     rewrite(path, change)
     with pytest.raises(ValueError, match=message):
+        load(path)
+
+
+@pytest.mark.parametrize("key", ["formula", "tried"])
+def test_a_null_in_a_file_of_version_2_is_damage(path, key):
+    path.write_bytes((SAVED / "v2_terms.semireg").read_bytes())
+    rewrite(path, lambda manifest, _: manifest["content"].update({key: None}))
+    with pytest.raises(ValueError, match="damaged"):
         load(path)
 
 

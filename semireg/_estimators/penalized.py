@@ -204,12 +204,11 @@ class PenalizedLLSR(Estimator[Any]):
             with progress_bar("Fitting", progress):
                 fit = self.fit(sample, members)
             return Choice(fit.members), fit
-        choice: Choice
         with progress_bar("Smoothing", progress), single_threaded():
             choice, posteriors = choose_members(assembly := Assembly(sample), self.request)
         built = _built(assembly, choice.settings)
         fit = PenalizedFit(assembly, built, posteriors, self._settings(built))
-        return replace(choice, settings=built), fit
+        return Choice(built, choice.tried, (), choice.candidates, choice.converged), fit
 
     def _require_no_joint_setting(self) -> None:
         given = [name for name in JOINT_SETTINGS if getattr(self.request, name)]
@@ -270,8 +269,11 @@ class PenalizedLLSR(Estimator[Any]):
         return Description(scaling, line, row, facts, fit_notes=notes)
 
     def state(self, fit: PenalizedFit, choice: Choice) -> dict[str, Any]:
-        return {"members": fit.members, "tried": choice.tried, "converged": choice.converged}
+        solution = {"members": fit.members, "posteriors": [one for _, one in fit.mixture]}
+        return solution | {"tried": choice.tried, "converged": choice.converged}
 
     def restore(self, sample: Sample, state: Mapping[str, Any]) -> tuple[Choice, PenalizedFit]:
-        choice = Choice(state["members"], state["tried"], converged=state["converged"])
-        return choice, self.fit(sample, choice.settings)
+        built = state["members"]
+        assembly = Assembly(sample, names={term.label for term in built[0].terms})
+        fit = PenalizedFit(assembly, built, state["posteriors"], self._settings(built))
+        return Choice(built, state["tried"], converged=state["converged"]), fit

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from semireg._families.links import IDENTITY, Link
+from semireg._records import record
 from semireg._types import Bools, Floats
 
 LEAST_VARIANCE = 1e-14  # of the noise, as a share of the labels' usual squared deviation
@@ -29,6 +30,7 @@ class Labels(NamedTuple):
         return Labels(*(one[rows] for one in self))
 
 
+@record("working problem")
 class Working(NamedTuple):
     """The weighted least-squares problem that approximates a likelihood near a linear predictor.
 

@@ -15,7 +15,7 @@ from semireg._formula.frame import ModelFrame, Totals, formula_columns, model_fr
 from semireg._formula.gather import read_frame, standing_for
 from semireg._formula.names import caller_namespace
 from semireg._formula.shifts import Contrast, Shifts, unknown_effects
-from semireg._formula.state import design_state, restore_design
+from semireg._formula.state import design_state, require_allowed_call, restore_design
 from semireg._formula.tables import as_frame, select, units_of
 from semireg._formula.wording import listing
 from semireg._formula.wording import rows as describe_rows
@@ -37,6 +37,7 @@ __all__ = [
     "model_frame",
     "plain_formula",
     "read_frame",
+    "require_allowed_call",
     "restore_design",
     "select",
     "standing_for",

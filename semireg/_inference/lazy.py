@@ -53,6 +53,8 @@ def _packed(model: Model) -> bytes:
     """The model as bytes, without its table or its unlabeled rows, which no prediction reads."""
     import cloudpickle
 
+    if not model.has_rows:
+        return cloudpickle.dumps(model)
     rows, labeled = len(model.sample.x), model.sample.labeled
 
     class Packer(cloudpickle.Pickler):

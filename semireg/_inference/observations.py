@@ -7,10 +7,11 @@ from scipy import stats
 
 from semireg._exceptions import warn
 from semireg._families.predictive import predictive_quantile
-from semireg._inference.support import is_extrapolated
+from semireg._inference.support import support_of
 from semireg._inference.validation import Retuned
 from semireg._model.model import Model
-from semireg._smoothers.noise import NoiseProfile
+from semireg._smoothers.digests import digest
+from semireg._smoothers.noise import LocalNoise, NoiseProfile
 from semireg._smoothers.penalized.fit import PenalizedFit
 from semireg._smoothers.penalized.terms import BasisTerm
 from semireg._types import Floats
@@ -28,18 +29,31 @@ class NewRows(NamedTuple):
     weights: Floats  # precisions, or for a binomial response the trials; NaN if unknown
 
 
+@digest("usual weight")
+def _usual_weight(fit: PenalizedFit) -> float:
+    labels = fit.sample.labels()
+    if fit.family.is_binary:
+        return float(np.round(np.median(labels.trials)))
+    return float(stats.hmean(labels.weights))
+
+
+@digest("has cdf")
+def _has_cdf(fit: PenalizedFit) -> bool:
+    first = fit.sample.labels().take([0])
+    return not np.isnan(fit.family.places(first, fit.eta[:1], fit.parameters)[1]).all()
+
+
 def family_quantiles(fit: PenalizedFit, new: NewRows, levels: Floats) -> Floats:
     """Those of the family's own distribution, mixed over the error of the linear predictor."""
-    family, labels = fit.family, fit.assembly.likelihood.labels
-    if np.isnan(family.places(labels.take([0]), fit.eta[:1], fit.parameters)[1]).all():
+    family = fit.family
+    if not _has_cdf(fit):
         warn(
             f"Prediction intervals and quantiles are NaN, because this {family.name} family has no "
             "distribution function. The band for the mean does not need one."
         )
-    usual = np.round(np.median(labels.trials)) if family.is_binary else stats.hmean(labels.weights)
-    weights = np.where(np.isnan(new.weights), usual, new.weights)
+    weights = np.where(np.isnan(new.weights), _usual_weight(fit), new.weights)
     if family.has_dispersion:  # allow for its estimation, as a t does
-        df = max(len(labels.y) - (fit.edf or 0), 1)
+        df = max(fit.leader.count - (fit.edf or 0), 1)
         levels = stats.norm.cdf(stats.t.ppf(levels, df)).clip(1e-12, 1 - 1e-12)
     given = fit.parameters, fit.eta_at(new.x), np.sqrt(fit.link_variances(new.x)), weights
     return np.column_stack([predictive_quantile(family, *given, level) for level in levels])
@@ -52,12 +66,12 @@ def gaussian_margin(fit: PenalizedFit, new: NewRows, alpha: float, floor: Floats
     leaving out whole groups. The margin is at least the band's, ``floor``, less any part of that
     which is a new group's own effect.
     """
-    errors, weights = fit.posterior_errors, fit.assembly.likelihood.labels.weights
-    noise = fit.scale / np.where(np.isnan(new.weights), stats.hmean(weights), new.weights)
+    errors = fit.posterior_errors
+    noise = fit.scale / np.where(np.isnan(new.weights), _usual_weight(fit), new.weights)
     sd = np.sqrt(errors.of_link(new.x) + noise)
     critical = stats.t.isf(alpha / 2, errors.link_df(new.x, noise))
     is_known, margin = errors.is_known(new.x), critical * sd * tuning_allowance(fit)
-    if fit.leader.layout.penalized or len(weights) > scores_needed(alpha):
+    if fit.leader.layout.penalized or fit.leader.count > scores_needed(alpha):
         for rows, by_group in ((is_known, False), (~is_known, True)):
             if rows.any():
                 margin[rows] *= _calibration(fit, new.x[rows], by_group, alpha)
@@ -67,22 +81,35 @@ def gaussian_margin(fit: PenalizedFit, new: NewRows, alpha: float, floor: Floats
     return np.maximum(margin, floor)
 
 
-def _calibration(fit: PenalizedFit, x: Floats, by_group: bool, alpha: float) -> Floats:
-    """What multiplies the posterior's margin at each row of ``x``."""
+def held_out_cases(fit: PenalizedFit) -> list[tuple[bool]]:
+    """Whether by group, for each way that a Gaussian fit's labels are left out."""
+    return [(True,), (False,)][: 1 + bool(fit.leader.layout.random)] if fit.linear else []
+
+
+@digest("calibration", held_out_cases)
+def _held_out_sizes(fit: PenalizedFit, by_group: bool) -> tuple[Floats, LocalNoise | None] | None:
+    """The held-out errors over their SDs and the noise's profile, sorted; and that profile."""
     sample, (link, variances) = fit.sample, fit.held_out_posterior(by_group)
-    noise = fit.scale / fit.assembly.likelihood.labels.weights
-    labels = sample.some_labels(CALIBRATION_LABELS)
+    noise, labels = fit.scale / sample.labels().weights, sample.some_labels(CALIBRATION_LABELS)
     scores = ((sample.y - link) / np.sqrt(variances + noise + 1e-300))[labels]
     if not (scores.any() and np.isfinite(scores).all()):
-        return np.ones(len(x))
+        return None
     scores /= min(np.sqrt(np.mean(scores**2)), 1)  # tuning makes them small, so that is no news
     groups = sample.label_groups if by_group else None
     profile = NoiseProfile(fit, labels, scores, groups, None if groups is None else link)
-    sizes, normal = np.sort(np.abs(scores) / profile.at_labels), stats.norm.isf(alpha / 2)
+    return np.sort(np.abs(scores) / profile.at_labels), profile.local and profile.local.pooled()
+
+
+def _calibration(fit: PenalizedFit, x: Floats, by_group: bool, alpha: float) -> Floats:
+    """What multiplies the posterior's margin at each row of ``x``."""
+    if (held_out := _held_out_sizes(fit, by_group)) is None:
+        return np.ones(len(x))
+    (sizes, profile), normal = held_out, stats.norm.isf(alpha / 2)
     bound = _agreeing(sizes, normal * np.sqrt(np.mean(sizes**2)), alpha)
-    if np.ptp(profile.at_labels):  # a profile is never exact, so the scaled errors are not normal
-        bound = max(bound, float(np.quantile(sizes, 1 - alpha)))
-    return profile.at(x) * bound / normal
+    if profile is None:
+        return np.full(len(x), bound / normal)
+    # A profile is never exact, so the scaled errors are not normal.
+    return profile.at(fit, x) * max(bound, float(np.quantile(sizes, 1 - alpha))) / normal
 
 
 def tuning_allowance(fit: PenalizedFit) -> float:
@@ -94,7 +121,7 @@ def tuning_allowance(fit: PenalizedFit) -> float:
         is_learned = getattr(member.keywords["scaling"], "name", "none") not in UNLEARNED
         price = LEARNED_PRICE if is_learned else SMOOTHING_PRICE
         spent += weight * price * sum(one.coefficient_edf[at].sum() for at in tuned)
-    return float(np.sqrt(1 + spent / len(fit.assembly.x)))
+    return float(np.sqrt(1 + spent / fit.leader.count))
 
 
 def _agreeing(sizes: Floats, bound: float, alpha: float) -> float:
@@ -133,7 +160,7 @@ def conformal_margin(
     if np.isnan(variance).all():
         return margin
     x = sample.x[sample.some_rows(500)]
-    x = np.vstack([x[~is_extrapolated(sample, x)], sample.x[sample.labeled[labels[:20]]]])
+    x = np.vstack([x[~support_of(sample).excludes(x)], sample.x[sample.labeled[labels[:20]]]])
     excess = np.maximum(variance - np.quantile(model.fit.errors.of_values(x), 0.9), 0)
     return np.hypot(margin, stats.norm.isf(alpha / 2) * np.sqrt(excess))
 

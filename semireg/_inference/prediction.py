@@ -16,7 +16,7 @@ from semireg._inference.observations import (
 )
 from semireg._inference.rows import checked_means, spread_rows
 from semireg._inference.standard_errors import critical_value, error_model, simultaneous_level
-from semireg._inference.support import is_extrapolated
+from semireg._inference.support import coarse_support, support_of
 from semireg._inference.validation import Retuned
 from semireg._model.model import Model
 from semireg._runtime import progress_bar
@@ -76,7 +76,9 @@ class Prediction:
         It is beyond their range in a column, far from them all, or far from the relation that
         correlated columns keep in the training rows.
         """
-        return self._series(is_extrapolated(self._model.sample, self._x), "extrapolated", False)
+        model = self._model
+        support = support_of(model.sample) if model.has_rows else coarse_support(model.fit)
+        return self._series(support.excludes(self._x), "extrapolated", False)
 
     def conf_int(
         self, obs: bool = False, alpha: float = 0.05, *, simultaneous: bool = False

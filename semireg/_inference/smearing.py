@@ -13,12 +13,15 @@ from scipy.interpolate import PchipInterpolator
 
 from semireg._data.splitters import RandomFolds
 from semireg._exceptions import UnavailableError, warn
+from semireg._inference.observations import held_out_cases
 from semireg._memory import blocks
 from semireg._model.model import Model
+from semireg._smoothers.digests import digest
 from semireg._smoothers.penalized.fit import PenalizedFit
 from semireg._types import Floats
 
 Curve = Callable[[Floats], Floats]
+Smear = tuple[Floats, Floats, float, float]  # errors, their shares, and the fit's likely range
 MOST_ERRORS = 500  # more are sorted into this many runs, each of which counts at its mean
 KNOTS = 2049
 _curves: "WeakKeyDictionary[Model, dict[bool, Curve]]" = WeakKeyDictionary()
@@ -39,7 +42,7 @@ def original_means(model: Model, x: Floats) -> Floats:
     for known, rows in ((True, is_known), (False, ~is_known)):
         if rows.any():
             if known not in curves:
-                curves[known] = _smeared(invert, model.sample.y, _errors(model, known))
+                curves[known] = _smeared(invert, *_smear(model, known))
             means[rows] = curves[known](fitted[rows])
     if not np.isfinite(means).all():
         warn(
@@ -49,25 +52,33 @@ def original_means(model: Model, x: Floats) -> Floats:
     return means
 
 
-def _errors(model: Model, in_known_group: bool) -> Floats:
-    fit, sample = model.fit, model.sample
-    if not isinstance(fit, PenalizedFit):
-        model.require_exact("In a local fit, which='original'")
-        if fit.has_leverage:
-            return model.loo_residuals
-        return sample.residuals(model.held_out(RandomFolds(10), retune=False).predicted)
-    link, variances = fit.held_out_posterior(by_group=not in_known_group)
+def _smear(model: Model, in_known_group: bool) -> Smear:
+    if isinstance(fit := model.fit, PenalizedFit):
+        return _held_out_smear(fit, not in_known_group)
+    model.require_exact("In a local fit, which='original'")
+    if fit.has_leverage:
+        return _runs(model.sample.y, model.loo_residuals)
+    refits = model.held_out(RandomFolds(10), retune=False)
+    return _runs(model.sample.y, model.sample.residuals(refits.predicted))
+
+
+@digest("smear", held_out_cases)
+def _held_out_smear(fit: PenalizedFit, by_group: bool) -> Smear:
+    sample, (link, variances) = fit.sample, fit.held_out_posterior(by_group)
     if sample.is_exact:
-        return sample.residuals(fit.family.mean(link))
+        return _runs(sample.y, sample.residuals(fit.family.mean(link)))
     noise = np.mean(fit.scale / sample.labels().weights)  # censoring hides the residuals
     scores = stats.norm.ppf((np.arange(100 * MOST_ERRORS) + 0.5) / (100 * MOST_ERRORS))
-    return np.sqrt(noise + np.median(variances)) * scores
+    return _runs(sample.y, np.sqrt(noise + np.median(variances)) * scores)
 
 
-def _smeared(invert: Curve, y: Floats, errors: Floats) -> Curve:
+def _runs(y: Floats, errors: Floats) -> Smear:
     runs = np.array_split(np.sort(errors), min(len(errors), MOST_ERRORS))
-    nodes, masses = np.array([(run.mean(), len(run) / len(errors)) for run in runs]).T
-    low, high = y.min() - np.ptp(y) / 4, y.max() + np.ptp(y) / 4
+    nodes, masses = np.array([(run.mean(), len(run) / len(errors)) for run in runs]).T.copy()
+    return nodes, masses, y.min() - np.ptp(y) / 4, y.max() + np.ptp(y) / 4
+
+
+def _smeared(invert: Curve, nodes: Floats, masses: Floats, low: float, high: float) -> Curve:
     back = _tabulated(invert, low + nodes[0], high + nodes[-1])
 
     def mean(fitted: Floats) -> Floats:

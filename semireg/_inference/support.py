@@ -1,12 +1,17 @@
 """Which rows lie outside the labeled ones."""
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy import stats
 from scipy.spatial import KDTree
 
 from semireg._data.sample import Sample
 from semireg._metrics.metric import scaled_metric
-from semireg._metrics.space import Space
+from semireg._records import record
+from semireg._smoothers.cells import cells_of
+from semireg._smoothers.digests import digest
+from semireg._smoothers.fit import Fit
 from semireg._types import Bools, Floats
 
 CHECKED_ROWS = 5000
@@ -17,14 +22,32 @@ OFF = 1.5  # times the distance from the subspace that is so rare
 RIDGE = 1e-12  # beside the variance along the rows' first axis
 
 
-def _standard_space(sample: Sample) -> Space:
-    predictors = sample.predictors.winsorized
-    return Space(sample, scaled_metric("standardized", predictors, predictors.balanced_scales))
+@record("standard places")
+class Places(NamedTuple):
+    """Rows in standard units, with each cyclic column wrapped round a circle, and last a 0."""
+
+    center: Floats
+    matrix: Floats
+    periods: dict[int, float]
+
+    def of(self, x: Floats) -> Floats:
+        x, circles = x.copy(), []
+        for column, period in self.periods.items():
+            angle = 2 * np.pi * x[:, column] / period
+            circles += [np.cos(angle), np.sin(angle)]
+            x[:, column] = 0
+        return np.column_stack([(x - self.center) @ self.matrix, *circles, np.zeros(len(x))])
 
 
-def _gaps(space: Space) -> tuple[KDTree, Floats]:
+def _places(sample: Sample) -> Places:
+    own = sample.predictors.winsorized
+    matrix = scaled_metric("standardized", own, own.balanced_scales).matrix
+    return Places(sample.predictors.center, matrix, _periods(sample))
+
+
+def _gaps(sample: Sample, places: Places) -> tuple[KDTree, Floats]:
     """The distinct labeled points, and the distances from some of them to the nearest other one."""
-    distinct = np.unique(_points(space, space.sample.x[space.sample.labeled]), axis=0)
+    distinct = np.unique(places.of(sample.x[sample.labeled]), axis=0)
     tree, sites = KDTree(distinct), distinct[:: -(-len(distinct) // CHECKED_ROWS)]
     return tree, tree.query(sites, [2])[0][:, 0] if len(sites) > 1 else np.zeros(1)
 
@@ -44,8 +67,8 @@ def _passed_by(scores: Floats, rate: float) -> float:
     return float(np.sort(scores)[-max(int(rate * (len(scores) + 1)), 1)])
 
 
-def _beyond_range(sample: Sample, x: Floats) -> Bools:
-    """Whether each row passes the labels' range in a column by more than labels pass the others'.
+def _allowed_range(sample: Sample) -> tuple[Floats, Floats]:
+    """The labels' range in each column, widened by as much as labels pass the others' range.
 
     Among many columns an ordinary row is past that range in some, so the range alone says little.
     """
@@ -58,8 +81,8 @@ def _beyond_range(sample: Sample, x: Floats) -> Bools:
             scores[first] = max(scores[first], (values[first] - values[second]) / spans[column])
     # With one column, that is the two labels at its ends, and the range is left as it is.
     allowed = _passed_by(scores, RANGE_RATE) if np.count_nonzero(scores) > 2 else 0.0
-    margins = allowed * spans * _is_ordered(sample)
-    return np.asarray(((x < low - margins) | (x > high + margins))[:, ~_is_cyclic(sample)].any(1))
+    margins = np.where(_is_cyclic(sample), np.inf, allowed * spans * _is_ordered(sample))
+    return low - margins, high + margins
 
 
 def _is_ordered(sample: Sample) -> Bools:
@@ -76,48 +99,84 @@ def _is_cyclic(sample: Sample) -> Bools:
     return np.isin(np.arange(sample.x.shape[1]), list(_periods(sample)))
 
 
-def _points(space: Space, x: Floats) -> Floats:
-    """In standard units, with each cyclic column wrapped round a circle."""
-    x, circles = x.copy(), []
-    for column, period in _periods(space.sample).items():
-        angle = 2 * np.pi * x[:, column] / period
-        circles += [np.cos(angle), np.sin(angle)]
-        x[:, column] = 0
-    return np.column_stack([space.project(x), *circles, np.zeros(len(x))])  # never empty
+@record("subspace")
+class Subspace(NamedTuple):
+    """The rows whose Mahalanobis distance is not far beyond those of the training rows.
 
-
-def _off_subspace(sample: Sample, x: Floats) -> Bools:
-    """Whether each row's Mahalanobis distance is far beyond those of the training rows.
-
-    Each of those is measured from the others. A tiny ridge keeps the distances finite where the
-    rows span only a subspace, and the distance from that subspace then counts for the most.
+    A tiny ridge keeps the distances finite where the rows span only a subspace, and the distance
+    from that subspace then counts for the most.
     """
+
+    is_used: Bools
+    center: Floats
+    scales: Floats
+    axes: Floats
+    variances: Floats  # along the axes, with the ridge
+    ridge: float
+    most: float  # of a squared distance
+
+    def excludes(self, x: Floats) -> Bools:
+        along = (new := (x[:, self.is_used] - self.center) / self.scales) @ self.axes.T
+        with np.errstate(over="ignore"):
+            across = ((new - along @ self.axes) ** 2).sum(axis=1) / self.ridge
+            return np.asarray(along**2 @ (1 / self.variances) + across > self.most)
+
+
+def _subspace(sample: Sample) -> Subspace | None:
+    """Each training row's distance is measured from the others."""
     own, is_used = sample.predictors.winsorized, _is_ordered(sample)
     rows = own.x[np.union1d(sample.some_rows(CHECKED_ROWS), sample.labeled)][:, is_used]
     if is_used.sum() < 2:
-        return np.zeros(len(x), bool)
+        return None
     center, scales = rows.mean(axis=0), np.maximum(np.ptp(rows, axis=0), 1e-300)
     left, sizes, axes = np.linalg.svd((rows - center) / scales, full_matrices=False)
     ridge = RIDGE * sizes[0] ** 2 + 1e-300
     leverages = left**2 @ (sizes**2 / (sizes**2 + ridge))
     seen = leverages / np.maximum(1 - 1 / len(rows) - leverages, 1e-16)
-    along = (new := (x[:, is_used] - center) / scales) @ axes.T
-    with np.errstate(over="ignore"):
-        squares = along**2 @ (1 / (sizes**2 + ridge)) + ((new - along @ axes) ** 2).sum(1) / ridge
-    return np.asarray(squares > OFF**2 * _passed_by(seen, RARE))
+    most = OFF**2 * _passed_by(seen, RARE)
+    return Subspace(is_used, center, scales, axes, sizes**2 + ridge, ridge, most)
 
 
-def is_extrapolated(sample: Sample, x: Floats) -> Bools:
-    """Beyond the labels' range in a column, in a hole among them, or off the rows' subspace.
+@record("support")
+class Support(NamedTuple):
+    """Where the labels are. Each limit is set by how far they, or the rows, lie apart."""
 
-    Each limit is set by how far the labels, or the training rows, lie from one another.
+    low: Floats
+    high: Floats
+    subspace: Subspace | None
+    places: Places
+    points: Floats
+    reach: float  # from those points
+
+    def excludes(self, x: Floats) -> Bools:
+        """Beyond the labels' range in a column, off the rows' subspace, or in a hole among them."""
+        outside = np.asarray(((x < self.low) | (x > self.high)).any(axis=1))
+        outside |= self.subspace.excludes(x) if self.subspace else False
+        tree, rest = KDTree(self.points), self.places.of(x[~outside])
+        outside[~outside] = np.isinf(tree.query(rest, distance_upper_bound=self.reach)[0])
+        return outside
+
+
+def support_of(sample: Sample) -> Support:
+    tree, gaps = _gaps(sample, places := _places(sample))
+    reach = FAR * float(np.quantile(gaps, GAP_QUANTILE)) + 1e-9
+    return Support(*_allowed_range(sample), _subspace(sample), places, tree.data, reach)
+
+
+@digest("support")
+def coarse_support(fit: Fit) -> Support:
+    """With one ball round each cell of labels, so that it misses the smallest holes.
+
+    A ball that is smaller than the largest is lifted along the last coordinate, until the common
+    reach cuts it to its own radius.
     """
-    outside, space = _beyond_range(sample, x) | _off_subspace(sample, x), _standard_space(sample)
-    tree, gaps = _gaps(space)
-    reach = FAR * np.quantile(gaps, GAP_QUANTILE) + 1e-9
-    points = _points(space, x[~outside])
-    outside[~outside] = np.isinf(tree.query(points, distance_upper_bound=reach)[0])
-    return outside
+    exact = support_of(fit.sample)
+    cells = [exact.points[own] for own in cells_of(exact.points)]
+    centers = np.array([one.mean(axis=0) for one in cells])
+    radii = np.array([np.linalg.norm(one - one.mean(axis=0), axis=1).max() for one in cells])
+    radii += exact.reach
+    centers[:, -1] = np.sqrt(radii.max() ** 2 - radii**2)
+    return exact._replace(points=centers, reach=float(radii.max()))
 
 
 def far_beyond_labels(sample: Sample) -> dict[str, int]:
@@ -145,11 +204,10 @@ def unlabeled_outside(sample: Sample) -> float | None:
     beyond = np.hstack([x < low, x > high])
     if beyond.shape[1] * stats.betabinom.sf(beyond.sum(axis=0).max() - 1, n, 1, m) < 1e-3:
         shares.append(beyond.any(axis=1).mean())
-    space = _standard_space(sample)
-    tree, gaps = _gaps(space)
+    tree, gaps = _gaps(sample, places := _places(sample))
     gaps = np.sort(gaps)
     rank = max(1, round((1 - GAP_QUANTILE) * len(gaps)))
-    far = tree.query(_points(space, x))[0] > gaps[-rank] * (1 + 1e-9)
+    far = tree.query(places.of(x))[0] > gaps[-rank] * (1 + 1e-9)
     if stats.betabinom.sf(far.sum() - 1, n, rank, len(gaps) + 1 - rank) < 1e-4:
         shares.append(far.mean())
     return float(max(shares)) if max(shares) >= 0.2 else None

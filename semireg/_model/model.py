@@ -41,6 +41,7 @@ class Model:
     frame: ModelFrame
     choice: Choice
     fit: Fit
+    has_rows: bool = True  # or else it was saved without them
 
     @property
     def sample(self) -> Sample:
@@ -50,7 +51,7 @@ class Model:
     def progress(self) -> bool | None:
         return self.call.options.progress
 
-    @property
+    @cached_property
     def counts(self) -> RowCounts:
         return row_counts(self.frame, self.sample)
 
@@ -109,7 +110,7 @@ class Model:
     def label_series(self, values: Any, name: str) -> pd.Series:
         return pd.Series(values, self.label_index, name=name, copy=True)
 
-    @property
+    @cached_property
     def cautions(self) -> list[str]:
         """What makes the fit's standard errors and tests unsound."""
         if isinstance(self.fit, PenalizedFit) and not self.sample.is_exact:

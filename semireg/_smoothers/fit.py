@@ -69,6 +69,7 @@ class Fit(ABC):
     def __init__(self, sample: Sample, settings: dict[str, Any]) -> None:
         """``settings`` are the arguments of the estimator's function that repeat this fit."""
         self.sample, self.settings = sample, settings
+        self.digests: dict[tuple, Any] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy leaves out the error model, which is large and is built when needed."""

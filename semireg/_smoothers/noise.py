@@ -7,6 +7,8 @@ from scipy.spatial.distance import cdist
 
 from semireg._local.kernels import Window
 from semireg._memory import blocks
+from semireg._records import record
+from semireg._smoothers.cells import cells_of
 from semireg._smoothers.fit import Fit
 from semireg._types import Floats, Ints
 
@@ -15,9 +17,38 @@ SHRINKAGE = 1.0  # labels' worth of the overall mean in each local mean
 EVIDENCE = 2.0  # the log likelihood that uneven noise must gain over even noise
 
 
-class _View(NamedTuple):
+def _place(fit: Fit, x: Floats, by_fit: bool) -> Floats:
+    return fit.predict(x)[:, None] / fit.sample.spread if by_fit else fit.coordinates(x)
+
+
+@record("local noise")
+class LocalNoise(NamedTuple):
+    """The sizes of some errors and where they lie, from which a profile follows anywhere."""
+
     by_fit: bool  # whether nearness is of fitted values, not of predictors
     neighbors: int
+    points: Floats
+    sizes: Floats
+    counts: Floats | float = 1.0  # of the labels that each point stands for
+
+    def average(self, distance: Floats) -> Floats:
+        window = Window("gaussian", neighbors=self.neighbors)
+        weights = window.weigh(None, distance, len(self.sizes)).weights * self.counts
+        return (weights @ self.sizes + SHRINKAGE) / (weights.sum(axis=1) + SHRINKAGE)
+
+    def at(self, fit: Fit, x: Floats) -> Floats:
+        profile = np.ones(len(x))
+        for part in blocks(len(x), len(self.sizes)):
+            profile[part] = self.average(cdist(_place(fit, x[part], self.by_fit), self.points))
+        return profile
+
+    def pooled(self) -> "LocalNoise":
+        """Nearly the same profile from the means of small cells, so that no label shows."""
+        cells = cells_of(self.points)
+        points, sizes = (np.array([v[c].mean(0) for c in cells]) for v in (self.points, self.sizes))
+        counts = np.array([len(cell) for cell in cells], float)
+        neighbors = max(round(self.neighbors / float(counts.mean())), 2)
+        return LocalNoise(self.by_fit, neighbors, points, sizes, counts)
 
 
 class NoiseProfile:
@@ -30,6 +61,7 @@ class NoiseProfile:
     Attributes
     ----------
     at_labels : the profile at each of ``labels``, without that label's own residual
+    local : what gives the profile elsewhere, or None if it is flat
     """
 
     def __init__(
@@ -41,38 +73,23 @@ class NoiseProfile:
         fitted: Floats | None = None,
     ) -> None:
         self._fit, x = fit, fit.sample.x[fit.sample.labeled[labels]]
-        self._sizes = np.abs(residuals) / (np.abs(residuals).mean() or 1)
-        self._view: _View | None = None
-        self._points = {by_fit: self._place(x, by_fit) for by_fit in (False, True)}
+        sizes = np.abs(residuals) / (np.abs(residuals).mean() or 1)
+        self.local: LocalNoise | None = None
+        places = {by_fit: _place(fit, x, by_fit) for by_fit in (False, True)}
         if fitted is not None:
-            self._points[True] = fitted[labels, None] / fit.sample.spread
+            places[True] = fitted[labels, None] / fit.sample.spread
         own = np.arange(len(x)) if groups is None else groups[labels]
         same = own[:, None] == own
         others = len(x) - same.sum(axis=1)
         evidence = EVIDENCE * len(x) / len(np.unique(own))
-        self.at_labels, least = np.ones(len(x)), self._sizes.sum() - evidence
-        for by_fit, points in self._points.items():
+        self.at_labels, least = np.ones(len(x)), sizes.sum() - evidence
+        for by_fit, points in places.items():
             distance = cdist(points, points)
             distance[same] = np.inf
             for k in (k for k in NEIGHBORS if 2 * k <= others.min() and residuals.any()):
-                profile = self._average(distance, k)
-                if (cost := np.sum(np.log(profile) + self._sizes / profile)) < least:
-                    self._view, self.at_labels, least = _View(by_fit, k), profile, cost
-
-    def _place(self, x: Floats, by_fit: bool) -> Floats:
-        if by_fit:
-            return self._fit.predict(x)[:, None] / self._fit.sample.spread
-        return self._fit.coordinates(x)
-
-    def _average(self, distance: Floats, neighbors: int) -> Floats:
-        window = Window("gaussian", neighbors=neighbors)
-        weights = window.weigh(None, distance, len(self._sizes)).weights
-        return (weights @ self._sizes + SHRINKAGE) / (weights.sum(axis=1) + SHRINKAGE)
+                profile = (local := LocalNoise(by_fit, k, points, sizes)).average(distance)
+                if (cost := np.sum(np.log(profile) + sizes / profile)) < least:
+                    self.local, self.at_labels, least = local, profile, cost
 
     def at(self, x: Floats) -> Floats:
-        profile = np.ones(len(x))
-        if (view := self._view) is not None:
-            for part in blocks(len(x), len(self._sizes)):
-                distance = cdist(self._place(x[part], view.by_fit), self._points[view.by_fit])
-                profile[part] = self._average(distance, view.neighbors)
-        return profile
+        return self.local.at(self._fit, x) if self.local else np.ones(len(x))

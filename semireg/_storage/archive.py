@@ -4,12 +4,13 @@ import io
 import json
 import os
 import shutil
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 from uuid import uuid4
-from zipfile import ZIP_DEFLATED, ZipFile
+from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipFile
 
 import numpy as np
 
@@ -33,6 +34,7 @@ def write_archive(path: PathLike, content: Mapping[str, Any], arrays: Sequence[n
             with ZipFile(file, "w", ZIP_DEFLATED, compresslevel=1) as archive:
                 archive.writestr(MANIFEST, json.dumps(manifest, allow_nan=False))
                 for number, array in enumerate(arrays):
+                    archive.compression = ZIP_DEFLATED if _is_repetitive(array) else ZIP_STORED
                     with archive.open(f"arrays/{number}.npy", "w", force_zip64=True) as member:
                         np.save(member, array, allow_pickle=False)
             file.flush()
@@ -40,6 +42,12 @@ def write_archive(path: PathLike, content: Mapping[str, Any], arrays: Sequence[n
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _is_repetitive(array: np.ndarray) -> bool:
+    """Measured numbers hardly compress, and inflating them would be most of the time to load."""
+    sample = array.flat[array.size // 2 : array.size // 2 + 1000].tobytes()
+    return 3 * len(zlib.compress(sample, 1)) < len(sample)
 
 
 @contextmanager
@@ -89,13 +97,13 @@ def read_archive(path: PathLike) -> dict[str, Any]:
 
 
 @contextmanager
-def reporting_damage(path: PathLike) -> Iterator[None]:
+def reporting_damage(path: PathLike, *spared: type[Exception]) -> Iterator[None]:
     """Damage shows as any of a dozen errors from zipfile, zlib, json, NumPy and pandas."""
     try:
         yield
-    except (MemoryError, ImportError):
-        raise
     except Exception as error:
+        if isinstance(error, (MemoryError, ImportError, *spared)):
+            raise
         raise ValueError(
             f"{str(path)!r} is truncated or damaged ({type(error).__name__}: {error}). Copy it "
             "again, or save the fit again."

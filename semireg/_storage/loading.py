@@ -1,20 +1,21 @@
 """Rebuild the record of a fit from its file."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from semireg._exceptions import warn
-from semireg._formula import Totals, model_frame, standing_for
+from semireg._formula import Design, ModelFrame, Totals, require_allowed_call, restore_design
 from semireg._model.call import Call, Method
 from semireg._model.frames import sample_of
 from semireg._model.model import Model
 from semireg._storage.archive import PathLike, read_archive, reporting_damage
-from semireg._storage.legacy.copies import without_copies
-from semireg._storage.legacy.members import built_members
-from semireg._storage.witness import TOLERANCE, Witness
+from semireg._storage.legacy.files import old_fit, old_frame
+from semireg._storage.outline import outlined_model
+from semireg._storage.witness import TOLERANCE, witness
 
 
 def read_model(
@@ -26,12 +27,15 @@ def read_model(
             f"functions={{'f': f}}; got {type(functions).__name__}."
         )
     given, saved = functions or {}, read_archive(path)
+    is_old = saved["version"] < 3
     with reporting_damage(path):
-        name, formula, arguments = str(saved["method"]), saved["formula"], dict(saved["arguments"])
-        data = pd.DataFrame(dict(saved["columns"])).set_axis(saved["index"])
-        data.attrs["units"] = dict(saved["units"])
-        totals = saved["totals"] and Totals(*saved["totals"])
-        needed, columns = list(saved["functions"]), tuple(saved["design_columns"])
+        name, arguments, needed = (
+            str(saved["method"]),
+            {**saved["arguments"]},
+            [*saved["functions"]],
+        )
+        if not isinstance(formula := (saved if is_old else saved["design"])["formula"], str):
+            raise TypeError("the formula is not text")
         namespace = saved["constants"] | dict.fromkeys(saved["numpy_aliases"], np)
     if name not in methods:
         raise ValueError(
@@ -46,22 +50,24 @@ def read_model(
     namespace |= {key: given[key] for key in needed}
     with reporting_damage(path):
         call = Call.of(methods[name], formula, arguments)
-    frame = model_frame(formula, data, namespace=namespace, trusted=False, **call.reading)
-    if frame.design.columns != columns:
-        raise ValueError(
-            f"The saved formula {formula!r} now gives other columns than when it was saved. Pass "
-            "the same `functions` that the fit was made with."
-        )
-    if totals:
-        frame = standing_for(frame, totals)
+        data = None if "outline" in saved else _table(saved)
+    with reporting_damage(path, ValueError):  # those say what is wrong with the formula
+        if data is None:
+            design = _design(call, namespace, saved)
+        else:
+            frame = (old_frame if is_old else _frame)(call, data, namespace, saved)
     with reporting_damage(path):
-        sample = sample_of(frame, call.options, call.estimator.family)
-        if saved.get("has_copies"):
-            sample = without_copies(sample, weighed=not call.estimator.takes_terms)
-        if saved["version"] < 3 and call.estimator.takes_terms:
-            saved["members"] = built_members(sample, saved["members"])
-        choice, fit = call.estimator.restore(sample, saved)
-        drift, release = Witness(*saved["witness"]).drift(fit), saved["release"]
+        if data is None:
+            return outlined_model(call, design, saved["outline"], saved["state"])
+        estimator, release = call.estimator, saved["release"]
+        sample = sample_of(frame, call.options, estimator.family)
+        choice, fit = (
+            old_fit(estimator, sample, saved)
+            if is_old
+            else estimator.restore(sample, saved["state"])
+        )
+        choice = replace(choice, tried=tuple(map(dict, choice.tried)))
+        drift = np.abs(witness(fit) - saved["witness"][-1]).max() / fit.sample.spread
     if not drift <= TOLERANCE:
         functions_too = "Pass the same `functions` that the fit was made with. " * bool(needed)
         warn(
@@ -70,3 +76,31 @@ def read_model(
             f"{release}, which saved it, or call update() to fit it afresh.",
         )
     return Model(call, frame, choice, fit)
+
+
+def _table(saved: Mapping[str, Any]) -> pd.DataFrame:
+    data = pd.DataFrame(dict(saved["columns"]), copy=False).set_axis(saved["index"])
+    data.attrs["units"] = dict(saved["units"])
+    return data
+
+
+def _design(call: Call, namespace: Mapping[str, Any], saved: Mapping[str, Any]) -> Design:
+    design = restore_design(saved["design"], namespace)
+    require_allowed_call(design, call.keywords.get("dispersion"), namespace)
+    return design
+
+
+def _frame(
+    call: Call, data: pd.DataFrame, namespace: Mapping[str, Any], saved: Mapping[str, Any]
+) -> ModelFrame:
+    """The design matrix is made again: it may be far larger than the table, and is quick."""
+    design, rest = _design(call, namespace, saved), saved["frame"]
+    totals = rest["totals"] and Totals(*rest["totals"])
+    try:
+        x = design.transform(data)[0]
+    except ValueError as error:
+        raise ValueError(
+            f"The saved formula {call.formula!r} now gives other columns than when it was saved. "
+            "Pass the same `functions` that the fit was made with."
+        ) from error
+    return ModelFrame(design, data, x=x, **rest | {"totals": totals})

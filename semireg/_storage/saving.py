@@ -1,19 +1,25 @@
-"""What a saved fit holds: its data, its call, and the state that its estimator asks for."""
+"""What a saved fit holds: its call, its design, its estimator's state, and its data or outline."""
 
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
 
 from semireg._exceptions import warn
-from semireg._formula import check_portable, units_of
+from semireg._formula import check_portable, design_state, units_of
 from semireg._model.model import Model
 from semireg._storage.archive import PathLike, write_archive
+from semireg._storage.outline import outline_of, without_labels
 from semireg._storage.values import UnsupportedValue, encode
-from semireg._storage.witness import Witness
+from semireg._storage.witness import witness
 from semireg._version import __version__
 
+MADE = ("design", "data", "x")  # the fields of a frame that are saved apart, or follow from those
 
-def save(model: Model, path: PathLike) -> None:
+
+def save(model: Model, path: PathLike, data: bool = True) -> None:
+    if not isinstance(data, bool | np.bool_):
+        raise TypeError(f"`data` must be True or False, not {type(data).__name__}.")
     call, frame, design = model.call, model.frame, model.frame.design
     check_portable(design)
     arrays: list[np.ndarray] = []
@@ -31,30 +37,32 @@ def save(model: Model, path: PathLike) -> None:
     aliases = [name for name, value in own.items() if value is np]
     constants = {name: value for name, value in own.items() if _is_storable(value)}
     functions = [name for name in own if name not in constants and name not in aliases]
-    used = {
-        *design.variables,
-        *design.response_variables,
-        call.options.weights,
-        call.options.groups,
-    }
-    names = [name for name in frame.data.columns if name in used]
     state = call.estimator.state(model.fit, model.choice)
     content = {
         "release": __version__,
         "method": call.method.name,
-        "formula": call.formula,
-        "design_columns": list(design.columns),
         "functions": functions,
         "numpy_aliases": aliases,
         "constants": stored(constants, "the formula's constants"),
         "arguments": stored(call.keywords, "an argument"),
-        **{key: stored(value, "the settings") for key, value in state.items()},
-        "index": stored(frame.data.index, "the index of data"),
-        "columns": [[name, stored(frame.data[name], f"column {name!r}")] for name in names],
-        "units": stored(units_of(frame.data), "the units"),
-        "totals": stored(frame.totals, "the row counts"),
-        "witness": stored(Witness.of(model.fit), "the predictions"),
     }
+    if data:
+        options = call.options
+        used = {*design.variables, *design.response_variables, options.weights, options.groups}
+        names = [name for name in frame.data.columns if name in used]
+        rest = {one.name: getattr(frame, one.name) for one in fields(frame) if one.name not in MADE}
+        content |= {
+            "index": stored(frame.data.index, "the index of data"),
+            "columns": [[name, stored(frame.data[name], f"column {name!r}")] for name in names],
+            "units": stored(units_of(frame.data), "the units"),
+            "frame": stored(rest, "the labels"),
+            "witness": stored([witness(model.fit)], "the predictions"),
+        }
+    else:
+        content["outline"] = stored(outline_of(model), "the fit")
+        state["posteriors"] = without_labels(state["posteriors"])
+    content["design"] = stored(design_state(design), "what the formula learned")
+    content["state"] = stored(state, "the fit")
     write_archive(path, content, arrays)
     if functions:
         example = ", ".join(f"{name!r}: {name}" for name in functions)

@@ -1,7 +1,8 @@
 """Plain values, arrays and pandas objects as strict JSON, with numeric arrays set aside.
 
 None, booleans, finite numbers, text and lists stand for themselves. Anything else is an object
-with one key, its tag, whose value lists the arguments of that tag's entry in ``_BUILDERS``.
+with one key, its tag, whose value lists the arguments of that tag's entry in ``_BUILDERS``. A
+"record" is of a class in `semireg._records`, and "same" cites an earlier record by its number.
 """
 
 import datetime as dt
@@ -122,7 +123,8 @@ def _build_family(name: str, arguments: dict[str, Any]) -> Any:
     kind = getattr(families if "link" in arguments else families.links, name)
     if not issubclass(kind, families.Family | families.links.Link):
         raise TypeError(name)
-    return kind(**arguments)
+    unchecked = {"check_link": False} if "link" in arguments else {}  # it has been accepted once
+    return kind(**arguments | unchecked)
 
 
 def _temporal(value: Any) -> tuple | None:
@@ -163,6 +165,10 @@ def _column(column: Any) -> tuple:
         return "zoned", column.dt.tz_convert(None).to_numpy(), _zone(dtype.tz)
     if isinstance(dtype, np.dtype) and not dtype.hasobject:
         return "column", column.to_numpy(), str(dtype)
+    if pd.api.types.infer_dtype(column) == "string":  # each word once, and last any gap
+        codes, words = pd.factorize(column)
+        words = [*words.tolist(), *column[codes < 0].head(1).tolist()]
+        return "text", codes.astype(np.min_scalar_type(-len(words))), words, _dtype_name(dtype)
     return "column", column.tolist(), _dtype_name(dtype)
 
 
@@ -235,4 +241,5 @@ _BUILDERS: dict[str, Callable[..., Any]] = {
     "categorical": lambda *parts: pd.Series(pd.Categorical.from_codes(*parts)),
     "zoned": lambda instants, zone: pd.Series(_localize(pd.DatetimeIndex(instants), zone)),
     "column": _series,
+    "text": lambda codes, *words: _series(*words).take(codes).reset_index(drop=True),
 }

@@ -1,6 +1,5 @@
 """Quantiles of the response over all rows, by inverting the estimated share at each value."""
 
-
 import numpy as np
 import pandas as pd
 from scipy import stats

@@ -1,5 +1,6 @@
 """From the terms of a formula to the terms of a penalized model."""
 
+from collections.abc import Set
 from dataclasses import replace
 from functools import cached_property
 from itertools import product
@@ -20,19 +21,40 @@ from semireg._types import Floats, Ints
 
 
 class Assembly:
-    """The terms for one sample. ``labels`` are those that will be fitted: by default all."""
+    """The terms for one sample. ``labels`` are those that will be fitted: by default all.
 
-    def __init__(self, sample: Sample, labels: Ints | None = None) -> None:
+    A loaded fit has its terms already, and gives their ``names``. It may have no rows, so making
+    an assembly reads none.
+    """
+
+    def __init__(
+        self, sample: Sample, labels: Ints | None = None, names: Set[str] | None = None
+    ) -> None:
         self.sample, self.formula = sample, sample.predictors.terms
-        self.labels = np.arange(len(sample.labeled)) if labels is None else labels
-        self.x = sample.x[sample.labeled[self.labels]]
-        self._used = [one for one in self.formula if not one.rules.left_out(one, sample)]
-        plain = [JointTerms(sample, term) for term in self.of_role("joint")]
-        self.joint = plain[0] if plain and plain[0].count else None
-        self.offsets = [term.columns[0] for term in self.of_role("offset")]
+        self._labels, self._names = labels, names
+        self.offsets = [term.columns[0] for term in self.formula if term.role == "offset"]
         self._fixed: dict[int, tuple[list[Term], list[Term]]] = {}  # for each linear predictor
         self._smooths: dict[tuple[int, int, str], list[Term]] = {}
         self._copies: dict[tuple[Term, int], Term] = {}  # for the further linear predictors
+
+    @cached_property
+    def labels(self) -> Ints:
+        return np.arange(len(self.sample.labeled)) if self._labels is None else self._labels
+
+    @cached_property
+    def x(self) -> Floats:
+        return self.sample.x[self.sample.labeled[self.labels]]
+
+    @cached_property
+    def joint(self) -> JointTerms | None:
+        plain = [JointTerms(self.sample, term) for term in self.of_role("joint")]
+        return plain[0] if plain and plain[0].count else None
+
+    @cached_property
+    def _used(self) -> list[ModelTerm]:
+        if (names := self._names) is not None:
+            return [one for one in self.formula if one.role != "random" or one.name in names]
+        return [one for one in self.formula if not one.rules.left_out(one, self.sample)]
 
     def of_role(self, role: Role) -> list[ModelTerm]:
         """Those of the formula's terms that the fit does not leave out."""

@@ -8,6 +8,7 @@ from scipy import linalg, sparse
 from scipy.linalg import lapack
 
 from semireg._memory import blocks
+from semireg._records import record
 from semireg._types import Floats, Ints
 
 PROBES = 96  # entries this far from the diagonal are taken to be 0 by `probed_band`
@@ -85,6 +86,7 @@ def quadratic_forms(
     return found
 
 
+@record("band factor")
 class BandFactor:
     """The Cholesky factor L of a positive definite band."""
 

@@ -35,7 +35,7 @@ def linear_names(fit: PenalizedFit, predictor: int = 0) -> list[str]:
 def linear_loadings(fit: PenalizedFit, predictor: int = 0) -> dict[Term, Floats]:
     """Rows that give each of `linear_names` from a term's coefficients."""
     numbers = {name: number for number, name in enumerate(linear_names(fit, predictor))}
-    origin, rows = np.zeros((1, fit.assembly.x.shape[1])), dict[Term, Floats]()
+    origin, rows = np.zeros((1, len(fit.sample.predictors.coding.columns))), dict[Term, Floats]()
     for term in fit.linear_predictors[predictor].coefficients:
         if isinstance(term, BasisTerm) and term.label in numbers:
             rows[term] = np.zeros((len(numbers), 1))

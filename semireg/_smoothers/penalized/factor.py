@@ -14,6 +14,7 @@ import numpy as np
 from scipy import linalg
 from scipy.linalg import lapack
 
+from semireg._records import record
 from semireg._smoothers.penalized.banded import (
     BandFactor,
     band_times,
@@ -45,6 +46,7 @@ def penalized_triangle(rows: Floats, precision: Floats) -> Floats:
     return lapack.dtpqrt(0, min(32, len(top)), top, rows, overwrite_a=True)[0]
 
 
+@record("factor")
 @dataclass(frozen=True, eq=False)
 class Factor:
     own: BandFactor  # of A

@@ -1,6 +1,7 @@
 """A penalized model fitted to a sample, or a weighted average of several on the link scale."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -10,10 +11,12 @@ from semireg._data.model_term import Role
 from semireg._memory import blocks
 from semireg._records import record
 from semireg._runtime import single_threaded
+from semireg._smoothers.digests import digest
 from semireg._smoothers.fit import Fit, SurfaceValues
 from semireg._smoothers.penalized.assembly import Assembly
 from semireg._smoothers.penalized.bases import Surfaces
 from semireg._smoothers.penalized.errors import BLOCK_FLOATS, PosteriorErrors, mixed
+from semireg._smoothers.penalized.factor import Factor
 from semireg._smoothers.penalized.held_out import HeldOut, held_out
 from semireg._smoothers.penalized.layout import Layout
 from semireg._smoothers.penalized.linear_predictor import LinearPredictor
@@ -95,11 +98,17 @@ class PenalizedFit(Fit):
             self.link.floats_per_point,
         )
         self.floats_per_column = self.leader.count + 20 * self.leader.layout.size
-        self.eta = self._average(one.eta for one in posteriors)
-        self.link_at_labels = first_of(self.eta)
         self.converged = all(one.converged for one in posteriors)
         self.parameters: Floats = self._average(one.parameters for one in posteriors)
         self.scale = self.family.scale(self.parameters)
+
+    @cached_property
+    def eta(self) -> Floats:
+        return self._average(one.eta for _, one in self.mixture)
+
+    @property
+    def link_at_labels(self) -> Floats:
+        return first_of(self.eta)
 
     def _average(self, values: Iterator[Any]) -> Any:
         return sum(weight * own for (weight, _), own in zip(self.mixture, values, strict=True))
@@ -199,9 +208,14 @@ class PenalizedFit(Fit):
             return basis.blend.apply(chart.apply(x), basis.layout)
         if term := _with_basis(self.terms_of("joint"), Surfaces):
             return term.chart.apply(x)
-        predictors = self.sample.predictors.winsorized
-        standard = predictors.expand(super().clamp(x)) * predictors.standard_scales
-        return standard if standard.shape[1] else np.zeros((len(x), 1))
+        return self._standard_chart().apply(x)
+
+    @digest("standard chart")
+    def _standard_chart(self) -> Chart:
+        own, limits = self.sample.predictors.winsorized, self._limits
+        matrix = own.coding.matrix * own.standard_scales
+        matrix = matrix if matrix.shape[1] else np.zeros((len(matrix), 1))
+        return Chart(np.arange(len(matrix)), own.center, matrix, limits)
 
     @cached_property
     def _leverages(self) -> list[Floats]:
@@ -271,6 +285,7 @@ class PenalizedFit(Fit):
         return len(x) - 2 * edf + float(np.sum(gram**2))
 
     @property
+    @digest("error df")
     def error_df(self) -> float:
         if self.cov_type == "cluster":
             return float(self.sample.turns.max())
@@ -323,13 +338,17 @@ class PenalizedFit(Fit):
         found, has_scale = [one for _, one in self.mixture], self.family.has_scale
         with single_threaded():
             if self.cov_type != "nonrobust":
-                found = [
-                    with_sandwich(one, matrix, own, self.cov_type, self.sample.label_groups)
-                    for (one, matrix), own in zip(self._matrices(), self._leverages, strict=True)
-                ]
+                found = [replace(one, meat=m) for one, m in zip(found, self._meats(), strict=True)]
             pairs = zip(self.mixture, found, strict=True)
             mixture = [(w, with_smoothing_errors(one, has_scale)) for (w, _), one in pairs]
         return PosteriorErrors(mixture, self._mean_slope, self.error_df, has_scale)
+
+    @digest("meats", lambda fit: [()] * (fit.cov_type != "nonrobust"))
+    def _meats(self) -> list[Factor | None]:
+        return [
+            with_sandwich(one, matrix, own, self.cov_type, self.sample.label_groups).meat
+            for (one, matrix), own in zip(self._matrices(), self._leverages, strict=True)
+        ]
 
     @cached_property
     def typical_errors(self) -> PosteriorErrors:
@@ -350,7 +369,8 @@ class PenalizedFit(Fit):
     def link_variances(self, x: Floats) -> Floats:
         return self.errors.of_link(x)
 
-    @cached_property
+    @property
+    @digest("is separated")
     def is_separated(self) -> bool:  # type: ignore[override]
         """Whether the likelihood keeps rising as some fitted values run off to an extreme."""
         y = self.sample.y

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from semireg._memory import require_memory
+from semireg._records import record
 from semireg._smoothers.penalized.banded import band_times, band_trace
 from semireg._smoothers.penalized.terms import INTERCEPT, Term
 from semireg._types import Floats
@@ -63,6 +64,7 @@ class Slope(NamedTuple):
     band: Floats
 
 
+@record("layout")
 class Layout:
     """The largest random term comes first, then other random terms, then other penalized terms.
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from semireg._families import Working
 from semireg._memory import blocks
+from semireg._records import record
 from semireg._smoothers.penalized.factor import Factor, Sandwich
 from semireg._smoothers.penalized.layout import Layout, Rows
 from semireg._smoothers.penalized.matrix import ModelMatrix
@@ -42,6 +43,7 @@ def traces(covariances: Floats, weights: Floats) -> Floats:
     return covariances * weights if weights.ndim == 1 else (covariances * weights).sum(axis=(1, 2))
 
 
+@record("posterior")
 @dataclass(frozen=True, eq=False)
 class Posterior:
     """One model, fitted at given penalties. Its covariance is ``scale`` over its factor's H."""
