@@ -9,7 +9,8 @@ from scipy.special import expit
 
 from semireg import datasets, harmonic, llr, llsr, wkr
 from semireg._formula import Shifts, model_frame
-from semireg._inference import effects
+from semireg._formula.shifts import Training
+from semireg._inference import averaging
 from semireg._result import model_of
 
 
@@ -46,7 +47,7 @@ def test_the_effect_is_that_of_a_fit_which_does_not_penalize_it():
     model = model_of(fit)
     one = model.fit.leader
     x, p, q, r = (
-        one.layout.columns(model.frame.design.transform(rows)[0])
+        one.layout.columns(model.frame.design.transform(rows)[0]).dense
         for rows in (df, *(df.assign(g=level) for level in "pqr"))
     )
     contrasts = np.column_stack([(q - p).mean(axis=0), (r - p).mean(axis=0)])
@@ -120,12 +121,12 @@ def test_a_dummy_with_labels_on_one_side_has_no_effect():
 
 
 def test_a_sample_of_rows_widens_the_error_by_its_own(monkeypatch):
-    df = table(rows=600).assign(y=lambda d: d.a**2 + 1e-3 * d.y)
+    df = table(rows=600).assign(y=lambda d: np.sin(2 * d.a) + 1e-3 * d.y)
     fit = llsr("y ~ s(a)", df)
     whole = fit.marginal_effects().iloc[0]
-    monkeypatch.setattr(effects, "AVERAGED_ROWS", 60)
+    monkeypatch.setattr(averaging, "AVERAGED_ROWS", 60)
     part = fit.update().marginal_effects().iloc[0]
-    assert part.std_error == pytest.approx(2 * df.a.std() * np.sqrt(0.9 / 60), rel=0.15)
+    assert part.std_error == pytest.approx(fit.slopes().a.std() * np.sqrt(0.9 / 60), rel=0.15)
     assert part.conf_low < whole.estimate < part.conf_high
 
 
@@ -141,6 +142,9 @@ def test_the_effect_of_diet_does_not_move_with_the_seed():
 def test_a_shifted_design_is_the_design_of_the_shifted_table(terms):
     df = table()
     design = model_frame(f"y ~ {terms}", df).design
-    for one in Shifts(design, df, df).contrasts(np.zeros((len(design.columns), 1))):
+    for name in design.effect_variables:
+        (one,) = Shifts(Training(design, df, df.a.notna()), df).contrasts(
+            np.zeros((len(design.columns), 1)), name
+        )
         moved = df.assign(**{one.name: one.high[:, design.columns.index(one.name)]})
         assert_allclose(one.high, design.transform(moved)[0])

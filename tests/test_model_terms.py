@@ -11,7 +11,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special, stats
 
 from semireg._data.model_term import ModelTerm
-from semireg._formula import Shifts, check_portable, model_frame, read_frame, update_formula
+from semireg._formula import (
+    Shifts,
+    check_portable,
+    model_frame,
+    read_frame,
+    update_formula,
+)
+from semireg._formula.shifts import Training
 
 EVERYTHING = "y ~ s(a, b) + s(t, by=g, period=24) + a*g + (t || site) + offset(log(days))"
 
@@ -113,10 +120,12 @@ def test_effects_follow_the_formula_and_skip_groups_and_offsets(df):
     design = model_frame(
         "y ~ s(t, by=f) + a + site + (1 | site) + (1 | g) + offset(days)", df
     ).design
-    found = {c.name: c for c in Shifts(design, df, df).contrasts(design.full_coding)}
-    assert list(found) == ["t", "f[T.v]", "a", "site"]
-    moved = {k: np.array(design.columns)[(c.high != c.low).any(axis=0)] for k, c in found.items()}
-    assert (list(moved["f[T.v]"]), list(moved["site"])) == (["level(f)"], ["site"])
+    shifts = Shifts(Training(design, df, df.a.notna()), df)
+    assert design.effect_variables == ("t", "f", "a", "site")
+    (site,) = shifts.contrasts(design.full_coding, "site")
+    pairs = shifts.each(pd.DataFrame({"f": ["u", "v"]})), (site.high, site.low)
+    moved = [list(np.array(design.columns)[(a != b).any(axis=0)]) for a, b in pairs]
+    assert moved == [["level(f)"], ["site"]]
 
 
 @pytest.mark.parametrize("name", ["s", "linear", "offset"])

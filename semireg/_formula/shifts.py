@@ -1,111 +1,202 @@
-"""How the design's columns respond to a change in one raw variable."""
+"""How the design's columns respond to a change in some raw variables."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from semireg._formula.columns import Column, plain_levels, reread_column
+from semireg._formula.columns import Column, plain_levels
 from semireg._formula.design import Design, complete_rows
 from semireg._formula.evaluate import Rows
-from semireg._formula.frame import ModelFrame
 from semireg._formula.specials import Special
+from semireg._formula.syntax import Expression
 from semireg._types import Bools, Floats, Ints
 
 STEP = 0.05  # to each side, in SDs
+CYCLE_STEP = 0.002  # the longest step along a cycle, as a share of its period
+PROBED_ROWS = (
+    500  # where an expression has more than two values, so many rows nearly always show it
+)
 
 
 class Contrast(NamedTuple):
     """The design's rows with a variable at two values, which are ``gap`` of its units apart."""
 
     name: str
-    variable: str
     high: Floats
     low: Floats
     gap: Floats
-    is_step: bool = False  # whether it stands for a derivative
+    is_slope: bool = False  # whether it stands for a derivative
+
+
+class Training:
+    """The raw columns of the rows that a design kept."""
+
+    def __init__(self, design: Design, table: pd.DataFrame, kept: Bools) -> None:
+        self.design = design
+        self._given, index = design.read(table, design.variables, fill=False)
+        self.rows = Rows(design.fill(self._given), index, np.flatnonzero(kept))
+        self._distinct: dict[str, Floats] = {}
+        self._codes: dict[str, Ints] = {}
+        self.written: dict[str, set[Expression]] = {name: set() for name in design.variables}
+        for expression in design.parsed.predictors:
+            for name in expression.variables:
+                self.written[name].add(expression)
+
+    def distinct(self, name: str) -> Floats:
+        """The values of a number or a date, in order."""
+        if name not in self._distinct:
+            own, kept = self._given[name], self.rows.positions
+            self._distinct[name] = np.unique(own.values[kept][~own.missing[kept]])
+        return self._distinct[name]
+
+    def is_continuous(self, name: str) -> bool:
+        return name not in self.design.levels and len(self.distinct(name)) > 2
+
+    def codes(self, name: str) -> Ints:
+        """The place of each row's level among those of a factor."""
+        if name not in self._codes:
+            self._codes[name] = level_codes(self.design, name, self.rows[name])
+        return self._codes[name]
+
+    @cached_property
+    def steps(self) -> dict[int, dict[Any, Any]]:
+        """The operands that make levels of a number, as ``w > 2`` does, with each level's value."""
+        design, written, found = self.design, set(self.design.parsed.predictors), {}
+        for place, operand in enumerate(design.operands):
+            own = operand.expression
+            if own.column or own not in written or not any(map(self.is_continuous, own.variables)):
+                continue
+            if operand.levels:
+                found[place] = {level: code for code, level in enumerate(operand.levels)}
+            elif operand.width == 1:
+                some = self.rows.subset(slice(PROBED_ROWS))
+                is_few = len(np.unique(operand.replay(some))) <= 2
+                if is_few and len(values := np.unique(operand.replay(self.rows))) == 2:
+                    found[place] = {f"{value:g}": value for value in values}
+        return found
+
+
+def level_codes(design: Design, name: str, values: Any) -> Ints:
+    """Places among a factor's levels, or -1."""
+    codes, found = pd.factorize(values)
+    places = {level: place for place, level in enumerate(design.levels[name])}
+    own = (places.get(level, -1) for level in plain_levels(pd.Index(found, dtype=object)))
+    return np.array([*own, -1])[codes]
 
 
 class Shifts:
-    """The complete rows of a table, as the design sees them with one variable changed.
+    """The complete rows of a table, as the design sees them with some variables changed.
 
     Attributes
     ----------
     x, kept, index : as ``Design.transform`` gives them
     """
 
-    def __init__(self, design: Design, training: pd.DataFrame, table: Any) -> None:
-        self._design = design
-        self._training, index = design.read(training, design.variables, fill=False)
-        self._seen = complete_rows(design.fill(self._training), index)
-        self._columns, self.index = design.read(table, design.variables)
-        self.kept: Bools = complete_rows(self._columns, self.index)
-        self.x, self._bare = self._matrix({}), _bare_columns(design)
+    def __init__(self, training: Training, table: Any) -> None:
+        self._training, self._design = training, (design := training.design)
+        columns, self.index = design.read(table, design.variables)
+        self.kept: Bools = complete_rows(columns, self.index)
+        self.rows = Rows(columns, self.index, np.flatnonzero(self.kept))
+        self._values = [one.replay(self.rows) for one in design.operands]
+        self.x, self._bare = self._matrix({}, {}), _bare_columns(design)
 
-    def _matrix(self, changed: dict[str, Column]) -> Floats:
-        return self._design.replay(
-            Rows(self._columns | changed, self.index, self.kept.nonzero()[0])
-        )
+    def _matrix(self, changed: dict[str, Column], given: Mapping[int, Any]) -> Floats:
+        """With some columns ``changed``, and the values of some operands ``given`` by place."""
+        rows, values = replace(self.rows, columns={**self.rows.columns, **changed}), []
+        for place, (one, own) in enumerate(zip(self._design.operands, self._values, strict=True)):
+            if place in given:
+                values.append(np.broadcast_to(given[place], own.shape))
+            else:
+                is_same = changed.keys().isdisjoint(one.expression.variables)
+                values.append(own if is_same else one.replay(rows))
+        return self._design.matrix(values, rows)
 
-    def _at_level(self, name: str, level: Any) -> Floats:
-        constant = pd.Series([level]).repeat(len(self.index)).set_axis(self.index)
-        return self._matrix({name: reread_column(self._columns[name].variable, constant)})
+    def each(self, settings: pd.DataFrame) -> Iterator[Floats]:
+        """With its columns set, in every row, to each row of ``settings`` in turn."""
+        columns, index = self._design.read(settings, list(settings.columns), fill=False)
+        own = Rows(columns, index, np.arange(len(index)))
+        whole = {
+            place: one.replay(own)
+            for place, one in enumerate(self._design.operands)
+            if one.expression.variables and columns.keys() >= set(one.expression.variables)
+        }
+        for row in range(len(index)):
+            same = np.full(len(self.index), row)
+            changed = {
+                name: Column(one.variable, one.values[same], one.missing[same])
+                for name, one in columns.items()
+            }
+            yield self._matrix(changed, {place: values[row] for place, values in whole.items()})
 
-    def _at(self, name: str, values: Floats | float) -> Floats:
+    def _at(self, name: str, values: Floats | float, given: Mapping[int, Any]) -> Floats:
         values = np.broadcast_to(values, len(self.index))
         if name in self._bare:
             x = self.x.copy()
             x[:, self._bare[name]] = values[self.kept]
             return x
-        return self._matrix({name: replace(self._columns[name], values=values)})
+        return self._matrix({name: replace(self.rows.columns[name], values=values)}, given)
 
-    def contrasts(self, standardize: Floats) -> Iterator[Contrast]:
-        """Each level against the first, a two-valued number likewise, else a small step.
+    def contrasts(self, standardize: Floats, name: str) -> Iterator[Contrast]:
+        """A number's slope, or the change between its values if it has only two.
 
+        A step such as ``w > 2`` is a factor of its own, and is no part of the slope.
         ``standardize`` maps the design's columns to SDs.
         """
-        one = np.ones(len(self.x))
-        for name in self._design.effect_variables:
-            if name in self._design.levels:
-                first, *others = self._design.levels[name]
-                low = self._at_level(name, first)
-                for level in others:
-                    yield Contrast(
-                        f"{name}[T.{level}]", name, self._at_level(name, level), low, one
-                    )
-                continue
-            training = self._training[name]
-            seen = np.unique(training.values[self._seen & ~training.missing])
-            if len(seen) == 2:
-                high, low = self._at(name, seen[1]), self._at(name, seen[0])
-                yield Contrast(name, name, high, low, (seen[1] - seen[0]) * one)
-            elif len(seen) > 2:
-                yield self._step(name, seen, standardize)
+        design, one = self._design, np.ones(len(self.x))
+        if len(seen := self._training.distinct(name)) == 2:
+            high, low = self._at(name, seen[1], {}), self._at(name, seen[0], {})
+            yield Contrast(name, high, low, (seen[1] - seen[0]) * one)
+        if len(seen) <= 2:
+            return
+        written = self._training.written[name]
+        steps = {
+            place: levels
+            for place, levels in self._training.steps.items()
+            if design.operands[place].expression in written
+        }
+        if len(steps) < len(written):
+            held = {place: self._values[place] for place in steps}
+            yield self._slope(name, standardize, held)
+        for place in steps:
+            own, (first, *others) = design.operands[place].expression, steps[place]
+            if name != next(v for v in own.variables if self._training.is_continuous(v)):
+                continue  # a step in several numbers is listed with the first
+            is_whole = len(written) == len(others) == len(own.variables) == 1
+            low = self._matrix({}, {place: steps[place][first]})
+            for level in others:
+                high = self._matrix({}, {place: steps[place][level]})
+                yield Contrast(name if is_whole else f"{own.name}[T.{level}]", high, low, one)
 
-    def _step(self, name: str, seen: Floats, standardize: Floats) -> Contrast:
+    def _slope(self, name: str, standardize: Floats, held: Mapping[int, Any]) -> Contrast:
         """A fit has kinks, so the step is not tiny, and it spans a whole count.
 
-        It shrinks where a transform magnifies it, and never leads out of the training range,
-        where the transform may be undefined.
+        It shrinks where a transform magnifies it, and is a small part of any cycle. It never leads
+        out of the training range, where the transform may be undefined.
         """
-        values, least = self._columns[name].values, np.diff(seen).min() / 2
-        sd = np.diff(np.quantile(seen, [0.25, 0.75]))[0] / 1.35
+        seen, values = self._training.distinct(name), self.rows.columns[name].values
+        least, sd = np.diff(seen).min() / 2, np.diff(np.quantile(seen, [0.25, 0.75]))[0] / 1.35
         step = np.full(len(values), max(STEP * sd, least))
+        cycles = [term for term in self._design.model_terms if term.period]
         for _ in range(4):
             step = np.maximum(step, np.maximum(least, 1e-12 * np.abs(values)))
             high = np.minimum(values + step, np.maximum(values, seen[-1]))
             low = np.maximum(values - step, np.minimum(values, seen[0]))
             gap = (high - low)[self.kept]
-            found = Contrast(name, name, self._at(name, high), self._at(name, low), gap, True)
-            moved = (change := found.high - found.low).any(axis=0)
-            speed = np.linalg.norm(change[:, moved] @ standardize[moved], axis=1) / gap
-            excess = speed * step[self.kept] / STEP
+            ends = self._at(name, high, held), self._at(name, low, held)
+            moved = np.asarray((change := ends[0] - ends[1]).any(axis=0))
+            speed = np.linalg.norm(change[:, moved] @ standardize[moved], axis=1) / gap / STEP
+            for term in (term for term in cycles if moved[term.columns[0]]):
+                turns = np.abs(change[:, term.columns[0]]) / term.period
+                speed, least = np.maximum(speed, turns / gap / CYCLE_STEP), 0
+            excess = speed * step[self.kept]
             if not (long := (excess > 1.5) & (step[self.kept] > least)).any():
                 break
             step[self.kept] /= np.where(long, excess, 1)
-        return found
+        return Contrast(name, *ends, gap, True)
 
 
 def _bare_columns(design: Design) -> dict[str, int]:
@@ -122,17 +213,13 @@ def _bare_columns(design: Design) -> dict[str, int]:
     return {name: j for j, name in columns if kinds.get(name) == "numeric" and name not in mixed}
 
 
-def unknown_effects(frame: ModelFrame, labeled: Ints) -> list[str]:
-    """The names of the contrasts that lack a label on one side. ``labeled`` are kept rows."""
-    design, found = frame.design, []
-    table = frame.data.iloc[np.flatnonzero(frame.kept)[labeled]]
-    columns, index = design.read(table, design.variables)
-    rows = Rows(columns, index, np.arange(len(index)))
+def unknown_effects(training: Training, labeled: Ints) -> list[str]:
+    """The names of the effects that lack a label on one side. ``labeled`` are kept rows."""
+    design, found = training.design, []
     for name in design.effect_variables:
-        if name in design.levels:
-            seen = set(plain_levels(pd.Index(pd.factorize(rows[name])[1], dtype=object)))
-            first, *others = design.levels[name]
-            found += [f"{name}[T.{level}]" for level in others if not {first, level} <= seen]
-        elif not np.ptp(columns[name].values) and frame.data[name][frame.kept].nunique() > 1:
+        if levels := design.levels.get(name):
+            has = np.bincount(training.codes(name)[labeled], minlength=len(levels)) > 0
+            found += [f"{name}[T.{levels[i]}]" for i in range(1, len(has)) if not has[0] & has[i]]
+        elif not np.ptp(training.rows[name][labeled]) and len(training.distinct(name)) > 1:
             found.append(name)
     return found

@@ -1,12 +1,11 @@
 """The largest average effects, and what makes effects in different units comparable."""
 
 from collections.abc import Collection
-from copy import copy
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
+from semireg._inference.averaging import Labeled
 from semireg._inference.effects import effects_table
 from semireg._model.model import Model
 
@@ -15,14 +14,15 @@ RANKING_ROWS = 200
 
 def usual_changes(model: Model, effects: pd.Index) -> pd.Series:
     """For each effect, one SD of its variable; or the whole step, for a level or a 0/1 column."""
-    frame, design = model.frame, model.frame.design
-    numeric = [name for name in design.effect_variables if name not in design.levels]
-    changes = {}
-    for name, column in design.read(frame.data, numeric)[0].items():
-        if name in numeric:
-            values = np.asarray(column.values, float)[frame.kept]
-            changes[name] = values.std(ddof=1) if len(np.unique(values)) > 2 else np.ptp(values)
-    return pd.Series(changes, dtype=float).reindex(effects, fill_value=1.0)
+    training, changes = Labeled.of(model).training, {}
+    design = training.design
+    steps = {design.operands[place].expression for place in training.steps}
+    for name in design.effect_variables:
+        if name not in design.levels and not training.written[name] <= steps:
+            values = np.asarray(training.rows[name], float)
+            changes[name] = values.std(ddof=1) if training.is_continuous(name) else np.ptp(values)
+    variables = [name if name in changes else name.rpartition(": ")[0] for name in effects]
+    return pd.Series([changes.get(name, 1.0) for name in variables], effects, float)
 
 
 def largest(model: Model, effects: pd.DataFrame, count: int) -> pd.DataFrame:
@@ -49,7 +49,4 @@ def strongest_variables(model: Model, among: Collection[str], count: int) -> lis
 
 
 def effects_of(model: Model, variables: Collection[str], alpha: float) -> pd.DataFrame:
-    """These variables' `marginal_effects` and p-values, without the cost of the others."""
-    design = copy(model.frame.design)
-    design.effect_variables = tuple(variables)
-    return effects_table(replace(model, frame=replace(model.frame, design=design)), alpha)
+    return effects_table(model, alpha, variables=variables)

@@ -1,0 +1,47 @@
+"""What the labels leave open: directions that no label loads on, or in which the fit runs off."""
+
+from typing import Any
+
+import numpy as np
+
+from semireg._smoothers.penalized.errors import Loadings
+from semireg._smoothers.penalized.fit import PenalizedFit
+from semireg._smoothers.penalized.layout import Rows
+from semireg._smoothers.penalized.matrix import ModelMatrix
+from semireg._types import Bools, Floats
+
+ROUNDING = 1e-4  # of a row's length, along an undetermined direction
+
+
+def _unpenalized(fit: PenalizedFit, rows: Rows) -> Floats:
+    return rows.dense[:, fit.leader.layout.penalized - fit.leader.layout.random :]
+
+
+def unseen_directions(fit: PenalizedFit) -> Floats:
+    """Of the unpenalized coefficients, as columns. Those of a separation are not among them."""
+    directions, layout = fit.leader.undetermined, fit.leader.layout
+    if not (directions.size and fit.is_separated):
+        return directions
+    gram: Any = 0
+    for _, rows in ModelMatrix(layout, fit.assembly.x).blocks():
+        for predictor in range(layout.predictors):
+            own = layout.predictor[layout.penalized :] == predictor
+            along = _unpenalized(fit, rows) * own @ directions
+            gram += along.T @ along
+    sizes, axes = np.linalg.eigh(gram)
+    return directions @ axes[:, sizes < ROUNDING**2 * fit.leader.count]
+
+
+def is_unknown(fit: PenalizedFit, loadings: Loadings) -> Bools:
+    """Whether the labels say nothing of each of these linear functions of the coefficients."""
+    own = _unpenalized(fit, fit.leader.layout.join(loadings))
+    along = np.linalg.norm(own @ unseen_directions(fit), axis=1)
+    return np.asarray(along > ROUNDING * np.linalg.norm(own, axis=1))
+
+
+def is_unknown_at(fit: PenalizedFit, x: Floats) -> Bools:
+    """Whether the labels say nothing of the fit at each row."""
+    if not fit.leader.undetermined.size:
+        return np.zeros(len(x), bool)
+    terms = [term for term in fit.leader.layout.terms if not (term.penalties or term.predictor)]
+    return is_unknown(fit, {term: term.columns(x) for term in terms})
