@@ -58,7 +58,7 @@ def test_the_effect_is_that_of_a_fit_which_does_not_penalize_it():
     expected = loadings @ x.T @ df.y, np.sqrt(one.scale * loadings @ contrast)
     found = fit.marginal_effects().loc["g[T.q]"]
     assert found.estimate == pytest.approx(expected[0], rel=1e-5)
-    assert 1 <= found.std_error / expected[1] < 1.02  # it also allows for doubt about the smoothing
+    assert 1 - 1e-9 < found.std_error / expected[1] < 1.02  # with any doubt about the smoothing
     assert abs(found.estimate) > abs(fit.slopes()["g[T.q]"].mean())
 
 

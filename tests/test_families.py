@@ -130,10 +130,13 @@ def test_student_resists_wild_labels():
 
 
 def test_a_censored_response_is_not_biased_below_its_detection_limit():
-    df = table(seed=1).assign(y=lambda df: df.eta + np.random.default_rng(0).normal(0, 0.5, 300))
-    df = df.assign(lo=df.y.where(df.y > 0.3), hi=df.y.clip(lower=0.3))
-    below = df.eta < 0.3
-    assert abs((llsr("interval(lo, hi) ~ a + z", df).fittedvalues - df.eta)[below].mean()) < 0.15
+    biases = []
+    for seed in range(3):
+        df = table(seed=1).eval("y = eta")
+        df["y"] += np.random.default_rng(seed).normal(0, 0.5, 300)
+        df, below = df.assign(lo=df.y.where(df.y > 0.3), hi=df.y.clip(lower=0.3)), df.eta < 0.3
+        biases.append((llsr("interval(lo, hi) ~ a + z", df).fittedvalues - df.eta)[below].mean())
+    assert abs(np.mean(biases)) < 0.1
     assert llsr("interval(lo, hi) ~ linear(z)", df).glance().family.item() == "censored gaussian"
     assert (llsr("hi ~ a + z", df).fittedvalues - df.eta)[below].mean() > 0.5
 

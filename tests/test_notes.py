@@ -154,7 +154,7 @@ def test_a_smooth_that_fills_its_basis_is_named():
     assert "The smooth s(x) uses" in note
     df = df.eval("y = sin(100 * x) + noise")
     assert re.search(r"s\(x\).* miss(es)? finer detail", worries(llsr("y ~ s(x)", df))[0])
-    joint = llsr("y ~ x", df)
+    joint = llsr("y ~ x", df, landmarks=30)
     assert "`landmarks`" in worries(joint)[0]
     assert worries(joint.update(landmarks=400)) == []
     few = df.assign(x=(6 * df.x).round()).eval("y = y + 9 * (x % 2) - 20")

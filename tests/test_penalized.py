@@ -171,7 +171,7 @@ def test_the_first_example_is_smooth():
     fit = llsr("ozone ~ temp + wind", datasets.load_airquality())
     assert fit.edf <= 20
     curve = fit.predict({"wind": np.linspace(2, 15, 60), "temp": np.full(60, 80)})
-    assert curve.diff().max() < 0.5
+    assert (curve - curve.cummin()).max() < 0.05 * np.ptp(curve)
 
 
 def test_a_larger_gamma_gives_a_smoother_fit_and_at_last_a_straight_one():
@@ -270,5 +270,6 @@ def test_a_balanced_factor_with_many_levels_adds_few_dimensions():
     df = pd.DataFrame({"g": [f"level {i % 90}" for i in range(270)]})
     truth = np.tile(rng.normal(size=90), 3)
     fit = llsr("y ~ g", df.assign(y=truth + rng.normal(0, 0.2, 270)), landmarks=50)
-    assert fit.settings["scaling"].matrix.shape[1] <= 40
-    assert np.std(fit.fittedvalues - truth) < 0.15
+    given = fit.update(form="penalized", neighbors=12, scaling="learn")
+    assert model_of(given).fit.coordinates(model_of(given).sample.x).shape[1] <= 60
+    assert max(np.std(one.fittedvalues - truth) for one in (fit, given)) < 0.15

@@ -1,6 +1,7 @@
 """The penalized form of `llsr`: its arguments, and its settings as arguments again."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -14,17 +15,19 @@ from semireg._runtime import progress_bar, single_threaded
 from semireg._search.estimator import Arguments, Choice, Description, Estimator
 from semireg._search.penalized import (
     Request,
-    Search,
     choose_members,
     given_metric,
     search_row,
+    smoothed,
     usual_neighborhood,
 )
 from semireg._search.request import read_scaling
 from semireg._smoothers.penalized.assembly import Assembly
 from semireg._smoothers.penalized.fit import Built, PenalizedFit, solved
+from semireg._smoothers.penalized.joint import MODELS
 from semireg._smoothers.penalized.robust import COV_TYPES
 from semireg._smoothers.penalized.settings import Joint, Member, Members
+from semireg._storage.legacy.members import built_members
 
 MOST_LANDMARKS = 1000  # the basis costs the cube of their number
 MEMBER_KEYS = ("neighbors", "h", "gamma", "ridge", "tangent", "kernel", "scaling", "penalties")
@@ -130,11 +133,21 @@ def _built(assembly: Assembly, members: Members) -> tuple[Built, ...]:
     )
 
 
+def _as_released(sample: Sample, members: Members) -> tuple[Built, ...]:
+    """Release 0.2.0 gave some members of a plain formula curves that only its builders make."""
+    has_trend = any(one.joint and one.joint.metric.trend is not None for _, one in members)
+    if has_trend and len(sample.predictors.terms) == 1:
+        with suppress(KeyError):  # on another table, other columns may have curves
+            return built_members(sample, [(weight, _keywords(one)) for weight, one in members])
+    return ()
+
+
 def _adapted(sample: Sample, members: Members) -> Members:
     """Another metric, formula or table can have other penalties than the fit that gave these."""
     assembly, found = Assembly(sample), []
     for weight, member in members:
-        names = [penalty.name for penalty in assembly.layout(member).penalties]
+        penalties = assembly.layout(member).penalties
+        names = [penalty.name for penalty in penalties]
         if not member.penalties.keys() >= set(names):
             message = f"`penalties` must give a weight for each of {names} to fix this model"
             if member.penalties.keys().isdisjoint(names):
@@ -142,9 +155,10 @@ def _adapted(sample: Sample, members: Members) -> Members:
                     f"{message}; got {list(member.penalties)}. Leave it out to have the weights "
                     "estimated."
                 )
-            warn(f"{message}, so they were all estimated anew, by REML.")
+            warn(f"{message}, so the missing ones were estimated anew, by REML.")
+            known = member.weights_of([one for one in penalties if one.name in member.penalties])
             with single_threaded():
-                member = Search(assembly, Request()).fitted(member, None, {}).member
+                member = smoothed(assembly, member, known).member
         found.append((weight, member))
     return tuple(found)
 
@@ -185,7 +199,8 @@ class PenalizedLLSR(Estimator[Any]):
         superseded = [{"h": "neighbors", "neighbors": "h"}.get(name) for name in changes]
         if self.is_fixed and changes.keys() & {*MEMBER_KEYS, "form"}:
             superseded.append("average")
-        if self.is_fixed and changes.keys() & {"scaling", "form"}:
+        is_drawn = all(arguments[name] is None for name in JOINT_SETTINGS)
+        if self.is_fixed and changes.keys() & {"scaling", "form", *JOINT_SETTINGS * is_drawn}:
             superseded.append("penalties")
         return {**arguments, **{name: None for name in superseded if name}, **changes}
 
@@ -200,7 +215,8 @@ class PenalizedLLSR(Estimator[Any]):
         if self._cov_type == "cluster":
             _require_clusters(sample)
         if self.is_fixed:
-            members = _adapted(sample, self._members(sample, self._fixed))
+            given = self._members(sample, self._fixed)
+            members = _as_released(sample, given) or _adapted(sample, given)
             with progress_bar("Fitting", progress):
                 fit = self.fit(sample, members)
             return Choice(fit.members), fit
@@ -224,8 +240,9 @@ class PenalizedLLSR(Estimator[Any]):
             count, joint = request.landmark_count(len(sample.labeled)), None
             if terms:
                 metric = given_metric(request.scaling, terms)
-                usual = usual_neighborhood(terms.columns.landmarks(metric, count))
-                joint = Joint(metric, next(request.neighborhoods(usual)))
+                is_drawn = metric.name in MODELS and not any(request.of_joint)
+                near = next(request.neighborhoods(usual_neighborhood(metric)))
+                joint = Joint(metric, None if is_drawn else near)
             gamma = (request.gamma or (1.0,))[0]
             found.append((weight, Member(joint, count, request.inner_scaling, gamma, penalties)))
         return tuple(found)
@@ -252,8 +269,7 @@ class PenalizedLLSR(Estimator[Any]):
         row = {name: value for name, value in leader.items() if name in (*JOINT_SETTINGS, "gamma")}
         scaling, penalties = "standardized", leader["penalties"]
         if isinstance(metric := leader["scaling"], Metric):
-            scaling = metric.name
-            row["scaling"] = scaling + " with curves" * (metric.trend is not None)
+            scaling = row["scaling"] = metric.name
         if scaling not in ("standardized", "none", "given"):
             scaling = "learned" if self.request.scaling == "learn" else "given"
         how = "REML" if choice.tried or (penalties and not self.is_fixed) else "the call"

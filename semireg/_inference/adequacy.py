@@ -7,7 +7,7 @@ from scipy import stats
 
 from semireg._inference.strays import raw_response
 from semireg._model.model import Model
-from semireg._smoothers.penalized.bases import Curves, Surfaces
+from semireg._smoothers.penalized.bases import Bumps, Curves, Surfaces
 from semireg._smoothers.penalized.fit import PenalizedFit
 from semireg._smoothers.penalized.terms import BasisTerm
 from semireg._types import Floats
@@ -103,7 +103,7 @@ def full_smooths(model: Model) -> list[FullSmooth]:
         return []  # an overdispersed fit fills its basis with noise
     found: dict[str, FullSmooth] = {}
     for term, place in fit.leader.layout.places.items():
-        if not isinstance(term, BasisTerm) or not isinstance(term.basis, Curves | Surfaces):
+        if not isinstance(term, BasisTerm) or not isinstance(term.basis, Bumps | Curves | Surfaces):
             continue
         is_curve, edf = isinstance(term.basis, Curves), fit.leader.coefficient_edf[place].sum()
         if edf <= FULL_BASIS * term.size or (is_curve and fit.assembly.joint):

@@ -1,7 +1,5 @@
 """The standardized columns on which metrics are learned."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from semireg._data.predictors import Predictors
@@ -9,16 +7,6 @@ from semireg._metrics.metric import Metric
 from semireg._types import Floats
 
 MAX_DIRECTIONS = 20
-
-
-class Shape(NamedTuple):
-    """A metric on the columns of a StandardFrame."""
-
-    matrix: Floats
-    curvature: Floats | float = 0.0
-
-    def apply(self, x: Floats) -> Floats:
-        return x / (1 + self.curvature * x) @ self.matrix
 
 
 class StandardFrame:
@@ -32,20 +20,16 @@ class StandardFrame:
         varying, self.term = np.unique(predictors.coding.term[live], return_inverse=True)
         self.names = [predictors.coding.terms[term] for term in varying]
         self.covariance = (predictors.covariance * np.outer(scales, scales))[np.ix_(live, live)]
-        self._bendable = (predictors.is_numeric & ~predictors.is_binary)[live]
-        self.ranges = (np.array(predictors.box) - predictors.center) @ self.to_columns
-        self.ranges *= self._bendable
+        is_graded = (predictors.is_numeric & ~predictors.is_binary)[live]
+        self.numeric = np.flatnonzero(np.abs(self.to_columns) @ is_graded)  # columns of the design
 
     def columns(self, x: Floats) -> Floats:
         """The rows of the design in this frame, with any extreme values clipped."""
         return (np.clip(x, *self.predictors.box) - self.predictors.center) @ self.to_columns
 
-    def metric(self, name: str, shape: Shape) -> Metric:
-        predictors, bend = self.predictors, None
-        if np.any(shape.curvature):
-            curvature = self.to_columns @ shape.curvature
-            bend = np.array([predictors.center, curvature, *predictors.box])
-        return Metric(name, self.to_columns @ shape.matrix, predictors.coding.columns, bend)
+    def metric(self, name: str, matrix: Floats) -> Metric:
+        """``matrix`` applies to the columns of this frame."""
+        return Metric(name, self.to_columns @ matrix, self.predictors.coding.columns)
 
     def principal(self, matrix: Floats, tolerance: float = 1e-8) -> Floats:
         """``matrix`` cut to its leading principal axes, with a variance of 1 for each term."""
@@ -54,10 +38,3 @@ class StandardFrame:
         if keep.sum() > MAX_DIRECTIONS + 4:
             keep &= values >= values[-MAX_DIRECTIONS] * (1 - 1e-9)
         return matrix @ vectors[:, keep] * np.sqrt((self.term.max() + 1) / values[keep].sum())
-
-    def stretch(self, matrix: Floats, slopes: Floats) -> Floats:
-        """``matrix`` stretched by the fourth root of the sum of the slopes' outer products."""
-        values, vectors = np.linalg.eigh(slopes.T @ slopes)
-        if values[-1] < 1e-20:
-            return matrix
-        return self.principal(matrix @ vectors * np.maximum(values / values[-1], 1e-12) ** 0.25)

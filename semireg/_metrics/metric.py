@@ -30,9 +30,9 @@ class Metric:
     name: str
     matrix: Floats  # columns by directions; a distance is the length of (a - b) @ matrix
     columns: tuple[str, ...] = ()
-    bend: Floats | None = None  # the four fields of a Bend, which applies before the matrix
-    trend: Floats | None = None  # for the penalized form: a direction, then its range on the labels
-    graph: tuple[str, int] | None = None  # for it too: "penalty" or "paths", and the neighbours
+    bend: Floats | None = None  # the fields of a Bend, which applies before the matrix
+    trend: Floats | None = None  # only from release 0.2.0, where it added curves to the surface
+    graph: tuple[str, int] | None = None  # "penalty" or "paths", and the neighbours
 
     def __eq__(self, other: object) -> bool:
         return (

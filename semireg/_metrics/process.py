@@ -1,132 +1,157 @@
-"""A Matérn process fitted by marginal likelihood, as a yardstick of smoothness.
+"""A Gaussian process under the hierarchical prior, and the modes of its posterior.
 
-It never predicts for the user. Its lengths say which terms matter, and its roughness says how
-much a smoother can be missing between the labels.
+This is the one place where lengths are learned from the labels. A mode is found by Newton's
+method, with the average information in place of the Hessian.
 """
 
+from collections.abc import Sequence
+from copy import deepcopy
 from typing import NamedTuple
 
 import numpy as np
-from scipy import optimize
 from scipy.linalg import lapack
 from scipy.spatial.distance import cdist
 
-from semireg._types import Floats, Ints
+from semireg._metrics.hierarchy import Hierarchy, Role, hierarchy
+from semireg._metrics.marginal import LEAST_NOISE, Design, Marginal, Response
+from semireg._runtime import heartbeat
+from semireg._types import Floats
 
-BEND_SD = 0.5  # of the prior; a bend of 0.5 makes a column 7 times as steep at one end
-MEAN_VARIANCE = 10.0  # of the unknown constant, in noise variances
+MOST_STEPS, TOLERANCE = 12, 0.05  # a mode stands for a draw, so it need not be exact
+DAMPING = 0.4  # far from the mode, a normal moves by about its inverse in a step
+SHARP_RATES, SHARP_SIGNALS = (30.0, 1000.0), (1.0, 10.0)  # tried for each term by itself
+SHARP_OTHERS = -2.0  # added to the log rates of the other terms
+
+
+class Mode(NamedTuple):
+    """Variances are those of the standardized response."""
+
+    normals: Floats
+    noise: float
+    variances: Floats  # of each penalty
+    signal: float  # the variance of the surface
+    rates: Floats  # one over each term's squared length
+    evidence: float  # the log marginal likelihood by Laplace's approximation, with any prior odds
+    determined: float  # the effective number of parameters that the labels determine
+    misses: Floats  # the leave-one-out errors of the first response
+    leverages: Floats
+
+
+class _State(NamedTuple):
+    cost: float
+    normals: Floats
+    parameters: Floats
+    jacobian: Floats
+    marginals: list[Marginal]
 
 
 class Process(NamedTuple):
-    log_relevance: Floats  # log of one over each term's squared length
-    log_signal: float  # log of the signal variance over the noise variance
-    curvature: Floats  # of each column's bend about 0
-    noise: float  # the noise variance
-    cost: float  # minus the log posterior
+    """The ``responses`` are independent, and share the parameters."""
 
-    @property
-    def start(self) -> Floats:
-        return np.r_[self.log_relevance, self.log_signal]
+    design: Design
+    responses: Sequence[Response]
+    prior: Hierarchy
+    log_odds: float = 0.0  # of this model beforehand
+
+    @classmethod
+    def of(
+        cls,
+        design: Design,
+        responses: Sequence[Response],
+        roles: Sequence[Role],
+        noise: float | None = None,
+    ) -> "Process":
+        """``roles`` say what each penalty is for, and ``noise`` is given if it is known.
+
+        Terms take their normals in the order of their straight lines' strength. So a fixed draw
+        follows its term, whatever the order of the columns.
+        """
+        squares = sum((one.y / one.variances @ design.x) ** 2 for one in responses)
+        strength = np.bincount(design.term, squares).round(7)
+        rank, count = np.argsort(np.argsort(-strength, kind="stable")), len(strength)
+        roles = [Role("noise"), *roles, Role("surface"), *(Role("rate", j) for j in range(count))]
+        prior = hierarchy([Role(kind, None if j is None else rank[j]) for kind, j in roles], count)
+        if noise is not None:
+            prior.center[0], prior.shared[0] = np.log(noise + LEAST_NOISE), 0
+        return cls(design, responses, prior)
+
+    def sharpened(self) -> "Process":
+        """With its prior centred at the one term, and short length, that alone fits the best.
+
+        A term that matters only on a fine scale is invisible from long lengths. Each term is
+        equally likely to be the one, which lowers the odds.
+        """
+        (x, terms, *_, kernel), first, tried = self.design, self.design.surface + 1, []
+        assert kernel
+        rests = [one.flat + np.diag(one.variances) for one in self.responses]
+        for term in range(count := len(self.prior.center) - first):
+            heartbeat()
+            squares = cdist(x[:, terms == term], x[:, terms == term], "sqeuclidean")
+            for rate in SHARP_RATES:
+                correlation = kernel(rate * squares)[0]
+                for signal in SHARP_SIGNALS:
+                    pairs = zip(rests, self.responses, strict=True)
+                    cost = sum(_profiled(signal * correlation + rest, one.y) for rest, one in pairs)
+                    tried.append((round(cost, 6), rate, term))
+        (_, rate, term), prior = min(tried), deepcopy(self.prior)
+        prior.center[first:] += SHARP_OTHERS
+        prior.center[first + term] = np.log(rate)
+        prior.own[first + term] /= 2
+        return self._replace(prior=prior, log_odds=self.log_odds - np.log(count))
+
+    def _at(self, normals: Floats, center: Floats) -> _State:
+        logs, jacobian = self.prior.at(normals)
+        marginals = [Marginal(self.design, one, np.exp(logs)) for one in self.responses]
+        cost = sum(one.cost for one in marginals) + np.sum((normals - center) ** 2) / 2
+        return _State(cost, normals, np.exp(logs), jacobian, marginals)
+
+    def mode(
+        self, center: Floats | None = None, start: Floats | None = None, steps: int = MOST_STEPS
+    ) -> Mode:
+        """Of the posterior, with the prior of the normals centred at ``center`` in place of 0."""
+        zero = np.zeros(self.prior.shared.shape[1])
+        center = zero if center is None else center
+        starts = (self._at(one, center) for one in (start, zero) if one is not None)
+        state = next(one for one in starts if one.cost < np.inf)
+        for taken in range(steps + 1):
+            heartbeat()
+            gradients, roots = zip(*(one.derivatives() for one in state.marginals), strict=True)
+            gradient = sum(gradients) @ state.jacobian + state.normals - center
+            root = np.vstack(roots) @ state.jacobian
+            step = -_damped_solve(root, 1 + DAMPING * np.abs(gradient), gradient)
+            if taken == steps or -gradient @ step < TOLERANCE:
+                break
+            trials = (self._at(state.normals + step / 3**cut, center) for cut in range(4))
+            if (better := next((one for one in trials if one.cost < state.cost), None)) is None:
+                break
+            state = better
+        information = root @ root.T if len(root) < len(zero) else root.T @ root
+        learned = np.maximum(np.linalg.eigvalsh(information), 0)
+        found, at, first = state.parameters, self.design.surface, state.marginals[0]
+        return Mode(
+            state.normals,
+            float(found[0] + LEAST_NOISE),
+            found[1:at],
+            float(found[at]),
+            found[at + 1 :],
+            self.log_odds - float(state.cost + np.log1p(learned).sum() / 2),
+            float(np.sum(learned / (1 + learned))),
+            first.solved / first.precisions,
+            1 - first.noise * first.precisions,
+        )
 
 
-def matern(distance: Floats) -> Floats:
-    r = np.sqrt(5) * distance
-    return (1 + r + r * r / 3) * np.exp(-r)
+def _profiled(covariance: Floats, y: Floats) -> float:
+    """Minus the log likelihood of ``y``, at the best multiple of this covariance."""
+    root = lapack.dpotrf(covariance, lower=True)[0]
+    squares = y @ lapack.dpotrs(root, y, lower=True)[0]
+    return float(len(y) / 2 * np.log(squares + 1e-12) + np.log(root.diagonal()).sum())
 
 
-def _factor(signal: Floats, y: Floats, weights: Floats) -> tuple[Floats, Floats, float]:
-    """The Cholesky factor of the covariance, its solve of y, and minus the log likelihood."""
-    covariance = signal + MEAN_VARIANCE
-    covariance.flat[:: len(y) + 1] += 1 / weights
-    factor = lapack.dpotrf(covariance.T, lower=True, overwrite_a=True)[0]
-    solved = lapack.dpotrs(factor, y, lower=True)[0]
-    cost = len(y) / 2 * np.log(y @ solved + 1e-12) + np.log(factor.diagonal()).sum()
-    return factor, solved, float(cost)
-
-
-def fit_process(
-    x: Floats,
-    y: Floats,
-    weights: Floats,
-    term: Ints,
-    evenness: float,
-    start: Floats | None = None,
-    ranges: Floats | None = None,
-    shared: Floats | float = 0.0,
-) -> Process:
-    """The posterior mode of a length for each term and, given ``ranges``, a bend for each column.
-
-    The terms' shares of the total relevance have a Dirichlet(``evenness``) prior: 1 keeps the
-    lengths alike unless the labels insist, and a value near 0 lets a few terms take over.
-    ``ranges`` holds each column's low and high, with 0 between them; an empty range has no bend.
-    ``shared`` is any further covariance of the labels, in noise variances.
-    The mode is rounded, so that where the optimiser happened to stop does not show in the fit.
-    """
-    m, terms = len(y), int(term.max()) + 1
-    low, high = np.zeros((2, x.shape[1])) if ranges is None else ranges
-    bent = np.flatnonzero(high > low)
-    half, middle = (high - low)[bent] / 2, (high + low)[bent] / 2
-
-    def curvature(tilt: Floats) -> Floats:
-        """A tilt of 1 would put the pole of the bend at the low end of the range."""
-        whole = np.zeros(x.shape[1])
-        whole[bent] = tilt / (half - tilt * middle)
-        return whole
-
-    def objective(p: Floats) -> tuple[float, Floats]:
-        relevance, log_signal, bend = np.exp(p[:terms]), p[terms], p[terms + 1 :]
-        tilt = np.tanh(bend)
-        columns = x / (1 + curvature(tilt) * x)
-        z = columns * np.sqrt(5 * relevance)[term]
-        r = cdist(z, z)
-        decay = np.exp(log_signal - r)
-        slope = (1 + r) * decay
-        covariance = slope + r * r / 3 * decay
-        factor, solved, cost = _factor(covariance + shared, y, weights)
-        inverse = lapack.dtrtri(factor, lower=True, overwrite_c=True)[0]
-        by_covariance = inverse.T @ inverse - np.outer(solved, solved * (m / (y @ solved + 1e-12)))
-        slope *= by_covariance
-        by_entry = z * (slope @ z - slope.sum(axis=1)[:, None] * z) / 3  # by the log of each z
-        share, size = relevance / relevance.sum(), np.log(relevance.sum())
-        cost += -evenness * np.log(terms * share).sum() + size**2 / 18
-        cost += (log_signal - 1) ** 2 / 32 + bend @ bend / (2 * BEND_SD**2)
-        by_term = np.bincount(term, by_entry.sum(axis=0)) / 2
-        by_term += evenness * (terms * share - 1) + size / 9 * share
-        by_signal = np.vdot(by_covariance, covariance) / 2 + (log_signal - 1) / 16
-        by_bend = -(by_entry * columns).sum(axis=0)[bent] * half / (half - tilt * middle) ** 2
-        return cost, np.r_[by_term, by_signal, by_bend * (1 - tilt**2) + bend / BEND_SD**2]
-
-    if start is None:
-        start = np.r_[np.full(terms, -np.log(terms) - 1), 1.0]
-    found = optimize.minimize(
-        objective,
-        np.r_[start, np.zeros(len(bent))],
-        jac=True,
-        method="L-BFGS-B",
-        bounds=[(-15, 12)] * (terms + 1) + [(-2, 2)] * len(bent),
-        options={"maxiter": 60, "ftol": 1e-6},
-    )
-    p = np.round(found.x, 1)
-    bends = curvature(np.tanh(p[terms + 1 :]))
-    z = x / (1 + bends * x) * np.exp(p[:terms] / 2)[term]
-    solved = _factor(np.exp(p[terms]) * matern(cdist(z, z)) + shared, y, weights)[1]
-    return Process(p[:terms], float(p[terms]), bends, float(y @ solved / m), round(found.fun, 2))
-
-
-def single_term_start(x: Floats, y: Floats, weights: Floats, term: Ints) -> Floats:
-    """A start at the one term, and length, that explains the labels best by itself.
-
-    A term that matters only on a fine scale is invisible from a start with long lengths.
-    """
-    terms, tried = int(term.max()) + 1, []
-    for one in range(terms):
-        distance = cdist(x[:, term == one], x[:, term == one])
-        for relevance in (1.0, 30.0, 900.0):
-            correlation = matern(np.sqrt(relevance) * distance)
-            for signal in (0.5, 10.0):
-                cost = _factor(signal * correlation, y, weights)[2]
-                tried.append((round(cost, 3), one, relevance, signal))
-    _, one, relevance, signal = min(tried)
-    start = np.log(np.r_[np.full(terms, 0.1 / terms), signal])
-    start[one] = np.log(relevance)
-    return start
+def _damped_solve(root: Floats, diagonal: Floats, right: Floats) -> Floats:
+    """With the matrix root'root + diag(diagonal), in the smaller of its two dimensions."""
+    if len(root) >= len(diagonal):
+        return lapack.dposv(root.T @ root + np.diag(diagonal), right)[1]
+    scaled = root / diagonal
+    inner = lapack.dposv(np.eye(len(root)) + scaled @ root.T, scaled @ right)[1]
+    return right / diagonal - inner @ scaled

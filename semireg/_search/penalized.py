@@ -1,34 +1,33 @@
-"""The search of the penalized form: a few candidate models, each smoothed by REML, then averaged.
+"""The search of the penalized form: the members of its average, and their weights.
 
-All the constants of its policy are here and in ``hyperprior``. Scores and prices are in units of
-log likelihood.
+By default they are draws from the posterior of the prior's models. Where the call gives settings,
+or the formula has no plain terms, they are the candidates that those name, smoothed by REML.
+Either way the weights are in proportion to the marginal likelihood.
 """
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.spatial.distance import cdist
+from scipy import special
 
 from semireg._data.sample import Sample
-from semireg._metrics.lengths import Priced
+from semireg._metrics.hierarchy import fixed_draws
+from semireg._metrics.learn import learn_metrics
 from semireg._metrics.metric import Metric, Scaling, resolve_scaling
 from semireg._search.estimator import Choice
-from semireg._search.hyperprior import hyperprior, starting_points
+from semireg._search.hyperprior import REFINING_SD, by_reml
+from semireg._search.models import Models
 from semireg._search.scores import steady_score
-from semireg._search.shape import shape_candidates
 from semireg._smoothers.penalized.assembly import Assembly
 from semireg._smoothers.penalized.fit import first_of
 from semireg._smoothers.penalized.held_out import held_out
 from semireg._smoothers.penalized.joint import JointTerms
-from semireg._smoothers.penalized.layout import Layout
-from semireg._smoothers.penalized.likelihood import Estimate
 from semireg._smoothers.penalized.matrix import ModelMatrix
 from semireg._smoothers.penalized.posterior import Posterior
-from semireg._smoothers.penalized.roughness import Neighborhood, reach
+from semireg._smoothers.penalized.roughness import Neighborhood
 from semireg._smoothers.penalized.settings import (
     LINE_NEIGHBORHOOD,
     NEIGHBORHOOD,
@@ -36,22 +35,16 @@ from semireg._smoothers.penalized.settings import (
     Member,
     Members,
 )
-from semireg._smoothers.penalized.terms import BasisTerm, Term
+from semireg._smoothers.penalized.terms import Term
 from semireg._types import Floats, Ints
 
-SCORED_LABELS = 1500  # with more, the best candidate on this many is smoothed again on all
+COMPARED_LABELS = 400  # with more, the models compete on this many, and the best one's mode is kept
+LEARNING_LABELS = 1200  # its lengths come from this many, and then its variances from all
 GROUP_RUN = 20  # those labels come in runs of this many from a group, so that both scales show
 FEWEST_LANDMARKS, MOST_LANDMARKS, LANDMARKS_PER_LABEL = 200, 500, 0.25
-FEWEST_TO_LEARN = 10  # labels, for a metric or a trend
-MOST_LEARNED_TERMS = 150
-RESOLUTION = 0.3  # the reach of a neighbourhood, in lengths of a learned metric
-INFLATION = 1.4  # Kim and Gu's (2004) guard against the undersmoothing of small samples
-CURVES_PRICE = 4.0  # of a candidate with curves, for its many more variances
-HELD_OUT_SHARE = 0.5  # of a score comes from leave-one-out errors, and the rest from REML
-TEMPERATURE = 6.0  # weights fall by a factor e for this much score
-TEMPERATURE_PER_LABEL = 0.1  # or for this much per label if less, as few labels give small scores
-MOST_MEMBERS, LEAST_WEIGHT = 6, 0.02
-ROUGH_TOLERANCE, FINE_TOLERANCE = 1e-2, 1e-6
+PAIRS = 4  # of draws, in all
+PAIRS_TIMES_LABELS = 600  # at most, since more labels make the draws dearer and more alike
+LEAST_WEIGHT = 0.03  # of a model, beside the heaviest
 
 Values = tuple[Any, ...] | None  # those to try, or None to leave the setting to the search
 
@@ -90,198 +83,143 @@ class Request:
 
 class Candidate(NamedTuple):
     member: Member
-    score: float
-    converged: bool
-    row: dict[str, Any]  # of ``Result.search``
-    finished: Callable[[], Posterior]  # its exact fit, which takes up where the search left off
+    evidence: float  # the log marginal likelihood of its model
+    scores: dict[str, float]  # for its row of ``Result.search``; none if they would be costly
+    weight: float = 0.0
+    converged: bool = True
+    finished: Callable[[], Posterior] | None = None  # its exact fit, from where REML left off
 
 
-def usual_neighborhood(landmarks: Floats, is_learned: bool = False) -> Neighborhood:
-    """In a learned metric it narrows until it resolves the process's length."""
-    usual = LINE_NEIGHBORHOOD if landmarks.shape[1] == 1 else NEIGHBORHOOD
-    if not is_learned or len(landmarks) < 2:
-        return usual
-    squares, most = cdist(landmarks, landmarks, "sqeuclidean"), usual.neighbors or 2
-    counts = (k for k in range(most, 2, -1) if np.median(reach(squares, k)) < RESOLUTION)
-    count = next(counts, 2)
-    return Neighborhood(count, round(usual.ridge * count / most, 6))
-
-
-class Search:
-    """Fits candidates to some labels of a sample."""
-
-    def __init__(self, assembly: Assembly, request: Request) -> None:
-        self.assembly, self.request, self.likelihood = assembly, request, assembly.likelihood
-        landmarks = request.landmark_count(len(assembly.sample.labeled))
-        self.bare = Member(None, landmarks, request.inner_scaling)
-        # Extra smoothing helps predictions, but it would bias the coefficient of a linear term.
-        self.inflation = INFLATION if assembly.joint and len(assembly.linear) == 1 else 1.0
-        self._columns: dict[Term, Any] = {}
-
-    def _estimate(
-        self, layout: Layout, known: Mapping[str, float], gamma: float | None, tolerance: float
-    ) -> tuple[Estimate, ModelMatrix]:
-        matrix, unit = ModelMatrix(layout, self.assembly.x, self._columns), self.likelihood.unit
-        prior = hyperprior(layout, self.likelihood, self.inflation, gamma)
-        starts = starting_points(layout, unit, known)
-        return self.likelihood.estimate(matrix, prior, starts, tolerance), matrix
-
-    def _pilot(self, joint: list[BasisTerm], known: Mapping[str, float]) -> Posterior:
-        layout = self.assembly.layout(self.bare, joint)
-        return self._estimate(layout, known, None, ROUGH_TOLERANCE)[0].posterior
-
-    def fitted(
-        self, member: Member, gamma: float | None, known: Mapping[str, float], price: float = 0.0
-    ) -> Candidate:
-        """The member with its penalties estimated, and its score."""
-        tolerance = ROUGH_TOLERANCE if self.assembly.joint else FINE_TOLERANCE
-        (posterior, cost, finished), matrix = self._estimate(
-            self.assembly.layout(member), known, gamma, tolerance
-        )
-        member = _with_penalties(member, posterior, gamma)
-        if len(matrix.x) > SCORED_LABELS and len(self.request.gamma or ()) < 2:
-            return Candidate(member, cost, posterior.converged, {}, finished)
-        sample, family, labels = (
-            self.assembly.sample,
-            self.likelihood.family,
-            self.likelihood.labels,
-        )
-        leverages, rows = posterior.leverages(matrix), sample.labeled[self.assembly.labels]
-        groups = None if sample.groups is None else sample.groups[rows]
-        held = held_out(posterior, matrix, leverages, groups).eta
-        residuals = sample.residuals(family.mean(first_of(held)), self.assembly.labels)
-        weights, count = labels.weights / labels.weights.mean(), len(rows)
-        with np.errstate(over="ignore"):
-            loocv = float(np.mean(weights * residuals**2))
-            steady = steady_score(residuals, leverages, weights)
-        if family.is_quadratic:
-            unit, floor = self.likelihood.unit, self._least_variance
-            noise = np.nan_to_num(posterior.scale) / unit
-            cost += count / 2 * np.log1p(floor / max(noise, 1e-22 * sample.spread**2))
-            held_cost = count / 2 * np.log(loocv + floor + 1e-22 * sample.spread**2)
-        else:
-            held_cost = -family.log_likelihoods(labels, held, posterior.parameters).sum()
-        score = (1 - HELD_OUT_SHARE) * cost + HELD_OUT_SHARE * held_cost + price
-        score = float(np.nan_to_num(score, nan=1e100, posinf=1e100))
-        row = {"loocv": loocv, "steady": steady, "score": np.exp(min(2 * score / count, 500))}
-        return Candidate(member, score, posterior.converged, row, finished)
-
-    @cached_property
-    def _least_variance(self) -> float:
-        """That of rounding to the labels' smallest step. Tied labels cannot show less noise."""
-        steps = np.diff(np.unique(self.likelihood.labels.y))
-        return float(steps.min() ** 2 / 12) if len(steps) else 0.0
-
-    def candidates(self) -> Iterator[Candidate]:
-        request, joint = self.request, self.assembly.joint
-        if joint is None:
-            yield from (self.fitted(self.bare, gamma, {}) for gamma in request.gamma or (None,))
-            return
-        pilot = self._pilot([joint.separate_ridges], {})
-        slopes = pilot.coefficients[pilot.layout.places[joint.separate_ridges]]
-        can_learn = len(pilot.eta) >= FEWEST_TO_LEARN
-        trends: list[tuple[Floats | None, Mapping[str, float]]] = [(None, _weights(pilot))]
-        has_curves = can_learn and joint.count > 1 and not request.gamma
-        if has_curves and (trend := joint.trend_of(slopes, self.assembly.x)) is not None:
-            additive = self._pilot(joint.additive(trend), _weights(pilot))
-            trends.append((trend, _weights(additive)))
-        for metric, price in self._metrics(joint, pilot, slopes, can_learn):
-            landmarks = joint.columns.landmarks(metric, self.bare.landmarks)
-            is_learned = request.scaling == "learn" and metric is not joint.lengths.even
-            neighborhoods = request.neighborhoods(usual_neighborhood(landmarks, is_learned))
-            for near, gamma, (trend, known) in product(
-                neighborhoods, request.gamma or [None], trends
-            ):
-                member = replace(self.bare, joint=Joint(replace(metric, trend=trend), near))
-                yield self.fitted(member, gamma, known, price + CURVES_PRICE * (trend is not None))
-        if request.scaling == "learn" and not any(request.of_joint):
-            for own in shape_candidates(joint, self.bare.landmarks):
-                for gamma in request.gamma or [None]:
-                    yield self.fitted(replace(self.bare, joint=own), gamma, {})
-
-    def _metrics(
-        self, joint: JointTerms, pilot: Posterior, slopes: Floats, can_learn: bool
-    ) -> list[Priced]:
-        """They are learned from the working response, less the terms outside the joint smooth."""
-        if self.request.scaling != "learn":
-            return [Priced(given_metric(self.request.scaling, joint), 0.0)]
-        found, (residuals, weights) = [Priced(joint.lengths.even, 0.0)], pilot.working.first
-        count = int(np.clip(30 * joint.count, 120, 300))
-        rank = np.argsort(self.assembly.sample.shuffled)[self.assembly.labels]
-        some = np.argsort(rank)[:count]
-        x, weights = self.assembly.x[some], weights[some] / weights[some].mean()
-        y = joint.separate_ridges.values(x, slopes[:, None])[:, 0] + residuals[some]
-        y -= np.average(y, weights=weights)
-        spread = np.sqrt(np.mean(weights * y**2))
-        if can_learn and joint.count <= MOST_LEARNED_TERMS and self.assembly.sample.response.any():
-            weights = np.maximum(weights, 1e-6)
-            found += joint.lengths.learned(joint.standardized(x), y / (spread or 1), weights)
-        return found
+def usual_neighborhood(metric: Metric) -> Neighborhood:
+    return LINE_NEIGHBORHOOD if metric.matrix.shape[1] == 1 else NEIGHBORHOOD
 
 
 def given_metric(scaling: Scaling, joint: JointTerms) -> Metric:
     return resolve_scaling(scaling, joint.columns.predictors.winsorized)
 
 
-def _weights(posterior: Posterior) -> dict[str, float]:
-    names = (penalty.name for penalty in posterior.layout.penalties)
-    return dict(zip(names, posterior.penalties.tolist(), strict=True))
+def _scores(assembly: Assembly, held: Floats, leverages: Floats, evidence: float) -> dict:
+    """``held`` is the first linear predictor at each label, without that label."""
+    sample, labels = assembly.sample, assembly.labels
+    residuals = sample.residuals(sample.likelihood.mean(held), labels)
+    weights = sample.weights[labels] / sample.weights[labels].mean()
+    with np.errstate(over="ignore", invalid="ignore"):
+        return {
+            "loocv": float(np.mean(weights * residuals**2)),
+            "steady": steady_score(residuals, leverages, weights),
+            "score": float(np.exp(min(-2 * evidence / len(labels), 500))),
+        }
 
 
-def _with_penalties(member: Member, posterior: Posterior, gamma: float | None) -> Member:
-    """``gamma`` is the weight of the first penalty on roughness."""
-    weights, penalties = _weights(posterior), posterior.layout.penalties
-    first = (weights[one.name] for one in penalties if one.kind in ("roughness", "smooth"))
-    gamma = gamma or next(first, 1.0)
-    relative = {p.name: weights[p.name] / (gamma if p.is_on_curvature else 1) for p in penalties}
-    return replace(member, gamma=gamma, penalties=relative)
+def smoothed(
+    assembly: Assembly,
+    member: Member,
+    known: Mapping[str, float],
+    sd: float = 0.0,
+    gamma: float | None = None,
+    is_scored: bool = False,
+) -> Candidate:
+    """The member with its penalties estimated. `by_reml` explains the arguments."""
+    (posterior, cost, finished), matrix = by_reml(assembly, member, gamma, known, sd)
+    penalties, scores = matrix.layout.penalties, {}
+    weights = {p.name: float(w) for p, w in zip(penalties, posterior.penalties, strict=True)}
+    if is_scored and penalties:
+        leverages = posterior.leverages(matrix)
+        held = held_out(posterior, matrix, leverages, assembly.sample.label_groups).eta
+        scores = _scores(assembly, first_of(held), leverages, -cost)
+    member = member.with_weights(penalties, weights, gamma)
+    return Candidate(member, -cost, scores, 0.0, posterior.converged, finished)
+
+
+def _weights(evidence: list[float], average: bool) -> list[float]:
+    shares = special.softmax(np.round(np.nan_to_num(evidence, nan=-1e100, neginf=-1e100), 6))
+    is_best = np.arange(len(shares)) == shares.argmax()
+    shares *= shares >= LEAST_WEIGHT * shares.max() if average else is_best
+    return list(map(float, shares / shares.sum()))
+
+
+def _given(assembly: Assembly, request: Request, bare: Member) -> list[Candidate]:
+    """The paper's penalty at each combination of the given settings."""
+    members = [bare]
+    if joint := assembly.joint:
+        if request.scaling == "learn":
+            learned = learn_metrics(replace(assembly.sample, predictors=joint.columns.predictors))
+            metric = min(learned, key=lambda one: one.pilot_score).metric
+        else:
+            metric = given_metric(request.scaling, joint)
+        neighborhoods = request.neighborhoods(usual_neighborhood(metric))
+        members = [replace(bare, joint=Joint(metric, near)) for near in neighborhoods]
+    pairs = list(product(members, request.gamma or [None]))
+    is_scored = len(assembly.x) <= LEARNING_LABELS or len(pairs) > 1
+    found = [smoothed(assembly, member, {}, 0, gamma, is_scored) for member, gamma in pairs]
+    weights = _weights([one.evidence for one in found], request.average)
+    return [one._replace(weight=weight) for one, weight in zip(found, weights, strict=True)]
+
+
+def _drawn(whole: Assembly, request: Request, bare: Member) -> Iterator[Candidate]:
+    """A model has a share of the draws by its weight. If that gives it none, it has its mode."""
+    sample, is_whole = whole.sample, len(whole.x) <= COMPARED_LABELS
+    if is_whole and not request.landmarks:  # so that the surface is exact at every label
+        bare = replace(bare, landmarks=max(bare.landmarks, len(whole.x)))
+    models = Models(whole if is_whole else _some(sample, COMPARED_LABELS), bare)
+    processes = {model: models.process(model) for model in models.each(is_whole)}
+    modes = [process.mode() for process in processes.values()]
+    weights = _weights([mode.evidence for mode in modes], average := request.average and is_whole)
+    pairs = min(PAIRS, PAIRS_TIMES_LABELS / len(whole.x)) * average
+    for (model, process), mode, weight in zip(processes.items(), modes, weights, strict=True):
+        evidence, draws = mode.evidence - len(mode.misses) * np.log(models.spread), [mode]
+        if count := round(weight * pairs):
+            draws = [process.mode(center) for center in fixed_draws(count, len(mode.normals))]
+        for draw in draws:
+            member, known = models.member(model, draw)
+            if weight and not is_whole:
+                more = Models(_some(sample, LEARNING_LABELS), bare)
+                refined = more.process(model, process).mode(start=draw.normals)
+                member, known = more.member(model, refined)
+            found = Candidate(member, evidence, {})
+            if weight and (whole.layout(bare).penalized or not is_whole):
+                found = smoothed(whole, member, known, REFINING_SD * (not is_whole))
+            scores = _scores(models.assembly, models.held_out(draw), draw.leverages, evidence)
+            yield found._replace(evidence=evidence, scores=scores, weight=weight / len(draws))
 
 
 def search_row(member: Member) -> dict[str, Any]:
     if (joint := member.joint) is None:
         return {"gamma": member.gamma}
-    near, curves = joint.neighborhood, " with curves" * (joint.metric.trend is not None)
-    width = {"neighbors": near.neighbors} if near.h is None else {"h": near.h}
-    rest = {"gamma": member.gamma, "ridge": near.ridge, "tangent": near.tangent}
-    return width | rest | {"scaling": joint.metric.name + curves}
+    neighbors, ridge, h, tangent = joint.neighborhood or [None] * 4
+    width = {"neighbors": neighbors} if h is None else {"h": h}
+    rest = {"gamma": member.gamma, "ridge": ridge, "tangent": tangent}
+    return width | rest | {"scaling": joint.metric.name}
 
 
 def choose_members(whole: Assembly, request: Request) -> tuple[Choice[Members], list[Posterior]]:
     """The members to average, and each one's fit."""
-    sample = whole.sample
-    is_sampled = whole.joint is not None and len(sample.labeled) > SCORED_LABELS
-    some = Assembly(sample, _scored_labels(sample)) if is_sampled else whole
-    candidates = list(Search(some, request).candidates())
-    scores = np.array([one.score for one in candidates])
-    scores = np.round(scores - scores.min(), 6)
-    order = np.argsort(scores, kind="stable")
-    order = order[: MOST_MEMBERS if request.average and not is_sampled else 1]
-    temperature = min(TEMPERATURE, TEMPERATURE_PER_LABEL * len(sample.labeled))
-    shares = np.exp(-scores[order] / temperature)
-    order, shares = order[shares >= LEAST_WEIGHT], shares[shares >= LEAST_WEIGHT]
-    weights = np.bincount(order, shares / shares.sum(), len(candidates))
-    if is_sampled:
-        best = candidates[order[0]]
-        layout = some.layout(best.member)
-        names = (penalty.name for penalty in layout.penalties)
-        known = dict(zip(names, best.member.penalty_weights(layout), strict=True))
-        final = Search(whole, request).fitted(
-            best.member, best.member.gamma if request.gamma else None, known
-        )
-        candidates[order[0]] = final._replace(score=best.score, row=best.row)
-    pairs = zip(candidates, weights.tolist(), strict=True)
-    tried = tuple(search_row(one.member) | one.row | {"weight": weight} for one, weight in pairs)
+    bare = Member(None, request.landmark_count(len(whole.x)), request.inner_scaling)
+    is_open = request.scaling == "learn" and not any((*request.of_joint, request.gamma))
+    found = list((_drawn if whole.joint and is_open else _given)(whole, request, bare))
+    used = sorted((one for one in found if one.weight), key=lambda one: -round(one.evidence, 6))
+    known: dict[Term, Any] = {}
+
+    def solved(member: Member) -> Posterior:
+        matrix = ModelMatrix(layout := whole.layout(member), whole.x, known)
+        return whole.likelihood.fit(matrix, member.penalty_weights(layout))
+
+    rows = (search_row(one.member) | one.scores | {"weight": one.weight} for one in found)
     choice = Choice(
-        tuple((float(weights[i]), candidates[i].member) for i in order),
-        tried if candidates[0].row and candidates[0].member.penalties else (),
-        candidates=tuple(((1.0, one.member),) for one in candidates),
-        converged=all(candidates[i].converged for i in order),
+        tuple((one.weight, one.member) for one in used),
+        tuple(rows) if found[0].scores else (),
+        candidates=tuple(((1.0, one.member),) for one in found),
+        converged=all(one.converged for one in used),
     )
-    return choice, [candidates[i].finished() for i in order]
+    return choice, [one.finished() if one.finished else solved(one.member) for one in used]
 
 
-def _scored_labels(sample: Sample) -> Ints:
-    """Random labels, which come in runs from each group if there are groups."""
+def _some(sample: Sample, count: int) -> Assembly:
+    return Assembly(sample, np.sort(_learning_order(sample)[:count]))
+
+
+def _learning_order(sample: Sample) -> Ints:
+    """The labels in random order, but in runs from each group if there are groups."""
     labels = sample.shuffled
     if sample.groups is not None:
         groups = sample.groups[sample.labeled[labels]]
@@ -289,4 +227,4 @@ def _scored_labels(sample: Sample) -> Ints:
         turn = np.argsort(np.argsort(groups, kind="stable"))
         turn -= np.searchsorted(np.sort(groups), groups)
         labels = labels[np.lexsort((first[of_label], turn // GROUP_RUN))]
-    return np.sort(labels[:SCORED_LABELS])
+    return labels

@@ -1,16 +1,9 @@
-"""The candidates that follow the shape of the rows, and when they are worth trying.
-
-None of them looks at the labels, so none has a price.
-"""
+"""The models that follow the shape of the rows, and when they are worth trying."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 
-import numpy as np
-
-from semireg._metrics.metric import Metric
 from semireg._metrics.neighbors import NeighborGraph
-from semireg._metrics.unscaled import leading_axes, unit_scales
 from semireg._smoothers.penalized.joint import JointTerms
 from semireg._smoothers.penalized.roughness import Neighborhood
 from semireg._smoothers.penalized.settings import NEIGHBORHOOD, Joint
@@ -35,20 +28,11 @@ def has_shape(graph: NeighborGraph, in_one_unit: bool) -> bool:
 def shape_candidates(joint: JointTerms, landmarks: int) -> Iterator[Joint]:
     if joint.count < 2:
         return
-    metric = joint.columns.predictors.kept("shape", lambda: _label_free_metric(joint))
-    if in_one_unit := metric.name == "unscaled":
-        yield Joint(metric, NEIGHBORHOOD)
-    if not has_shape(joint.columns.graph(metric, landmarks).graph, in_one_unit):
+    metric = (joint.views.unscaled or joint.views.standardized).metric
+    if not has_shape(joint.columns.graph(metric, landmarks).graph, metric.name == "unscaled"):
         return
     for count in GRAPH_NEIGHBORS:
         on_graph = replace(metric, name=f"graph of {count}", graph=("penalty", count))
         yield Joint(on_graph, Neighborhood(count, GRAPH_RIDGE))
         by_paths = replace(metric, name=f"paths in graph of {count}", graph=("paths", count))
         yield Joint(by_paths, PATH_NEIGHBORHOOD)
-
-
-def _label_free_metric(joint: JointTerms) -> Metric:
-    frame, rows = joint.frame, joint.standard_rows
-    if (scales := unit_scales(frame)) is None:
-        return leading_axes("standardized", frame, rows, np.ones(rows.shape[1]))
-    return leading_axes("unscaled", frame, rows, scales)

@@ -37,7 +37,6 @@ class CandidateMetric(NamedTuple):
     scaling: Scaling
     optimism: float = 0.0
     pilot_score: float = 0.0
-    excess: float = 0.0
 
 
 class Trial(NamedTuple, Generic[C]):
@@ -133,7 +132,7 @@ class Tuner(Generic[C]):
         for (key, settings), (residuals, measures) in zip(new.items(), measured, strict=True):
             value = np.nan_to_num(measures[self.request.criterion], nan=1e300, posinf=1e300)
             value = max(value, FLOOR)
-            score = max(np.log(value) + metric.optimism, np.log(value + max(metric.excess, 0)))
+            score = np.log(value) + metric.optimism
             score += self.estimator.handicap(self.given, metric.space, settings)
             measures = {name: one * self.sample.spread**2 for name, one in measures.items()}
             self.trials[key] = Trial(settings, metric, residuals, measures, round(float(score), 7))

@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
 
 from semireg._display.plots.style import BLACK, COLORMAP, plain
-from semireg._metrics.lengths import principal_axes
+from semireg._metrics.views import principal_axes
 from semireg._model.model import Model
 from semireg._smoothers.penalized.fit import PenalizedFit
 from semireg._smoothers.penalized.joint import MOST_SEPARATE

@@ -216,24 +216,52 @@ class Curves(Bounded):
         return self.compact(z).total(shares)
 
 
-@record("trend effects")
+@record("waves")
 @dataclass(eq=False)
-class TrendEffects(Basis):
-    """How a response departs from a straight trend, which is the first coordinate.
+class Waves(Basis):
+    """Cosines of one coordinate between ``low`` and ``high``, and level beyond them."""
 
-    The first ``curved`` functions bend the trend, as a link function would. The others let its
-    slope vary with the other coordinates. Beyond ``limits`` they no longer follow the trend.
-    """
-
-    limits: Floats
-    curves: Curves
-    linear: Floats  # the plane that is taken from each product of the trend and a coordinate
+    low: float
+    high: float
+    means: Floats  # which are subtracted
 
     def __post_init__(self) -> None:
-        self.curved = self.curves.size
-        self.size = self.floats_per_point = self.curved + self.linear.shape[1]
+        self.size = self.floats_per_point = len(self.means)
 
     def columns(self, z: Floats) -> Floats:
-        z = np.column_stack([np.clip(z[:, 0], *self.limits), z[:, 1:]])
-        products = z[:, :1] * z[:, 1:] - with_constant(z) @ self.linear
-        return np.hstack([self.curves.columns(z[:, :1]), products])
+        angles = np.pi * np.clip((z - self.low) / (self.high - self.low), 0, 1)
+        return np.sqrt(2) * np.cos(angles * np.arange(1, self.size + 1)) - self.means
+
+
+def _gaussians(z: Floats, centers: Floats) -> Floats:
+    """Points by centres: the Gaussian kernel of length 1."""
+    left = np.column_stack([z, (z * z).sum(axis=1) / -2, np.ones(len(z))])
+    kernel = left @ np.vstack([centers.T, np.ones(len(centers)), (centers**2).sum(axis=1) / -2])
+    return np.exp(np.clip(kernel, -50, 0, out=kernel), out=kernel)  # subnormal products are slow
+
+
+@record("bumps")
+@dataclass(eq=False)
+class Bumps(Basis):
+    """Combinations of Gaussian kernels at some ``centers``, less their ``means``."""
+
+    centers: Floats
+    mixing: Floats  # centres by functions
+    means: Floats
+
+    def __post_init__(self) -> None:
+        self.size = self.floats_per_point = len(self.centers)
+
+    def columns(self, z: Floats) -> Floats:
+        return (_gaussians(z, self.centers) - self.means) @ self.mixing
+
+    def values(self, z: Floats, coefficients: Floats) -> Floats:
+        heights = self.mixing @ coefficients
+        return _gaussians(z, self.centers) @ heights - self.means @ heights
+
+    def total(self, z: Floats, shares: Floats) -> Floats:
+        return (shares @ _gaussians(z, self.centers) - shares.sum() * self.means) @ self.mixing
+
+    def slopes(self, z: Floats, coefficients: Floats) -> Floats:
+        pulls = _gaussians(z, self.centers) * (self.mixing @ coefficients)
+        return pulls @ self.centers - pulls.sum(axis=1)[:, None] * z

@@ -1,13 +1,21 @@
-"""The bases that the roughness penalty gives for some rows."""
+"""The bases for some rows: those that the roughness penalty gives, and those of the default."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from scipy.interpolate import CubicSpline
+from scipy.linalg import lapack
+from scipy.spatial.distance import cdist
 
 from semireg._memory import require_memory
-from semireg._smoothers.penalized.bases import Curves, Surfaces, TrendEffects, with_constant
+from semireg._metrics.marginal import gaussian_kernel
+from semireg._smoothers.penalized.bases import (
+    Bumps,
+    Curves,
+    Surfaces,
+    Waves,
+    with_constant,
+)
 from semireg._smoothers.penalized.landmarks import EVEN_SHARE, line_landmarks
 from semireg._smoothers.penalized.roughness import Neighborhood, roughness_spectrum
 from semireg._types import Floats
@@ -18,6 +26,9 @@ CURVE_NEIGHBORHOOD = Neighborhood(neighbors=2, ridge=1e-6)
 LANDMARKS_PER_CURVE = 3
 MOST_BY_DENSITY = 18  # of those; with more, a gap in the rows would be too stiff and too sure
 FARTHEST = 0.75  # how many of its SDs a function may move beyond the rows
+MARGIN = 0.15  # of the range, at each end, so that a wave need not be level at the last row
+UNEXPLAINED = 1e-13  # the share of a process's variance that its basis may miss at an exact point
+ROW_WEIGHT = 1e-4  # at another row it may miss that over the square of this
 
 
 def build_surfaces(
@@ -80,11 +91,24 @@ def build_curves(rows: Floats, size: int, period: float | None = None) -> Curves
     return replace(raw, pieces=pieces, box=box, farthest=FARTHEST * (sds / total))
 
 
-def build_trend_effects(rows: Floats, limits: Floats, size: int) -> TrendEffects:
-    """No function has a linear part over ``rows``.
+def build_waves(rows: Floats, size: int) -> Waves:
+    """They have a mean of 0 over ``rows``."""
+    margin = MARGIN * np.ptp(rows)
+    raw = Waves(float(rows.min() - margin), float(rows.max() + margin), np.zeros(size))
+    return replace(raw, means=raw.columns(rows[:, None]).mean(axis=0))
 
-    One would repeat the trend, which was fitted to the labels, and so flatter the likelihood.
+
+def build_bumps(exact: Floats, rows: Floats) -> Bumps:
+    """Functions whose independent coefficients make a process with a Gaussian kernel of length 1.
+
+    The process is exact at the ``exact`` points, and nearly so at the ``rows``, over which it has
+    a mean of 0. Pivoted Cholesky leaves out each point at which the others already determine it.
     """
-    held = np.column_stack([np.clip(rows[:, 0], *limits), rows[:, 1:]])
-    linear: Any = np.linalg.lstsq(with_constant(held), held[:, :1] * held[:, 1:], None)[0]
-    return TrendEffects(limits, build_curves(held[:, 0], size), linear)
+    points = np.vstack([exact, rows])
+    weights = np.r_[np.ones(len(exact)), np.full(len(rows), ROW_WEIGHT)]
+    weights *= 1 - 1e-6 * np.arange(len(points))  # so that rounding cannot break a tie
+    kernel = gaussian_kernel(cdist(points, points, "sqeuclidean"))[0]
+    root, order, size, _ = lapack.dpstrf(kernel * np.outer(weights, weights), UNEXPLAINED)
+    kept, inverse = order[:size] - 1, lapack.dtrtri(np.triu(root[:size, :size]))[0]
+    means = kernel[len(exact) :, kept].mean(axis=0)
+    return Bumps(points[kept], np.ascontiguousarray(weights[kept, None] * inverse), means)

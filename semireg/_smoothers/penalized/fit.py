@@ -14,7 +14,7 @@ from semireg._runtime import single_threaded
 from semireg._smoothers.digests import digest
 from semireg._smoothers.fit import Fit, SurfaceValues
 from semireg._smoothers.penalized.assembly import Assembly
-from semireg._smoothers.penalized.bases import Surfaces
+from semireg._smoothers.penalized.bases import Bumps, Surfaces
 from semireg._smoothers.penalized.errors import BLOCK_FLOATS, PosteriorErrors, mixed
 from semireg._smoothers.penalized.factor import Factor
 from semireg._smoothers.penalized.held_out import HeldOut, held_out
@@ -56,7 +56,7 @@ def first_of(eta: Floats) -> Floats:
     return eta if eta.ndim == 1 else eta[:, 0]
 
 
-def _with_basis(terms: Sequence[Term], kind: type) -> Any:
+def _with_basis(terms: Sequence[Term], kind: Any) -> Any:
     """The first of the terms that has a basis of this kind, or None."""
     return next((t for t in terms if isinstance(t, BasisTerm) and isinstance(t.basis, kind)), None)
 
@@ -206,7 +206,7 @@ class PenalizedFit(Fit):
         if self.graph:
             chart, basis = self.graph
             return basis.blend.apply(chart.apply(x), basis.layout)
-        if term := _with_basis(self.terms_of("joint"), Surfaces):
+        if term := _with_basis(self.terms_of("joint"), Bumps | Surfaces):
             return term.chart.apply(x)
         return self._standard_chart().apply(x)
 
@@ -308,7 +308,9 @@ class PenalizedFit(Fit):
         terms = [term for term in self.leader.layout.terms if term.label in labels]
         if (joint := self.assembly.joint) and joint.label in labels:
             terms = [term for term in terms if term.label != joint.label]
-            terms += joint.surface(joint.lengths.even, self.settings["landmarks"], NEIGHBORHOOD)
+            terms += joint.surface(
+                joint.views.terms.metric, self.settings["landmarks"], NEIGHBORHOOD
+            )
         return terms
 
     def link_df(self, x: Floats) -> Floats:

@@ -1,126 +1,161 @@
 """The parts of the one smooth that a formula's plain terms make together."""
 
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from semireg._data.sample import Sample
 from semireg._data.terms import ModelTerm
-from semireg._metrics.lengths import Lengths, principal_axes
+from semireg._metrics.bend import Bend
+from semireg._metrics.frame import StandardFrame
+from semireg._metrics.hierarchy import Role
 from semireg._metrics.metric import Metric
+from semireg._metrics.views import View, Views
 from semireg._smoothers.penalized.bases import Plane
-from semireg._smoothers.penalized.builders import build_trend_effects
+from semireg._smoothers.penalized.builders import build_bumps, build_waves
+from semireg._smoothers.penalized.landmarks import spread_landmarks
 from semireg._smoothers.penalized.roughness import Neighborhood
 from semireg._smoothers.penalized.rows import Columns, can_curve, roughness_penalties
 from semireg._smoothers.penalized.settings import Joint
-from semireg._smoothers.penalized.terms import BasisTerm, Penalty
-from semireg._types import Floats
+from semireg._smoothers.penalized.terms import BasisTerm, Chart, Penalty
+from semireg._types import Ints
 
-MOST_SEPARATE = 40  # with more terms than this, none has its own penalty or its own curve
-CURVES = 8  # functions in the curve of one column, or of the trend
-TREND_AXES = 3
+MOST_SEPARATE = 40  # with more numeric columns than this, none has its own curve
+SPREAD_ROWS = 100  # where a surface is nearly exact too, so its variance holds away from labels
+WAVES = 10  # in the curve of one column
+DETAIL = (np.arange(1, WAVES + 1) / 2) ** 6  # the square of each one's third derivative
+SURFACE = Penalty("surface", "roughness")
+
+
+class Recipe(NamedTuple):
+    """What one model of the prior is made of, beside a straight line in each of its terms."""
+
+    view: str
+    whitened: bool = True
+    curves: bool = True
+    surface: bool = True
+
+
+MODELS = {
+    "terms": Recipe("terms"),
+    "sharp": Recipe("terms"),
+    "lines": Recipe("terms", curves=False, surface=False),
+    "flat": Recipe("terms", curves=False, surface=False),
+    "axes": Recipe("axes"),
+    "unscaled": Recipe("unscaled", whitened=False, curves=False),
+}
 
 
 class JointTerms:
-    """Builds each part once, so that the members of an average share those they have in common."""
+    """Builds each part once, so that the members of an average share those they have in common.
+
+    ``roles`` says what each penalty that has been built stands for in the prior.
+    """
 
     def __init__(self, sample: Sample, term: ModelTerm) -> None:
-        self.label, self.columns = term.name, Columns(sample, term.columns)
-        self.frame = self.columns.frame
-        self.count = len(np.unique(self.frame.term))  # of the terms that vary
-        self._surfaces: dict[tuple, list[BasisTerm]] = {}
-        self._trends: dict[bytes, BasisTerm] = {}
+        self.label, self.columns, self._sample = term.name, Columns(sample, term.columns), sample
+        own, rows = self.columns.predictors, lambda: self.columns.rows[:, self.columns.columns]
+        self.views = own.kept("joint views", lambda: Views(StandardFrame(own), rows()))
+        self.count = len(self.views.frame.names)  # of the terms that vary
+        self.roles = {kind: Role(kind) for kind in ("whitened", "size", "roughness")}
+        self._parts: dict[tuple, list[BasisTerm]] = {}
+
+    def view(self, model: str) -> View:
+        return getattr(self.views, MODELS[model].view) or self.views.standardized
 
     def terms(self, joint: Joint, landmarks: int) -> list[BasisTerm]:
-        if joint.metric.graph:
-            return self._along_graph(joint, landmarks)
-        trend = joint.metric.trend
-        additive = [self.shared_ridge] if trend is None else self.additive(trend)
-        return [*additive, *self.surface(joint.metric, landmarks, joint.neighborhood)]
+        metric, near = joint.metric, joint.neighborhood
+        if near is None:
+            if MODELS[metric.name].surface and (metric, landmarks) not in self._parts:
+                self._parts[metric, landmarks] = [self._bumps(metric, landmarks)]
+            surface = self._parts[metric, landmarks] if MODELS[metric.name].surface else []
+            return [*self.additive(metric.name), *surface]
+        return [*([] if metric.graph else [self._ridge]), *self.surface(metric, landmarks, near)]
 
-    def additive(self, trend: Floats) -> list[BasisTerm]:
-        if (key := trend.tobytes()) not in self._trends:
-            self._trends[key] = self._trend_effects(trend)
-        return [self.separate_ridges, *self._curves, self._trends[key]]
+    def additive(self, model: str) -> list[BasisTerm]:
+        """The parts of one of the prior's models that have no lengths."""
+        recipe, view, found = MODELS[model], self.view(model), []
+        for build in [self._lines, self._curves][: 1 + recipe.curves]:
+            if (key := (recipe.view, build)) not in self._parts:
+                self._parts[key] = list(build(view))
+            found += self._parts[key]
+        return found + [self._whitened] * (recipe.whitened and self.count > 1)
 
-    def surface(self, metric: Metric, count: int, neighborhood: Neighborhood) -> list[BasisTerm]:
-        key = metric.name, metric.matrix.tobytes(), np.asarray(metric.bend, float).tobytes()
-        if (*key, count, neighborhood) not in self._surfaces:
-            chart, found = self.columns.metric_chart(metric), []
-            if basis := self.columns.surfaces(metric, count, neighborhood):
-                penalties = roughness_penalties("", basis.roughness, chart.matrix.shape[1])
-                found.append(BasisTerm(self.label, chart, basis, penalties))
-            self._surfaces[*key, count, neighborhood] = found
-        return self._surfaces[*key, count, neighborhood]
+    def surface(self, metric: Metric, count: int, near: Neighborhood) -> list[BasisTerm]:
+        """The paper's penalty, in the metric or along its graph."""
+        if (key := (metric, count, near)) not in self._parts:
+            chart, self._parts[key] = self.columns.metric_chart(metric), []
+            build = self.columns.along_graph if metric.graph else self.columns.surfaces
+            if basis := build(metric, count, near):
+                dimensions = 1 if metric.graph else chart.matrix.shape[1]
+                penalties = roughness_penalties("", basis.roughness, dimensions)
+                self._parts[key] = [BasisTerm(self.label, chart, basis, penalties)]
+        return self._parts[key]
 
-    def _along_graph(self, joint: Joint, count: int) -> list[BasisTerm]:
-        """It has no straight part, which would cut across the shape of the rows."""
-        if not (basis := self.columns.along_graph(joint.metric, count, joint.neighborhood)):
-            return []
-        chart = self.columns.metric_chart(joint.metric)
-        return [BasisTerm(self.label, chart, basis, roughness_penalties("", basis.roughness, 1))]
+    def _bumps(self, metric: Metric, count: int) -> BasisTerm:
+        """Exact at the labels if they are few, and otherwise at landmarks."""
+        chart, sample = self.columns.chart(metric.matrix, metric.bend), self._sample
+        rows = self.columns.rows
+        rows = chart.apply(rows[:: -(-len(rows) // min(count, SPREAD_ROWS))])
+        if len(sample.labeled) <= count:
+            exact = chart.apply(sample.x[sample.labeled[sample.label_sites.first]])
+        else:
+            exact = spread_landmarks(chart.apply(self.columns.rows), count)
+        basis = build_bumps(exact, rows)
+        penalty = SURFACE._replace(diagonal=np.ones(basis.size))
+        return BasisTerm(self.label, chart, basis, (penalty,))
 
-    @cached_property
-    def standard_rows(self) -> Floats:
-        return self.standardized(self.columns.rows)
+    def _chart(self, metric: Metric, coordinates: Ints | list[int] | slice = slice(None)) -> Chart:
+        """It reads only the columns that it needs. A logarithm levels off at its pole."""
+        matrix, (low, high) = metric.matrix[:, coordinates], self.columns.limits
+        own, bend = np.flatnonzero(matrix.any(axis=1)), None
+        low, high = low[own], high[own]
+        if metric.bend is not None and metric.bend[1, own].any():
+            bend = Bend(*metric.bend[:, own])
+            pole = bend.pivot - 1 / np.where(bend.curvature, bend.curvature, 1)
+            low = np.where(bend.curvature > 0, np.maximum(low, pole), low)
+            high = np.where(bend.curvature < 0, np.minimum(high, pole), high)
+        columns, center = self.columns.columns[own], self.columns.center[own]
+        return Chart(columns, center, matrix[own], (low, high), bend)
 
-    def standardized(self, x: Floats) -> Floats:
-        return self.frame.columns(x[:, self.columns.columns])
-
-    @property
-    def lengths(self) -> Lengths:
-        build = lambda: Lengths(self.frame, self.standard_rows)  # noqa: E731
-        return self.columns.predictors.kept("lengths", build)
-
-    def _straight(self, penalties: list[Penalty]) -> BasisTerm:
-        slopes = Plane(np.arange(len(self.frame.term) + 1) > 0)
-        chart = self.columns.chart(self.frame.to_columns)
+    def _straight(self, chart: Chart, penalties: list[Penalty]) -> BasisTerm:
+        slopes = Plane(np.arange(chart.matrix.shape[1] + 1) > 0)
         return BasisTerm(self.label, chart, slopes, tuple(penalties))
 
-    @cached_property
-    def shared_ridge(self) -> BasisTerm:
-        diagonal = np.full(len(self.frame.term), float(self.count))
-        return self._straight([Penalty("straight", "straight", diagonal)])
+    def _shared(self, name: str, metric: Metric, weight: float = 1.0) -> BasisTerm:
+        penalty = Penalty(name, "straight", np.full(metric.matrix.shape[1], weight))
+        return self._straight(self._chart(metric), [penalty])
 
     @cached_property
-    def separate_ridges(self) -> BasisTerm:
-        if self.count > MOST_SEPARATE:
-            return self.shared_ridge
-        diagonals = float(self.count) * (np.arange(self.count)[:, None] == self.frame.term)
-        pairs = zip(self.frame.names, diagonals, strict=True)
-        return self._straight([Penalty(f"straight: {name}", "straight", d) for name, d in pairs])
+    def _ridge(self) -> BasisTerm:
+        frame = self.views.frame
+        return self._shared("straight", frame.metric("", np.eye(len(frame.term))), self.count)
 
     @cached_property
-    def _curves(self) -> list[BasisTerm]:
-        columns, found = self.columns, []
-        numeric = np.flatnonzero(np.abs(self.frame.to_columns) @ self.frame.ranges.any(axis=0))
-        for position in numeric.tolist() if len(numeric) <= MOST_SEPARATE else ():
-            if basis := columns.curves(position, CURVES):
-                name = f"curve: {columns.predictors.coding.columns[position]}"
-                penalty = Penalty(name, "curve", np.full(basis.size, float(len(numeric))))
-                found.append(
-                    BasisTerm(self.label, columns.column_chart(position), basis, (penalty,))
-                )
-        return found
+    def _whitened(self) -> BasisTerm:
+        return self._shared("whitened", self.views.whitened)
 
-    def trend_of(self, slopes: Floats, labeled: Floats) -> Floats | None:
-        """The direction of a straight part's ``slopes``, then its range over the labeled rows.
+    def _lines(self, view: View) -> Iterator[BasisTerm]:
+        """One for each term, and one more in each column on a log scale as it was before."""
+        metric, lines = view.metric, {"line": (view.metric, np.arange(len(view.term)))}
+        if metric.bend is not None:
+            raw = replace(metric, matrix=self.views.frame.to_columns, bend=None)
+            lines["raw line"] = raw, np.flatnonzero(metric.matrix[metric.bend[1] != 0].any(axis=0))
+        for kind, (metric, coordinates) in lines.items():
+            term, penalties = view.term[coordinates], []
+            for one in np.unique(term).tolist():
+                self.roles[name := f"{kind}: {view.names[one]}"] = Role(kind, one)
+                penalties.append(Penalty(name, "straight", 1.0 * (term == one)))
+            yield self._straight(self._chart(metric, coordinates), penalties)
 
-        None if it takes too few values to curve.
-        """
-        if not (spread := (self.standard_rows @ slopes).std()) > 1e-100:
-            return None
-        direction, center = self.frame.to_columns @ slopes / spread, self.columns.center
-        values = (labeled[:, self.columns.columns] - center) @ direction
-        held = np.clip(self.standard_rows @ slopes / spread, values.min(), values.max())
-        return np.r_[direction, values.min(), values.max()] if can_curve(held) else None
-
-    def _trend_effects(self, trend: Floats) -> BasisTerm:
-        rows = self.standard_rows
-        axes = self.columns.predictors.kept("axes", lambda: principal_axes(rows, TREND_AXES))
-        axes = self.frame.to_columns @ axes / (rows @ axes).std(axis=0) / np.sqrt(axes.shape[1])
-        chart = self.columns.chart(np.column_stack([trend[:-2], axes]))
-        basis = build_trend_effects(chart.apply(self.columns.rows), trend[-2:], CURVES)
-        curved = (np.arange(basis.size) < basis.curved).astype(float)
-        penalties = Penalty("trend", "trend", curved), Penalty("trend by axes", "trend", 1 - curved)
-        return BasisTerm(self.label, chart, basis, penalties)
+    def _curves(self, view: View) -> Iterator[BasisTerm]:
+        for coordinate, name in view.curved.items() if len(view.curved) <= MOST_SEPARATE else ():
+            chart, term = self._chart(view.metric, [coordinate]), int(view.term[coordinate])
+            if can_curve(values := chart.apply(self.columns.rows)[:, 0]):
+                diagonals = {"curve": np.ones(WAVES), "detail": DETAIL}
+                self.roles |= {f"{kind}: {name}": Role(kind, term) for kind in diagonals}
+                penalties = (Penalty(f"{k}: {name}", "curve", d) for k, d in diagonals.items())
+                yield BasisTerm(self.label, chart, build_waves(values, WAVES), tuple(penalties))

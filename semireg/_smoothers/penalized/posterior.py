@@ -109,7 +109,7 @@ class Posterior:
     def undetermined(self) -> Floats:
         """The directions of the unpenalized coefficients about which the labels say nothing."""
         start = self.layout.penalized - self.layout.eliminated
-        _, sizes, directions = np.linalg.svd(self.factor.root[start:, start:])
+        _, sizes, directions = np.linalg.svd(self.factor.root[:, start:], full_matrices=False)
         return directions[sizes**2 < UNINFORMED * self.unit].T
 
     def is_undetermined(self, rows: Rows) -> Bools:

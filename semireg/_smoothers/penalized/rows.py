@@ -8,9 +8,8 @@ import numpy as np
 
 from semireg._data.sample import Sample
 from semireg._metrics.bend import Bend
-from semireg._metrics.frame import StandardFrame
-from semireg._metrics.lengths import principal_axes
 from semireg._metrics.metric import Metric
+from semireg._metrics.views import principal_axes
 from semireg._smoothers.fit import column_limits
 from semireg._smoothers.penalized.along import RowGraph
 from semireg._smoothers.penalized.bases import Curves, Surfaces
@@ -35,10 +34,6 @@ class Columns:
         self._whole, self.predictors = sample.predictors, sample.predictors.subset(self._key)
         self.center = self.predictors.winsorized.center
         self.limits = column_limits(self.predictors, sample.labeled)
-
-    @cached_property
-    def frame(self) -> StandardFrame:
-        return StandardFrame(self.predictors)
 
     @cached_property
     def rows(self) -> Floats:
@@ -75,7 +70,7 @@ class Columns:
         if metric.matrix.shape[1] <= MOST_AXES:
             return chart
         axes = self.predictors.recent(
-            ("axes", replace(metric, trend=None)),
+            ("axes", metric),
             lambda: principal_axes(chart.apply(self.rows), MOST_AXES),
         )
         return chart._replace(matrix=metric.matrix @ axes)
@@ -88,7 +83,7 @@ class Columns:
             fewer = max(round(LINE_SHARE * count), min(count, 20))
             return line_landmarks(points[:, 0], fewer)[:, None]
 
-        return self.predictors.recent(("landmarks", replace(metric, trend=None), count), build)
+        return self.predictors.recent(("landmarks", metric, count), build)
 
     def surfaces(
         self, metric: Metric, count: int, neighborhood: Neighborhood, curved: bool = False
@@ -102,7 +97,7 @@ class Columns:
             found = build_surfaces(landmarks, neighborhood, rows, curved)
             return found if found.size else None
 
-        key = "surfaces", replace(metric, trend=None), count, neighborhood, curved
+        key = "surfaces", metric, count, neighborhood, curved
         return self.predictors.recent(key, build)
 
     def graph(self, metric: Metric, count: int) -> RowGraph:

@@ -1,13 +1,14 @@
 """What fixes one penalized model, beyond its formula and its rows."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from semireg._metrics.metric import Metric
 from semireg._smoothers.penalized.layout import Layout
 from semireg._smoothers.penalized.roughness import Neighborhood
+from semireg._smoothers.penalized.terms import Penalty
 from semireg._types import Floats
 
 NEIGHBORHOOD = Neighborhood(neighbors=12, ridge=0.1)
@@ -16,10 +17,10 @@ LINE_NEIGHBORHOOD = Neighborhood(neighbors=3, ridge=1e-4)  # a line has few land
 
 @dataclass(frozen=True, eq=False)
 class Joint:
-    """The joint smooth. If its metric has a trend, curves of that and of each column are added."""
+    """The joint smooth. With no neighbourhood, it is the default's model of the metric's name."""
 
     metric: Metric
-    neighborhood: Neighborhood
+    neighborhood: Neighborhood | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,10 +33,23 @@ class Member:
     gamma: float = 1.0
     penalties: Mapping[str, float] = field(default_factory=dict)
 
+    def with_weights(
+        self, penalties: Sequence[Penalty], weights: Mapping[str, float], gamma: float | None = None
+    ) -> "Member":
+        """By default ``gamma`` is the weight of the first penalty on roughness."""
+        first = (weights[one.name] for one in penalties if one.kind in ("roughness", "smooth"))
+        gamma = gamma or next(first, 1.0)
+        own = {p.name: weights[p.name] / (gamma if p.is_on_curvature else 1) for p in penalties}
+        return replace(self, gamma=gamma, penalties=own)
+
+    def weights_of(self, penalties: Sequence[Penalty]) -> dict[str, float]:
+        units = {one.name: self.gamma if one.is_on_curvature else 1 for one in penalties}
+        return {name: self.penalties[name] * unit for name, unit in units.items()}
+
     def penalty_weights(self, layout: Layout) -> Floats:
-        names = [penalty.name for penalty in layout.penalties]
-        units = [self.gamma if penalty.is_on_curvature else 1 for penalty in layout.penalties]
-        return np.array([self.penalties[name] for name in names], float) * units
+        return np.array(list(self.weights_of(layout.penalties).values()), float)
 
 
-Members = tuple[tuple[float, Member], ...]  # with weights that sum to 1, the heaviest first
+Members = tuple[
+    tuple[float, Member], ...
+]  # with weights that sum to 1, those of the likeliest model first

@@ -1,6 +1,6 @@
 """Landmarks, the roughness penalty on them, and its bases."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +8,8 @@ from scipy import linalg
 from scipy.interpolate import CubicSpline
 
 from semireg._memory import require_memory
-from semireg._smoothers.penalized.bases import Curves, Surfaces, TrendEffects, with_constant
+from semireg._records import record
+from semireg._smoothers.penalized.bases import Basis, Curves, Surfaces, with_constant
 from semireg._types import Floats
 
 TIE = 1e-9  # distances this close are equal, so that rounding cannot choose between them
@@ -188,6 +189,29 @@ def build_curves(rows: Floats, size: int, period: float | None = None) -> Curves
     total, box = np.linalg.norm(sds), everywhere if period else (knots[:1], knots[-1:])
     pieces = np.ascontiguousarray(pieces) / total
     return replace(raw, pieces=pieces, box=box, farthest=FARTHEST * (sds / total))
+
+
+@record("trend effects")
+@dataclass(eq=False)
+class TrendEffects(Basis):
+    """How a response departs from a straight trend, which is the first coordinate.
+
+    The first ``curved`` functions bend the trend, as a link function would. The others let its
+    slope vary with the other coordinates. Beyond ``limits`` they no longer follow the trend.
+    """
+
+    limits: Floats
+    curves: Curves
+    linear: Floats  # the plane that is taken from each product of the trend and a coordinate
+
+    def __post_init__(self) -> None:
+        self.curved = self.curves.size
+        self.size = self.floats_per_point = self.curved + self.linear.shape[1]
+
+    def columns(self, z: Floats) -> Floats:
+        z = np.column_stack([np.clip(z[:, 0], *self.limits), z[:, 1:]])
+        products = z[:, :1] * z[:, 1:] - with_constant(z) @ self.linear
+        return np.hstack([self.curves.columns(z[:, :1]), products])
 
 
 def build_trend_effects(rows: Floats, limits: Floats, size: int) -> TrendEffects:

@@ -1,0 +1,120 @@
+"""The marginal likelihood of an exact Gaussian process on a few hundred labels, and its slopes.
+
+The covariance is that of the noise, of some columns under diagonal penalties, and of one surface
+with a length for each term. Its parameters come in that order: the variance of the noise, of each
+penalty and of the surface, and then each term's rate, which is one over its squared length.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+from scipy.linalg import lapack
+from scipy.spatial.distance import cdist
+
+from semireg._types import Floats, Ints
+
+FLAT = 10.0  # the variance of an unpenalized part, which is as good as flat
+LEAST_NOISE = 1e-10  # with less, rounding would decide the likelihood
+LEAST_WEIGHT = 1e-6  # of a label, beside the mean
+
+Kernel = Callable[[Floats], tuple[Floats, Floats]]
+
+
+def gaussian_kernel(squares: Floats) -> tuple[Floats, Floats]:
+    """The correlation at some squared distances, and -2 times its derivative by them."""
+    correlation = np.exp(np.maximum(squares / -2, -50))  # subnormal products are slow
+    return correlation, correlation
+
+
+def matern_kernel(squares: Floats) -> tuple[Floats, Floats]:
+    r = np.sqrt(5 * squares)
+    decay = np.exp(-r)
+    return (1 + r + r * r / 3) * decay, 5 / 3 * (1 + r) * decay
+
+
+class Response(NamedTuple):
+    """Standardized labels, less their fit on the unpenalized columns."""
+
+    y: Floats
+    variances: Floats  # of each label's noise, about 1 on average
+    flat: Floats  # the covariance that stands for the unpenalized columns
+
+
+def standardized(y: Floats, weights: Floats, free: Floats) -> tuple[list[Response], float]:
+    """A response for each row of ``y`` and ``weights``, and the SD by which all were divided."""
+    found, roots = [], np.sqrt(np.maximum(weights / weights.mean(), LEAST_WEIGHT))
+    for own, root in zip(y * roots, roots, strict=True):
+        span = linalg.orth(free * root[:, None], 1e-7)
+        rest = own - span @ (span.T @ own)
+        rest *= np.linalg.norm(rest) > 1e-12 * np.linalg.norm(own)  # or else it is rounding error
+        span /= root[:, None]
+        found.append(Response(rest / root, root**-2, FLAT * len(own) * span @ span.T))
+    spread = float(np.sqrt(np.mean([one.y**2 / one.variances for one in found]))) or 1.0
+    return [one._replace(y=one.y / spread) for one in found], spread
+
+
+class Design(NamedTuple):
+    """The parts of a process at the labels."""
+
+    x: Floats  # the coordinates of the surface
+    term: Ints  # of each coordinate
+    columns: Floats
+    diagonals: Floats  # penalties by columns
+    kernel: Kernel | None  # None for no surface
+
+    @property
+    def surface(self) -> int:
+        """The place of the surface's variance among the parameters."""
+        return 1 + len(self.diagonals)
+
+
+class Marginal:
+    """``cost`` is minus the log likelihood, less a constant. It is infinite if rounding wins."""
+
+    def __init__(self, design: Design, response: Response, parameters: Floats) -> None:
+        self._design, self._parameters, at = design, parameters, design.surface
+        self._variances = 1 / (1 / parameters[1:at] @ design.diagonals)
+        self.noise = (parameters[0] + LEAST_NOISE) * response.variances
+        scaled = design.columns * np.sqrt(self._variances)
+        covariance = scaled @ scaled.T + response.flat
+        if design.kernel:
+            self._z = design.x * np.sqrt(parameters[at + 1 :])[design.term]
+            self._correlation, self._slope = design.kernel(cdist(self._z, self._z, "sqeuclidean"))
+            covariance += parameters[at] * self._correlation
+        covariance.flat[:: len(covariance) + 1] += self.noise
+        self._root, failed = lapack.dpotrf(covariance.T, lower=True, overwrite_a=True)
+        self.cost = np.inf
+        if not failed:
+            self.solved = lapack.dpotrs(self._root, response.y, lower=True)[0]
+            self.cost = response.y @ self.solved / 2 + np.log(self._root.diagonal()).sum()
+
+    def derivatives(self) -> tuple[Floats, Floats]:
+        """By the logs of the parameters: the gradient, and a root of the average information."""
+        design, parameters, solved = self._design, self._parameters, self.solved
+        half = lapack.dtrtri(self._root, lower=True)[0]
+        inverse, at, columns = half.T @ half, design.surface, design.columns
+        self.precisions = inverse.diagonal()  # of each label, given the others
+        pulls = inverse - np.outer(solved, solved)
+        # Each derivative of the covariance is summed against the pulls, and multiplies `solved`.
+        gradient, moves = np.zeros(len(parameters)), np.zeros((len(solved), len(parameters)))
+        noise = self.noise * (parameters[0] / (parameters[0] + LEAST_NOISE))
+        gradient[0], moves[:, 0] = noise @ pulls.diagonal(), noise * solved
+        shares = design.diagonals * self._variances**2 / parameters[1:at, None]
+        gradient[1:at] = shares @ np.einsum("ij,ij->j", pulls @ columns, columns)
+        moves[:, 1:at] = columns @ (shares * (solved @ columns)).T
+        if design.kernel:
+            z, of_term = self._z, design.term[:, None] == np.arange(len(parameters) - at - 1)
+            gradient[at] = np.vdot(pulls, self._correlation)
+            moves[:, at] = self._correlation @ solved
+            pairs = self._slope * pulls
+            gradient[at + 1 :] = (
+                (z * (pairs @ z)).sum(axis=0) - pairs.sum(axis=1) @ z**2
+            ) @ of_term
+            pairs = self._slope * solved
+            squares = pairs @ z**2 + pairs.sum(axis=1)[:, None] * z**2
+            moves[:, at + 1 :] = (z * (pairs @ z) - squares / 2) @ of_term
+            gradient[at:] *= parameters[at]
+            moves[:, at:] *= parameters[at]
+        return gradient / 2, half @ moves / np.sqrt(2)

@@ -1,0 +1,128 @@
+"""The default's models as Gaussian processes for some labels, and their modes as members."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy import linalg, sparse
+
+from semireg._families import Working
+from semireg._metrics.hierarchy import Role
+from semireg._metrics.marginal import Design, gaussian_kernel, standardized
+from semireg._metrics.process import Mode, Process
+from semireg._search.hyperprior import REFINING_SD, by_reml
+from semireg._search.shape import shape_candidates
+from semireg._smoothers.penalized.assembly import Assembly
+from semireg._smoothers.penalized.banded import BandFactor
+from semireg._smoothers.penalized.joint import MODELS, SURFACE
+from semireg._smoothers.penalized.posterior import Posterior
+from semireg._smoothers.penalized.settings import Joint, Member
+from semireg._smoothers.penalized.terms import BasisTerm, Term
+from semireg._types import Floats
+
+LOG_ODDS = {"sharp": -2.0, "axes": -1.0, "flat": 2.0}  # beforehand; any other model has 0
+FLAT = -7.0  # added to the log variances of the lines, in the model of that name
+
+
+class Models:
+    """``bare`` is a member without the joint smooth.
+
+    A family that is not Gaussian has the working response of a pilot fit, at the prior's central
+    lengths. That fit also gives the covariance that the formula's other penalized terms add.
+    """
+
+    def __init__(self, assembly: Assembly, bare: Member) -> None:
+        assert assembly.joint
+        self.assembly, self._joint, self._bare = assembly, assembly.joint, bare
+        likelihood, x, family = assembly.likelihood, assembly.x, assembly.likelihood.family
+        terms = [term for term in assembly.layout(bare).terms if not term.predictor]
+        self._free = np.hstack([term.columns(x) for term in terms if not term.penalties])
+        self._columns: dict[Term, Floats] = {}
+        self._others, base = x[:, :0], likelihood.base
+        self._respond(base, family.working(likelihood.labels, base, likelihood.first_parameters))
+        if (others := [term for term in terms if term.penalties]) or not family.is_quadratic:
+            model = self._named("terms")
+            member, known = self.member(model, self.process(model).mode(steps=0))
+            pilot = by_reml(assembly, member, None, known, REFINING_SD)[0].posterior
+            self._respond(pilot.eta, pilot.working, None if family.is_quadratic else pilot.scale)
+            roots = [_prior_root(pilot, term, x) for term in others]
+            self._others = np.hstack([x[:, :0], *roots]) / self.spread
+
+    def _respond(self, eta: Floats, working: Working, scale: float | None = None) -> None:
+        """Each linear predictor that has the joint smooth is taken with the others held still."""
+        count = len(self.assembly.x)
+        weights = working.weights.reshape(count, *2 * [eta.size // count]).diagonal(0, 1, 2).T
+        y = eta.reshape(count, -1).T + working.scores.reshape(count, -1).T / weights
+        own = slice(None if self.assembly.likelihood.family.shares_terms else 1)
+        self._working, self._weight = y[0].copy(), float(weights[own].mean())
+        y[0] -= self.assembly.offset(self.assembly.x)
+        self._responses, self.spread = standardized(y[own], weights[own], self._free)
+        self._noise = scale and scale / self._weight / self.spread**2
+
+    def _named(self, name: str) -> Joint:
+        return Joint(replace(self._joint.view(name).metric, name=name))
+
+    def each(self, is_whole: bool) -> Iterator[Joint]:
+        """Straight lines may be enough for some of the labels and not for the whole of them."""
+        views = self._joint.views
+        is_wanted = {
+            "lines": is_whole,
+            "flat": is_whole,
+            "axes": len(views.frame.numeric) > 1 and self._joint.count > 1,
+            "unscaled": views.unscaled is not None,
+        }
+        yield from (self._named(name) for name in MODELS if is_wanted.get(name, True))
+        yield from shape_candidates(self._joint, self._bare.landmarks)
+
+    def _terms(self, model: Joint) -> list[BasisTerm]:
+        """Those that have no lengths to learn."""
+        if model.neighborhood:
+            return self._joint.terms(model, self._bare.landmarks)
+        return self._joint.additive(model.metric.name)
+
+    def design(self, model: Joint) -> Design:
+        terms, x, metric = self._terms(model), self.assembly.x, model.metric
+        self._columns |= {term: term.columns(x) for term in terms if term not in self._columns}
+        columns = np.hstack([*(self._columns[term] for term in terms), self._others])
+        parts: list[Any] = [[one.diagonal for one in term.penalties] for term in terms]
+        diagonals = linalg.block_diag(*parts, np.ones(self._others.shape[1]))
+        if model.neighborhood:
+            return Design(x[:, :0], np.zeros(0, np.intp), columns, diagonals, None)
+        points = self._joint.columns.chart(metric.matrix, metric.bend).apply(x)
+        kernel = gaussian_kernel if MODELS[metric.name].surface else None
+        return Design(points, self._joint.view(metric.name).term, columns, diagonals, kernel)
+
+    def process(self, model: Joint, like: Process | None = None) -> Process:
+        """``like`` is the same model for other labels, whose prior it keeps."""
+        design, name = self.design(model), model.metric.name
+        if like:
+            return like._replace(design=design, responses=self._responses)
+        roles = [self._joint.roles[one.name] for t in self._terms(model) for one in t.penalties]
+        process = Process.of(design, self._responses, [*roles, Role("other")], self._noise)
+        process.prior.center[1 : 1 + len(roles)] += FLAT * (name == "flat")
+        process = process._replace(log_odds=LOG_ODDS.get(name, 0.0))
+        return process.sharpened() if name == "sharp" else process
+
+    def member(self, model: Joint, mode: Mode) -> tuple[Member, dict[str, float]]:
+        """With the weights of its joint smooth's penalties, which are all that it has."""
+        penalties = [one for term in self._terms(model) for one in term.penalties]
+        variances, name = mode.variances[:-1].tolist(), model.metric.name
+        if model.neighborhood is None and MODELS[name].surface:
+            model = Joint(self._joint.view(name).scaled(name, mode.rates))
+            penalties, variances = [*penalties, SURFACE], [*variances, mode.signal]
+        pairs = zip(penalties, variances, strict=True)
+        weights = {one.name: mode.noise * self._weight / variance for one, variance in pairs}
+        return replace(self._bare, joint=model).with_weights(penalties, weights), weights
+
+    def held_out(self, mode: Mode) -> Floats:
+        """The first linear predictor at each label, without that label."""
+        return self._working - mode.misses * self.spread
+
+
+def _prior_root(pilot: Posterior, term: Term, x: Floats) -> Floats:
+    """Columns whose cross-products are the covariance that a term's prior gives these rows."""
+    columns = term.columns(x)
+    columns = columns.toarray() if sparse.issparse(columns) else columns
+    precision = BandFactor(term.precision(pilot.weights_of(term)))
+    return np.sqrt(np.nan_to_num(pilot.scale)) * precision.whiten(columns.T).T
