@@ -146,8 +146,7 @@ def _adapted(sample: Sample, members: Members) -> Members:
     """Another metric, formula or table can have other penalties than the fit that gave these."""
     assembly, found = Assembly(sample), []
     for weight, member in members:
-        penalties = assembly.layout(member).penalties
-        names = [penalty.name for penalty in penalties]
+        names = [penalty.name for penalty in assembly.layout(member).penalties]
         if not member.penalties.keys() >= set(names):
             message = f"`penalties` must give a weight for each of {names} to fix this model"
             if member.penalties.keys().isdisjoint(names):
@@ -155,10 +154,9 @@ def _adapted(sample: Sample, members: Members) -> Members:
                     f"{message}; got {list(member.penalties)}. Leave it out to have the weights "
                     "estimated."
                 )
-            warn(f"{message}, so the missing ones were estimated anew, by REML.")
-            known = member.weights_of([one for one in penalties if one.name in member.penalties])
+            warn(f"{message}, so they were all estimated anew, by REML.")
             with single_threaded():
-                member = smoothed(assembly, member, known).member
+                member = smoothed(assembly, member, {}).member
         found.append((weight, member))
     return tuple(found)
 

@@ -42,12 +42,10 @@ class Member:
         own = {p.name: weights[p.name] / (gamma if p.is_on_curvature else 1) for p in penalties}
         return replace(self, gamma=gamma, penalties=own)
 
-    def weights_of(self, penalties: Sequence[Penalty]) -> dict[str, float]:
-        units = {one.name: self.gamma if one.is_on_curvature else 1 for one in penalties}
-        return {name: self.penalties[name] * unit for name, unit in units.items()}
-
     def penalty_weights(self, layout: Layout) -> Floats:
-        return np.array(list(self.weights_of(layout.penalties).values()), float)
+        names = [penalty.name for penalty in layout.penalties]
+        units = [self.gamma if penalty.is_on_curvature else 1 for penalty in layout.penalties]
+        return np.array([self.penalties[name] for name in names], float) * units
 
 
 Members = tuple[
