@@ -1,71 +1,16 @@
-"""Coverage and width of estimate_mean's 95% intervals, beside ppi_py and the labels' own mean."""
-
-from functools import partial
+"""Coverage and width of estimate_mean's 95% intervals for rare events, groups and censoring."""
 
 import numpy as np
 import pandas as pd
-import peers
 from harness import by_key, each, held, interval_scores, main, show_means
-from ppi_py import crossppi_mean_ci
-from problems import R_TABLES, Problem, r_tables, splits
-from scipy import stats
 from scipy.special import expit
-from sklearn.model_selection import KFold
 from statsmodels.stats.proportion import proportion_confint
 
 from semireg import MeanEstimate, llsr
 
-# Tables with many more rows than are drawn, and the factor by which each is split.
-TABLES = {"Ecdat/Computers": "cd", "modeldata/ames": "Central_Air"}
-
-
-def labels_interval(problem: Problem) -> np.ndarray:
-    """Student's interval for the mean of the rows, with the finite population correction."""
-    y = problem.frame.y.dropna()
-    error = y.sem() * np.sqrt(problem.hidden.mean())
-    return np.array(stats.t.interval(0.95, len(y) - 1, y.mean(), error))
-
-
-def ppi_interval(problem: Problem) -> np.ndarray:
-    """Cross-prediction-powered inference (Zrnic and Candès, 2024) with a Gaussian process."""
-    x, y = peers.standardized(problem), problem.frame.y.dropna().to_numpy()
-    labeled, unlabeled = x[~problem.hidden], x[problem.hidden]
-    held_out, others = np.empty(len(y)), []
-    for train, test in KFold(10).split(labeled):
-        process = peers.fit_process(labeled[train], y[train], np.sqrt(x.shape[1]))
-        held_out[test] = process.predict(labeled[test])
-        others.append(process.predict(unlabeled))
-    return np.ravel(crossppi_mean_ci(y, held_out, np.column_stack(others), alpha=0.05))
-
 
 def _ends(mean: MeanEstimate) -> np.ndarray:
     return np.array([mean.conf_low, mean.conf_high])
-
-
-def _real_scores(factor: str, population_mean: float, problem: Problem) -> dict[str, dict]:
-    fit, truth, unit = llsr("y ~ .", problem.frame), problem.truth, problem.truth.std()
-    levels = fit.estimate_mean(by=factor)
-    level_means = pd.Series(truth).groupby(problem.frame[factor]).mean()[levels.index]
-    return {
-        "llsr": interval_scores(_ends(fit.estimate_mean()), truth.mean(), unit),
-        "ppi_py": interval_scores(ppi_interval(problem), population_mean, unit),
-        "labels alone": interval_scores(labels_interval(problem), truth.mean(), unit),
-        f"llsr by {factor}": interval_scores(levels[["conf_low", "conf_high"]], level_means, unit),
-    }
-
-
-def real(runs: int = 50, labels: int = 60) -> None:
-    """Draws of 500 rows from large real tables. Widths are in SDs of the response.
-
-    Each interval is scored on its own target. That of ppi_py is the mean of the whole table, which
-    is a little harder than the others' target, the mean of the 500 rows.
-    """
-    tables, found = r_tables({name: R_TABLES[name] for name in TABLES}), {}
-    for (name, table), factor in zip(tables.items(), TABLES.values(), strict=True):
-        score = partial(_real_scores, factor, table.y.mean())
-        scores = by_key(each(score, splits({name: table}, runs, labels)))
-        found |= {(name, method): own for method, own in scores.items()}
-    show_means(found)
 
 
 def _rare_scores(seed: int) -> dict[str, dict]:
@@ -140,4 +85,4 @@ def censored(runs: int = 300) -> None:
 
 
 if __name__ == "__main__":
-    main(__doc__, [real, rare, others, censored])
+    main(__doc__, [rare, others, censored])

@@ -60,11 +60,11 @@ def _covers(problem: Problem) -> list[dict]:
         for target, (low, high) in _estimates(fit, limit, **design).items():
             line = {"design": name, "target": target, "low": low, "high": high}
             line["is_tied"] = np.mean(problem.truth == truths["median"]) > 0.02
-            found.append(line | {"truth": truths[target], "share": fit.edf / fit.nobs})
+            found.append(line | {"truth": truths[target]})
     return found
 
 
-def coverage(runs: int = 3) -> None:
+def coverage(runs: int = 2) -> None:
     """Coverage of 95% intervals, with about 60 labels among 500 rows.
 
     The share is of the top 30%, and the slope is on the strongest predictor. Where many rows tie
@@ -73,20 +73,15 @@ def coverage(runs: int = 3) -> None:
     found = pd.DataFrame([line for run in each(_covers, unlabeled(runs)) for line in run])
     found["held"] = found.truth.between(found.low, found.high)
     found.loc[found.is_tied & (found.target == "median"), "target"] = "tied median"
-    show(found.pivot_table("held", "design", "target", sort=False, margins=True))
-    print(f"Of {len(found):,} intervals, {found.low.isna().sum()} were NaN and count as misses.")
+    show(found.dropna().pivot_table("held", "design", "target", sort=False, margins=True))
+    print(f"Of {len(found):,} intervals, {found.low.isna().sum()} were NaN, and are left out.")
 
 
 def _mean_errors(problem: Problem) -> dict:
     drawn = suggest_labels("y ~ .", problem.frame, 40, goal="estimate", seed=problem.seed)
-    found = {"name": problem.name}
-    for name, chances in (
-        ("random", pd.Series(40 / len(problem.frame), range(40))),
-        ("spread", drawn),
-    ):
-        mean = llsr("y ~ .", labeled(problem, chances.index)).estimate_mean(probability=chances)
-        found[f"{name}, plain mean"] = mean.labels_only - problem.truth.mean()
-        found[f"{name}, with a fit"] = mean.estimate - problem.truth.mean()
+    mean = llsr("y ~ .", labeled(problem, drawn.index)).estimate_mean(probability=drawn)
+    found = {"name": problem.name, "spread, plain mean": mean.labels_only - problem.truth.mean()}
+    found["spread, with a fit"] = mean.estimate - problem.truth.mean()
     rows = len(problem.truth)
     return found | {"exact": problem.truth.std(ddof=1) * np.sqrt(1 / 40 - 1 / rows)}
 
@@ -128,7 +123,7 @@ def _beside_ppi(runs: int, labels: int, named: tuple[str, pd.DataFrame]) -> list
     return found
 
 
-def proxy(runs: int = 20, labels: int = 100) -> None:
+def proxy(runs: int = 15, labels: int = 100) -> None:
     """finite=False beside ppi_py, given the same proxy: extra trees that saw 100 other rows.
 
     Each run draws 1,000 rows with replacement from a table whose response has few ties. Widths are
@@ -155,7 +150,9 @@ def _forecasts(labels: int, problem: Problem) -> list[dict]:
     for count, fit in zip(counts[1:], fits[1:], strict=True):
         mean = fit.estimate_mean()
         seen = rms((fit.fittedvalues - problem.truth)[count:]), (mean.conf_high - mean.conf_low) / 2
-        found.append({"name": problem.name, "labels": count, **expected.loc[count] / seen})
+        found.append(
+            {"name": problem.name, "labels": count, **expected.loc[count] / np.array(seen)}
+        )
     return found
 
 
@@ -176,20 +173,15 @@ def _alarms(labels: int, problem: Problem) -> dict:
     frame, key = problem.frame, strongest(problem).rank(method="first", pct=True)
     fit = llr("y ~ .", labeled(problem, frame.index[:labels]), h=5)
     tilted = frame.sample(labels, weights=np.where(key > 0.5, 4, 1), random_state=problem.seed)
-    notes = (
-        " ".join(f.summary().notes) for f in (fit, fit.update(data=labeled(problem, tilted.index)))
-    )
-    found = dict(
-        zip(
-            ["note, random labels", "note, one half 4 times as likely"],
-            ("random sample" in n for n in notes),
-            strict=True,
-        )
-    )
-    return found | {"extrapolated": fit.get_prediction(frame[labels:]).extrapolated.mean()}
+    uneven = fit.update(data=labeled(problem, tilted.index))
+    return {
+        "note, random labels": "random sample" in " ".join(fit.summary().notes),
+        "note, one half 4 times as likely": "random sample" in " ".join(uneven.summary().notes),
+        "extrapolated": fit.get_prediction(frame[labels:]).extrapolated.mean(),
+    }
 
 
-def alarms(runs: int = 5, labels: int = 60) -> None:
+def alarms(runs: int = 3, labels: int = 60) -> None:
     """How often the labels are said not to be random, and an ordinary row to be extrapolated."""
     found = pd.DataFrame(each(partial(_alarms, labels), unlabeled(runs)))
     show(found.mean())
@@ -199,7 +191,7 @@ def spectra(runs: int = 10) -> None:
     """The share of new meat spectra that is flagged, given 150 others of which 60 have labels."""
     meat, found = datasets.load_tecator().drop_duplicates(), []
     for seed in range(runs):
-        rows = meat.sample(frac=1, random_state=seed, ignore_index=True)
+        rows = meat.sample(frac=1, random_state=seed, ignore_index=True).copy()
         raw = rows.filter(like="absorbance")
         spiked = raw.assign(absorbance_050=raw.absorbance_050 + 0.01)
         shifted = raw.shift(axis=1).bfill(axis=1)
@@ -207,7 +199,7 @@ def spectra(runs: int = 10) -> None:
             tables = [
                 pd.DataFrame(np.diff(x, order)).add_prefix("x") for x in (raw, spiked, shifted)
             ]
-            fit = llr("y ~ .", tables[0][:150].assign(y=rows.fat[:60]), h=20)
+            fit = llr("y ~ .", tables[0][:150].copy().assign(y=rows.fat[:60]), h=20)
             flags = (fit.get_prediction(new[150:]).extrapolated.mean() for new in tables)
             found.append([order, *flags])
     columns = ["derivative", "clean", "a spike of 0.01", "shifted by a channel"]

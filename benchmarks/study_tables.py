@@ -23,8 +23,8 @@ def tables(every: int = 1) -> Iterator[tuple[str, pd.DataFrame]]:
 
 def unlabeled(runs: int, every: int = 1, rows: int = 500) -> Iterator[Problem]:
     """Random draws of rows from each table, in random order and with no label."""
-    for name, table in tables(every):
-        yield from (hide(name, table, seed, 0, rows) for seed in range(runs))
+    for place, (name, table) in enumerate(tables(every)):
+        yield from (hide(name, table, 1000 * place + run, 0, rows) for run in range(runs))
 
 
 def labeled(problem: Problem, rows: pd.Index) -> pd.DataFrame:

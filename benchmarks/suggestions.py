@@ -91,7 +91,7 @@ def _first_errors(labels: int, problem: Problem) -> list[dict]:
         "suggest_labels": suggest_labels("y ~ .", pool, labels).index,
     }.items():
         frame = labeled(problem, rows)
-        misses = llsr("y ~ .", frame[: len(pool)]).predict(frame.dropna(axis=1)[_seen(pool, frame)])
+        misses = llsr("y ~ .", frame[: len(pool)]).predict(frame[_seen(pool, frame)])
         misses = (misses - problem.truth[misses.index]).drop(rows)
         others, fresh = misses[misses.index < len(pool)], misses[misses.index >= len(pool)]
         line = {"name": problem.name, "choice": name}
@@ -102,7 +102,7 @@ def _first_errors(labels: int, problem: Problem) -> list[dict]:
 def _seen(pool: pd.DataFrame, frame: pd.DataFrame) -> pd.Series:
     """The rows whose levels all occur in the pool."""
     factors = frame.select_dtypes(exclude="number")
-    return factors.isin({name: set(pool[name]) for name in factors}).all(axis=1)
+    return factors.apply(lambda column: column.isin(pool[column.name])).all(axis=1)
 
 
 def first(runs: int = 1, labels: int = 30) -> None:

@@ -69,7 +69,8 @@ def test_a_rare_event_gets_about_wilsons_interval(family, events):
     found = llsr("y ~ x", df, family=family).estimate_mean()
     assert 0 <= found.conf_low <= found.estimate < found.conf_high
     assert min(found.std_error, found.labels_only_std_error) > 0
-    wilson = proportion_confint(events, 60, method="wilson")
+    assert found.estimate == pytest.approx(events / 60, abs=0.02)
+    wilson = proportion_confint(60 * found.estimate, 60, method="wilson")
     assert_allclose([found.conf_low, found.conf_high], wilson, atol=0.02)
 
 

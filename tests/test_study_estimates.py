@@ -181,6 +181,14 @@ def test_rows_drawn_across_groups_are_left_out_singly(make):
     assert mean.conf_low < full.mean() < mean.conf_high < mean.conf_low + 0.35
 
 
+def test_a_population_of_groups_has_the_error_of_their_means():
+    rng = np.random.default_rng(0)
+    df = pd.DataFrame({"g": np.arange(2000) % 20})
+    df["full"] = rng.normal(size=20)[df.g] + rng.normal(0, 0.3, 2000)
+    mean = llsr("y ~ (1 | g)", df.assign(y=df.full[:400])).estimate_mean(finite=False)
+    assert mean.std_error == pytest.approx(df.full.groupby(df.g).mean().sem(), rel=0.06)
+
+
 def test_a_mistyped_unlabeled_row_is_named_and_widens_the_interval():
     rng = np.random.default_rng(0)
     df = pd.DataFrame({"z": rng.normal(size=500)})
@@ -203,6 +211,14 @@ def test_a_level_with_no_random_label_has_no_coefficient():
     assert found.isna().all(axis=1).tolist() == [False, True, False]
 
 
+def test_a_level_with_no_event_among_its_labels_has_no_odds_ratio():
+    df = DATA.assign(y=(DATA.y > 1.2).astype(float)[:100], g=np.where(DATA.x < -1, "low", "high"))
+    assert df.y[df.g == "low"].sum() == 0
+    with pytest.warns(SemiregWarning, match="all at one extreme"):
+        found = llsr("y ~ linear(g)", df).estimate_coefficients("y ~ g", family="binomial")
+    assert found.isna().all(axis=1).tolist() == [False, True]
+
+
 def test_censored_labels_give_shares_and_quantiles_only_beyond_their_intervals():
     df = DATA.assign(y=DATA.y[:100]).assign(
         lo=lambda d: d.y.where(d.y > 0.5), hi=lambda d: d.y.clip(0.5)
@@ -220,6 +236,22 @@ def test_counts_have_whole_quantiles_and_an_extreme_one_has_an_open_interval():
     found = llsr("y ~ linear(x)", counts, family="poisson").estimate_quantile([0.5, 0.999])
     assert (found.iloc[0].drop("std_error") % 1 == 0).all()
     assert found.conf_high[0.999] == np.inf
+
+
+@pytest.mark.parametrize("family", ["poisson", "gamma", sm.families.Tweedie(var_power=2.5)])
+def test_a_skewed_familys_own_distribution_sharpens_a_share(family):
+    rng = np.random.default_rng(0)
+    mean = np.exp(2 + (x := rng.normal(size=3000)))
+    full = rng.poisson(mean) if family == "poisson" else rng.gamma(10, mean / 10)
+    fit = llsr(
+        "y ~ linear(x)",
+        pd.DataFrame({"x": x, "y": pd.Series(full)[:300]}, range(3000)),
+        family=family,
+    )
+    share, median = fit.estimate_share(below=3), fit.estimate_quantile().iloc[0]
+    assert share.conf_low < np.mean(full < 3) < share.conf_high
+    assert median.conf_low <= np.median(full) <= median.conf_high
+    assert share.std_error < 0.85 * share.labels_only_std_error
 
 
 def test_a_dask_table_gives_the_same_estimates():

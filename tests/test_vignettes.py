@@ -88,7 +88,22 @@ def detection_limits(found):
     assert set(found["errors"].drop("as intervals").idxmin()) == {"at half the limit"}
 
 
+def labelling_study(found):
+    truth, mean, share = found["truth"], found["mean"], found["share"]
+    for one in (mean, found["topped_up"]):
+        assert one.conf_low < truth["mean"] < one.conf_high
+    assert share.conf_low < truth["share above 30"] < share.conf_high
+    for name, line in (
+        ("median", found["quartiles"].iloc[1]),
+        ("rise a year", found["trend"].iloc[1]),
+    ):
+        assert line.conf_low < truth[name] < line.conf_high
+    assert mean.conf_high - mean.estimate < 1
+    assert "do not look like a random sample" in " ".join(found["handy"].summary().notes)
+
+
 CLAIMS = {
+    "labelling-study": labelling_study,
     "getting-started": getting_started,
     "unlabeled-rows": unlabeled_rows,
     "tick-counts": tick_counts,

@@ -17,8 +17,8 @@ from semireg._types import Bools, Floats
 CHECKED_ROWS = 5000
 GAP_QUANTILE = 0.95
 FAR = 3.0  # times that quantile of the gaps between labels
-RANGE_RATE, RARE = 0.04, 0.01  # of false alarms from the range, and from the subspace
-OFF = 1.5  # times the distance from the subspace that is so rare
+RANGE_RATE = 0.04  # of false alarms from the labels' range
+OFF = 1.5  # times the same quantile of the training rows' Mahalanobis distances
 RIDGE = 1e-12  # beside the variance along the rows' first axis
 
 
@@ -62,11 +62,6 @@ def _label_range(sample: Sample) -> tuple[Floats, Floats]:
     return low, high
 
 
-def _passed_by(scores: Floats, rate: float) -> float:
-    """What one more score like these exceeds with at most this chance, or else their largest."""
-    return float(np.sort(scores)[-max(int(rate * (len(scores) + 1)), 1)])
-
-
 def _allowed_range(sample: Sample) -> tuple[Floats, Floats]:
     """The labels' range in each column, widened by as much as labels pass the others' range.
 
@@ -80,7 +75,8 @@ def _allowed_range(sample: Sample) -> tuple[Floats, Floats]:
             second, first = np.argpartition(values, -2)[-2:]
             scores[first] = max(scores[first], (values[first] - values[second]) / spans[column])
     # With one column, that is the two labels at its ends, and the range is left as it is.
-    allowed = _passed_by(scores, RANGE_RATE) if np.count_nonzero(scores) > 2 else 0.0
+    rank = max(int(RANGE_RATE * (len(scores) + 1)), 1)
+    allowed = np.sort(scores)[-rank] if np.count_nonzero(scores) > 2 else 0.0
     margins = np.where(_is_cyclic(sample), np.inf, allowed * spans * _is_ordered(sample))
     return low - margins, high + margins
 
@@ -133,7 +129,7 @@ def _subspace(sample: Sample) -> Subspace | None:
     ridge = RIDGE * sizes[0] ** 2 + 1e-300
     leverages = left**2 @ (sizes**2 / (sizes**2 + ridge))
     seen = leverages / np.maximum(1 - 1 / len(rows) - leverages, 1e-16)
-    most = OFF**2 * _passed_by(seen, RARE)
+    most = OFF**2 * float(np.quantile(seen, GAP_QUANTILE, method="higher"))
     return Subspace(is_used, center, scales, axes, sizes**2 + ridge, ridge, most)
 
 

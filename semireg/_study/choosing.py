@@ -45,14 +45,19 @@ def _matern(distance: Floats) -> Floats:
     return (1 + r + r * r / 3) * np.exp(-r)
 
 
-def prior_covariance(columns: Floats) -> Floats:
-    """Of a constant, a plane, a smooth surface and a curve in each column, in units of noise."""
-    points, axes = side_by_side(columns), leading_axes(columns, CURVE_AXES)
+def curve_features(columns: Floats) -> Floats:
+    """Whose inner products are the covariances of a random plane and a curve in each column."""
+    axes = leading_axes(columns, CURVE_AXES)
     axes = (axes - axes.mean(axis=0)) / (np.sqrt(axes.var(axis=0).mean()) or 1)
     bumps = np.exp(-((axes.clip(KNOTS[0], KNOTS[-1])[..., None] - KNOTS) ** 2))
     bumps /= np.linalg.norm(bumps, axis=2, keepdims=True) * np.sqrt(axes.shape[1])
-    features = np.column_stack([np.ones(len(points)), points, bumps.reshape(len(points), -1)])
-    return (features @ features.T + _matern(cdist(points, points))) / FIRST_NOISE
+    return np.hstack([side_by_side(columns), bumps.reshape(len(axes), -1)])
+
+
+def prior_covariance(columns: Floats) -> Floats:
+    """Of a constant, a plane, a curve in each column and a smooth surface, in units of noise."""
+    points, features = side_by_side(columns), curve_features(columns)
+    return (1 + features @ features.T + _matern(cdist(points, points))) / FIRST_NOISE
 
 
 def later_covariance(points: Floats, known: int) -> Floats:

@@ -26,6 +26,7 @@ from semireg._types import Bools, Floats
 MOST_STEPS, TOLERANCE = 40, 1e-8
 LONGEST_STEP = 2.0  # in the root mean square of a linear predictor that is not the mean itself
 ALIASED = 1e-9  # the share of the largest eigenvalue or singular value that counts as none
+UNINFORMED = 100 * ALIASED  # so that a coefficient that the solver gave up on is caught
 NUDGE = 1e-5  # of the linear predictor, for the slope of a score
 
 
@@ -43,7 +44,7 @@ class Plain(NamedTuple):
 
     design: Design
     family: Family
-    parameters: Any
+    parameters: Floats
     limits: Floats  # of a fitted value: the labels' own, on a side where the family has one
     basis: Floats  # from the orthonormal columns' coefficients to the formula's
 
@@ -166,11 +167,13 @@ def _solve(plain: Plain, step_at: Callable[[Floats], Floats], at: Floats) -> Flo
     return np.full(len(at), np.nan)
 
 
-def _undetermined(plain: Plain, x: Floats) -> Bools:
-    """Which coefficients these rows say nothing of."""
-    sizes, axes = np.linalg.eigh(x.T @ x)
-    parts = plain.basis @ axes[:, sizes <= ALIASED * sizes[-1]]
-    return np.asarray(np.linalg.norm(parts, axis=1) > 1e-4 * np.linalg.norm(plain.basis, axis=1))
+def _undetermined(plain: Plain, rows: Rows, at: Floats, used: Bools | float = 1.0) -> Bools:
+    """Which coefficients these rows say nothing of: a level is absent, or its mean at a limit."""
+    if np.isnan(at).any():
+        return np.ones(len(at), bool)
+    sizes, axes = np.linalg.eigh(_sums(plain, at, rows, np.asarray(used, float)).information)
+    parts = plain.basis @ axes[:, sizes <= UNINFORMED * sizes[-1]]
+    return np.asarray(np.linalg.norm(parts, axis=1) > 1e-3 * np.linalg.norm(plain.basis, axis=1))
 
 
 class _Equations:
@@ -218,8 +221,9 @@ def estimate_coefficients(
 ) -> pd.DataFrame:
     found = _Equations(study, plain)
     alone = _solve(plain, found.step_alone, start)
-    root = _solve(plain, found.step, start if np.isnan(alone).any() else alone)
-    if np.isnan(root).any() and not np.isnan(alone).any():
+    is_lost = _undetermined(plain, found.labels, alone)
+    root = _solve(plain, found.step, start if is_lost.any() else alone)
+    if np.isnan(root).any() and not is_lost.any():
         root = alone + found.step(alone)  # one step is as good, to first order, and always exists
     if np.isnan(root).any():
         raise UnavailableError(
@@ -227,7 +231,7 @@ def estimate_coefficients(
             "by its terms, or out of range in some level. Use fewer terms, fit with this family, "
             "or label more rows."
         )
-    if plain.family.is_quadratic:
+    if plain.family.is_quadratic:  # its one step was taken from elsewhere
         found.step(root)
     domain, x = found.domain, found.labels.x
     if lost := study.sample.rows - int(domain.rows):
@@ -235,7 +239,7 @@ def estimate_coefficients(
     bread = _inverse(found.own.curvature + found.rest.curvature) @ plain.basis.T
     loadings = found.parts @ found.rest.information @ bread
     variance, df = domain.spread(loadings * found.sd[:, None], found.left / found.sd)
-    errors = [(np.sqrt(study.allowance * variance), df)]
+    errors = [(np.sqrt((1 + study.optimism) * variance), df)]
     if not study.finite:
         scores = x * (found.gains * (found.labels.y - found.means))[:, None]
         variance, df = domain.population(scores @ bread)
@@ -246,15 +250,15 @@ def estimate_coefficients(
     error = np.linalg.norm([one for one, _ in errors], axis=0)
     margin = np.linalg.norm([one * stats.t.isf(alpha / 2, df) for one, df in errors], axis=0)
     estimate = plain.basis @ root
-    if domain.rest:
-        is_drawn = domain.others > 0
-        unsure = _undetermined(plain, x[is_drawn & (found.leverages < 1 - 1e-6)])
-        estimate[_undetermined(plain, x[is_drawn])] = error[unsure] = margin[unsure] = np.nan
-        if unsure.any():
-            study.doubt(
-                f"Too few random labels bear on {listing(np.array(names)[unsure].tolist(), 5)} to "
-                "give an interval. Label more rows of those levels, or merge levels."
-            )
-    alone = np.where(_undetermined(plain, x), np.nan, plain.basis @ alone)
+    is_drawn = (domain.others > 0) | (not domain.rest)
+    unsure = _undetermined(plain, found.labels, root, is_drawn & (found.leverages < 1 - 1e-6))
+    estimate[_undetermined(plain, found.labels, root, is_drawn)] = np.nan
+    error[unsure] = margin[unsure] = np.nan
+    if unsure.any():
+        study.doubt(
+            f"Too few random labels bear on {listing(np.array(names)[unsure].tolist(), 5)} to give "
+            "an interval, or those are all at one extreme. Label more such rows, or merge levels."
+        )
+    alone = np.where(is_lost, np.nan, plain.basis @ alone)
     columns = np.column_stack([estimate, error, estimate - margin, estimate + margin, alone])
     return study.annotated(pd.DataFrame(columns, pd.Index(names, name="term"), COLUMNS))

@@ -63,9 +63,11 @@ def read_design(table: Table, probability: Any, strata: str | None) -> Design:
     if is_clustered:
         units = np.unique(sample.turns * len(names) + codes, return_inverse=True)[1]
     notes[0] = notes[0].replace("{}", "groups" if is_clustered else "rows", 1)
+    if not model.counts.unlabeled:
+        notes = ["Every row is labeled."]
     if dropped := model.counts.dropped:
         notes.append(f"Rows that lack a predictor ({dropped:,}) are not covered.")
-    return Design(Plan(others, codes, units), is_clustered, notes, doubts)
+    return Design(Plan(others, codes, units, sample.turns), is_clustered, notes, doubts)
 
 
 def _count_strata(strata: str, part: Part) -> pd.Series:

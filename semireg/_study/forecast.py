@@ -43,7 +43,7 @@ def forecast(study: Study, counts: Ints, alpha: float) -> pd.DataFrame:
     model.require_exact("forecast()")
     domain = study.design.plan.within(np.arange(have), model.counts.unlabeled)
     held, seen = (domain.of_rest((study.y - f) ** 2) for f in (study.held_out, model.fit.at_labels))
-    now, noise = study.allowance * held, np.sqrt(held * min(seen, held))
+    now, noise = (1 + study.optimism) * held, np.sqrt(held * min(seen, held))
     squares = noise + (now - noise) * (have / counts) ** (SMOOTH_RATE if study.is_smooth else 1)
 
     mean = estimate_mean(study, alpha, None)

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import special, stats
+from scipy import stats
 
 from semireg._data.sample import Sample
 from semireg._exceptions import UnavailableError
 from semireg._markup import number
+from semireg._study.chances import Chances
 from semireg._study.sampling import Domain
 from semireg._study.study import Rest, Study
 from semireg._types import Floats
@@ -133,8 +134,8 @@ class Target(NamedTuple):
         plain = domain.others @ (domain.others + 1) / domain.rest**2
         per_label = variance / spread if spread else plain * count / domain.drawn
         if bounds.is_whole and spread:
-            # A kind of miss that about this share of the rows has may be absent from the labels.
-            unmet = stats.norm.isf(self.alpha / 2) ** 2 / count
+            # A rare kind of miss may be absent from the labels: the margin of the rule of three.
+            unmet = (np.log(self.alpha) / stats.norm.isf(self.alpha / 2)) ** 2 / count
             per_label = max(per_label, plain * min(1, unmet / spread))
         k = reach**2 * per_label
         center = (estimate + k / 2) / (1 + k / bounds.top)
@@ -162,12 +163,14 @@ def _range_of(sample: Sample) -> Range | None:
 
 def estimate_mean(study: Study, alpha: float, by: str | None) -> MeanEstimate | pd.DataFrame:
     (names, levels), bounds = study.levels(by), _range_of(study.sample)
-    found, is_wild = [], False
+    # As for a share, the interval of whole numbers has its own room for errors that were not seen.
+    optimism = 0.0 if bounds and bounds.is_whole else study.optimism
+    if optimism and by is None:  # over the whole table, a spread sample cancels what is hidden
+        optimism *= study.lopsidedness()
+    found, is_wild, allowance = [], False, 1 + optimism
     for domain, rest in levels:
         target = Target(domain, study.y[domain.labels], bounds, alpha, study.finite)
-        mean = target.assisted(
-            rest.mean(rest.fitted), study.held_out[domain.labels], study.allowance
-        )
+        mean = target.assisted(rest.mean(rest.fitted), study.held_out[domain.labels], allowance)
         alone, reach = target.unassisted(), stats.t.isf(alpha / 2, max(len(domain.labels) - 1, 1))
         if study.latent:
             added = _censoring_error(study, domain)
@@ -207,20 +210,6 @@ def _report(study: Study, found: list[MeanEstimate], names: pd.Index, title: str
     return found[0]
 
 
-class Chances:
-    """The fit's chance that a row is at most some value. A poor guess costs only width."""
-
-    def __init__(self, study: Study) -> None:
-        y, self._study = study.y, study
-        self.is_whole = bool((y == y.round()).all())
-        self.scale = np.abs(y - study.held_out).mean() / np.log(4) + 1e-9 * study.sample.spread
-
-    def at_most(self, fitted: Floats, limits: Floats) -> Floats:
-        """Rows by limits."""
-        limits = np.floor(limits) + 0.5 if self.is_whole else limits
-        return special.expit((limits - fitted[:, None]) / self.scale)
-
-
 def require_sides_known(study: Study, low: float, high: float, what: str) -> None:
     """Refuse if some censored label may lie on either side of a value in this range."""
     known = study.sample.labels()
@@ -247,7 +236,7 @@ def share_between(
     y, held_out = sides_of(study.sample)[domain.labels], study.held_out[domain.labels]
     target = Target(domain, ((y > limits[0]) & (y <= limits[1])) * 1.0, SHARE, alpha, study.finite)
     expected, held = (np.diff(chances.at_most(f, limits))[:, 0] for f in (rest.fitted, held_out))
-    return target, target.assisted(rest.mean(expected), held, study.allowance)
+    return target, target.assisted(rest.mean(expected), held)
 
 
 def read_limits(above: Any, below: Any) -> dict[str, float]:

@@ -5,7 +5,8 @@ import pandas as pd
 from scipy import stats
 
 from semireg._memory import blocks
-from semireg._study.mean import Chances, require_sides_known, share_between, sides_of
+from semireg._study.chances import Chances
+from semireg._study.mean import require_sides_known, share_between, sides_of
 from semireg._study.sampling import Domain
 from semireg._study.study import Rest, Study
 from semireg._types import Floats

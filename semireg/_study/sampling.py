@@ -37,6 +37,7 @@ class Plan:
     others: Floats  # how many unlabeled rows it stands for; 0 if it counts for itself alone
     strata: Ints
     units: Ints  # 0, 1, ... for what was drawn: a row, or a group. Each lies in one stratum
+    groups: Ints  # of dependent rows, or else a code for each label
 
     @cached_property
     def unit_strata(self) -> Ints:
@@ -116,9 +117,17 @@ class Domain:
         return Spread(variance, np.maximum(df, 1))
 
     def population(self, influence: Floats) -> Spread:
-        """Of the table's own totals of ``influence``, had its units been drawn afresh."""
-        unit, weights = self._units[1], np.sqrt(1 + self.others)[:, None]
-        totals, width = sums_by(unit, weights * influence), influence.shape[1]
+        """Of the table's own totals of ``influence``, had its rows or groups been drawn afresh.
+
+        The groups' weighted totals vary by that and by the choice of labels, which is taken off.
+        """
+        group, width = (
+            np.unique(self.plan.groups[self.labels], return_inverse=True)[1],
+            len(influence.T),
+        )
+        totals = sums_by(group, (1 + self.others)[:, None] * influence)
         if (df := len(totals) - width) < 1:
             return Spread(np.full(width, np.nan), np.ones(width))
-        return Spread((totals**2).sum(axis=0) * len(totals) / df, np.full(width, float(df)))
+        chosen = sums_by(self._units[1], _amplitudes(self.others)[:, None] * influence)
+        variance = np.maximum((totals**2).sum(axis=0) - (chosen**2).sum(axis=0), 0)
+        return Spread(variance * len(totals) / df, np.full(width, float(df)))

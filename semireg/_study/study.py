@@ -20,16 +20,18 @@ from semireg._inference.validation import PROBED_ROWS, Retuned
 from semireg._markup import number
 from semireg._smoothers.penalized.fit import PenalizedFit
 from semireg._smoothers.penalized.latent import LatentValues
+from semireg._study.choosing import curve_features, standard_columns
 from semireg._study.design import read_design
-from semireg._study.sampling import Domain
+from semireg._study.sampling import Domain, sums_by
 from semireg._study.table import Part, Table
 from semireg._types import Floats
 
 BINS = 500  # the fitted values of more rows than four times this are pooled into so many bins
 ROW_FOLDS = 10
 # Each effective df of a fit with smooths adds this many labels' worth to the variance of a new
-# error, beyond the leave-one-out errors that the choice of the smoothing has seen.
-TUNING_PRICE = 0.0
+# error. It was set on the tables of benchmarks/study.py.
+TUNING_PRICE = 2.0
+MOST_LOPSIDED = 3.0  # few independent samples pass this, and a convenient one gets a warning
 
 
 class Rest(NamedTuple):
@@ -107,12 +109,28 @@ class Study:
         return any(term.role in ("joint", "smooth") for term in self.sample.predictors.terms)
 
     @cached_property
-    def allowance(self) -> float:
-        """By how much the variance of new errors exceeds that of the held-out ones."""
+    def optimism(self) -> float:
+        """The share by which new squared errors exceed the held-out ones.
+
+        The labels chose the smoothing, so leave-one-out errors hide some of the structure that the
+        fit has missed. Refits that choose their own smoothing hide none.
+        """
         fit = self.model.fit
-        if not isinstance(fit, PenalizedFit):
-            return 1.0
-        return 1 + self.is_smooth * TUNING_PRICE * float(fit.leverage.mean())
+        is_tuned = isinstance(fit, PenalizedFit) and self.is_smooth and self.model.counts.unlabeled
+        return TUNING_PRICE * float(fit.leverage.mean()) if is_tuned else 0.0
+
+    def lopsidedness(self) -> float:
+        """The squared error with which the labels give the rest's means of smooth functions.
+
+        It is about 1 if they were drawn independently, and far less if they were spread.
+        """
+        sample, plan, some = self.sample, self.design.plan, self.sample.some_labels(PROBED_ROWS)
+        others = sample.some_rows(PROBED_ROWS, ~sample.is_labeled)
+        x = sample.x[np.r_[sample.labeled[some], others]]
+        own, rest = np.split(curve_features(standard_columns(sample.predictors, x)), [len(some)])
+        misses = sums_by(plan.units[some], plan.others[some, None] * (own - rest.mean(axis=0)))
+        ratio = np.sum(misses.sum(axis=0) ** 2) / (np.sum(misses**2) or 1)
+        return float(min(ratio, MOST_LOPSIDED))
 
     @cached_property
     def limits(self) -> tuple[float, float]:
@@ -150,7 +168,7 @@ class Study:
         """``wild`` holds the fitted values that pass the `limits`: by default those of `levels`."""
         wild = self._wild if wild is None else wild
         worst = int(np.argmax(np.abs(wild.to_numpy() - self.y.mean())))
-        others = f", and {len(wild) - 1:,} more are far out too" * (len(wild) > 1)
+        others = f", and the fit is far out at {len(wild) - 1:,} more" * (len(wild) > 1)
         self.doubt(
             f"The fitted value of row {wild.index[[worst]].tolist()[0]!r} is "
             f"{number(wild.iloc[worst])}, where the labels run from {number(self.y.min())} to "
