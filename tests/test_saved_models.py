@@ -149,7 +149,8 @@ def test_without_data_a_hole_among_the_labels_is_still_flagged(path):
     assert load(path).get_prediction(new).extrapolated.tolist() == [False, True, False, True]
 
 
-def test_without_data_a_file_holds_no_row_and_does_not_grow(path):
+def test_without_data_a_file_holds_no_row_and_does_not_grow(path, monkeypatch):
+    monkeypatch.setattr("semireg._storage.values.INLINE_BYTES", 0)
     sizes = []
     for rows in (2500, 6000):
         df = table(rows, rows)

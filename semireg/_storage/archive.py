@@ -70,15 +70,19 @@ def _open_draft(draft: Path, path: Path) -> Iterator[BinaryIO]:
 
 def read_archive(path: PathLike) -> dict[str, Any]:
     """The decoded content. A file that cannot be read as a fit raises ValueError."""
-    raw = _as_path(path).read_bytes()
+    with _as_path(path).open("rb") as file:
+        return _read(file, path)
+
+
+def _read(file: BinaryIO, path: PathLike) -> dict[str, Any]:
     foreign = ValueError(
         f"{str(path)!r} is not a saved semireg fit. load() reads what fit.save() writes, and "
         "never a pickle."
     )
-    if not b"PK\x03\x04".startswith(raw[:4]):
+    if not b"PK\x03\x04".startswith(file.read(4)):
         raise foreign
     with reporting_damage(path):
-        archive = ZipFile(io.BytesIO(raw))
+        archive = ZipFile(file)
         manifest = json.loads(archive.read(MANIFEST)) if MANIFEST in archive.namelist() else None
     if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
         raise foreign

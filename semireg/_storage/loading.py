@@ -93,14 +93,14 @@ def _design(call: Call, namespace: Mapping[str, Any], saved: Mapping[str, Any]) 
 def _frame(
     call: Call, data: pd.DataFrame, namespace: Mapping[str, Any], saved: Mapping[str, Any]
 ) -> ModelFrame:
-    """The design matrix is made again: it may be far larger than the table, and is quick."""
-    design, rest = _design(call, namespace, saved), saved["frame"]
-    totals = rest["totals"] and Totals(*rest["totals"])
-    try:
-        x = design.transform(data)[0]
-    except ValueError as error:
-        raise ValueError(
-            f"The saved formula {call.formula!r} now gives other columns than when it was saved. "
-            "Pass the same `functions` that the fit was made with."
-        ) from error
-    return ModelFrame(design, data, x=x, **rest | {"totals": totals})
+    design, rest = _design(call, namespace, saved), dict(saved["frame"])
+    rest["totals"] = rest["totals"] and Totals(*rest["totals"])
+    if saved["functions"]:  # run them, so that the witness shows whether they are the same
+        try:
+            rest["x"] = design.transform(data)[0]
+        except ValueError as error:
+            raise ValueError(
+                f"The saved formula {call.formula!r} now gives other columns than when it was "
+                "saved. Pass the same `functions` that the fit was made with."
+            ) from error
+    return ModelFrame(design, data, **rest)

@@ -14,7 +14,7 @@ from semireg._storage.values import UnsupportedValue, encode
 from semireg._storage.witness import witness
 from semireg._version import __version__
 
-MADE = ("design", "data", "x")  # the fields of a frame that are saved apart, or follow from those
+APART = ("design", "data")  # the fields of a frame that are saved in forms of their own
 
 
 def save(model: Model, path: PathLike, data: bool = True) -> None:
@@ -50,7 +50,9 @@ def save(model: Model, path: PathLike, data: bool = True) -> None:
         options = call.options
         used = {*design.variables, *design.response_variables, options.weights, options.groups}
         names = [name for name in frame.data.columns if name in used]
-        rest = {one.name: getattr(frame, one.name) for one in fields(frame) if one.name not in MADE}
+        rest = {
+            one.name: getattr(frame, one.name) for one in fields(frame) if one.name not in APART
+        }
         content |= {
             "index": stored(frame.data.index, "the index of data"),
             "columns": [[name, stored(frame.data[name], f"column {name!r}")] for name in names],

@@ -20,15 +20,17 @@ import pandas as pd
 from semireg._metrics.metric import Metric
 from semireg._records import TAGS, parts_of, rebuilt
 
+INLINE_BYTES = 1000  # a smaller array is quicker to read from the JSON than from a file of its own
+
 
 class UnsupportedValue(TypeError):
     """A value whose type the format does not hold. The message is the type's name."""
 
 
 def encode(value: Any, arrays: list[np.ndarray]) -> Any:
-    """``value`` as JSON. Its numeric arrays are appended to ``arrays`` and cited by number.
+    """``value`` as JSON. Its large arrays are appended to ``arrays`` and cited by number.
 
-    A record or an array that it holds twice is written once, and is one object when decoded.
+    A record that it holds twice is written once, and is one object when decoded.
     """
     seen: dict[int, tuple[Any, Any]] = {}  # each citation, with its object so that no id is reused
 
@@ -44,8 +46,7 @@ def encode(value: Any, arrays: list[np.ndarray]) -> Any:
         if id(value) in seen:
             return seen[id(value)][0]
         if isinstance(value, np.ndarray) and not value.dtype.hasobject:
-            arrays.append(value)
-            return seen.setdefault(id(value), ({"array": [len(arrays) - 1]}, value))[0]
+            return _array(value, arrays)
         if type(value) in TAGS:
             parts = {name: node(part) for name, part in parts_of(value).items()}
             seen[id(value)] = {"same": [number := len(seen)]}, value
@@ -54,6 +55,30 @@ def encode(value: Any, arrays: list[np.ndarray]) -> Any:
         return {tag: node(rest)}
 
     return node(value)
+
+
+def _start(array: np.ndarray) -> bytes:
+    return array.flat[:100].tobytes()
+
+
+def _array(value: np.ndarray, arrays: list[np.ndarray]) -> Any:
+    """Small and constant arrays go in the JSON, and equal arrays are written once."""
+
+    def form(one: np.ndarray) -> list[Any]:
+        return [one.dtype.str, list(one.shape), "F" if np.isfortran(one) else "C"]
+
+    raw = value.tobytes("A")
+    if value.dtype.kind in "biuf":
+        if raw == (first := raw[: value.itemsize]) * value.size:
+            return {"numbers": [first.hex(), *form(value)]}
+        if len(raw) < INLINE_BYTES:
+            return {"numbers": [raw.hex(), *form(value)]}
+    for number, other in enumerate(arrays):
+        is_alike = form(other) == form(value) and _start(other) == _start(value)
+        if is_alike and other.tobytes("A") == raw:
+            return {"array": [number]}
+    arrays.append(value)
+    return {"array": [len(arrays) - 1]}
 
 
 def decode(node: Any, arrays: Sequence[np.ndarray]) -> Any:
@@ -196,6 +221,13 @@ def _localize(instants: Any, zone: str | float | None) -> Any:
     return instants.tz_localize("UTC").tz_convert(where)
 
 
+def _numbers(digits: str, dtype: str, shape: list[int], order: Any) -> np.ndarray:
+    values = np.frombuffer(bytearray.fromhex(digits), dtype)
+    if len(values) == 1:
+        return np.full(shape, values[0], dtype, order)
+    return values.reshape(shape, order=order)
+
+
 def _series(values: Any, dtype: str) -> pd.Series:
     """A type that this installation lacks, such as Arrow's, gives way to pandas' own."""
     try:
@@ -219,6 +251,7 @@ _BUILDERS: dict[str, Callable[..., Any]] = {
     "tuple": lambda *items: items,
     "set": lambda *items: set(items),
     "frozenset": lambda *items: frozenset(items),
+    "numbers": _numbers,
     "range": range,
     "dict": lambda *pairs: dict(pairs),
     "bytes": bytes.fromhex,
