@@ -40,7 +40,7 @@ def loading(labels=50_000, runs=3):
         (fit := llsr(formula, df, family=family)).save(whole)
         fit.save(light, data=False)
         fitting = cpu_seconds(lambda: llsr(formula, df, family=family), runs)
-        reading = cpu_seconds(lambda: load(whole), runs)
+        reading = cpu_seconds(lambda: load(whole), 5 * runs)
         sizes = {"MB": whole.stat().st_size / 1e6, "MB without data": light.stat().st_size / 1e6}
         return {"fit": fitting, "load": reading, "ratio": reading / fitting} | sizes
 

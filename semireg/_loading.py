@@ -10,7 +10,7 @@ from semireg._storage.loading import read_model
 
 
 def load(path: PathLike, functions: Mapping[str, Any] | None = None) -> Result:
-    """Read a fit that `Result.save` wrote. It is rebuilt at its settings, without a search.
+    """Read a fit that `Result.save` wrote. Nothing is searched, and no penalized fit is solved.
 
     The file holds no pickle. Its formula may use only its columns, arithmetic, the built-in
     transforms, NumPy's elementwise functions and ``functions``, which is checked before it runs.
@@ -25,7 +25,8 @@ def load(path: PathLike, functions: Mapping[str, Any] | None = None) -> Result:
     Returns
     -------
     Result
-        Its data has only the columns that the fit uses.
+        Its data has only the columns that the fit uses, or none if it was saved with
+        ``data=False``.
 
     Raises
     ------
@@ -35,7 +36,7 @@ def load(path: PathLike, functions: Mapping[str, Any] | None = None) -> Result:
     Warns
     -----
     SemiregWarning
-        If the rebuilt fit does not repeat the few predictions that the file keeps as a check.
+        If the loaded fit does not repeat the few predictions that the file keeps as a check.
 
     Examples
     --------

@@ -15,6 +15,7 @@ from semireg import load
 FOLDER = Path(__file__).parent / "saved" / "v2_bases"
 EXPECTED = json.loads((FOLDER / "expected.json").read_text())
 numbers = runpy.run_path(str(FOLDER.parent / "write_bases.py"))["numbers"]
+WRITER = runpy.run_path(str(FOLDER.parent / "write.py"))
 
 
 @pytest.mark.filterwarnings("error:The fit loaded from")
@@ -60,3 +61,10 @@ def test_a_format_2_fit_does_all_that_a_new_one_does(name, tmp_path):
     assert fit.update().fittedvalues.corr(fit.fittedvalues) > 0.9
     fit.save(tmp_path / "again")
     assert load(tmp_path / "again").fittedvalues.equals(fit.fittedvalues)
+
+
+@pytest.mark.parametrize("file", sorted(FOLDER.parent.glob("v3_*.semireg")), ids=lambda f: f.stem)
+def test_format_3_keeps_its_predictions_errors_and_intervals(file):
+    expected, name = pd.read_csv(file.with_name("v3_expected.csv")), file.name[3:].split(".")[0]
+    for ending, values in WRITER["numbers"](load(file)).items():
+        assert_allclose(values, expected[name + ending], rtol=1e-6, err_msg=ending)

@@ -16,7 +16,9 @@ from statsmodels.genmod import families
 from semireg import Result, UnavailableError, _records, llr, llsr, load
 from semireg._families import FAMILIES
 from semireg._smoothers.penalized.assembly import Assembly
+from semireg._smoothers.penalized.bases import Basis
 from semireg._smoothers.penalized.likelihood import Likelihood
+from semireg._smoothers.penalized.terms import Term
 from semireg._storage.archive import read_archive
 from semireg._storage.values import decode, encode
 
@@ -189,6 +191,14 @@ def test_a_link_that_statsmodels_does_not_list_for_the_family(path):
     family = families.Gamma(families.links.Sqrt(), check_link=False)
     (fit := llsr("size ~ s(a)", DF, family=family)).save(path)
     assert load(path).fittedvalues.equals(fit.fittedvalues)
+
+
+def test_every_class_of_term_and_basis_can_be_saved():
+    kinds = [Term, Basis]
+    for kind in kinds:
+        kinds += kind.__subclasses__()
+        if kind.__module__.startswith("semireg.") and not inspect.isabstract(kind):
+            assert kind in _records.TAGS
 
 
 def test_a_record_from_outside_needs_only_its_decorator_and_stays_shared(monkeypatch):

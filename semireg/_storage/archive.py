@@ -45,9 +45,9 @@ def write_archive(path: PathLike, content: Mapping[str, Any], arrays: Sequence[n
 
 
 def _is_repetitive(array: np.ndarray) -> bool:
-    """Measured numbers hardly compress, and inflating them would be most of the time to load."""
+    """Only large, repetitive arrays are deflated. Inflating all would double the time to load."""
     sample = array.flat[array.size // 2 : array.size // 2 + 1000].tobytes()
-    return 3 * len(zlib.compress(sample, 1)) < len(sample)
+    return array.nbytes > 2**20 and 3 * len(zlib.compress(sample, 1)) < len(sample)
 
 
 @contextmanager

@@ -12,10 +12,12 @@ from semireg._formula import Design, ModelFrame, Totals, require_allowed_call, r
 from semireg._model.call import Call, Method
 from semireg._model.frames import sample_of
 from semireg._model.model import Model
+from semireg._smoothers.penalized.fit import PenalizedFit
 from semireg._storage.archive import PathLike, read_archive, reporting_damage
 from semireg._storage.legacy.files import old_fit, old_frame
 from semireg._storage.outline import outlined_model
 from semireg._storage.witness import TOLERANCE, witness
+from semireg._version import __version__
 
 
 def read_model(
@@ -67,6 +69,9 @@ def read_model(
             else estimator.restore(sample, saved["state"])
         )
         choice = replace(choice, tried=tuple(map(dict, choice.tried)))
+        model = Model(call, frame, choice, fit)
+        if isinstance(fit, PenalizedFit) and not (is_old or needed) and release == __version__:
+            return model  # nothing was solved, and the code that evaluates it is the same
         drift = np.abs(witness(fit) - saved["witness"][-1]).max() / fit.sample.spread
     if not drift <= TOLERANCE:
         functions_too = "Pass the same `functions` that the fit was made with. " * bool(needed)
@@ -75,7 +80,7 @@ def read_model(
             f"as much as {drift:.2g} SD of the response. {functions_too}Load it with semireg "
             f"{release}, which saved it, or call update() to fit it afresh.",
         )
-    return Model(call, frame, choice, fit)
+    return model
 
 
 def _table(saved: Mapping[str, Any]) -> pd.DataFrame:
