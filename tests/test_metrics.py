@@ -35,18 +35,18 @@ def shares(metric):
     return lengths / lengths.sum()
 
 
-def problem(kernel):
+def problem(kernel, responses=1):
     rng = np.random.default_rng(0)
     x, columns = rng.normal(size=(25, 3)), rng.normal(size=(25, 4))
     diagonals = np.array([[1.0, 0, 0, 0], [0, 1, 1, 1], [0, 0.1, 1, 9]])
-    y = np.sin(x[:, 0]) + columns[:, 1] + rng.normal(0, 0.3, 25)
-    (response,), _ = standardized(y[None], rng.uniform(0.5, 2, (1, 25)), np.ones((25, 1)))
+    y = np.sin(x[:, 0]) + columns[:, 1] + rng.normal(0, 0.3, (responses, 25))
+    response, _ = standardized(y.T, rng.uniform(0.5, 2, 25), np.ones((25, 1)))
     return Design(x, np.array([0, 1, 1]), columns, diagonals, kernel), response
 
 
 @pytest.mark.parametrize("kernel", KERNELS)
 def test_the_marginal_likelihood_and_its_derivatives_are_those_of_the_covariance(kernel):
-    (design, response), logs = problem(kernel), np.array([-1, 0.3, -0.5, 0.2, -0.4, 0.5, -1])
+    (design, response), logs = problem(kernel, 2), np.array([-1, 0.3, -0.5, 0.2, -0.4, 0.5, -1])
 
     def covariance(logs):
         noise, line, size, detail, signal, *rates = np.exp(logs)
@@ -57,21 +57,23 @@ def test_the_marginal_likelihood_and_its_derivatives_are_those_of_the_covariance
         return surface + rest + response.flat
 
     def cost(logs):
-        return -stats.multivariate_normal(cov=covariance(logs)).logpdf(response.y)
+        return -stats.multivariate_normal(cov=covariance(logs)).logpdf(response.y.T).sum()
 
     found, steps = Marginal(design, response, np.exp(logs)), 1e-5 * np.eye(len(logs))
     gradient, root = found.derivatives()
-    assert found.cost + 25 / 2 * np.log(2 * np.pi) == pytest.approx(cost(logs))
+    assert found.cost + 25 * np.log(2 * np.pi) == pytest.approx(cost(logs))
     assert_allclose(gradient, [(cost(logs + s) - cost(logs - s)) / 2e-5 for s in steps], atol=1e-6)
     inverse = np.linalg.inv(covariance(logs))
     slopes = np.array([(covariance(logs + s) - covariance(logs - s)) / 2e-5 for s in steps])
     moves = slopes @ inverse @ response.y
-    assert_allclose(root.T @ root, moves @ inverse @ moves.T / 2, atol=1e-6)
+    assert_allclose(
+        root.T @ root, np.einsum("aik,ij,bjk->ab", moves, inverse, moves) / 2, atol=1e-6
+    )
 
 
 def test_the_derivatives_of_the_prior_are_those_of_its_logs():
     design, response = problem(gaussian_kernel)
-    prior = Process.of(design, [response], ROLES).prior
+    prior = Process.of(design, response, ROLES).prior
     normals = np.random.default_rng(1).normal(size=prior.shared.shape[1])
     steps = 1e-6 * np.eye(len(normals))
     rises = [(prior.at(normals + s)[0] - prior.at(normals - s)[0]) / 2e-6 for s in steps]
@@ -80,7 +82,7 @@ def test_the_derivatives_of_the_prior_are_those_of_its_logs():
 
 def test_the_evidence_is_near_the_mean_of_the_likelihood_over_the_prior():
     design, response = problem(gaussian_kernel)
-    process = Process.of(design, [response], ROLES)
+    process = Process.of(design, response, ROLES)
     draws = np.random.default_rng(2).normal(size=(4000, process.prior.shared.shape[1]))
     costs = [Marginal(design, response, np.exp(process.prior.at(u)[0])).cost for u in draws]
     assert process.mode().evidence == pytest.approx(np.log(np.exp(-np.array(costs)).mean()), abs=1)
@@ -125,8 +127,8 @@ def test_the_process_recovers_the_noise_and_ignores_an_idle_column():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(200, 2))
     y = np.sin(2 * x[:, 0]) + rng.normal(0, 0.2, 200)
-    responses, spread = standardized(y[None], np.ones((1, 200)), np.ones((200, 1)))
+    response, spread = standardized(y, np.ones(200), np.ones((200, 1)))
     design = Design(x, np.arange(2), x[:, :0], np.zeros((0, 0)), matern_kernel)
-    mode = Process.of(design, responses, []).mode()
+    mode = Process.of(design, response, []).mode()
     assert spread * mode.noise**0.5 == pytest.approx(0.2, rel=0.15)
     assert mode.rates[0] > 50 * mode.rates[1]

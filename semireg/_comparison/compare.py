@@ -226,7 +226,7 @@ def _rank(
     return Comparison(
         pd.DataFrame(rows).set_index("name"),
         fits,
-        pd.DataFrame({name: predicted[name] for name in ranked}, index),
+        heading.predictions({name: predicted[name] for name in ranked}, index),
         pd.Series(fold_numbers(parts), index, name="fold"),
         margins,
         heading,

@@ -106,7 +106,9 @@ def evaluate(
         )
     if counts[0] < (needed := min(one.call.estimator.labels_needed for one in entrants.values())):
         raise ValueError(f"`n_labeled` must be {needed} or more for a search; got {counts[0]}.")
-    each = labels * (len(entrants) + 2) + 4 * len(sample.x) * learns_response(frame)
+    each = labels * (len(entrants) * (len(sample.family.classes) or 1) + 2) + 4 * len(
+        sample.x
+    ) * learns_response(frame)
     require_memory(
         each * len(counts) * repeats,
         f"Keeping the predictions of {len(entrants) * len(counts) * repeats:,} fits at "

@@ -122,7 +122,7 @@ class Evaluation(Printable):
         if repeat not in range(self._repeats):
             raise ValueError(f"`repeat` must be from 0 to {self._repeats - 1}; got {repeat!r}.")
         scored, predicted = self._outcomes[count, repeat]
-        return pd.DataFrame(predicted, self._index[scored])
+        return self._heading.predictions(predicted, self._index[scored])
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the learning curves, or for one label count each method's errors beside its OPT.

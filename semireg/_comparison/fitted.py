@@ -62,7 +62,11 @@ def contest_of(fits: Mapping[str, Result], family: Any, groups: str | None, seed
             if levels.names.hasnans:
                 raise ValueError(f"The group column {groups!r} has gaps. Give each row its group.")
             frame, judge = replace(frame, group_name=groups), replace(judge, groups=levels.codes)
-    judge = replace(judge, family=judged, seed=seed)
+    if judged.class_kind and not judge.family.classes:
+        raise ValueError(
+            f"These fits take {frame.design.response} for numbers. Leave `family` out."
+        )
+    judge = replace(judge, family=judged.for_classes(judge.family.classes), seed=seed)
     if not (judge.is_exact or judged.is_quadratic):
         raise ValueError("Only the Gaussian family takes intervals. Leave `family` out.")
     if judged.is_binary and judge.y.max() > 1:
@@ -79,6 +83,11 @@ def _labels_groups(model: Model) -> Ints:
 
 def _mismatch(first: Model, other: Model) -> str:
     a, b = first.sample, other.sample
+    if a.family.classes != b.family.classes:
+        return (
+            "they do not have the same classes in the same order. Fit both by a family for "
+            "classes, to one categorical column."
+        )
     if len(a.y) != len(b.y):
         return (
             f"they have {len(a.y):,} and {len(b.y):,} labeled rows. Fit both to the same "

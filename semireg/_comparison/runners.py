@@ -38,9 +38,12 @@ class Contest(NamedTuple):
 
 def judging_family(given: Any, families: Iterable[Family]) -> tuple[Family, list[str]]:
     """The one whose loss ranks the methods, and any note on that."""
-    if given is not None:
-        return read_family(given), []
     by_loss = {family.loss.name: family for family in families}
+    classes = [one for one in by_loss.values() if one.class_kind]
+    if given is not None and bool(read_family(given).class_kind) < bool(classes):
+        raise ValueError("A fit of classes is judged by their probabilities. Leave `family` out.")
+    if given is not None or classes:
+        return classes[0] if given is None else read_family(given), []
     if len(by_loss) == 1:
         return by_loss.popitem()[1], []
     return GAUSSIAN, [
@@ -57,14 +60,17 @@ def enter(
     judged, notes = judging_family(family, families)
     frames: dict[tuple, ModelFrame] = {}
 
-    def read(text: str, binary: bool, groups: str | None, random_groups: bool) -> ModelFrame:
-        if (key := (text, binary, groups, random_groups and groups is not None)) not in frames:
-            given: dict[str, Any] = options._asdict() | {"groups": groups}
-            del given["progress"]
-            frames[key] = read_frame(text, data, binary=binary, random_groups=key[3], **given)
+    def read(text: str, **reading: Any) -> ModelFrame:
+        given: dict[str, Any] = {"dispersion": None, "random_groups": False}
+        given |= options._asdict() | reading
+        given["random_groups"] &= given["groups"] is not None
+        del given["progress"]
+        if (key := (text, *sorted(given.items()))) not in frames:
+            frames[key] = read_frame(text, data, **given)
         return frames[key]
 
-    frame = read(formula, any(one.is_binary for one in (judged, *families)), options.groups, False)
+    is_binary = any(one.is_binary for one in (judged, *families))
+    frame = read(formula, binary=is_binary, classes=judged.class_kind)
     judge, design = sample_of(frame, options, judged), frame.design
     for one in (judged, *families):
         require_in_range(frame, replace(judge, family=one))
@@ -74,15 +80,19 @@ def enter(
         estimator, binary = call.estimator, call.estimator.family.is_binary
         if design.parsed.is_counts and not binary:
             raise ValueError(f"It has no binomial family, which {design.response} needs.")
-        call = replace(call, formula=plain_formula(design, not binary, not estimator.takes_terms))
+        if judged.class_kind and not estimator.family.class_kind:
+            raise ValueError(f"It has no family for classes, which {design.response} holds.")
+        is_numeric = not (binary or judged.class_kind)
+        call = replace(call, formula=plain_formula(design, is_numeric, not estimator.takes_terms))
         if not estimator.takes_terms and frame.group_name in design.header:
             call = replace(call, options=options._replace(groups=frame.group_name))
-        own = read(call.formula, binary, call.options.groups, estimator.takes_terms)
+        own = read(call.formula, **call.reading | {"random_groups": estimator.takes_terms})
         if not np.array_equal(own.kept, frame.kept):
             raise ValueError("It would use other rows. Drop those that lack an offset.")
         if own not in samples:
             samples[own] = sample_of(own, options)
-        sample = replace(samples[own], family=estimator.family, groups=judge.groups)
+        named = estimator.family.for_classes(judge.family.classes)
+        sample = replace(samples[own], family=named, groups=judge.groups)
         return Runner(call, own, sample)
 
     runners, left_out = {}, {}

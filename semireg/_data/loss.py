@@ -24,6 +24,8 @@ def error(sample: Sample, predicted: Floats, labels: Ints | slice = ALL) -> floa
 
 def usual_error(sample: Sample) -> float:
     """That of the labels' mean, or 1 if it has none: a yardstick for what is mere rounding."""
+    if sample.family.classes:
+        return 1.0
     return error(sample, np.full(len(sample.y), sample.center)) or 1.0
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from semireg._data.predictors import Predictors, Sites
-from semireg._families import CENSORED, GAUSSIAN, Family, Labels
+from semireg._families import BINOMIAL, CENSORED, GAUSSIAN, Family, Labels
 from semireg._types import Bools, Floats, Ints
 
 ALL = slice(None)
@@ -128,9 +128,13 @@ class Sample:
         return self.predictors.some_rows(most, among)
 
     def residuals(self, predicted: Floats, labels: Ints | slice = ALL) -> Floats:
-        """The signed distance from each prediction to its label's interval."""
-        rows = self.labeled[labels]
-        return np.clip(predicted, self.lower[rows], self.upper[rows]) - predicted
+        return self.family.residuals(self.labels(labels), predicted)
+
+    def of_classes(self, chosen: Bools) -> "Sample":
+        """The same rows, with a binomial label for whether the class is a ``chosen`` one."""
+        lower, upper = self.lower.copy(), self.upper.copy()
+        lower[self.labeled] = upper[self.labeled] = chosen[self.y.astype(np.intp)]
+        return replace(self, lower=lower, upper=upper, family=BINOMIAL)
 
     def hiding(self, labels: Ints) -> "Sample":
         """The same rows, with these labels unknown."""

@@ -1,7 +1,8 @@
 """What a comparison's table and plot say about the data."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import pandas as pd
 
@@ -24,6 +25,7 @@ class Heading:
     weighted: bool
     notes: tuple[str, ...]
     loss: str  # the name of the error that ranks the methods
+    classes: tuple[Any, ...] = ()
 
     @classmethod
     def of(cls, frames: Sequence[ModelFrame], samples: Sequence[Sample]) -> "Heading":
@@ -37,7 +39,15 @@ class Heading:
         if sample.label_groups is not None:
             counts.append(("Labeled groups:", str(sample.label_groups.max() + 1)))
         columns, loss = frame.data.iloc[:0].copy(), sample.family.loss.name
-        return cls(frame.design.response, columns, counts, weighted, notes, loss)
+        classes = frame.design.sides[0].levels if sample.family.classes else ()
+        return cls(frame.design.response, columns, counts, weighted, notes, loss, classes or ())
+
+    def predictions(self, by_method: Mapping[str, Any], index: pd.Index) -> pd.DataFrame:
+        """With a column for each method, or for each method and class."""
+        if not (self.classes and by_method):
+            return pd.DataFrame(by_method, index)
+        tables = {name: pd.DataFrame(own, index, self.classes) for name, own in by_method.items()}
+        return pd.concat(tables, axis=1)
 
     @property
     def measure(self) -> str:

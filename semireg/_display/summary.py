@@ -15,7 +15,7 @@ from semireg._smoothers.penalized.fit import PenalizedFit
 from semireg._types import Floats
 
 QUARTILES = ("Min", "25%", "Median", "75%", "Max")
-MOST_SLOPES = 20
+MOST_SLOPES, MOST_CLASSES = 20, 10
 SLOPE_ROWS = 20_000
 
 
@@ -49,6 +49,9 @@ def _counts(model: Model) -> list[tuple[str, str]]:
         counts.append(("  trials:", int(sample.trials[sample.labeled].sum())))
     elif sample.family.is_binary:
         counts.append(("  successes:", int(sample.y.sum())))
+    if 0 < len(names := sample.family.classes) <= MOST_CLASSES:
+        sizes = np.bincount(sample.y.astype(int))
+        counts += [(f"  {shortened(name, 22)}:", n) for name, n in zip(names, sizes, strict=True)]
     if sample.groups is not None:
         groups = len(np.unique(sample.groups[sample.labeled]))
         counts.append((f"  groups ({shortened(str(frame.group_name), 14)}):", groups))

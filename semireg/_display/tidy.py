@@ -6,11 +6,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from semireg._families import Labels
 from semireg._formula import as_frame
 from semireg._inference import goodness
-from semireg._inference.rows import fitted_rows, spread_rows
+from semireg._inference.by_row import class_column, spread_rows
+from semireg._inference.rows import checked_means
 from semireg._model.model import Model
 from semireg._smoothers.penalized.fit import PenalizedFit
+from semireg._types import Bools, Floats
 
 
 def settings_of(model: Model) -> dict[str, Any]:
@@ -48,7 +51,7 @@ def augment(model: Model, newdata: Any) -> pd.DataFrame:
     if newdata is not None:
         return _augment_new(model, as_frame(newdata, "newdata"))
     labeled = spread_rows(model.sample.is_labeled, model.frame.kept, False)
-    added = {".fitted": spread_rows(model.at_rows.values, model.frame.kept), ".labeled": labeled}
+    added = _fitted(model, model.at_rows.values, model.frame.kept) | {".labeled": labeled}
     by_label = {".resid": model.residuals}
     if model.fit.has_leverage:
         by_label |= {".loo_resid": model.loo_residuals, ".hat": model.fit.leverage}
@@ -57,12 +60,22 @@ def augment(model: Model, newdata: Any) -> pd.DataFrame:
     return model.frame.data.assign(**added)
 
 
+def _fitted(model: Model, values: Floats, kept: Bools) -> dict[str, Any]:
+    if not (classes := model.sample.family.classes):
+        return {".fitted": spread_rows(values, kept)}
+    likeliest = class_column(model, values.argmax(axis=1), kept, pd.RangeIndex(len(kept)))
+    chances = zip(classes, spread_rows(values, kept).T, strict=True)
+    return {".fitted": likeliest.array} | {f".prob_{name}": own for name, own in chances}
+
+
 def _augment_new(model: Model, table: pd.DataFrame) -> pd.DataFrame:
-    design, fitted = model.frame.design, fitted_rows(model, table, model.progress).to_numpy()
-    added = {".fitted": fitted}
+    design, (x, kept, _) = model.frame.design, model.frame.design.transform(table)
+    added = _fitted(model, fitted := checked_means(model, x, model.progress), kept)
     if set(design.response_variables) <= set(map(str, table.columns)):
         lower, upper = design.bounds(table)
-        known = np.isfinite(lower) | np.isfinite(upper)
-        at_labels = np.where(known, fitted, np.nan)
-        added[".resid"] = np.clip(at_labels, lower, upper) - at_labels
+        known = kept & (np.isfinite(lower) | np.isfinite(upper))
+        labels = Labels(lower, lower, upper, *np.ones((2, len(lower)))).take(known)
+        added[".resid"] = spread_rows(
+            model.sample.family.residuals(labels, fitted[known[kept]]), known
+        )
     return table.assign(**added)

@@ -6,6 +6,8 @@ from typing import Any
 from semireg._families.beta import Beta
 from semireg._families.binomial import Binomial
 from semireg._families.censored import Censored
+from semireg._families.classes import Classes
+from semireg._families.dispersion import Dispersed
 from semireg._families.family import Family, Labels, Leverages, Loss, Working
 from semireg._families.gaussian import Gaussian, LinkedGaussian
 from semireg._families.links import read_link
@@ -16,9 +18,12 @@ from semireg._families.student import Student
 from semireg._families.tweedie import EstimatedTweedie, Tweedie
 
 __all__ = [
+    "BINOMIAL",
     "CENSORED",
     "FAMILIES",
     "GAUSSIAN",
+    "Classes",
+    "Dispersed",
     "Family",
     "Labels",
     "Leverages",
@@ -27,7 +32,7 @@ __all__ = [
     "read_family",
 ]
 
-GAUSSIAN, CENSORED = Gaussian(), Censored()
+GAUSSIAN, CENSORED, BINOMIAL = Gaussian(), Censored(), Binomial()
 
 FAMILIES: dict[str, Callable[[], Family]] = {
     "gaussian": lambda: GAUSSIAN,
@@ -52,8 +57,13 @@ STATSMODELS: dict[str, Callable[..., Family]] = {
 }
 
 
-def read_family(family: Any) -> Family:
-    """The family that the ``family`` argument names."""
+def read_family(family: Any, has_dispersion: bool = False) -> Family:
+    """The family that the ``family`` argument names, perhaps with a ``dispersion`` formula."""
+    if has_dispersion:
+        if (base := read_family(family)).spread_name:
+            return Dispersed(base)
+        able = ", ".join(repr(name) for name, make in FAMILIES.items() if make().spread_name)
+        raise ValueError(f"`dispersion` is for the families {able}, and not {base.name!r}.")
     if isinstance(family, str) and family in FAMILIES:
         return FAMILIES[family]()
     for kind in type(family).__mro__:

@@ -29,6 +29,7 @@ class Beta(Family):
     """A label with the mean m has the variance m (1 - m) / (1 + weight / scale)."""
 
     name, is_orthogonal = "beta", False
+    spread_name = "1 / sqrt(precision)"
     limits, requirement = (0.0, 1.0), "above 0 and below 1"
 
     def __init__(self) -> None:
@@ -65,6 +66,14 @@ class Beta(Family):
         information = (rise / a) ** 2 + (rise / b) ** 2
         information += rise**2 * (trigamma(a + 1) + trigamma(b + 1))
         return Working(scores / information, parameters[0] * information)
+
+    def spread_scores(self, labels: Labels, eta: Floats) -> tuple[Floats, Any, Any]:
+        (a, b), total = _shapes(eta, labels.weights), labels.weights
+        score = a * (np.log(labels.y) - special.digamma(a)) + total * special.digamma(total)
+        score += b * (np.log1p(-labels.y) - special.digamma(b))
+        first, second = (1 / one + one * trigamma(one + 1) for one in (a, b))
+        information = np.maximum(a * first + b * second - total**2 * trigamma(total), 0.5)
+        return -2 * score, 4 * information, 2 * a * b / total * (second - first)
 
     def misfits(self, labels: Labels, eta: Floats, parameters: Floats) -> Floats:
         return -2 * parameters[0] * self.log_likelihoods(labels, eta, parameters)

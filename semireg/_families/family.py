@@ -1,9 +1,9 @@
 """The contract of a family: how a label is distributed about its linear predictors."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import combinations
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -88,6 +88,14 @@ class Loss(NamedTuple):
         return self.name == SQUARED.name
 
 
+class Reported(NamedTuple):
+    """The linear coefficients as a reader knows them."""
+
+    names: list[str]
+    values: Floats
+    slopes: Floats  # of each by the coefficients that were fitted
+
+
 def _squares(labels: Labels, predicted: Floats) -> Floats:
     return (np.clip(predicted, labels.lower, labels.upper) - predicted) ** 2
 
@@ -117,6 +125,9 @@ class Family(ABC):
     is_orthogonal = True  # so that errors in the parameters leave the coefficients alone
     resists_outliers = False
     overdispersion_remedy = ""  # for a family that has no parameter to take up extra variance
+    spread_name = ""  # of the root of its scale, if it has `spread_scores`
+    class_kind = ""  # "ordered" or "unordered", if a label is a class
+    classes: tuple[str, ...] = ()  # their names, from `for_classes`
 
     def __init__(self, link: Link = IDENTITY) -> None:
         self.link_function, self.link = link, link.name
@@ -149,6 +160,38 @@ class Family(ABC):
         """What a fit minimises: the deviances, plus anything that does not depend on ``eta``."""
         return self.deviances(labels, eta, parameters)
 
+    def spread_scores(self, labels: Labels, eta: Floats) -> tuple[Floats, Any, Any]:
+        """What ``dispersion=`` needs of the log of the root of the scale, where the scale is 1.
+
+        They are each label's score, its information, and the information between it and ``eta``.
+        """
+        raise NotImplementedError
+
+    def restriction(self, covariances: Floats, weights: Floats, parameters: Floats) -> Any:
+        """What integrating out the penalized terms of the mean adds to each score, if anything."""
+        return None
+
+    def information(self, working: Working) -> Floats:
+        """One weight for each label, beside which the penalties on the formula's terms stand."""
+        return working.first.weights
+
+    def for_classes(self, names: Sequence[str]) -> Self:
+        return self
+
+    def shown(self, parameters: Floats) -> Floats:
+        """Each linear predictor that a reader is shown, as a row that combines the fitted ones."""
+        return np.eye(len(self.predictors))
+
+    def reported(
+        self, names: Sequence[Sequence[str]], values: Floats, parameters: Floats
+    ) -> Reported:
+        """From each linear predictor's ``names``, and all their ``values`` in that order."""
+        titles = list(names[0])
+        for prefix, own in zip(self.predictors[1:], names[1:], strict=True):
+            titles += [f"{prefix}: {name.removeprefix(prefix + ': ')}" for name in own]
+        sizes = np.repeat(self.shown(parameters).diagonal(), list(map(len, names)))
+        return Reported(titles, sizes * values, np.diag(sizes))
+
     @property
     def loss(self) -> Loss:
         """By which predictions are judged. It must not depend on a fitted parameter."""
@@ -165,11 +208,33 @@ class Family(ABC):
         return bool(self.parameter_names or self.predictors[1:])
 
     @property
+    def coefficient_note(self) -> str:
+        """How to read what is `reported`, unless that is plain."""
+        return ""
+
+    @property
+    def freedom(self) -> int:
+        """The degrees of freedom in each label."""
+        return len(self.predictors) if self.shares_terms else 1
+
+    @property
     def is_bounded(self) -> bool:
         return bool(np.isfinite(self.limits).any())
 
     def scale(self, parameters: Floats) -> float:
         return float(parameters[0]) if self.has_scale else 1.0
+
+    def scales(self, eta: Floats, parameters: Floats) -> Floats:
+        """Of each row, before its weight."""
+        return np.full(len(eta), self.scale(parameters))
+
+    def predicted(self, eta: Floats) -> Floats:
+        """What predicts each label, from all its linear predictors."""
+        return self.mean(eta if eta.ndim == 1 else eta[:, 0])
+
+    def residuals(self, labels: Labels, predicted: Floats) -> Floats:
+        """The signed distance from each prediction to its label's interval."""
+        return np.clip(predicted, labels.lower, labels.upper) - predicted
 
     def mean(self, eta: Floats) -> Floats:
         """From the first linear predictor alone, as are the next three."""
@@ -305,6 +370,11 @@ class Family(ABC):
                 both = sum(map(function, ends)) - 2 * here - bends[i] - bends[j]
                 second[i, j] = second[j, i] = both / (2 * FREE_STEP**2)
         return (a - 8 * b + 8 * d - e) / (12 * FREE_STEP), second
+
+
+def solved(weights: Floats, scores: Floats) -> Floats:
+    """The working residuals of several linear predictors."""
+    return np.asarray(np.linalg.solve(weights, scores[:, :, None])[:, :, 0], float)
 
 
 def trigamma(x: Floats) -> Floats:

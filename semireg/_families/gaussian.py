@@ -12,7 +12,7 @@ from semireg._types import Floats
 class LinkedGaussian(Family):
     """With any link."""
 
-    name = "gaussian"
+    name, spread_name = "gaussian", "residual SD"
 
     def working(self, labels: Labels, eta: Floats, parameters: Floats) -> Working:
         slopes = self.mean_slope(eta)
@@ -26,6 +26,9 @@ class LinkedGaussian(Family):
     def log_likelihoods(self, labels: Labels, eta: Floats, parameters: Floats) -> Floats:
         misfit = self.deviances(labels, eta, parameters) / parameters[0]
         return (np.log(labels.weights / (2 * np.pi * parameters[0])) - misfit) / 2
+
+    def spread_scores(self, labels: Labels, eta: Floats) -> tuple[Floats, Any, Any]:
+        return labels.weights * (labels.y - self.mean(eta)) ** 2 - 1, 2, 0
 
     def cdf(self, y: Floats, eta: Floats, parameters: Floats, weights: Floats) -> Floats:
         return special.ndtr((y - self.mean(eta)) * np.sqrt(weights / parameters[0]))

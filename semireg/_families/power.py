@@ -1,6 +1,7 @@
 """Exponential families whose variance is a power of the mean."""
 
 from abc import abstractmethod
+from typing import Any
 
 import numpy as np
 from scipy import special, stats
@@ -13,11 +14,13 @@ from semireg._families.family import (
     Working,
     deviance_loss,
     pearson_scale,
+    trigamma,
 )
 from semireg._families.links import IDENTITY, LOG, Link
 from semireg._types import Bools, Floats
 
 FARTHEST = 230.0  # the log of a mean is held within this, so that its powers stay finite
+LARGE_SHAPE = 1e6  # past this a gamma is normal, and its own formulas lose their digits
 
 
 def power_deviances(y: Floats, log_mean: Floats, power: float) -> Floats:
@@ -106,7 +109,7 @@ class Poisson(PowerVariance):
 
 
 class Gamma(PowerVariance):
-    name = "gamma"
+    name, spread_name = "gamma", "coeff. of variation"
 
     @property
     def loss(self) -> Loss:
@@ -118,6 +121,12 @@ class Gamma(PowerVariance):
     def saturated(self, labels: Labels, parameters: Floats) -> Floats:
         shape = labels.weights / parameters[0]
         return shape * np.log(shape) - shape - special.gammaln(shape) - np.log(labels.y)
+
+    def spread_scores(self, labels: Labels, eta: Floats) -> tuple[Floats, Any, Any]:
+        shape, near = labels.weights, np.minimum(labels.weights, LARGE_SHAPE)
+        expected = 2 * near * (np.log(near) - special.digamma(near))
+        information = 4 * near * (near * trigamma(near) - 1)
+        return shape * power_deviances(labels.y, self.log_mean(eta), 2) - expected, information, 0
 
     def cdf(self, y: Floats, eta: Floats, parameters: Floats, weights: Floats) -> Floats:
         shape = weights / parameters[0]

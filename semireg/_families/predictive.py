@@ -1,5 +1,7 @@
 """Quantiles of a new label, from its family and a normal error in its linear predictor."""
 
+from typing import Any
+
 import numpy as np
 from scipy import special
 from scipy.optimize.elementwise import find_root
@@ -17,17 +19,18 @@ TOLERANCE = 1e-9
 
 
 def predictive_quantile(
-    family: Family, parameters: Floats, eta: Floats, sd: Floats, weights: Floats, level: float
+    family: Family, parameters: Floats, eta: Floats, sd: Floats, weights: Floats, level: Any
 ) -> Floats:
     """``sd`` is the error of the first linear predictor. ``weights`` are as in `Family.cdf`.
 
     It is NaN if the family has no distribution function.
     """
     first, found = eta.reshape(len(eta), len(family.predictors))[:, 0], np.full(len(eta), np.nan)
+    level = np.broadcast_to(level, len(eta))
     known = np.flatnonzero(np.isfinite(sd) & family.has_mean(first))
     for part in blocks(len(known), 20 * len(MANY[0])):
         at = known[part]
-        found[at] = _solve(family, parameters, eta[at], sd[at], weights[at], level)
+        found[at] = _solve(family, parameters, eta[at], sd[at], weights[at], level[at])
     if family.is_discrete:
         trials = weights if family.is_binary else 1
         found = np.ceil(found * trials - 1e-9) / trials + 0.0
@@ -35,7 +38,7 @@ def predictive_quantile(
 
 
 def _solve(
-    family: Family, parameters: Floats, eta: Floats, sd: Floats, weights: Floats, level: float
+    family: Family, parameters: Floats, eta: Floats, sd: Floats, weights: Floats, level: Floats
 ) -> Floats:
     first = eta.reshape(len(eta), -1)[:, 0]
     center = np.clip(family.mean(first), -1e100, 1e100)
@@ -50,15 +53,15 @@ def _solve(
     found = np.empty(len(eta))
     for at, rule in ((is_small, FEW), (~is_small, MANY)):
         if at.any():
-            given = (one[at] for one in (eta, sd, weights, center, unit))
-            found[at] = _root(family, parameters, level, rule, *given)
+            given = (one[at] for one in (eta, sd, weights, level, center, unit))
+            found[at] = _root(family, parameters, rule, *given)
     return found
 
 
 def _root(
-    family: Family, parameters: Floats, level: float, rule: tuple[Floats, Floats], *given: Floats
+    family: Family, parameters: Floats, rule: tuple[Floats, Floats], *given: Floats
 ) -> Floats:
-    eta, sd, weights, center, unit = given
+    eta, sd, weights, level, center, unit = given
     nodes = np.repeat(eta[:, None], len(rule[0]), axis=1)
     firsts, moves = nodes.reshape(len(eta), len(rule[0]), -1)[:, :, 0], sd[:, None] * rule[0]
     masses = rule[1] * family.has_mean(firsts + moves)  # the error is truncated to the link's range
@@ -68,7 +71,7 @@ def _root(
         at = rows.astype(int)
         y = center[at] + unit[at] * np.sinh(u)
         chances = family.cdf(y[:, None], nodes[at], parameters, weights[at, None])
-        return np.average(chances, 1, masses[at]) - level
+        return np.average(chances, 1, masses[at]) - level[at]
 
     rows, tolerances = np.arange(len(eta), dtype=float), {"xatol": TOLERANCE}
     with np.errstate(all="ignore"):

@@ -27,6 +27,7 @@ def _distances(labels: Labels, predicted: Floats) -> Floats:
 
 class Student(Family):
     name, resists_outliers = "student", True
+    spread_name = "residual scale"
     loss = Loss("absolute error", _distances)
 
     def start(self, labels: Labels, offset: Floats) -> tuple[Any, Floats]:
@@ -47,6 +48,9 @@ class Student(Family):
 
     def log_likelihoods(self, labels: Labels, eta: Floats, parameters: Floats) -> Floats:
         return stats.t.logpdf(labels.y, DF, eta, np.sqrt(parameters[0] / labels.weights))
+
+    def spread_scores(self, labels: Labels, eta: Floats) -> tuple[Floats, Any, Any]:
+        return DF * (1 - self._discounts(labels, eta, np.ones(1))), 2 * DF / (DF + 3), 0
 
     def cdf(self, y: Floats, eta: Floats, parameters: Floats, weights: Floats) -> Floats:
         return special.stdtr(DF, (y - eta) * np.sqrt(weights / parameters[0]))

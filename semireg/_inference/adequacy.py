@@ -136,7 +136,9 @@ def stiff_curves(model: Model) -> list[str]:
 def interpolates(model: Model) -> bool:
     """Whether the fit spends nearly a degree of freedom on each label."""
     fit = model.fit
-    return fit.has_leverage and bool(fit.leverage.mean() > INTERPOLATING)
+    return fit.has_leverage and bool(
+        fit.leverage.mean() > INTERPOLATING * model.sample.family.freedom
+    )
 
 
 def is_perfect(model: Model) -> bool:

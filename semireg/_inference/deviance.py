@@ -3,6 +3,7 @@
 import numpy as np
 from scipy import optimize, stats
 
+from semireg._families import Dispersed
 from semireg._model.model import Model
 from semireg._types import Floats
 
@@ -30,7 +31,7 @@ def deviance_explained(model: Model, held_out: bool = True) -> float:
 
     if not np.ptp(labels.y):
         return np.nan
-    if len(first) > 1 and not family.shares_terms:  # the others say how precise each label is
+    if isinstance(family, Dispersed):  # whose second says how precise each label is
         base = np.where(first, base, fit.eta)
     step = 0.1 * fit.link_at_labels.std() + 1e-6
     with np.errstate(all="ignore"):

@@ -1,6 +1,7 @@
 """The largest average effects, and what makes effects in different units comparable."""
 
 from collections.abc import Collection
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -37,8 +38,11 @@ def strongest_variables(model: Model, among: Collection[str], count: int) -> lis
     One pass gives every slope, whereas each variable's average effect takes its own.
     """
     x = model.sample.x[model.sample.some_rows(RANKING_ROWS)]
-    slopes = model.fit.evaluate(x, slopes=True).slopes
-    assert slopes is not None
+    if (family := model.sample.family).classes:  # those of their linear predictors
+        own = model.require_penalized("classes").linear_predictors[: family.freedom]
+        slopes: Any = np.linalg.norm([one.slopes(x).mean(axis=0) for one in own], axis=0)[None]
+    else:
+        slopes = model.fit.evaluate(x, slopes=True).slopes
     steps = np.where(np.isin(x, (0, 1)).all(axis=0), 1, x.std(axis=0))
     of_column, sizes = np.abs(slopes.mean(axis=0)) * steps, dict.fromkeys(among, 0.0)
     for term in model.frame.design.terms:

@@ -25,7 +25,9 @@ def scale(model: Model) -> float:
     """For a family that is not Gaussian, its own, on the labels' mean weight."""
     if isinstance(fit := model.fit, PenalizedFit) and not fit.linear:
         usual = model.sample.precision[model.sample.labeled].mean()
-        return fit.scale / usual if fit.family.has_scale else 1.0
+        if not (fit.family.has_scale or fit.family.spread_name):
+            return 1.0
+        return float(np.median(fit.family.scales(fit.eta, fit.parameters))) / usual
     df = df_resid(model)
     return model.counts.labeled * training_loss(model) / df if df > 1e-8 else np.nan
 
@@ -70,4 +72,4 @@ def loocv(model: Model) -> float:
 def gcv(model: Model) -> float:
     labels, is_gaussian = model.counts.labeled, model.sample.family.is_quadratic
     loss = training_loss(model) if is_gaussian else deviance(model) / labels
-    return generalized_cv(loss, edf(model) / labels)
+    return generalized_cv(loss, edf(model) / labels / model.sample.family.freedom)

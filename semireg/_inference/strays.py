@@ -13,6 +13,7 @@ import numpy as np
 from scipy import stats
 from scipy.spatial import KDTree
 
+from semireg._families import Dispersed
 from semireg._model.model import Model
 from semireg._smoothers.penalized.fit import PenalizedFit
 from semireg._types import Bools, Floats, Ints
@@ -38,7 +39,7 @@ class Strays(NamedTuple):
 
 def find_strays(model: Model) -> list[Strays]:
     """Only the grossest kind that occurs is sure, since it spoils the fit that finds the others."""
-    if model.counts.labeled < FEWEST_LABELS:
+    if model.counts.labeled < FEWEST_LABELS or model.sample.family.classes:
         return []
     found = [*_footers(model), *_codes(model)]
     known = np.concatenate([NONE, *(one.labels for one in found)])
@@ -168,7 +169,9 @@ def _standardized_residuals(model: Model) -> tuple[Floats, Floats, Floats]:
     inverse = np.where(left > 1e-6, 1 / np.maximum(left, 1e-6), 0)
     residuals, factors = model.residuals, np.sqrt(sample.weights * inverse)
     expected = fit.at_labels - residuals * np.maximum(inverse - 1, 0)
-    if isinstance(fit, PenalizedFit) and np.isfinite(fit.family.limits[0]):
+    if isinstance(fit, PenalizedFit) and (
+        fit.family.is_bounded or isinstance(fit.family, Dispersed)
+    ):
         deviances = fit.family.deviances(sample.labels(), fit.eta, fit.parameters)
         return np.sign(residuals) * np.sqrt(deviances * inverse), factors, fit.at_labels
     return residuals * factors, factors, expected

@@ -4,10 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from semireg._data.loss import error, mse
 from semireg._data.splitters import RandomFolds, Splitter, fold_numbers, tested_labels
+from semireg._inference.by_row import by_row
 from semireg._model.folds import read_folds
 from semireg._model.model import HeldOutFits, Model
 
@@ -22,7 +24,8 @@ class CrossValidation:
     Attributes
     ----------
     predicted, resid, fold : Series
-        Each row's prediction with its label hidden, its residual, and its fold's number.
+        Each row's prediction with its label hidden, its residual, and its fold's number. For
+        classes, `predicted` is a DataFrame of probabilities.
     mse, rmse : float
         Weighted by any label weights. For intervals, a prediction inside one has no error.
     retuned : bool
@@ -57,8 +60,9 @@ def cross_validate(
     tested = tested_labels(parts)
     residuals, square = sample.residuals(predicted, tested), mse(sample, predicted, tested)
     columns = {"predicted": predicted, "resid": residuals, "fold": fold_numbers(parts)}
+    every, index = np.ones(len(tested), bool), model.label_index[tested]
     values, resid, fold = (
-        pd.Series(one, model.label_index[tested], name=name) for name, one in columns.items()
+        by_row(model, one, every, index, name, 0) for name, one in columns.items()
     )
     loss = error(sample, predicted, tested), sample.family.loss.name
     return CrossValidation(values, resid, fold, square, square**0.5, retune, *loss)

@@ -45,11 +45,13 @@ def surface_process(sample: Sample, view: View) -> tuple[Process, float]:
     """
     some, groups = sample.some_labels(MOST_LABELS), sample.label_groups
     x = views_of(sample).points(view, sample.predictors.winsorized.x[sample.labeled[some]])
-    y, weights = sample.response[None, some], sample.weights[None, some]
-    responses, spread = standardized(y, weights, np.ones((len(x), 1)))
+    y = sample.response[some]
+    if sample.family.class_kind == "unordered":
+        y = 1.0 * (sample.y[some, None] == np.unique(sample.y))
+    response, spread = standardized(y, sample.weights[some], np.ones((len(x), 1)))
     levels = x[:, :0] if groups is None else 1.0 * (groups[some, None] == np.unique(groups[some]))
     design = Design(x, view.term, levels, np.ones((1, levels.shape[1])), matern_kernel)
-    return Process.of(design, responses, [Role("group")]), spread
+    return Process.of(design, response, [Role("group")]), spread
 
 
 def learn_metrics(sample: Sample) -> list[Learned]:

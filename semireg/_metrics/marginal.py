@@ -37,22 +37,19 @@ def matern_kernel(squares: Floats) -> tuple[Floats, Floats]:
 class Response(NamedTuple):
     """Standardized labels, less their fit on the unpenalized columns."""
 
-    y: Floats
+    y: Floats  # a column for each of several independent responses, or one
     variances: Floats  # of each label's noise, about 1 on average
     flat: Floats  # the covariance that stands for the unpenalized columns
 
 
-def standardized(y: Floats, weights: Floats, free: Floats) -> tuple[list[Response], float]:
-    """A response for each row of ``y`` and ``weights``, and the SD by which all were divided."""
-    found, roots = [], np.sqrt(np.maximum(weights / weights.mean(), LEAST_WEIGHT))
-    for own, root in zip(y * roots, roots, strict=True):
-        span = linalg.orth(free * root[:, None], 1e-7)
-        rest = own - span @ (span.T @ own)
-        rest *= np.linalg.norm(rest) > 1e-12 * np.linalg.norm(own)  # or else it is rounding error
-        span /= root[:, None]
-        found.append(Response(rest / root, root**-2, FLAT * len(own) * span @ span.T))
-    spread = float(np.sqrt(np.mean([one.y**2 / one.variances for one in found]))) or 1.0
-    return [one._replace(y=one.y / spread) for one in found], spread
+def standardized(y: Floats, weights: Floats, free: Floats) -> tuple[Response, float]:
+    """The response, and the SD by which it was divided."""
+    root = np.sqrt(np.maximum(weights / weights.mean(), LEAST_WEIGHT))[:, None]
+    span, own = linalg.orth(free * root, 1e-7), y.reshape(len(y), -1) * root
+    rest = own - span @ (span.T @ own)
+    rest *= np.linalg.norm(rest) > 1e-12 * np.linalg.norm(own)  # or else it is rounding error
+    span, spread = span / root, float(np.sqrt(np.mean(rest**2))) or 1.0
+    return Response(rest / root / spread, root[:, 0] ** -2, FLAT * len(y) * span @ span.T), spread
 
 
 class Design(NamedTuple):
@@ -88,7 +85,8 @@ class Marginal:
         self.cost = np.inf
         if not failed:
             self.solved = lapack.dpotrs(self._root, response.y, lower=True)[0]
-            self.cost = response.y @ self.solved / 2 + np.log(self._root.diagonal()).sum()
+            determinant = response.y.shape[1] * np.log(self._root.diagonal()).sum()
+            self.cost = np.vdot(response.y, self.solved) / 2 + determinant
 
     def derivatives(self) -> tuple[Floats, Floats]:
         """By the logs of the parameters: the gradient, and a root of the average information."""
@@ -96,25 +94,25 @@ class Marginal:
         half = lapack.dtrtri(self._root, lower=True)[0]
         inverse, at, columns = half.T @ half, design.surface, design.columns
         self.precisions = inverse.diagonal()  # of each label, given the others
-        pulls = inverse - np.outer(solved, solved)
+        pulls = solved.shape[1] * inverse - solved @ solved.T
         # Each derivative of the covariance is summed against the pulls, and multiplies `solved`.
-        gradient, moves = np.zeros(len(parameters)), np.zeros((len(solved), len(parameters)))
+        each = solved.T[:, :, None]  # responses by labels
+        gradient, moves = np.zeros(len(parameters)), np.zeros((*solved.T.shape, len(parameters)))
         noise = self.noise * (parameters[0] / (parameters[0] + LEAST_NOISE))
-        gradient[0], moves[:, 0] = noise @ pulls.diagonal(), noise * solved
+        gradient[0], moves[..., 0] = noise @ pulls.diagonal(), noise * solved.T
         shares = design.diagonals * self._variances**2 / parameters[1:at, None]
         gradient[1:at] = shares @ np.einsum("ij,ij->j", pulls @ columns, columns)
-        moves[:, 1:at] = columns @ (shares * (solved @ columns)).T
+        moves[..., 1:at] = columns @ (shares.T * (solved.T @ columns)[:, :, None])
         if design.kernel:
             z, of_term = self._z, design.term[:, None] == np.arange(len(parameters) - at - 1)
             gradient[at] = np.vdot(pulls, self._correlation)
-            moves[:, at] = self._correlation @ solved
+            moves[..., at] = solved.T @ self._correlation
             pairs = self._slope * pulls
             gradient[at + 1 :] = (
                 (z * (pairs @ z)).sum(axis=0) - pairs.sum(axis=1) @ z**2
             ) @ of_term
-            pairs = self._slope * solved
-            squares = pairs @ z**2 + pairs.sum(axis=1)[:, None] * z**2
-            moves[:, at + 1 :] = (z * (pairs @ z) - squares / 2) @ of_term
+            squares = self._slope @ (each * z**2) + self._slope @ each * z**2
+            moves[..., at + 1 :] = (z * (self._slope @ (each * z)) - squares / 2) @ of_term
             gradient[at:] *= parameters[at]
-            moves[:, at:] *= parameters[at]
-        return gradient / 2, half @ moves / np.sqrt(2)
+            moves[..., at:] *= parameters[at]
+        return gradient / 2, (half @ moves).reshape(-1, len(parameters)) / np.sqrt(2)

@@ -33,7 +33,7 @@ class Mode(NamedTuple):
     rates: Floats  # one over each term's squared length
     evidence: float  # the log marginal likelihood by Laplace's approximation, with any prior odds
     determined: float  # the effective number of parameters that the labels determine
-    misses: Floats  # the leave-one-out errors of the first response
+    misses: Floats  # the leave-one-out errors, with a column for each response
     leverages: Floats
 
 
@@ -42,14 +42,14 @@ class _State(NamedTuple):
     normals: Floats
     parameters: Floats
     jacobian: Floats
-    marginals: list[Marginal]
+    marginal: Marginal
 
 
 class Process(NamedTuple):
-    """The ``responses`` are independent, and share the parameters."""
+    """Several responses are independent, and share the parameters."""
 
     design: Design
-    responses: Sequence[Response]
+    response: Response
     prior: Hierarchy
     log_odds: float = 0.0  # of this model beforehand
 
@@ -57,7 +57,7 @@ class Process(NamedTuple):
     def of(
         cls,
         design: Design,
-        responses: Sequence[Response],
+        response: Response,
         roles: Sequence[Role],
         noise: float | None = None,
     ) -> "Process":
@@ -66,14 +66,14 @@ class Process(NamedTuple):
         Terms take their normals in the order of their straight lines' strength. So a fixed draw
         follows its term, whatever the order of the columns.
         """
-        squares = sum((one.y / one.variances @ design.x) ** 2 for one in responses)
+        squares = ((response.y.T / response.variances @ design.x) ** 2).sum(axis=0)
         strength = np.bincount(design.term, squares).round(7)
         rank, count = np.argsort(np.argsort(-strength, kind="stable")), len(strength)
         roles = [Role("noise"), *roles, Role("surface"), *(Role("rate", j) for j in range(count))]
         prior = hierarchy([Role(kind, None if j is None else rank[j]) for kind, j in roles], count)
         if noise is not None:
             prior.center[0], prior.shared[0] = np.log(noise + LEAST_NOISE), 0
-        return cls(design, responses, prior)
+        return cls(design, response, prior)
 
     def sharpened(self) -> "Process":
         """With its prior centred at the one term, and short length, that alone fits the best.
@@ -83,15 +83,14 @@ class Process(NamedTuple):
         """
         (x, terms, *_, kernel), first, tried = self.design, self.design.surface + 1, []
         assert kernel
-        rests = [one.flat + np.diag(one.variances) for one in self.responses]
+        rest = self.response.flat + np.diag(self.response.variances)
         for term in range(count := len(self.prior.center) - first):
             heartbeat()
             squares = cdist(x[:, terms == term], x[:, terms == term], "sqeuclidean")
             for rate in SHARP_RATES:
                 correlation = kernel(rate * squares)[0]
                 for signal in SHARP_SIGNALS:
-                    pairs = zip(rests, self.responses, strict=True)
-                    cost = sum(_profiled(signal * correlation + rest, one.y) for rest, one in pairs)
+                    cost = _profiled(signal * correlation + rest, self.response.y)
                     tried.append((round(cost, 6), rate, term))
         (_, rate, term), prior = min(tried), deepcopy(self.prior)
         prior.center[first:] += SHARP_OTHERS
@@ -101,9 +100,9 @@ class Process(NamedTuple):
 
     def _at(self, normals: Floats, center: Floats) -> _State:
         logs, jacobian = self.prior.at(normals)
-        marginals = [Marginal(self.design, one, np.exp(logs)) for one in self.responses]
-        cost = sum(one.cost for one in marginals) + np.sum((normals - center) ** 2) / 2
-        return _State(cost, normals, np.exp(logs), jacobian, marginals)
+        marginal = Marginal(self.design, self.response, np.exp(logs))
+        cost = marginal.cost + np.sum((normals - center) ** 2) / 2
+        return _State(cost, normals, np.exp(logs), jacobian, marginal)
 
     def mode(
         self, center: Floats | None = None, start: Floats | None = None, steps: int = MOST_STEPS
@@ -115,9 +114,9 @@ class Process(NamedTuple):
         state = next(one for one in starts if one.cost < np.inf)
         for taken in range(steps + 1):
             heartbeat()
-            gradients, roots = zip(*(one.derivatives() for one in state.marginals), strict=True)
-            gradient = sum(gradients) @ state.jacobian + state.normals - center
-            root = np.vstack(roots) @ state.jacobian
+            gradient, root = state.marginal.derivatives()
+            gradient = gradient @ state.jacobian + state.normals - center
+            root = root @ state.jacobian
             step = -_damped_solve(root, 1 + DAMPING * np.abs(gradient), gradient)
             if taken == steps or -gradient @ step < TOLERANCE:
                 break
@@ -127,7 +126,7 @@ class Process(NamedTuple):
             state = better
         information = root @ root.T if len(root) < len(zero) else root.T @ root
         learned = np.maximum(np.linalg.eigvalsh(information), 0)
-        found, at, first = state.parameters, self.design.surface, state.marginals[0]
+        found, at, first = state.parameters, self.design.surface, state.marginal
         return Mode(
             state.normals,
             float(found[0] + LEAST_NOISE),
@@ -136,7 +135,7 @@ class Process(NamedTuple):
             found[at + 1 :],
             self.log_odds - float(state.cost + np.log1p(learned).sum() / 2),
             float(np.sum(learned / (1 + learned))),
-            first.solved / first.precisions,
+            first.solved / first.precisions[:, None],
             1 - first.noise * first.precisions,
         )
 
@@ -144,8 +143,8 @@ class Process(NamedTuple):
 def _profiled(covariance: Floats, y: Floats) -> float:
     """Minus the log likelihood of ``y``, at the best multiple of this covariance."""
     root = lapack.dpotrf(covariance, lower=True)[0]
-    squares = y @ lapack.dpotrs(root, y, lower=True)[0]
-    return float(len(y) / 2 * np.log(squares + 1e-12) + np.log(root.diagonal()).sum())
+    squares = np.vdot(y, lapack.dpotrs(root, y, lower=True)[0])
+    return float(y.size / 2 * np.log(squares + 1e-12) + y.shape[1] * np.log(root.diagonal()).sum())
 
 
 def _damped_solve(root: Floats, diagonal: Floats, right: Floats) -> Floats:

@@ -67,6 +67,8 @@ class Call:
         given = {"weights": options.weights, "groups": options.groups, "missing": options.missing}
         return given | {
             "binary": estimator.family.is_binary,
+            "classes": estimator.family.class_kind,
+            "dispersion": self.arguments.get("dispersion"),
             "random_groups": estimator.random_groups,
         }
 

@@ -5,6 +5,7 @@ import numpy as np
 from semireg._data.sample import Sample
 from semireg._exceptions import warn
 from semireg._formula import ModelFrame, describe_rows
+from semireg._memory import require_memory
 from semireg._model.call import Call
 from semireg._model.frames import label_index, row_counts, sample_of
 from semireg._model.model import Model
@@ -24,6 +25,7 @@ def fit_model(call: Call, frame: ModelFrame) -> Model:
             f"{estimator.labels_needed} labels. Label more rows."
         )
     require_terms(frame, sample)
+    _require_for_classes(sample)
     model = Model(call, frame, *estimator.estimate(sample, call.options.progress))
     for caution in model.cautions:
         warn(caution)
@@ -38,8 +40,8 @@ def require_supported(call: Call, sample: Sample, response: str) -> None:
         )
     if not sample.is_exact and not estimator.family.is_quadratic:
         raise ValueError(
-            f"{response} holds intervals, which only the Gaussian family takes. Leave `family` "
-            "out; for a skewed response, write interval(log(lo), log(hi))."
+            f"{response} holds intervals, which only the Gaussian family takes. Leave `family` and "
+            "`dispersion` out; for a skewed response, write interval(log(lo), log(hi))."
         )
     special = [term for term in sample.predictors.terms if term.role != "joint"]
     if special and not estimator.takes_terms:
@@ -53,6 +55,24 @@ def require_supported(call: Call, sample: Sample, response: str) -> None:
 def require_terms(frame: ModelFrame, sample: Sample) -> None:
     for term in sample.predictors.terms:
         term.rules.check(term, sample, frame.design.response)
+
+
+def _require_for_classes(sample: Sample) -> None:
+    family, predictors = sample.family, sample.predictors
+    if family.class_kind == "unordered" and any(one.role == "offset" for one in predictors.terms):
+        raise ValueError(
+            "An offset has no meaning for classes without an order, which each have their own "
+            "linear predictor. Write its column as a term, or leave it out."
+        )
+    if family.class_kind == "ordered" and not predictors.has_intercept:
+        raise ValueError(
+            "An ordinal fit has thresholds for an intercept. Leave out the - 1 or + 0."
+        )
+    require_memory(
+        8 * len(sample.labeled) * len(family.classes) ** 2,
+        f"A fit of {len(family.classes)} classes to {len(sample.labeled):,} labels",
+        "Merge classes, or fit to fewer labels.",
+    )
 
 
 def require_in_range(frame: ModelFrame, sample: Sample) -> None:

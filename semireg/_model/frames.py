@@ -25,6 +25,7 @@ def read_data(call: Call, data: Any, **reading: Any) -> ModelFrame:
 
 def sample_of(frame: ModelFrame, options: Options, family: Family = GAUSSIAN) -> Sample:
     design = frame.design
+    family = family.for_classes(design.response_levels or ())
     sizes = [term.full.stop - term.full.start for term in design.terms]
     coding = Indicators(
         design.full_coding,

@@ -57,7 +57,8 @@ def hyperprior(layout: Layout, likelihood: Likelihood, gamma: float | None) -> H
     sds = np.where(kinds == "random", RANDOM_SD, SD)
     shift = np.full(len(kinds), -np.log(likelihood.unit))
     mean, low, high = shift + MEAN, shift + LOWEST, shift + np.log(MOST_SIGNAL / likelihood.count)
-    if likelihood.family.is_binary and np.isin(likelihood.labels.y, (0, 1)).all():
+    family = likelihood.family
+    if family.classes or (family.is_binary and np.isin(likelihood.labels.y, (0, 1)).all()):
         high[np.isin(kinds, ("straight", "size"))] = np.log(MOST_LOGIT_VARIANCE)
     if gamma is not None:
         fixed = np.array([penalty.is_on_curvature for penalty in layout.penalties], bool)

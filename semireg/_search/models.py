@@ -50,14 +50,13 @@ class Models:
             self._others = np.hstack([x[:, :0], *roots]) / self.spread
 
     def _respond(self, eta: Floats, working: Working, scale: float | None = None) -> None:
-        """Each linear predictor that has the joint smooth is taken with the others held still."""
-        count = len(self.assembly.x)
-        weights = working.weights.reshape(count, *2 * [eta.size // count]).diagonal(0, 1, 2).T
-        y = eta.reshape(count, -1).T + working.scores.reshape(count, -1).T / weights
-        own = slice(None if self.assembly.likelihood.family.shares_terms else 1)
-        self._working, self._weight = y[0].copy(), float(weights[own].mean())
-        y[0] -= self.assembly.offset(self.assembly.x)
-        self._responses, self.spread = standardized(y[own], weights[own], self._free)
+        """The linear predictors that have the joint smooth share one weight for each label."""
+        family, count = self.assembly.likelihood.family, len(self.assembly.x)
+        weights, own = family.information(working), slice(family.freedom)
+        self._working, self._weight = eta.reshape(count, -1).copy(), float(weights.mean())
+        self._working[:, own] += working.scores.reshape(count, -1)[:, own] / weights[:, None]
+        y = self._working[:, own] - self.assembly.offset(self.assembly.x)[:, None]
+        self._response, self.spread = standardized(y, weights, self._free)
         self._noise = scale and scale / self._weight / self.spread**2
 
     def _named(self, name: str) -> Joint:
@@ -97,9 +96,9 @@ class Models:
         """``like`` is the same model for other labels, whose prior it keeps."""
         design, name = self.design(model), model.metric.name
         if like:
-            return like._replace(design=design, responses=self._responses)
+            return like._replace(design=design, response=self._response)
         roles = [self._joint.roles[one.name] for t in self._terms(model) for one in t.penalties]
-        process = Process.of(design, self._responses, [*roles, Role("other")], self._noise)
+        process = Process.of(design, self._response, [*roles, Role("other")], self._noise)
         process.prior.center[1 : 1 + len(roles)] += FLAT * (name == "flat")
         process = process._replace(log_odds=LOG_ODDS.get(name, 0.0))
         return process.sharpened() if name == "sharp" else process
@@ -116,8 +115,10 @@ class Models:
         return replace(self._bare, joint=model).with_weights(penalties, weights), weights
 
     def held_out(self, mode: Mode) -> Floats:
-        """The first linear predictor at each label, without that label."""
-        return self._working - mode.misses * self.spread
+        """The linear predictors at each label, without that label."""
+        eta = self._working.copy()
+        eta[:, : mode.misses.shape[1]] -= mode.misses * self.spread
+        return eta
 
 
 def _prior_root(pilot: Posterior, term: Term, x: Floats) -> Floats:

@@ -22,7 +22,6 @@ from semireg._search.hyperprior import REFINING_SD, by_reml
 from semireg._search.models import Models
 from semireg._search.scores import steady_score
 from semireg._smoothers.penalized.assembly import Assembly
-from semireg._smoothers.penalized.fit import first_of
 from semireg._smoothers.penalized.held_out import held_out
 from semireg._smoothers.penalized.joint import JointTerms
 from semireg._smoothers.penalized.matrix import ModelMatrix
@@ -99,9 +98,9 @@ def given_metric(scaling: Scaling, joint: JointTerms) -> Metric:
 
 
 def _scores(assembly: Assembly, held: Floats, leverages: Floats, evidence: float) -> dict:
-    """``held`` is the first linear predictor at each label, without that label."""
+    """``held`` has the linear predictors at each label, without that label."""
     sample, labels = assembly.sample, assembly.labels
-    residuals = sample.residuals(sample.likelihood.mean(held), labels)
+    residuals = sample.residuals(sample.likelihood.predicted(held), labels)
     weights = sample.weights[labels] / sample.weights[labels].mean()
     with np.errstate(over="ignore", invalid="ignore"):
         return {
@@ -126,7 +125,7 @@ def smoothed(
     if is_scored and penalties:
         leverages = posterior.leverages(matrix)
         held = held_out(posterior, matrix, leverages, assembly.sample.label_groups).eta
-        scores = _scores(assembly, first_of(held), leverages, -cost)
+        scores = _scores(assembly, held, leverages / assembly.sample.family.freedom, -cost)
     member = member.with_weights(penalties, weights, gamma)
     return Candidate(member, -cost, scores, 0.0, posterior.converged, finished)
 
@@ -167,7 +166,7 @@ def _drawn(whole: Assembly, request: Request, bare: Member) -> Iterator[Candidat
     weights = _weights([mode.evidence for mode in modes], average := request.average and is_whole)
     pairs = min(PAIRS, PAIRS_TIMES_LABELS / len(whole.x)) * average
     for (model, process), mode, weight in zip(processes.items(), modes, weights, strict=True):
-        evidence, draws = mode.evidence - len(mode.misses) * np.log(models.spread), [mode]
+        evidence, draws = mode.evidence - mode.misses.size * np.log(models.spread), [mode]
         if count := round(weight * pairs):
             draws = [process.mode(center) for center in fixed_draws(count, len(mode.normals))]
         for draw in draws:

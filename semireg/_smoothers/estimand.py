@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from semireg._families import Classes
 from semireg._runtime import heartbeat
 from semireg._smoothers.fit import Fit
 from semireg._smoothers.penalized.fit import PenalizedFit
@@ -132,7 +133,7 @@ class Averager:
         self.fit, self.x, self.cells = fit, x, cells
         self._penalized = fit if isinstance(fit, PenalizedFit) else None
         predictors = self._penalized.linear_predictors if self._penalized else []
-        predictors = predictors[: None if fit.sample.family.shares_terms else 1]
+        predictors = predictors[: None if fit.sample.family.classes else 1]
         self._coefficients = {
             term: own
             for one in predictors
@@ -147,7 +148,11 @@ class Averager:
         self._random = [term for term in self._coefficients if isinstance(term, RandomTerm)]
         family, self._width = fit.sample.family, max(len(predictors), 1)
         self._link = link or not predictors
-        self._is_linear = self._link or (family.link == "identity" and self._width == 1)
+        self._is_linear = self._link or family.link == "identity"
+        self._shown = np.ones((1, 1))  # the linear predictors of the mean, as they are reported
+        if self._penalized:
+            shown = family.shown(self._penalized.parameters)
+            self._shown = shown[: self._width, : self._width][: family.freedom]
         self._kept: dict[tuple[str, Term], Any] = {}
 
     def mean(self, points: Floats) -> Estimand:
@@ -199,7 +204,8 @@ class Averager:
     def _outcomes(self, eta: Floats) -> tuple[Floats, Floats, Floats | None]:
         """Rows by values, then their derivatives by each linear predictor and free parameter."""
         if self._is_linear:
-            return eta, np.broadcast_to(np.eye(self._width), (*eta.shape, self._width)), None
+            slopes = np.broadcast_to(self._shown, (len(eta), *self._shown.shape))
+            return eta @ self._shown.T, slopes, None
         assert self._penalized
         return outcomes(self._penalized, eta)
 
@@ -287,10 +293,13 @@ class Averager:
 
 def class_names(fit: Fit, link: bool = False) -> tuple[str, ...]:
     """What each of an average's several values is of; nothing if it has one."""
-    return ()
+    family = fit.sample.family
+    return family.classes[1:] * family.shares_terms if link else family.classes
 
 
 def outcomes(fit: PenalizedFit, eta: Floats) -> tuple[Floats, Floats, Floats | None]:
+    if isinstance(fit.family, Classes):
+        return fit.family.predicted(eta), fit.family.predicted_slopes(eta), None
     slopes = np.zeros((len(eta), 1, eta.shape[1]))
     slopes[:, 0, 0] = fit.family.mean_slope(eta[:, 0])
     return fit.family.mean(eta[:, :1]), slopes, None

@@ -57,6 +57,7 @@ class Fit(ABC):
 
     linear = True  # the fit is a matrix S times the labels
     has_slopes = True
+    value_shape: tuple[int, ...] = ()  # of the fit at one point: for classes, a chance of each
     converged = True
     leaves_out_groups = False  # whether ``loo_residuals`` does, where the sample has groups
     is_separated = False  # whether the likelihood is greatest at infinite coefficients
@@ -168,9 +169,8 @@ class Fit(ABC):
     ) -> SurfaceValues:
         """The fit at any number of points, with its slopes along the design's columns if asked."""
         parts = list(blocks(len(x), self.floats_per_point, POINT_FLOATS))
-        out = SurfaceValues(
-            np.empty(len(x)), np.empty(len(x), bool), np.empty(x.shape) if slopes else None
-        )
+        values = np.empty((len(x), *self.value_shape))
+        out = SurfaceValues(values, np.empty(len(x), bool), np.empty(x.shape) if slopes else None)
         results = map_blocks(lambda part: self.surface(self.clamp(x[part]), slopes), parts)
         with progress_bar("Predicting", progress, len(x), "row") as advance, closing(results):
             for found, part in zip(results, parts, strict=True):

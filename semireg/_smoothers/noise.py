@@ -18,7 +18,7 @@ EVIDENCE = 2.0  # the log likelihood that uneven noise must gain over even noise
 
 
 def _place(fit: Fit, x: Floats, by_fit: bool) -> Floats:
-    return fit.predict(x)[:, None] / fit.sample.spread if by_fit else fit.coordinates(x)
+    return fit.predict(x).reshape(len(x), -1) / fit.sample.spread if by_fit else fit.coordinates(x)
 
 
 @record("local noise")

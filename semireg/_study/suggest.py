@@ -192,7 +192,7 @@ def _views(pool: Pool, model: Model | None, x: Floats) -> list[Floats]:
         return [columns]
     fit, x = model.fit, np.clip(x, *pool.predictors.winsorized.box)
     own, follows = fit.coordinates(x), isinstance(fit, PenalizedFit) and fit.follows_graph
-    return [own if follows else columns, own, fit.predict(x)[:, None]]
+    return [own if follows else columns, own, fit.predict(x).reshape(len(x), -1)]
 
 
 def _evenly(pool: Pool, rows: Ints, most: int) -> Ints:

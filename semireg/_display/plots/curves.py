@@ -68,7 +68,7 @@ def draw_curves(ax: Axes, slicer: Slicer, x: Variable, by: Variable | None = Non
     if x.is_factor:
         name_ticks(ax, x.column(grid))
     else:
-        keys |= _rug(ax, x.column(x.values[slicer.unlabeled]))
+        keys |= draw_rug(ax, x.column(x.values[slicer.unlabeled]))
         place_ticks(ax.xaxis, x)
     for factor in (x, by):
         if factor and (count := len(factor.grid(0))) < len(factor.levels):
@@ -187,7 +187,7 @@ def draw_labels(
     return keys
 
 
-def _rug(ax: Axes, x: Any) -> Keys:
+def draw_rug(ax: Axes, x: Any) -> Keys:
     if not len(x):
         return {}
     style: dict[str, Any] = {"color": GREY, "ms": 8, "alpha": 0.7 if len(x) < 200 else 0.25}

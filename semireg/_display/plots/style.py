@@ -43,6 +43,8 @@ def axis_label(name: str, data: Any = None) -> str:
 def response_label(model: Model) -> str:
     """The name of what is fitted, which for a binomial response is a probability."""
     design = model.frame.design
+    if model.sample.family.classes:
+        return plain(f"P({design.response})")
     if not model.sample.family.is_binary:
         return axis_label(design.response, model.frame.data)
     if design.parsed.is_counts:

@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from semireg._families import Family, Labels, Leverages
+from semireg._families import Family, Labels, Leverages, Working
+from semireg._families.family import solved
 from semireg._smoothers.penalized.banded import band_times
 from semireg._smoothers.penalized.factor import Factor, System
 from semireg._smoothers.penalized.layout import Layout
@@ -48,7 +49,7 @@ class Likelihood:
         self.origin = np.atleast_1d(origin)
         self.base = self._with_offset(self.origin)
         self.unit = float(
-            family.working(labels, self.base, self.first_parameters).first.weights.mean()
+            family.information(family.working(labels, self.base, self.first_parameters)).mean()
         )
 
     def _with_offset(self, constants: Floats) -> Floats:
@@ -127,6 +128,7 @@ class _Reweighting:
         self.coefficients, self.eta = np.zeros(self.layout.size), likelihood.base
         self.parameters, self.warm_up = likelihood.first_parameters, WARM_UP
         self.tilt, self.complexity = np.zeros(len(rho)), 0.0
+        self._lift: Floats | None = None  # what the family's `restriction` adds to the scores
         self._penalty_reins = _Reins(len(rho), LONGEST_PENALTY_STEP)
         self._formed: tuple[System, Floats] | None = None  # and the weights in it
         self._covariances: tuple[tuple[Floats, Floats], Floats] | None = None  # and their pivots
@@ -170,9 +172,10 @@ class _Reweighting:
         return self
 
     def _linearize(self) -> System:
-        self.working = residuals, weights = self.family.working(
-            self.labels, self.eta, self.parameters
-        )
+        residuals, weights = self.family.working(self.labels, self.eta, self.parameters)
+        if self._lift is not None:
+            residuals = residuals + solved(weights, self._lift)
+        self.working = Working(residuals, weights)
         self.gradient = self.matrix.transposed_times(self.working.scores)
         if self._formed and self._formed[0].rows is None:
             system, old = self._formed
@@ -232,6 +235,7 @@ class _Reweighting:
     def _move_parameters(self, covariances: tuple[Floats, Floats], reins: _Reins) -> float:
         family, free = self.family, self.family.to_free(self.parameters)
         leverages = Leverages(*(traces(one, self.working.weights) for one in covariances))
+        self._lift = family.restriction(covariances[1], self.working.weights, self.parameters)
         target = family.next_parameters(self.labels, self.eta, self.parameters, leverages)
         reins.record(step := np.clip(family.to_free(target) - free, -reins.longest, reins.longest))
         self.parameters = family.from_free(free + step)
@@ -243,11 +247,14 @@ class _Reweighting:
         slope = self.gradient - band_times(precision, self.coefficients)
         step = factor.solve(slope)
         rise, promise = self.matrix.times(step), float(slope @ step)
+        lifted = 0.0 if self._lift is None else np.sum(self._lift * rise)
 
         def objective(share: float) -> float:
             deviances = self.family.misfits(self.labels, self.eta + share * rise, self.parameters)
             trial = self.coefficients + share * step
-            return float(deviances.sum() + trial @ band_times(precision, trial))
+            return float(
+                deviances.sum() - 2 * share * lifted + trial @ band_times(precision, trial)
+            )
 
         most = (now := objective(0)) + 1e-11 * (abs(now) + self.scale)
         shares = (one for one in 0.5 ** np.arange(40) if objective(one) <= most - one * promise / 2)
@@ -267,7 +274,8 @@ class _Reweighting:
             )
             for one in step * np.eye(self.layout.predictors)
         ]
-        pull = factor.solve(self.matrix.transposed_times(np.transpose(slopes) / (2 * step)))
+        rises = np.transpose(slopes) / (2 * step) + (0 if self._lift is None else self._lift)
+        pull = factor.solve(self.matrix.transposed_times(rises))
         return pull @ self.layout.pulls(
             list(self.layout.slopes(np.exp(-self.rho))), self.coefficients
         )

@@ -1,0 +1,110 @@
+"""What the families for classes share. A label is the number of its class, counted from 0."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from copy import copy
+from typing import Self
+
+import numpy as np
+
+from semireg._families.family import LARGEST_PEARSON, MARGIN, Family, Labels, Loss, Working, solved
+from semireg._families.links import LOGIT
+from semireg._types import Bools, Floats
+
+# Added to each label's information, as a share of its trace and of the label's weight, so that a
+# class whose chance is next to nothing leaves the matrix positive.
+RIDGE, FLOOR = 1e-11, 1e-200
+FEWEST = 1e-3  # labels that a class is taken to have at the start, if a fold hides all of its own
+
+
+def own_class(labels: Labels, by_class: Floats) -> Floats:
+    return by_class[np.arange(len(labels.y)), labels.y.astype(np.intp)]
+
+
+def _deviances(labels: Labels, chances: Floats) -> Floats:
+    return -2 * np.log(np.maximum(own_class(labels, chances), MARGIN))
+
+
+class Classes(Family):
+    """Its prediction is a chance for each class. A weight repeats a label."""
+
+    parameter_names, has_scale, is_discrete, limits = (), False, True, (0.0, 1.0)
+    loss = Loss("multinomial deviance", _deviances)
+
+    def __init__(self) -> None:
+        super().__init__(LOGIT)
+
+    @abstractmethod
+    def log_chances(self, eta: Floats) -> Floats:
+        """Rows by classes, from rows by linear predictors."""
+
+    @abstractmethod
+    def log_slopes(self, eta: Floats) -> Floats:
+        """The derivatives of `log_chances`, as rows by classes by linear predictors."""
+
+    def for_classes(self, names: Sequence[str]) -> Self:
+        own = copy(self)
+        own.classes, own.predictors = tuple(names), tuple(names[1:])
+        return own
+
+    @property
+    def has_dispersion(self) -> bool:
+        return True  # one label cannot vary more than its chances say
+
+    def _columns(self, eta: Floats) -> Floats:
+        return eta.reshape(len(eta), len(self.predictors))
+
+    def counts(self, labels: Labels) -> Floats:
+        counts = np.bincount(labels.y.astype(np.intp), labels.weights, len(self.classes))
+        return np.maximum(counts, FEWEST * labels.weights.mean())
+
+    def predicted(self, eta: Floats) -> Floats:
+        return np.exp(self.log_chances(self._columns(eta)))
+
+    def predicted_slopes(self, eta: Floats) -> Floats:
+        return self.predicted(eta)[:, :, None] * self.log_slopes(self._columns(eta))
+
+    def log_odds(self, eta: Floats, chosen: Bools) -> tuple[Floats, Floats]:
+        """Of the ``chosen`` classes against the rest, and their slopes by each linear predictor."""
+        logs, slopes = self.log_chances(eta := self._columns(eta)), self.log_slopes(eta)
+        odds, gradient = np.zeros(len(eta)), np.zeros(eta.shape)
+        for sign, side in ((1, chosen), (-1, ~chosen)):
+            odds += sign * (total := np.logaddexp.reduce(logs[:, side], axis=1))
+            shares = np.exp(logs[:, side] - total[:, None])
+            gradient += sign * np.einsum("ic,ick->ik", shares, slopes[:, side])
+        return odds, gradient
+
+    def residuals(self, labels: Labels, predicted: Floats) -> Floats:
+        return 1 - own_class(labels, predicted)
+
+    def log_likelihoods(self, labels: Labels, eta: Floats, parameters: Floats) -> Floats:
+        return labels.weights * own_class(labels, self.log_chances(self._columns(eta)))
+
+    def deviances(self, labels: Labels, eta: Floats, parameters: Floats) -> Floats:
+        return -2 * self.log_likelihoods(labels, eta, parameters)
+
+    def working(self, labels: Labels, eta: Floats, parameters: Floats) -> Working:
+        slopes = self.log_slopes(self._columns(eta))
+        scores = own_class(labels, slopes)
+        information = (slopes * self.predicted(eta)[:, :, None]).transpose(0, 2, 1) @ slopes
+        added = RIDGE * np.einsum("ikk->i", information) + FLOOR
+        added += (scores**2).sum(axis=1) / LARGEST_PEARSON
+        information += added[:, None, None] * np.eye(scores.shape[1])
+        residuals = solved(information, scores).reshape(eta.shape)
+        weights = information * labels.weights[:, None, None]
+        return Working(residuals, weights if eta.ndim > 1 else weights[:, 0, 0])
+
+    def cdf(self, y: Floats, eta: Floats, parameters: Floats, weights: Floats) -> Floats:
+        return np.sum(self.predicted(eta) * (np.arange(len(self.classes)) <= y[:, None]), axis=1)
+
+    def sample(
+        self, eta: Floats, parameters: Floats, weights: Floats, rng: np.random.Generator
+    ) -> Floats:
+        below = self.predicted(eta).cumsum(axis=1)[:, :-1]
+        return (below < rng.uniform(size=(len(eta), 1))).sum(axis=1).astype(float)
+
+    def outside(self, y: Floats) -> Bools:
+        return np.zeros(len(y), bool)
+
+    def can_separate(self, labels: Labels) -> bool:
+        return True

@@ -1,0 +1,107 @@
+"""A family whose noise has a formula of its own."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from semireg._families.family import Family, Labels, Leverages, Reported, Working, solved
+from semireg._types import Bools, Floats
+
+REACH = 15.0  # the log of the spread is held this near to that of the labels as a whole
+UNIT_SCALE = np.ones(1)
+
+
+class Dispersed(Family):
+    """The second linear predictor gives the log of the spread: the root of the ``base``'s scale.
+
+    The two parameters are fixed at the start. They are the spread where that predictor is 0, and a
+    stretch that makes a label as informative about it as about the mean. So the priors on the
+    smoothing, which are relative to a label's information, hold in any units of the response.
+    """
+
+    predictors, parameter_names, has_scale = ("mean", "dispersion"), ("origin", "stretch"), False
+
+    def __init__(self, base: Family) -> None:
+        super().__init__(base.link_function)
+        self.base, self.name, self.spread_name = base, base.name, base.spread_name
+        self.limits, self.requirement = base.limits, base.requirement
+        self.resists_outliers = base.resists_outliers
+
+    @property
+    def loss(self) -> Any:
+        return self.base.loss
+
+    def outside(self, y: Floats) -> Bools:
+        return self.base.outside(y)
+
+    def remedy(self, y: Floats) -> str:
+        return self.base.remedy(y)
+
+    def start(self, labels: Labels, offset: Floats) -> tuple[Any, Floats]:
+        center, scale = self.base.start(labels, offset)
+        information = self.base.working(labels, center + offset, scale).weights.mean() / scale[0]
+        return np.array([center, 0]), np.sqrt([scale[0], information / 2])
+
+    def scales(self, eta: Floats, parameters: Floats) -> Floats:
+        return parameters[0] ** 2 * np.exp(2 * np.clip(parameters[1] * eta[..., 1], -REACH, REACH))
+
+    def _given(
+        self, labels: Labels, eta: Floats, parameters: Floats
+    ) -> tuple[Labels, Floats, Floats]:
+        """The base's arguments. Each label's scale goes into its weight."""
+        weights = labels.weights / self.scales(eta, parameters)
+        return labels._replace(weights=weights), eta[:, 0], UNIT_SCALE
+
+    def log_likelihoods(self, labels: Labels, eta: Floats, parameters: Floats) -> Floats:
+        return self.base.log_likelihoods(*self._given(labels, eta, parameters))
+
+    def misfits(self, labels: Labels, eta: Floats, parameters: Floats) -> Floats:
+        return -2 * self.log_likelihoods(labels, eta, parameters)
+
+    def deviances(self, labels: Labels, eta: Floats, parameters: Floats) -> Floats:
+        """With the spread as it is."""
+        return self.base.deviances(*self._given(labels, eta, parameters))
+
+    def working(self, labels: Labels, eta: Floats, parameters: Floats) -> Working:
+        given, stretch = self._given(labels, eta, parameters), parameters[1]
+        mean, (score, own, cross) = self.base.working(*given), self.base.spread_scores(*given[:2])
+        weights = np.empty((len(eta), 2, 2))
+        weights[:, 0, 0], weights[:, 1, 1] = mean.weights, stretch**2 * own
+        weights[:, 0, 1] = weights[:, 1, 0] = stretch * cross
+        scores = np.column_stack([mean.scores, stretch * score])
+        return Working(solved(weights, scores), weights)
+
+    def restriction(self, covariances: Floats, weights: Floats, parameters: Floats) -> Floats:
+        """A residual is smaller than its error, by the leverage of its mean."""
+        return np.outer(covariances[:, 0, 0] * weights[:, 0, 0], [0, parameters[1]])
+
+    def next_parameters(
+        self, labels: Labels, eta: Floats, parameters: Floats, leverages: Leverages
+    ) -> Floats:
+        return parameters
+
+    def cdf(self, y: Floats, eta: Floats, parameters: Floats, weights: Floats) -> Floats:
+        return self.base.cdf(y, eta[..., 0], UNIT_SCALE, weights / self.scales(eta, parameters))
+
+    def sample(
+        self, eta: Floats, parameters: Floats, weights: Floats, rng: np.random.Generator
+    ) -> Floats:
+        return self.base.sample(eta[:, 0], UNIT_SCALE, weights / self.scales(eta, parameters), rng)
+
+    def facts(self, parameters: Floats, scale: float) -> list[tuple[str, float]]:
+        return [(f"Typical {self.spread_name}", scale**0.5)]
+
+    @property
+    def coefficient_note(self) -> str:
+        return f"The dispersion's coefficients are for the log of the {self.spread_name}."
+
+    def shown(self, parameters: Floats) -> Floats:
+        return np.diag([1, parameters[1]])
+
+    def reported(
+        self, names: Sequence[Sequence[str]], values: Floats, parameters: Floats
+    ) -> Reported:
+        found = super().reported(names, values, parameters)
+        found.values[len(names[0])] += np.log(parameters[0])
+        return found

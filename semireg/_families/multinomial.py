@@ -1,0 +1,60 @@
+"""Classes that have no order."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy import linalg, special
+
+from semireg._families.classes import Classes, own_class
+from semireg._families.family import Labels, Reported, Working
+from semireg._types import Floats
+
+
+class Multinomial(Classes):
+    """The linear predictors are orthogonal contrasts of the log chances, with equal penalties.
+
+    So the log odds of every two classes have the same prior, that of one linear predictor, and the
+    order of the classes cannot change the fit.
+    """
+
+    name, class_kind, shares_terms = "multinomial", "unordered", True
+
+    @property
+    def _contrasts(self) -> Floats:
+        """Classes by linear predictors."""
+        return -linalg.helmert(len(self.classes)).T / np.sqrt(2)
+
+    def log_chances(self, eta: Floats) -> Floats:
+        return special.log_softmax(eta @ self._contrasts.T, axis=1)
+
+    def log_slopes(self, eta: Floats) -> Floats:
+        contrasts = self._contrasts
+        return contrasts - (self.predicted(eta) @ contrasts)[:, None]
+
+    def information(self, working: Working) -> Floats:
+        count = len(self.predictors)
+        return np.einsum("ikk->i", working.weights.reshape(-1, count, count)) / count
+
+    def start(self, labels: Labels, offset: Floats) -> tuple[Any, Floats]:
+        return 2 * np.log(self.counts(labels)) @ self._contrasts, np.zeros(0)
+
+    def places(self, labels: Labels, eta: Floats, parameters: Floats) -> tuple[Floats, Floats]:
+        """With each row's classes in the order of their chances."""
+        own = own_class(labels, chances := self.predicted(eta))[:, None]
+        return (chances * (chances < own)).sum(axis=1), (chances * (chances <= own)).sum(axis=1)
+
+    @property
+    def coefficient_note(self) -> str:
+        return f"Each coefficient is for the log odds of its class against {self.classes[0]}."
+
+    def shown(self, parameters: Floats) -> Floats:
+        """The log odds of each later class against the first."""
+        return self._contrasts[1:] - self._contrasts[0]
+
+    def reported(
+        self, names: Sequence[Sequence[str]], values: Floats, parameters: Floats
+    ) -> Reported:
+        slopes: Any = np.kron(self.shown(parameters), np.eye(len(names[0])))
+        titles = [f"{level}: {name}" for level in self.classes[1:] for name in names[0]]
+        return Reported(titles, slopes @ values, slopes)

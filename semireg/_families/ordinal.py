@@ -1,0 +1,70 @@
+"""Classes in an order, with proportional odds (McCullagh, 1980)."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from semireg._families.classes import Classes
+from semireg._families.family import Labels, Reported
+from semireg._types import Floats
+
+LOG_GAPS = -100.0, 10.0  # a gap is held within these, so that every chance stays above 0
+
+
+class Ordinal(Classes):
+    """The first linear predictor is the log odds of any class above the lowest.
+
+    The others are constants: the log of each gap between neighbouring thresholds. So the thresholds
+    stay in order, and are estimated together with the coefficients.
+    """
+
+    name, class_kind = "ordinal", "ordered"
+
+    def _parts(self, eta: Floats) -> tuple[Floats, Floats]:
+        """The gaps, and the log odds of at most each class but the last."""
+        gaps = np.exp(eta[:, 1:].clip(*LOG_GAPS))
+        return gaps, np.column_stack([-eta[:, 0], gaps]).cumsum(axis=1)
+
+    def log_chances(self, eta: Floats) -> Floats:
+        """A difference of two logistic functions is a product, in which nothing cancels."""
+        (gaps, odds), found = self._parts(eta), np.zeros((len(eta), len(self.classes)))
+        found[:, :-1] += special.log_expit(odds)
+        found[:, 1:] += special.log_expit(-odds)
+        found[:, 1:-1] += np.log(-np.expm1(-gaps))
+        return found
+
+    def log_slopes(self, eta: Floats) -> Floats:
+        (gaps, odds), count = self._parts(eta), eta.shape[1]
+        rises = np.column_stack([-np.ones(len(eta)), gaps])[:, None] * np.tri(count)  # of the odds
+        found, inner = np.zeros((len(eta), count + 1, count)), np.arange(1, count)
+        found[:, :-1] += special.expit(-odds)[:, :, None] * rises
+        found[:, 1:] -= special.expit(odds)[:, :, None] * rises
+        found[:, inner, inner] += np.exp(-gaps) / special.exprel(-gaps)
+        return found
+
+    def start(self, labels: Labels, offset: Floats) -> tuple[Any, Floats]:
+        counts = self.counts(labels)
+        odds = special.logit(counts.cumsum()[:-1] / counts.sum())
+        return np.r_[-odds[0] - offset.mean(), np.log(np.diff(odds))], np.zeros(0)
+
+    @property
+    def coefficient_note(self) -> str:
+        return (
+            "The log odds of at most a class are its threshold less the terms, so a positive "
+            "coefficient means higher classes."
+        )
+
+    def reported(
+        self, names: Sequence[Sequence[str]], values: Floats, parameters: Floats
+    ) -> Reported:
+        """As in R's polr: the slopes, and then the thresholds in place of an intercept."""
+        count, gaps = len(names[0]), np.exp(values[len(names[0]) :])
+        slopes = np.eye(len(values))[1:]
+        slopes = np.vstack([slopes[: count - 1], np.zeros((len(gaps) + 1, len(values)))])
+        slopes[count - 1 :, 0] = -1
+        slopes[count:, count:] = np.tri(len(gaps)) * gaps
+        titles = [*names[0][1:], *(f"{low}|{high}" for low, high in pairwise(self.classes))]
+        return Reported(titles, np.r_[values[1:count], np.r_[-values[0], gaps].cumsum()], slopes)
