@@ -12,7 +12,7 @@ from semireg._checks import require_choice
 from semireg._display import tidy
 from semireg._exceptions import UnavailableError
 from semireg._formula import caller_namespace, update_formula
-from semireg._inference import effects, goodness, rows, term_estimates
+from semireg._inference import effects, goodness, random_terms, rows, term_estimates
 from semireg._inference.disambiguation import disambiguate
 from semireg._inference.gain import UnlabeledGain, unlabeled_gain
 from semireg._inference.lazy import map_fit
@@ -275,14 +275,37 @@ class Result(StudyMethods):
         """The ``estimate`` and ``std_error`` of each random effect, indexed by term and level.
 
         Levels are named as text, even if they are numbers in the table. As in lme4, the standard
-        errors take the linear coefficients as known.
+        errors take the linear coefficients as known. An ``ar1()`` has its labels' times as levels.
         """
-        return term_estimates.random_effects(self._model)
+        return random_terms.random_effects(self._model)
 
     @property
     def variance_components(self) -> pd.Series:
-        """The standard deviation of each random term. The residual variance is `scale`."""
-        return term_estimates.variance_components(self._model)
+        """The standard deviation of each random effect. The residual variance is `scale`.
+
+        A term with several effects has a row for each, as in ``(x | g): Intercept``.
+        """
+        return random_terms.variance_components(self._model)
+
+    @property
+    def covariance_parameters(self) -> pd.DataFrame:
+        """The random terms' SDs and correlations: ``estimate``, ``conf_low`` and ``conf_high``.
+
+        The index is the term and the parameter. The ``rho`` of an ``ar1()`` is its correlation at
+        times 1 apart, unless its name gives another lag. A Gaussian fit also has its residual SD.
+
+        The 95% intervals are Wald intervals for the log of an SD and for Fisher's z of a
+        correlation. They are rough with under ten groups. An SD that the labels cannot tell from 0
+        gets the interval from 0 to infinity.
+
+        Examples
+        --------
+        >>> from semireg import datasets, llsr
+        >>> fit = llsr("log(weight) ~ s(time) + (time | chick)", datasets.load_chickweight())
+        >>> list(fit.covariance_parameters.loc["(time | chick)"].index)
+        ['sd(Intercept)', 'sd(time)', 'cor(Intercept, time)']
+        """
+        return random_terms.covariance_parameters(self._model)
 
     def smoother_matrix(self) -> pd.DataFrame:
         """The matrix S, of all input rows by labeled rows, for which the fit is ``S @ y``.
@@ -292,7 +315,7 @@ class Result(StudyMethods):
         """
         return rows.smoother_matrix(self._model)
 
-    def predict(self, newdata: Any = None, *, which: str = "mean") -> Any:
+    def predict(self, newdata: Any = None, *, which: str = "mean", random: bool = True) -> Any:
         """The fit at each row of ``newdata``, in order; NaN where a predictor is missing.
 
         A smooth levels off beyond the data: it is constant past one training range outside that
@@ -310,6 +333,9 @@ class Result(StudyMethods):
             "original" is the mean of y where the formula has ``log(y)`` or the like. It averages
             over the held-out residuals, which are taken to be alike at every row. They are not for
             new groups under a random slope, so the result is then only approximate.
+        random : bool
+            False sets every random term to 0, which gives the curve of a typical group, as `plot`
+            draws it. The columns of groups and of times are then not needed.
 
         Examples
         --------
@@ -320,14 +346,18 @@ class Result(StudyMethods):
         [6.0]
         """
         work = rows.PREDICTIONS[require_choice("which", which, rows.PREDICTIONS)]
-        if newdata is None and which == "mean":
+        if not random:
+            work = partial(work, random=False)
+        elif newdata is None and which == "mean":
             return self.fittedvalues
         if is_dask_dataframe(table := self._source if newdata is None else newdata):
             return map_fit(self._model, work, table)
         with progress_bar("Predicting", self._model.progress):
             return work(self._model, table)
 
-    def get_prediction(self, newdata: Any = None, *, n_jobs: int | None = None) -> Prediction:
+    def get_prediction(
+        self, newdata: Any = None, *, n_jobs: int | None = None, random: bool = True
+    ) -> Prediction:
         """Predictions with bands for the mean and intervals for new observations.
 
         The bands allow for smoothing bias and widen away from the labels. For a new level of a
@@ -349,6 +379,9 @@ class Result(StudyMethods):
             precision; a row without one gets an interval that holds on average over the weights.
         n_jobs : int, optional
             Processes for a local fit's refits, as in joblib.
+        random : bool
+            False sets every random term to 0. The band is then for that typical curve, and the
+            interval is for an observation in a new group.
 
         Examples
         --------
@@ -360,7 +393,8 @@ class Result(StudyMethods):
         True
         """
         table = self._table_at(newdata, "get_prediction")
-        return Prediction(self._model, table, partial(self._retuned, n_jobs))
+        retuned = partial(self._retuned, n_jobs)
+        return Prediction(self._model, table, retuned, random)
 
     def slopes(self, newdata: Any = None) -> pd.DataFrame:
         """The slope of the fit by each variable at each row: columns ``x`` and ``x_se``.
@@ -670,7 +704,7 @@ class Result(StudyMethods):
         with progress_bar("Plotting", self._model.progress):
             return plot_quantiles(self._model, term, q, at, ax, partial(self._retuned, None))
 
-    def plot_diagnostics(self) -> "Figure":
+    def plot_diagnostics(self, *, autocorrelation: bool | None = None) -> "Figure":
         """Draw the held-out residuals' bias, normality, spread and influence, in four panels.
 
         They are `loo_resid`, or for a fit without leverages those of ten folds at the chosen
@@ -678,6 +712,13 @@ class Result(StudyMethods):
         residuals, which are standard normal if the model is right; a family with no distribution
         function gets deviance residuals. The three largest are named by their index. Where
         leverages are absent or all equal, the last panel shows labels against their predictions.
+
+        Parameters
+        ----------
+        autocorrelation : bool, optional
+            Add two panels: the residuals in the table's order, within any groups, and their
+            autocorrelation. With an ``ar1()`` they are in order of time, and include that term. By
+            default they are drawn for such a fit, or if successive residuals are alike.
 
         Examples
         --------
@@ -688,7 +729,7 @@ class Result(StudyMethods):
         """
         from semireg._display.plots.diagnostics import plot_diagnostics
 
-        return plot_diagnostics(self._model)
+        return plot_diagnostics(self._model, autocorrelation)
 
     def plot_search(
         self, setting: str | None = None, *, ax: "Axes | None" = None

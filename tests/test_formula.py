@@ -177,7 +177,7 @@ def test_the_callers_functions_and_constants_are_found(df):
         ("y ~ x + x^2", r"I\(x\^2\)"),
         ("y ~ 2*x", r"inside I\(\)"),
         ("y ~ x + 1 | g", "random effects"),
-        ("y ~ s(x, k=5)", "Leave out k="),
+        ("y ~ s(x, m=5)", "Leave out m="),
         ("y ~ tanh(x)", "np.tanh"),
         ("y ~ y + x", "also on the right"),
         ("y + z ~ x", "one response"),

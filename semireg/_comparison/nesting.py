@@ -45,4 +45,6 @@ def added_terms(smaller: Design, larger: Design) -> list[ModelTerm]:
         )
     if not added:
         raise ValueError("`larger` adds no term. To compare methods or settings, use compare().")
+    for part in added:
+        part.term.rules.require_testable(part, few)
     return [part.term for part in added]

@@ -81,6 +81,10 @@ class TermKind:
     functions: tuple[str, ...] = ()  # that spell it in a formula; "|" is a bar within brackets
     if_local = ""  # what becomes of it in a method that has no separate terms
 
+    def declines(self, tokens: list[str]) -> bool:
+        """Whether a call with these tokens between its brackets is an ordinary expression."""
+        return False
+
     def parse(self, function: str, tokens: list[str], parser: Any) -> list[Any]:
         """The `Special` terms that the tokens between its brackets stand for, given a `Parser`."""
         raise NotImplementedError
@@ -115,6 +119,9 @@ class TermKind:
     def holds(self, own: NamedTerm, other: NamedTerm) -> bool:
         """Whether it can do all that the ``other`` term can, as `anova` asks."""
         return own.term.name == other.term.name
+
+    def require_testable(self, own: NamedTerm, smaller: Sequence[NamedTerm]) -> None:
+        """Raise a ValueError if `anova` cannot test what it adds to the ``smaller`` model."""
 
 
 KINDS: dict[str, TermKind] = {}

@@ -7,7 +7,7 @@ from semireg._display.label_notes import label_notes, named_rows
 from semireg._display.reach_notes import reach_notes
 from semireg._display.report import shortened
 from semireg._inference import adequacy
-from semireg._inference.dependence import dependence_notes, slope_notes
+from semireg._inference.dependence import dependence_notes, is_serial, slope_notes
 from semireg._inference.effects import unknown_notes
 from semireg._inference.gain import unlabeled_line
 from semireg._inference.strays import find_strays
@@ -16,7 +16,7 @@ from semireg._search.estimator import Description
 from semireg._smoothers.fit import Fit
 from semireg._smoothers.penalized.fit import PenalizedFit
 
-FINER_CURVE = "Give any cycle a term with period=, or use a formula without s()."
+FINER_CURVE = "Raise its k=, or give any cycle a term with period=."
 
 
 def notes(model: Model, description: Description) -> list[str]:
@@ -58,6 +58,8 @@ def _flexibility(model: Model) -> list[str]:
             "The fit predicts every label exactly. Unless the labels have no noise, check whether "
             "a predictor was computed from the response, or rows are repeated."
         ]
+    if is_serial(model):  # its term follows each label, and takes up what a smooth misses
+        return []
     if adequacy.interpolates(model):
         return [
             "The fit passes through its labels, or nearly, so only the held-out error says how "
@@ -72,7 +74,7 @@ def _flexibility(model: Model) -> list[str]:
         )
     found += [
         f"Neighbouring labels have like residuals along {name}, so the smooth misses finer detail "
-        f"or the noise is correlated. {FINER_CURVE}"
+        f"or the noise is correlated. {FINER_CURVE} For serial noise, add ar1()."
         for name in adequacy.stiff_curves(model)
         if name not in [one.name for one in full]
     ]

@@ -3,10 +3,12 @@
 import numpy as np
 import pandas as pd
 
-from semireg._inference import term_estimates
+from semireg._data.model_term import ModelTerm
+from semireg._inference import random_terms, term_estimates
 from semireg._inference.effect_sizes import effects_of, largest, strongest_variables
 from semireg._markup import Cells, number
 from semireg._model.model import Model
+from semireg._smoothers.penalized import components
 
 MOST_EFFECTS, LARGEST_EFFECTS = 15, 10  # a table of more than the first is cut to the second
 
@@ -42,8 +44,8 @@ def term_tables(model: Model) -> tuple[list[Cells], list[str]]:
         tables.append(_estimates(model, title, coefficients))
     if "smooth" in roles:
         tables.append(_smooths(model))
-    if len(term_estimates.variance_components(model)):
-        tables.append(_random(model))
+    if terms := random_terms.fitted_terms(model.require_penalized("terms")):
+        tables.append(_random(model, terms, remarks))
     return tables, remarks
 
 
@@ -108,16 +110,24 @@ def _smooths(model: Model) -> Cells:
     return [["Smooth term", "Effective df", "F", "p-value"], *rows]
 
 
-def _random(model: Model) -> Cells:
-    sds, x = term_estimates.variance_components(model), model.sample.x[model.sample.labeled]
-    rows = [
-        [
-            one.name,
-            number(sds[one.name]),
-            str(len(one.levels)),
-            str(len(np.unique(x[:, one.group]))),
+def _random(model: Model, terms: list[ModelTerm], remarks: list[str]) -> Cells:
+    """As in lme4, an effect's correlations are with those above it. It adds to the ``remarks``."""
+    fit, rows = model.require_penalized("terms"), []
+    for term in terms:
+        found = components.parameters(fit, term.name)
+        sds = [one for one in found if one.kind == "sd"]
+        named = {one.of: f"{one.value:.2f}" for one in found if one.kind == "cor"}
+        counts = [str(len(term.levels)), str(len(np.unique(fit.assembly.x[:, term.group])))]
+        for at, sd in enumerate(sds):
+            own = [named[f"{other.of}, {sd.of}"] for other in sds[:at]]
+            own += [f"{one.value:.2f}" for one in found if one.kind == "rho"]
+            name = random_terms.effect_name(term.name, sd.of)
+            rows.append([name, number(sd.value), " ".join(own), *(["", ""] if at else counts)])
+        remarks += [
+            f"{term.name} has this correlation at {one.of or 'lag 1'}, in the units of its times "
+            "(days, for dates). Its levels are its series, and its values count as effective df."
+            for one in found
+            if one.kind == "rho"
         ]
-        for one in model.sample.predictors.terms
-        if one.name in sds
-    ]
-    return [["Random effect", "Std. dev.", "Levels", "With labels"], *rows]
+    table = [["Random effect", "Std. dev.", "Correlation", "Levels", "With labels"], *rows]
+    return table if any(row[2] for row in rows) else [row[:2] + row[3:] for row in table]

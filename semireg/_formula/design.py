@@ -26,7 +26,7 @@ from semireg._formula.names import Functions, caller_namespace, require_column
 from semireg._formula.parser import Formula, parse_formula
 from semireg._formula.response import Response, read_response
 from semireg._formula.safety import require_allowed
-from semireg._formula.specials import Special
+from semireg._formula.specials import Span, Special
 from semireg._formula.syntax import Expression, product_text
 from semireg._formula.tables import as_frame, header_of, select
 from semireg._types import Bools, Floats
@@ -44,6 +44,7 @@ class Seen(NamedTuple):
     imputer: Imputer | None
     binary: bool  # whether the response is binomial
     trials: str | None  # the column of weights that holds the trials of a binomial share
+    spans: Mapping[str, float]  # of each `Span`, by its expression's source
 
     @classmethod
     def of(
@@ -66,7 +67,10 @@ class Seen(NamedTuple):
                 levels[name] = [v for v in coded.get(name, occurring) if v in seen]
         groupings = {t.group: Grouping.of(t.group, data) for t in parsed.specials if t.group}
         extent = _range_of(parsed.response.variables, data)
-        return cls(variables, levels, groupings, extent, imputer, binary, trials)
+        options = [value for term in parsed.specials for value in term.options.values()]
+        spanned = (one for one in operands if Span(one.expression) in options and not one.levels)
+        spans = {one.expression.source: float(np.ptp(one.replay(data))) for one in spanned}
+        return cls(variables, levels, groupings, extent, imputer, binary, trials, spans)
 
 
 class Design:
@@ -88,6 +92,8 @@ class Design:
         Those of ``variables`` that are more than a group or an offset, in the formula's order.
     group_variables : tuple of str
         Those that only name the groups of random terms. New data may lack them.
+    time_variables : tuple of str
+        Those that only give the times of a serial term.
     zones : dict
         The time zone of each date column that has one. New dates without a zone are read in it.
     variable_kinds : dict
@@ -129,7 +135,7 @@ class Design:
         self.sides, self.operands, self.options = tuple(sides), tuple(operands), tuple(options)
         self._read_as = seen.variables
         by_expression = {o.expression: o for o in (*options, *operands)}
-        self._layout = Layout(parsed, by_expression, seen.groupings, data)
+        self._layout = Layout(parsed, by_expression, seen.groupings, seen.spans, data)
 
         self.formula = formula
         self.response = parsed.response.name
@@ -140,6 +146,11 @@ class Design:
         written = (name for expression in parsed.predictors for name in expression.variables)
         self.effect_variables = tuple(dict.fromkeys(written))
         self.group_variables = tuple(n for n in self.variables if self._read_as[n].kind == "group")
+        fixed = [*parsed.predictors, *(t.copied for t in parsed.specials if t.role != "random")]
+        needed = {name for one in filter(None, fixed) for name in one.variables}
+        self.time_variables = tuple(
+            n for n in self.variables if n not in {*needed, *self.group_variables}
+        )
         self.zones = {n: zones[0] for n in self.variables if (zones := self._read_as[n].zones)}
         self.columns = tuple(self._layout.columns)
         self.terms = tuple(self._layout.terms)
@@ -177,16 +188,25 @@ class Design:
             return None
         return inverse_of(self.sides, self.seen.response_range)
 
-    def transform(self, newdata: Any) -> tuple[Floats, Bools, pd.Index]:
-        """The design's columns for the complete rows, the mask of those rows, and the index."""
-        columns, index = self.read(newdata, self.variables)
-        kept = complete_rows(columns, index)
-        return self.replay(Rows(columns, index, np.flatnonzero(kept))), kept, index
+    def transform(self, newdata: Any, random: bool = True) -> tuple[Floats, Bools, pd.Index]:
+        """The design's columns for the complete rows, the mask of those rows, and the index.
 
-    def replay(self, data: Rows) -> Floats:
+        Without ``random``, each row is of a new group, and its group and time are not read.
+        """
+        unread = () if random else (*self.group_variables, *self.time_variables)
+        columns, index = self.read(newdata, [name for name in self.variables if name not in unread])
+        kept = complete_rows(columns, index)
+        return self.replay(Rows(columns, index, np.flatnonzero(kept)), random), kept, index
+
+    def replay(self, data: Rows, random: bool = True) -> Floats:
         if not len(data):
             return np.empty((0, len(self.columns)))
-        return self.matrix([operand.replay(data) for operand in self.operands], data)
+        unread = set() if random else set(self.time_variables)
+        values = [
+            np.zeros(len(data)) if unread & {*one.expression.variables} else one.replay(data)
+            for one in self.operands
+        ]
+        return self.matrix(values, data, random)
 
     def bounds(self, newdata: Any) -> tuple[Floats, Floats]:
         """The left side's lower and upper bound for every row, infinite where it is unknown."""
@@ -200,10 +220,12 @@ class Design:
         found = read_response(self.sides, data, False, binary, self.parsed.is_counts, bool(name))
         return found._replace(trials=_numbers_in(newdata, name)) if name else found
 
-    def matrix(self, values: Sequence[Any], data: Rows) -> Floats:
+    def matrix(self, values: Sequence[Any], data: Rows, random: bool = True) -> Floats:
         """Multiply out the operands' values. Each is finite, but a product may overflow."""
         pairs = zip(self.operands, values, strict=True)
-        x = self._layout.build({operand.expression: value for operand, value in pairs}, data)
+        x = self._layout.build(
+            {operand.expression: value for operand, value in pairs}, data, random
+        )
         if not (finite := np.isfinite(x)).all():
             name = self.columns[np.argmin(finite.all(axis=0))]
             where = data.describe(np.count_nonzero(~finite, axis=1) > 0)

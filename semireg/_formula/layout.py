@@ -16,7 +16,7 @@ from semireg._formula.coding import Coding, Term
 from semireg._formula.evaluate import Operand, Rows
 from semireg._formula.groups import Grouping
 from semireg._formula.parser import Formula
-from semireg._formula.specials import Special
+from semireg._formula.specials import Span, Special
 from semireg._formula.syntax import Expression, Product
 from semireg._formula.wording import listing
 from semireg._types import Floats
@@ -58,7 +58,12 @@ class Layout:
     """The columns of the design matrix, and the model's terms as positions among them."""
 
     def __init__(
-        self, parsed: Formula, operands: Operands, groupings: Groupings, data: Rows
+        self,
+        parsed: Formula,
+        operands: Operands,
+        groupings: Groupings,
+        spans: Mapping[str, float],
+        data: Rows,
     ) -> None:
         self.columns: list[str] = []
         self.terms: list[Term] = []
@@ -78,7 +83,7 @@ class Layout:
             if term.by and not operands[term.by].levels:
                 self._by[term] = self._add([(term.by,)], operands, len(data)).places[0]
         first = len(self.columns)
-        self.groupings = groupings
+        self.groupings, self._spans = groupings, spans
         self._copied: dict[int, Expression] = {}  # by their places
         for term in specials:
             if term.copied:
@@ -162,8 +167,12 @@ class Layout:
         for name, value in term.options.items():
             if isinstance(value, Expression):
                 options[name] = None if value.variables else operands[value].constant(data)
+            elif isinstance(value, Span):
+                options[name] = self._spans[value.of.source]
         group, levels = None, tuple[str, ...]()
-        if term.role == "random":
+        if term.role == "random" and not term.group:  # one series, whose code is 0
+            group, levels = self._place[term.group], ("",)
+        elif term.role == "random":
             grouping = self.groupings[term.group]
             grouping.require_several(f"The random effect {term.name}", "Leave the term out.")
             group, levels = self._place[term.group], grouping.levels
@@ -172,7 +181,7 @@ class Layout:
         by = self._by.get(term)
         return ModelTerm(term.kind, term.name, self._own[term], group, levels, by, options)
 
-    def build(self, values: Mapping[Expression, Any], data: Rows) -> Floats:
+    def build(self, values: Mapping[Expression, Any], data: Rows, random: bool) -> Floats:
         """The design matrix, from each operand's numbers or level codes."""
         if len(self._parts) == 1 and not self.auxiliary:
             return self._parts[0].build(values, len(data))
@@ -181,8 +190,10 @@ class Layout:
             x[:, part.places] = part.build(values, len(data))
         for place, expression in self._copied.items():
             x[:, place] = values[expression].ravel()
-        for group, grouping in self.groupings.items():
+        for group, grouping in self.groupings.items() if random else ():
             x[:, self._place[group]] = grouping.codes(data)
+        if not random:
+            x[:, [self._place[term.group] for term in self._own if term.role == "random"]] = -1
         return x
 
 

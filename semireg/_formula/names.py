@@ -17,15 +17,18 @@ from semireg._formula.syntax import Expression, column_of
 from semireg._formula.transforms import BUILT_IN
 from semireg._formula.wording import backtick_advice, no_column
 
-_TENSOR = "A smooth of several columns is s(a, b), whatever their units."
+BASES = {"bs", "cr", "cc", "poly"}  # te() of these is patsy's product of their columns
 _ADVICE = {
-    **dict.fromkeys(["s", "linear", "offset"], "It must be a whole term, joined to others with +."),
-    **dict.fromkeys(["ti", "t2"], _TENSOR),
+    **dict.fromkeys(
+        ["s", "t2", "linear", "offset", "ar1"], "It must be a whole term, joined to others with +."
+    ),
+    "ti": "Write te(a, b), which holds a curve in each column beside their interaction.",
     **dict.fromkeys(["lo", "gp", "pspline", "rcs", "pb"], "A smooth term is written s(x)."),
     **dict.fromkeys(
-        ["re", "random", "frailty", "Error", "diag", "us", "cs", "ar1"],
-        "Random effects are independent, and are written (1 | g) and (0 + x | g).",
+        ["re", "random", "frailty", "Error", "diag", "us", "cs"],
+        "Random effects are written (1 | g), (x | g) and (x || g).",
     ),
+    **dict.fromkeys(["ou", "ar", "corAR1", "corCAR1"], "Write ar1(t) or ar1(t | g)."),
     "cluster": "Name the column of dependent rows with groups=.",
     "strata": "Write linear(g) for an effect of each level, or s(x, by=g) for a curve in each.",
     "ns": "The natural spline is cr(x, df=4), and a smooth term is s(x).",
@@ -145,11 +148,11 @@ def _no_function(name: str, namespace: Mapping[str, Any]) -> str:
 
 
 def require_bases(expression: Expression, own: Mapping[str, Any]) -> None:
-    """Refuse mgcv's ``te(a, b)``, which patsy's function of that name would turn into a times b."""
+    """Refuse a ``te(a, b)`` that is no whole term, which patsy would turn into a times b."""
     match expression.tree:
         case ast.Call(func=ast.Name(id="te")) if not any(map(callable, own.values())):
-            if not {node.id for node in free_names(expression.tree)} & {"bs", "cr", "cc", "poly"}:
-                raise ValueError(f"The formula cannot use {expression.name}. {_TENSOR}")
+            if not {node.id for node in free_names(expression.tree)} & BASES:
+                raise ValueError(f"The formula cannot use {expression.name}. {_ADVICE['s']}")
 
 
 def require_column(expression: Expression, header: Sequence[str], formula: str) -> None:

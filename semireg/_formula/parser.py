@@ -379,7 +379,7 @@ class Parser:
             end -= 1
             depth += DEPTH.get(self.tokens[end], 0)
         inside = self.tokens[start - 1 : end : -1]
-        if not name and len(split(inside, "|")) == 1:
+        if self.special[name].declines(inside) if name else len(split(inside, "|")) == 1:
             return None
         del self.tokens[end:]
         return self.special[name or "|"].parse(name or "|", inside, self)

@@ -113,7 +113,14 @@ class Shifts:
             else:
                 is_same = changed.keys().isdisjoint(one.expression.variables)
                 values.append(own if is_same else one.replay(rows))
-        return self._design.matrix(values, rows)
+        x = self._design.matrix(values, rows)
+        if changed or given:  # a serial term is a part of the errors, so its times stay as they are
+            random = [
+                j for one in self._design.model_terms if one.role == "random" for j in one.columns
+            ]
+            times = [j for j in random if j in self._design.auxiliary]
+            x[:, times] = self.x[:, times]
+        return x
 
     def each(self, settings: pd.DataFrame) -> Iterator[Floats]:
         """With its columns set, in every row, to each row of ``settings`` in turn."""

@@ -7,13 +7,19 @@ R calls such terms specials. To the algebra of terms each is one operand, so tha
 import ast
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from semireg._data.model_term import KINDS, Role, TermKind
 from semireg._formula.syntax import Expression, Product, product_text, split
 from semireg._formula.wording import quoted
 
 Spelling = Callable[[Expression | Product | str], str]
+
+
+class Span(NamedTuple):
+    """An option whose value is the width of the range of an operand over the training rows."""
+
+    of: Expression
 
 
 @dataclass(frozen=True)
@@ -31,7 +37,7 @@ class Special(Expression):
     group : tuple of str
         The columns of the data whose combinations are the levels of a random term.
     options : mapping
-        An expression among them must be a constant, and the `ModelTerm` gets its value.
+        The `ModelTerm` gets the value of a `Span`, and of an expression, which must be a constant.
     """
 
     kind: str = field(compare=False)
@@ -48,7 +54,11 @@ class Special(Expression):
         """``text`` writes the term, given how to write an expression, a product or a column."""
         bare = cls("", "", ast.Name(kind.name), (), kind.name, **parts)
         read = [*bare.operands, *filter(None, [bare.by, bare.copied])]
-        names = bare.group or [name for one in read for name in one.variables]
+        slopes = bare.operands if bare.group else []  # whose fixed effects the dot still gives
+        names = [
+            *(name for one in read if one not in slopes for name in one.variables),
+            *bare.group,
+        ]
         variables = (*dict.fromkeys(names),)
         return cls(text(_source), text(_name), bare.tree, variables, kind.name, **parts)
 

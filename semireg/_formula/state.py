@@ -54,6 +54,7 @@ def design_state(design: Design) -> dict[str, Any]:
         "dispersion": parsed.dispersion and f"~ {' + '.join(['1', *further])}",
         "binomial": seen.binary,
         "trials": seen.trials,
+        "spans": dict(seen.spans),
         "columns": list(design.columns),
         "header": read,
         "variables": {
@@ -134,7 +135,9 @@ def _seen(state: Mapping[str, Any]) -> Seen:
     variables = keys | variables | {group_key(name): one for name, one in keys.items()}
     imputer = state["imputer"] and Imputer.restored(state["imputer"])
     extent, binary, trials = state["response_range"], state["binomial"], state["trials"]
-    return Seen(variables, levels, groupings, extent, imputer, binary, trials)
+    return Seen(
+        variables, levels, groupings, extent, imputer, binary, trials, state.get("spans", {})
+    )
 
 
 def _variable_state(variable: Variable) -> dict[str, Any]:

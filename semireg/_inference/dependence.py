@@ -6,6 +6,7 @@ from scipy.cluster import hierarchy
 from scipy.spatial import KDTree
 
 from semireg._data.splitters import GivenFolds
+from semireg._inference.autocorrelation import has_runs
 from semireg._model.model import Model
 from semireg._smoothers.penalized.fit import PenalizedFit
 from semireg._types import Floats, Ints
@@ -18,8 +19,6 @@ FOLDS = 10
 LINKED, TIGHT = 5.0, 10.0
 FLATTERY = 3.0  # how many times larger the errors must be without the labels at the same predictors
 LEAST_SHARE = 0.25  # of the labels' own spread that those errors must reach
-LEAST_CORRELATION, LEVEL = 0.5, 1e-5  # of successive residuals, and of its test
-DRIFT_PARTS = 10  # a likeness that lasts for a tenth of the table is a drift, and is not counted
 SLOPE_EXCESS, SLOPE_LEVEL = 1.5, 1e-3  # of the variance of the groups' slopes, and of its test
 REMEDY = (
     "If they are repeated measurements of a subject, site or batch, the errors here are too "
@@ -29,16 +28,36 @@ REMEDY = (
 
 def dependence_notes(model: Model, has_sound_residuals: bool) -> list[str]:
     """Mistaken labels or the wrong family can make runs of residuals by themselves."""
-    found, sample = [], model.sample
-    if sample.groups is None and model.fit.has_leverage and model.is_sound:
-        if _alike_at_sites(model):
-            found.append(
-                "Labels at the same predictors, or nearly the same, are far more alike than "
-                f"others. {REMEDY} If rows were copied by mistake, use drop_duplicates()."
-            )
-        elif has_sound_residuals and _alike_in_runs(model):
-            found.append(f"Successive rows have far more alike residuals than others. {REMEDY}")
-    return found
+    if not (model.fit.has_leverage and model.is_sound):
+        return []
+    is_grouped = model.sample.groups is not None
+    if not is_grouped and not is_serial(model) and _alike_at_sites(model):
+        return [
+            "Labels at the same predictors, or nearly the same, are far more alike than "
+            f"others. {REMEDY} If rows were copied by mistake, use drop_duplicates()."
+        ]
+    if getattr(model.fit, "cov_type", "") == "cluster" or not (
+        has_sound_residuals and has_runs(model)
+    ):
+        return []
+    if is_grouped:
+        return [
+            f"Within levels of {(name := model.frame.group_name)}, successive rows have alike "
+            "residuals, so the errors may be too small. If they follow one another in a time t, "
+            f"add ar1(t | {name})."
+        ]
+    return [
+        "Successive rows have alike residuals, so the errors are too small and a smooth may follow "
+        "the noise. If the rows follow one another in a time t, add ar1(t). If they are repeated "
+        "measurements of a subject, site or batch, name its column with groups=. If they "
+        "are only sorted by a predictor, the model misses a curve in it."
+    ]
+
+
+def is_serial(model: Model) -> bool:
+    """Whether a term of the fit models serial correlation, and so follows each label closely."""
+    fit = model.fit
+    return isinstance(fit, PenalizedFit) and any(one.is_serial for one in fit.leader.layout.terms)
 
 
 def slope_notes(model: Model) -> list[str]:
@@ -47,7 +66,7 @@ def slope_notes(model: Model) -> list[str]:
     return [
         f"Within levels of {model.frame.group_name}, the residuals slope along {name} more than "
         "chance explains, so the standard errors may be too small. Check for a curve that the "
-        "model misses. Then add a random slope, written (0 + x | g) for a numeric x, or use "
+        "model misses. Then add a random slope, written (x | g), or use "
         'groups= with cov_type="cluster" and no random terms.'
     ]
 
@@ -111,14 +130,3 @@ def _alike_at_sites(model: Model) -> bool:
     refits = model.held_out(GivenFolds.numbered(site % FOLDS), retune=False)
     unseen = np.median(np.abs(sample.residuals(refits.predicted))[repeated])
     return bool(unseen > max(FLATTERY * seen, LEAST_SHARE * spread))
-
-
-def _alike_in_runs(model: Model) -> bool:
-    """A table that is sorted by its response has such runs whatever the labels are like."""
-    steps, residuals = np.diff(model.sample.y), model.loo_residuals
-    if (steps >= 0).all() or (steps <= 0).all() or residuals.std() < 1e-6 * model.sample.spread:
-        return False
-    ranks = stats.rankdata(residuals) - (len(residuals) + 1) / 2
-    near, far = (ranks[lag:] @ ranks[:-lag] for lag in (1, max(len(ranks) // DRIFT_PARTS, 2)))
-    correlation = (near - max(far, 0)) / (ranks @ ranks)
-    return bool(correlation > max(LEAST_CORRELATION, stats.norm.isf(LEVEL) / np.sqrt(len(ranks))))

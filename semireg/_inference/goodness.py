@@ -41,6 +41,8 @@ def deviance(model: Model) -> float:
 def llf(model: Model) -> float:
     """As in statsmodels, a Gaussian likelihood is taken at its own best variance."""
     fit, labels = model.require_penalized("likelihood"), model.sample.labels()
+    if fit.family.has_scale and any(term.is_serial for term in fit.leader.layout.terms):
+        return np.nan  # given that term's values the noise may be 0, and this unbounded
     parameters = np.array([deviance(model) / len(labels.y)]) if fit.linear else fit.parameters
     if not fit.family.scale(parameters):
         return np.inf

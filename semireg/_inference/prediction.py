@@ -20,6 +20,7 @@ from semireg._inference.support import coarse_support, support_of
 from semireg._inference.validation import Retuned
 from semireg._model.model import Model
 from semireg._runtime import progress_bar
+from semireg._smoothers.penalized.errors import PosteriorErrors
 from semireg._smoothers.penalized.fit import PenalizedFit
 from semireg._types import Bools, Floats
 
@@ -27,9 +28,10 @@ from semireg._types import Bools, Floats
 class Prediction:
     """Predictions and their uncertainty, from `Result.get_prediction`."""
 
-    def __init__(self, model: Model, newdata: Any, retuned: Retuned) -> None:
+    def __init__(self, model: Model, newdata: Any, retuned: Retuned, random: bool = True) -> None:
         self._model, self._retuned = model, retuned
-        self._x, self._kept, self._index = model.frame.design.transform(newdata)
+        self._x, self._kept, self._index = model.frame.design.transform(newdata, random)
+        self._random = random
         self._weights = _weights_of(model, newdata, self._kept)
         self._mean = checked_means(model, self._x, model.progress)
 
@@ -39,17 +41,25 @@ class Prediction:
     def _series(self, values: Any, name: str, fill: Any = np.nan) -> pd.Series:
         return pd.Series(spread_rows(values, self._kept, fill), self._index, name=name)
 
+    @property
+    def _typical(self) -> PosteriorErrors | None:
+        """Without the random terms, the errors for a group whose effects are all 0."""
+        fit = self._model.fit
+        return fit.typical_errors if not self._random and isinstance(fit, PenalizedFit) else None
+
     @cached_property
     def _variance(self) -> Floats:
         """On the scale of the link."""
         with progress_bar("Standard errors", self._model.progress):
             if not error_model(self._model):
                 return np.full(len(self._x), np.nan)
+            if self._typical:
+                return self._typical.of_link(self._x)
             return self._model.fit.link_variances(self._x)
 
     @cached_property
     def _df(self) -> Floats:
-        return self._model.fit.link_df(self._x)
+        return (self._typical or self._model.fit).link_df(self._x)
 
     @cached_property
     def _link(self) -> Floats:
@@ -146,7 +156,8 @@ class Prediction:
 
     def _band(self, alpha: float, simultaneous: bool) -> Floats:
         if simultaneous:
-            alpha = simultaneous_level(self._model, self._x, np.sqrt(self._variance), alpha)
+            sd = np.sqrt(self._variance)
+            alpha = simultaneous_level(self._model, self._x, sd, alpha, not self._typical)
         return self._model.sample.family.band(self._link, self._mean_margin(alpha))
 
     def _quantiles(self, levels: Floats) -> Floats:

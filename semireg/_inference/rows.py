@@ -40,25 +40,27 @@ def checked_means(model: Model, x: Floats, progress: bool | None) -> Floats:
     return means
 
 
-def fitted_rows(model: Model, newdata: Any, progress: bool | None = False) -> pd.Series:
-    x, kept, index = model.frame.design.transform(newdata)
+def fitted_rows(
+    model: Model, newdata: Any, progress: bool | None = False, random: bool = True
+) -> pd.Series:
+    x, kept, index = model.frame.design.transform(newdata, random)
     return pd.Series(spread_rows(checked_means(model, x, progress), kept), index, name="fitted")
 
 
-def link_rows(model: Model, newdata: Any) -> pd.Series:
-    x, kept, index = model.frame.design.transform(newdata)
+def link_rows(model: Model, newdata: Any, random: bool = True) -> pd.Series:
+    x, kept, index = model.frame.design.transform(newdata, random)
     return pd.Series(spread_rows(model.fit.link_values(x), kept), index, name="linear")
 
 
-def original_rows(model: Model, newdata: Any) -> pd.Series:
-    x, kept, index = model.frame.design.transform(newdata)
+def original_rows(model: Model, newdata: Any, random: bool = True) -> pd.Series:
+    x, kept, index = model.frame.design.transform(newdata, random)
     return pd.Series(spread_rows(original_means(model, x), kept), index, name="original")
 
 
-def term_rows(model: Model, newdata: Any) -> pd.DataFrame:
+def term_rows(model: Model, newdata: Any, random: bool = True) -> pd.DataFrame:
     """Each term's part of the linear predictor. A linear column's is its value times its slope."""
     fit = model.require_penalized("separate terms")
-    x, kept, index = model.frame.design.transform(newdata)
+    x, kept, index = model.frame.design.transform(newdata, random)
     origin = np.zeros((1, x.shape[1]))
     parts = {INTERCEPT: fit.term_values(INTERCEPT, x)}
     for term in fit.assembly.formula:
@@ -113,7 +115,7 @@ def smoother_matrix(model: Model) -> pd.DataFrame:
     return pd.DataFrame(matrix, frame.data.index, model.label_index, copy=False)
 
 
-PREDICTIONS: dict[str, Callable[[Model, Any], Any]] = {
+PREDICTIONS: dict[str, Callable[..., Any]] = {
     "mean": fitted_rows,
     "linear": link_rows,
     "terms": term_rows,

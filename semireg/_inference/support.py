@@ -77,7 +77,8 @@ def _allowed_range(sample: Sample) -> tuple[Floats, Floats]:
     # With one column, that is the two labels at its ends, and the range is left as it is.
     rank = max(int(RANGE_RATE * (len(scores) + 1)), 1)
     allowed = np.sort(scores)[-rank] if np.count_nonzero(scores) > 2 else 0.0
-    margins = np.where(_is_cyclic(sample), np.inf, allowed * spans * _is_ordered(sample))
+    is_open = _is_cyclic(sample) | _is_time(sample)
+    margins = np.where(is_open, np.inf, allowed * spans * _is_ordered(sample))
     return low - margins, high + margins
 
 
@@ -89,6 +90,13 @@ def _is_ordered(sample: Sample) -> Bools:
 
 def _periods(sample: Sample) -> dict[int, float]:
     return {term.columns[0]: term.period for term in sample.predictors.terms if term.period}
+
+
+def _is_time(sample: Sample) -> Bools:
+    """The columns that a random term reads, and are no predictors."""
+    predictors = sample.predictors
+    read = [column for one in predictors.terms if one.role == "random" for column in one.columns]
+    return np.isin(np.arange(sample.x.shape[1]), read) & ~predictors.coding.matrix.any(axis=1)
 
 
 def _is_cyclic(sample: Sample) -> Bools:

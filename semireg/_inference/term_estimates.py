@@ -29,20 +29,3 @@ def smooth_terms(model: Model) -> pd.DataFrame:
     rows = estimates.tested(fit, names)
     table = pd.DataFrame(rows, pd.Index(names, name="term"), estimates.SmoothTest._fields, float)
     return table if model.is_sound else table.assign(statistic=np.nan, p_value=np.nan)
-
-
-def variance_components(model: Model) -> pd.Series:
-    fit = model.require_penalized("variance components")
-    found = {one.name: estimates.random_sd(fit, one.name) for one in fit.assembly.of_role("random")}
-    return pd.Series(found, dtype=float, name="sd").rename_axis("term")
-
-
-def random_effects(model: Model) -> pd.DataFrame:
-    fit = model.require_penalized("random effects")
-    rows: list[tuple] = []
-    for term in fit.assembly.of_role("random"):
-        names = term.levels
-        values, variances = estimates.random_effects(fit, term.name, len(names))
-        rows += zip([term.name] * len(names), names, values, np.sqrt(variances), strict=True)
-    table = pd.DataFrame(rows, columns=["term", "level", "estimate", "std_error"])
-    return table.set_index(["term", "level"]).astype(float)

@@ -21,6 +21,7 @@ REFINING_SD = 2.0  # about a first estimate, where REML takes that further
 REACH = 10.0  # the most that it may move, in those SDs
 LOWEST, MOST_SIGNAL = -25.0, 1e11  # past that signal, summed over the labels, rounding wins
 MOST_LOGIT_VARIANCE = 25.0  # of a part of the joint smooth, which could otherwise split any labels
+MOST_CORRELATION = 8.0  # on its free scale, where that is 1 to within rounding
 START = -1.0
 WIGGLY = (4.0, 13.0)  # the starts of an s(), which from a stiff one can stall at a straight line
 STEEP_START = 8.0  # a second one for a straight part: in collinear columns it can be a second mode
@@ -54,10 +55,11 @@ def by_reml(
 
 def hyperprior(layout: Layout, likelihood: Likelihood, gamma: float | None) -> Hyperprior:
     kinds = np.array([penalty.kind for penalty in layout.penalties], str)
-    sds = np.where(kinds == "random", RANDOM_SD, SD)
+    sds = np.where([penalty.is_random for penalty in layout.penalties], RANDOM_SD, SD)
     shift = np.full(len(kinds), -np.log(likelihood.unit))
     mean, low, high = shift + MEAN, shift + LOWEST, shift + np.log(MOST_SIGNAL / likelihood.count)
-    family = likelihood.family
+    free, family = kinds == "correlation", likelihood.family
+    mean[free], low[free], high[free] = 0, -MOST_CORRELATION, MOST_CORRELATION
     if family.classes or (family.is_binary and np.isin(likelihood.labels.y, (0, 1)).all()):
         high[np.isin(kinds, ("straight", "size"))] = np.log(MOST_LOGIT_VARIANCE)
     if gamma is not None:
@@ -72,6 +74,7 @@ def starting_points(layout: Layout, unit: float, known: Mapping[str, float]) -> 
     penalties = layout.penalties
     start = -np.log([known.get(one.name, unit * np.exp(-START)) / unit for one in penalties])
     unknown = np.array([one.kind if one.name not in known else "" for one in penalties], str)
+    start[unknown == "correlation"] = np.log(unit)
     starts = []
     for size, cap in SIZES.items() if "size" in unknown else ():
         for roughness in ROUGHNESSES:

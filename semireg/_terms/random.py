@@ -5,15 +5,20 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from semireg._data.model_term import ModelTerm, TermKind
+from semireg._data.model_term import ModelTerm, NamedTerm, TermKind
 from semireg._data.sample import Sample
-from semireg._formula.parser import Parser
+from semireg._formula.parser import Parser, distinct_products
 from semireg._formula.specials import Special, Spelling
 from semireg._formula.syntax import Product, split
-from semireg._formula.wording import no_column
+from semireg._formula.wording import listing, no_column
 from semireg._smoothers.penalized.assembly import Assembly
+from semireg._smoothers.penalized.correlated import CorrelatedEffects
 from semireg._smoothers.penalized.settings import Member
-from semireg._smoothers.penalized.terms import LevelEffects, Term
+from semireg._smoothers.penalized.terms import INTERCEPT, LevelEffects, Term
+from semireg._types import Floats
+
+MOST_EFFECTS = 12  # in one term, which then has 78 parameters
+COLLINEAR = 1e-11  # the least eigenvalue of the slopes' correlations, below which rounding wins
 
 
 def groups_in(tokens: list[str], parser: Parser, written: str) -> list[tuple[str, ...]]:
@@ -44,32 +49,31 @@ class Random(TermKind):
             raise ValueError(
                 f"{written} needs an effect and a group, as in (1 | g) or (0 + x | g)."
             )
-        each = [*[((), True)] * intercept, *(((one,), False) for one in slopes)]
-        terms = [self.special(*effects, group) for group in groups for effects in each]
-        if len(each) > 1 and len(sides) == 2:
-            raise ValueError(
-                f"{written} asks for correlated random effects, and only independent ones can be "
-                f"fitted. Write {' + '.join(term.source for term in terms)}, or || in place of |."
-            )
-        return terms
+        each = [(tuple(distinct_products(slopes)), intercept)]
+        if len(sides) == 3:  # || gives each effect a term of its own
+            each = [*[((), True)] * intercept, *(((one,), False) for one in slopes)]
+        return [self.special(*effects, group) for group in groups for effects in each]
 
     def special(
         self, slopes: tuple[Product, ...], intercept: bool, group: tuple[str, ...]
     ) -> Special:
         def text(spell: Spelling) -> str:
-            left = " + ".join([str(int(intercept)), *map(spell, slopes)])
+            left = " + ".join(["0"] * (not intercept) + list(map(spell, slopes))) or "1"
             return f"({left} | {':'.join(map(spell, group))})"
 
         options = {} if intercept else {"intercept": False}
         parts = {"products": slopes, "intercept": intercept, "group": group, "options": options}
         return Special.spelt(self, text, **parts)
 
-    def for_factor(self, column: str) -> str | None:
-        return f"Write (1 | group:{column}) for an effect of each level within each group."
+    def for_factor(self, column: str) -> None:
+        return None
 
     def placed(self, term: ModelTerm, columns: Sequence[str]) -> list[ModelTerm]:
-        if len(term.columns) > 1:
-            raise ValueError(f"The slope must be one column in {term.name}. Write a term for each.")
+        if (count := len(term.columns) + _has_intercept(term)) > MOST_EFFECTS:
+            raise ValueError(
+                f"{term.name} has {count} correlated effects, and the most is {MOST_EFFECTS}. For "
+                "an effect of each level of a factor f within each group, write (1 | g:f)."
+            )
         return [term]
 
     def check(self, term: ModelTerm, sample: Sample, response: str) -> None:
@@ -78,6 +82,11 @@ class Random(TermKind):
                 f"{term.name} needs labels in at least two groups, but every label of "
                 f"{response!r} is in {term.levels[int(codes[0])]!r}. Label rows of "
                 "other groups, or leave out the term and `groups`."
+            )
+        if len(names := _names(term, sample)) > 1 and _orthonormal(term, sample) is None:
+            raise ValueError(
+                f"The effects in {term.name} cannot be told apart: {listing(names)} are collinear, "
+                "or one of them is constant. Leave one out."
             )
 
     def left_out(self, term: ModelTerm, sample: Sample) -> str | None:
@@ -95,8 +104,54 @@ class Random(TermKind):
     def build(self, term: ModelTerm, assembly: Assembly, member: Member) -> Iterator[Term]:
         assert term.group is not None
         levels = np.unique(assembly.x[:, term.group]).astype(np.intp)
-        slope = assembly.multiplier(term.columns[0]) if term.columns else None
-        yield LevelEffects(term.name, term.group, levels, slope)
+        if len(names := _names(term, assembly.sample)) > 1:
+            slopes, matrix = np.array(term.columns), _orthonormal(term, assembly.sample)
+            assert matrix is not None
+            yield CorrelatedEffects(term.name, term.group, levels, slopes, matrix, names)
+        else:
+            slope = assembly.multiplier(term.columns[0]) if term.columns else None
+            yield LevelEffects(term.name, term.group, levels, slope)
+
+    def holds(self, own: NamedTerm, other: NamedTerm) -> bool:
+        return self._is_alike(own, other) and _effects(other) <= _effects(own)
+
+    def _is_alike(self, own: NamedTerm, other: NamedTerm) -> bool:
+        return other.term.kind == self.name and own.by == other.by
+
+    def require_testable(self, own: NamedTerm, smaller: Sequence[NamedTerm]) -> None:
+        alike = (_effects(one) for one in smaller if self._is_alike(own, one))
+        if _effects(own) <= set().union(*alike):
+            raise ValueError(
+                f"{own.term.name} adds only correlations, which anova does not test. Read their "
+                "intervals in the larger fit's covariance_parameters."
+            )
+
+
+def _has_intercept(term: ModelTerm) -> bool:
+    return bool(term.options.get("intercept", True))
+
+
+def _effects(own: NamedTerm) -> set[frozenset[str]]:
+    return {*own.names, *[frozenset[str]()] * _has_intercept(own.term)}
+
+
+def _names(term: ModelTerm, sample: Sample) -> tuple[str, ...]:
+    columns = sample.predictors.coding.columns
+    return (*[INTERCEPT] * _has_intercept(term), *(columns[j] for j in term.columns))
+
+
+def _orthonormal(term: ModelTerm, sample: Sample) -> Floats | None:
+    """What makes a constant and the slopes' columns into orthonormal effects, if anything does."""
+    own, has_intercept = sample.predictors.winsorized, _has_intercept(term)
+    center = own.center[list(term.columns)] * has_intercept
+    x = own.x[:, term.columns] - center
+    gram = x.T @ x / len(x)
+    units = np.sqrt(gram.diagonal())
+    if not units.all() or np.linalg.eigvalsh(gram / units / units[:, None])[0] < COLLINEAR:
+        return None
+    slopes = np.linalg.inv(np.linalg.cholesky(gram)).T
+    matrix = np.vstack([-center @ slopes, slopes])
+    return np.column_stack([np.eye(len(matrix))[:, :1], matrix]) if has_intercept else matrix
 
 
 RANDOM = Random()

@@ -3,27 +3,29 @@
 import ast
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from semireg._data.model_term import ModelTerm, NamedTerm, TermKind
 from semireg._formula.parser import Parser
-from semireg._formula.specials import Special, Spelling, arguments
-from semireg._formula.syntax import split
+from semireg._formula.specials import Span, Special, Spelling, arguments
+from semireg._formula.syntax import Expression, split
+from semireg._formula.wording import listing
 from semireg._metrics.metric import resolve_scaling
 from semireg._smoothers.penalized.assembly import Assembly
 from semireg._smoothers.penalized.bases import Basis, Plane, Surfaces
 from semireg._smoothers.penalized.rows import Columns, roughness_penalties
 from semireg._smoothers.penalized.settings import NEIGHBORHOOD, Member
 from semireg._smoothers.penalized.terms import BasisTerm, Multiplier, Penalty, Term
+from semireg._terms.random import RANDOM
 
 SMOOTH_CURVES = 30  # functions in an s() of one column
 SMOOTH_NEIGHBORHOOD = NEIGHBORHOOD._replace(neighbors=8, ridge=0.01)
-_BASIS_ADVICE = {
-    "re": "A random intercept is (1 | g), and a random slope is (0 + x | g).",
-    **dict.fromkeys(["cc", "cp"], "A cyclic smooth names its period, as in s(hour, period=24)."),
-    **dict.fromkeys(["fs", "sz"], "A curve for each level is s(x, by=g) + g."),
-}
+LEAST_K, MOST_K = 3, 500
+SPLINES = ("tp", "ts", "cr", "cs", "ps", "bs", "ds", "gp")  # of mgcv; each gets our own basis
+CYCLIC = ("cc", "cp")
+FIXED_SPLINE = "For a spline of fixed size, write linear(cr(x, df=4, constraints='center'))."
 
 
 class Smooth(TermKind):
@@ -33,14 +35,10 @@ class Smooth(TermKind):
     def parse(self, function: str, tokens: list[str], parser: Parser) -> list[Special]:
         plain, named = arguments(tokens)
         written = f"{function}({', '.join(''.join(one) for one in split(tokens, ',') if one)})"
-        if unknown := [name for name in named if name not in ("by", "period")]:
-            basis = "".join(named.get("bs", ())).strip("'\"")
-            advice = _BASIS_ADVICE.get(basis) or (
-                f"Leave out {unknown[0]}=: the basis and the smoothness are chosen from the data. "
-                "For a spline of fixed size, write linear(cr(x, df=4, constraints='center'))."
-            )
+        if unknown := [name for name in named if name not in ("by", "period", "k", "bs")]:
             raise ValueError(
-                f"Cannot use {written}, since s() takes only by= and period=. {advice}"
+                f"Cannot use {written}, since {function}() takes only by=, period=, k= and bs=. "
+                f"Leave out {unknown[0]}=: the smoothness is chosen from the data. {FIXED_SPLINE}"
             )
         if not plain or ["."] in plain or any(len(split(one, "+", ":", "*")) > 1 for one in plain):
             raise ValueError(
@@ -59,9 +57,25 @@ class Smooth(TermKind):
             parts = [*map(spell, operands), *(f"{k}={spell(v)}" for k, v in given.items())]
             return f"{function}({', '.join(parts)})"
 
-        options = {name: value for name, value in given.items() if name != "by"}
+        if "bs" in given and _basis(given["bs"]) == "re" and function == "s":
+            return [_random(operands, given, written)]
+        options = self._options(operands, {k: v for k, v in given.items() if k != "by"}, written)
         products = tuple((one,) for one in operands)
         return [Special.spelt(self, text, products=products, by=given.get("by"), options=options)]
+
+    def _options(
+        self, operands: list[Expression], given: dict[str, Expression], written: str
+    ) -> dict[str, Any]:
+        """As in mgcv, a cyclic basis with no period joins the two ends of its column's range."""
+        options: dict[str, Any] = {name: one for name, one in given.items() if name != "bs"}
+        if "bs" not in given or (basis := _basis(given["bs"])) in SPLINES:
+            return options
+        if basis in CYCLIC:
+            return {"period": Span(operands[0])} | options
+        advice = f"bs= can be {listing([*SPLINES, *CYCLIC, 're'], 12)}. Leave out bs=."
+        if basis in ("fs", "sz"):
+            advice = "A curve for each level is s(x, by=g) + g."
+        raise ValueError(f"Cannot use {written}. {advice}")
 
     def for_factor(self, column: str) -> str:
         return (
@@ -72,29 +86,28 @@ class Smooth(TermKind):
     def placed(self, term: ModelTerm, columns: Sequence[str]) -> list[ModelTerm]:
         if "period" in term.options and len(term.columns) > 1:
             raise ValueError(
-                f"{term.name} has {len(term.columns)} columns, and period= needs exactly one. Give "
+                f"{term.name} has {len(term.columns)} columns, and a cycle needs exactly one. Give "
                 "the cyclic column a term of its own, as in s(hour, period=24) + s(x)."
             )
-        if "period" in term.options and not 0 < (term.period or 0) < np.inf:
-            raise ValueError(
-                f"The period in {term.name} must be one positive number in the units of its "
-                "column, which are days for a date, as in s(hour, period=24)."
-            )
+        require_options(term)
         return [term]
 
     def build(self, term: ModelTerm, assembly: Assembly, member: Member) -> Iterator[Term]:
         """A penalized curved part and an unpenalized plane; with ``by=``, those for each level."""
         columns = Columns(assembly.sample, term.columns)
         basis: Basis | None
+        k = int(term.options.get("k", 0))
         if len(term.columns) == 1:
-            chart, basis = columns.column_chart(0), columns.curves(0, SMOOTH_CURVES, term.period)
+            chart, basis = columns.column_chart(0), columns.curves(0, curve_count(k), term.period)
             chart = chart._replace(limits=None) if term.period else chart
         else:
             metric = resolve_scaling(member.scaling, columns.predictors.winsorized)
             spread = columns.metric_chart(metric).apply(columns.rows).std() or 1.0
             metric = replace(metric, matrix=metric.matrix / spread)
             chart = columns.metric_chart(metric)
-            basis = columns.surfaces(metric, member.landmarks, SMOOTH_NEIGHBORHOOD, curved=True)
+            basis = columns.surfaces(
+                metric, k or member.landmarks, SMOOTH_NEIGHBORHOOD, curved=True
+            )
         dimensions = chart.matrix.shape[1]
         has_level = (term.by, term.group) != (None, None)  # other smooths have a mean of 0
         plane = np.r_[has_level, np.full(dimensions, term.period is None)]
@@ -129,6 +142,45 @@ class Joint(TermKind):
 
     def holds(self, own: NamedTerm, other: NamedTerm) -> bool:
         return Smooth().holds(own, other)
+
+
+def _basis(given: Expression) -> Any:
+    return given.tree.value if isinstance(given.tree, ast.Constant) else None
+
+
+def _random(operands: list[Expression], given: dict[str, Expression], written: str) -> Special:
+    """``s(g, bs="re")`` is ``(1 | g)``, and a number that multiplies it makes it a slope.
+
+    Among several columns, nothing but ``C()`` says which are groups.
+    """
+    slopes = [one for one in operands if operands[1:] and not one.declared_factor]
+    group = [one.column or one.declared_factor or "" for one in operands if one not in slopes]
+    if not (group and all(group)) or given.keys() - {"bs", "by"}:
+        raise ValueError(
+            f"{written} must say which columns are groups, and takes no k= or period=. Write "
+            "(1 | g) for a random intercept, (0 + x | g) for a slope, or (1 | a:b)."
+        )
+    slope = (*slopes, *filter(None, [given.get("by")]))
+    return RANDOM.special((slope,) if slope else (), not slope, tuple(group))
+
+
+def require_options(term: ModelTerm) -> None:
+    for name, value in term.options.items():
+        if name.startswith("period") and not 0 < (value or 0) < np.inf:
+            raise ValueError(
+                f"The period in {term.name} must be one positive number in the units of its "
+                "column, which are days for a date, as in s(hour, period=24)."
+            )
+        if name.startswith("k") and value not in range(LEAST_K, MOST_K + 1):
+            raise ValueError(
+                f"The k in {term.name} must be a whole number from {LEAST_K} to {MOST_K}. Leave "
+                "out k= for the default."
+            )
+
+
+def curve_count(k: int) -> int:
+    """As in mgcv, ``k`` counts the constant and the line. 0 stands for the default."""
+    return k - 2 if k else SMOOTH_CURVES
 
 
 def multipliers(term: ModelTerm, assembly: Assembly) -> dict[str, Multiplier | None]:

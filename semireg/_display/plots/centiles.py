@@ -35,7 +35,7 @@ def plot_quantiles(
     grid = x.grid(STEPS)
     table, defined = slicer.rows({x.name: grid})
     grid = grid[defined]
-    curves = Prediction(model, table, retuned).quantiles(levels).to_numpy()
+    curves = Prediction(model, table, retuned, random=False).quantiles(levels).to_numpy()
     ax = get_axes(ax)
     where = np.arange(len(grid)) if x.is_factor else x.column(grid)
     for level, curve in zip(levels, curves.T, strict=True):

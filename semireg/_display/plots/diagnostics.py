@@ -1,13 +1,16 @@
-"""`Result.plot_diagnostics`: four views of the held-out residuals."""
+"""`Result.plot_diagnostics`: four views of the held-out residuals, and two of their order."""
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 from scipy import stats
 
 from semireg._display.plots.layout import finish, get_panels
 from semireg._display.plots.style import BLUE, GREY, VERMILION, plain, response_label
+from semireg._inference.autocorrelation import Series, has_runs
+from semireg._inference.dependence import is_serial
 from semireg._inference.deviance import quantile_residuals
 from semireg._inference.validation import cross_validate
 from semireg._model.model import Model
@@ -15,11 +18,13 @@ from semireg._smoothers.penalized.fit import PenalizedFit
 from semireg._types import Floats
 
 MOST_POINTS, TAIL = 2000, 50  # of a larger fit, the residuals in each tail are always drawn
-NAMED = 3
+NAMED, MOST_LAGS = 3, 20
 PER_BIN, MOST_BINS = 15, 10
 
 
-def plot_diagnostics(model: Model) -> Figure:
+def plot_diagnostics(model: Model, autocorrelation: bool | None) -> Figure:
+    if autocorrelation is None:
+        autocorrelation = is_serial(model) or (model.fit.has_leverage and has_runs(model))
     sample = model.sample
     predicted, errors, notes = _held_out(model)
     response = response_label(model)
@@ -54,11 +59,11 @@ def plot_diagnostics(model: Model) -> Figure:
     elif not sample.is_exact:
         views[3] = ("Agreement", predicted, prediction, predicted + errors, "Nearest value allowed")
 
-    figure, axes = get_panels(len(views), None)
+    figure, axes = get_panels(len(views) + 2 * bool(autocorrelation), None)
     assert figure is not None
     worst = np.argsort(-np.abs(residuals), kind="stable")[:NAMED]
     worst = worst[np.abs(errors[worst]) > 1e-9 * sample.spread]
-    for ax, (title, x, x_label, y, y_label) in zip(axes, views, strict=True):
+    for ax, (title, x, x_label, y, y_label) in zip(axes, views, strict=False):
         size = 4 if len(x) < 300 else 2.5
         ax.plot(x[shown], y[shown], "o", color=BLUE, ms=size, mew=0, alpha=0.6, gid="label")
         ax.set(title=title, xlabel=x_label, ylabel=y_label)
@@ -72,8 +77,33 @@ def plot_diagnostics(model: Model) -> Figure:
         _trend(axes[0], predicted, residuals, bins)
         _trend(axes[2], predicted, np.abs(residuals), bins)
         notes.append("Solid lines join the means of bins with equal counts.")
+    if autocorrelation:
+        notes.append(_draw_order(axes[4], axes[5], model))
     finish(figure, axes[0], {}, notes)
     return figure
+
+
+def _draw_order(along: Axes, by_lag: Axes, model: Model) -> str:
+    """The residuals in their order, and their autocorrelation beside what the model expects."""
+    series = Series(model)
+    residuals = series.residuals[:MOST_POINTS] / (series.residuals.std() or 1)
+    along.plot(residuals, "o", color=BLUE, ms=2.5, mew=0, alpha=0.6, gid="label")
+    along.set(title="Order", xlabel="Label", ylabel="Standardized residual")
+    _reference(along, 0, 0, 0)
+    longest = np.unique(series.groups, return_counts=True)[1].max()
+    lags, found, expected, pairs = series.correlations(range(1, min(MOST_LAGS, longest // 2) + 1))
+    reach = stats.norm.ppf(0.975) / np.sqrt(pairs)
+    if series.term:  # by Bartlett's formula, at long lags
+        reach *= np.sqrt(1 + 2 * np.cumsum(expected**2))
+    by_lag.fill_between(lags, expected - reach, expected + reach, color=GREY, alpha=0.2, lw=0)
+    by_lag.vlines(lags, 0, found, BLUE, linewidth=2, gid="autocorrelation")
+    by_lag.plot(lags, expected, color=GREY, linestyle=":", linewidth=1)
+    by_lag.set(title="Autocorrelation", xlabel="Lag, in labels", ylabel="Correlation")
+    by_lag.xaxis.set_major_locator(MaxNLocator(integer=True))
+    order = "the table's order" + ", within groups" * bool(np.ptp(series.groups))
+    if series.term:
+        order = f"order of time, and include {series.term.label}"
+    return f"The last two are in {order}; grey is what the model expects, with 95% limits."
 
 
 def _held_out(model: Model) -> tuple[Floats, Floats, list[str]]:

@@ -122,8 +122,14 @@ def _written_panels(slicer: Slicer) -> dict[str, list[Panel]]:
     smooths = _smooth_panels(slicer)
     for term in slicer.model.frame.design.parsed.specials:
         if term.role == "random":
-            own: list[Panel] = [(term.name,)]
-            if (group := ":".join(term.group)) not in slicer.variables:
+            names = [
+                name
+                for name in slicer.random
+                if term.name in (name, name.rpartition("): ")[0] + ")")
+            ]
+            own: list[Panel] = [(name,) for name in names]
+            found |= {name: [(name,)] for name in names}
+            if (group := ":".join(term.group or term.variables)) not in slicer.variables:
                 found[group] = [*found.get(group, []), *own]
         else:
             own = smooths.get(term.name, [(name,) for name in term.variables])

@@ -1,18 +1,23 @@
 """Estimates with their intervals, one to a line: average effects, and random effects."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.dates import ConciseDateFormatter
 
 from semireg._checks import require_alpha
 from semireg._display.plots.layout import finish, short_names
-from semireg._display.plots.style import BLUE, GREY, get_axes, plain, response_label
+from semireg._display.plots.style import BLUE, GREY, PALETTE, get_axes, plain, response_label
 from semireg._exceptions import UnavailableError
 from semireg._inference import effect_sizes
+from semireg._inference.random_terms import first_rows, random_effects
 from semireg._inference.standard_errors import critical_value
-from semireg._inference.term_estimates import random_effects
 from semireg._markup import number
 from semireg._model.model import Model
+from semireg._smoothers.penalized.serial import SerialEffects
+from semireg._types import Floats
 
 MOST_EFFECTS, MOST_NAMED = 20, 30
 
@@ -48,14 +53,47 @@ def plot_effects(model: Model, alpha: float, ax: Axes | None) -> Axes:
 
 def draw_random_effects(ax: Axes, model: Model, term: str, alpha: float) -> str:
     """Draw one term's levels in the order of their effects, and return a note."""
-    table = random_effects(model).loc[[term]].droplevel(0).sort_values("estimate", kind="stable")
+    table = random_effects(model).loc[[term]].droplevel(0)
     margin = critical_value(model, alpha) * table["std_error"] if model.is_sound else np.nan
     table = table.assign(conf_low=table["estimate"] - margin, conf_high=table["estimate"] + margin)
+    link = model.sample.family.link
+    name = plain(term) + f", {link} scale" * (link != "identity")
+    terms = model.require_penalized("random effects").leader.layout.random_terms
+    if serial := [one for one in terms if one.label == term and isinstance(one, SerialEffects)]:
+        ax.set_ylabel(name)
+        return _draw_series(ax, table, first_rows(model, serial[0]), serial[0].knots[:, 0], alpha)
+    table = table.sort_values("estimate", kind="stable")
     table.index = short_names(table.index)
     _draw(ax, table)
-    link = model.sample.family.link
-    ax.set_xlabel(plain(term) + f", {link} scale" * (link != "identity"))
+    ax.set_xlabel(name)
     return _bars(table, alpha)
+
+
+def _draw_series(
+    ax: Axes, table: pd.DataFrame, rows: pd.DataFrame, series: Floats, alpha: float
+) -> str:
+    """The effects at the labels' times, joined within each series."""
+    times: Any = rows.iloc[:, -1]
+    times = times.dt.to_timestamp() if isinstance(times.dtype, pd.PeriodDtype) else times
+    times = (
+        times / pd.Timedelta(days=1)
+        if times.dtype.kind == "m"
+        else times.astype(object).infer_objects()
+    )
+    codes = np.unique(series)
+    ax.axhline(0, color=GREY, linestyle=":", linewidth=1)
+    for code, color in zip(codes, PALETTE, strict=False):
+        own = series == code
+        ax.plot(times[own], table["estimate"][own], color=color, linewidth=1, gid="estimate")
+    ax.set_xlabel(plain(str(times.name)))
+    if times.dtype.kind == "M":
+        ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))
+    if len(codes) > 1:
+        return (
+            f"Lines: {min(len(codes), len(PALETTE))} of the {len(codes):,} series that have labels."
+        )
+    ax.fill_between(times, table["conf_low"], table["conf_high"], color=BLUE, alpha=0.2, lw=0)
+    return _bars(table, alpha).replace("Bars", "Band")
 
 
 def _bars(table: pd.DataFrame, alpha: float) -> str:

@@ -15,12 +15,13 @@ from semireg._display.plots.style import axis_label, response_label
 from semireg._exceptions import SizeLimitError, UnavailableError
 from semireg._formula.columns import plain_levels
 from semireg._formula.wording import listing
-from semireg._inference.population import population_band
 from semireg._inference.prediction import Prediction
+from semireg._inference.random_terms import variance_components
 from semireg._inference.rows import fitted_rows, spread_rows
 from semireg._inference.standard_errors import critical_value
 from semireg._inference.validation import retuned_fits
 from semireg._model.model import Model
+from semireg._smoothers.penalized.fit import PenalizedFit
 from semireg._types import Bools, Floats
 
 MOST_LABELS, MOST_UNLABELED = 1000, 1500  # that are drawn
@@ -102,10 +103,13 @@ class Slicer:
         self._design = frame.design
         self.response = response_label(model)
         names = [
-            name for name in self._design.variables if name not in self._design.group_variables
+            name
+            for name in self._design.variables
+            if name not in (*self._design.group_variables, *self._design.time_variables)
         ]
         self.variables = {name: self._variable(name) for name in names}
-        self.random = [term.name for term in self._design.model_terms if term.role == "random"]
+        is_penalized = isinstance(model.fit, PenalizedFit)
+        self.random = list(variance_components(model).index) if is_penalized else []
         self.held = {name: variable.typical for name, variable in self.variables.items()}
         self.given = self._read_at({} if at is None else at)
         self.held |= self.given
@@ -188,8 +192,16 @@ class Slicer:
 
     @cached_property
     def fitted(self) -> Floats:
-        """The fit at the labels that are drawn."""
-        return self.model.fit.predict(self.model.sample.x[self.labels])
+        """The fit at the labels that are drawn. A serial term is a part of their residuals."""
+        fit, x = self.model.fit, self.model.sample.x[self.labels]
+        if not isinstance(fit, PenalizedFit):
+            return fit.predict(x)
+        serial = {term.label for term in fit.coefficients if term.is_serial}
+        return (
+            fit.family.mean(fit.link_values(x) - sum(fit.term_values(one, x) for one in serial))
+            if serial
+            else fit.predict(x)
+        )
 
     def holds_others(self, *varied: Variable) -> bool:
         return len(varied) < len(self.variables) or bool(self.random)
@@ -227,14 +239,10 @@ class Slicer:
 
     def along(self, varied: Mapping[str, Floats], band: bool = True) -> Slice:
         table, defined = self.rows(varied)
-        found = Prediction(self.model, table, partial(retuned_fits, self.model, None))
+        found = Prediction(self.model, table, partial(retuned_fits, self.model, None), False)
         ends, doubt = np.full((len(table), 2), np.nan), np.zeros(len(defined))
         if band and self.has_band:
-            if self.random:
-                x = self._design.transform(table)[0]
-                ends = population_band(self.model, x, self.alpha, self.simultaneous)
-            else:
-                ends = found.conf_int(alpha=self.alpha, simultaneous=self.simultaneous).to_numpy()
+            ends = found.conf_int(alpha=self.alpha, simultaneous=self.simultaneous).to_numpy()
             errors = np.ptp(ends, axis=1) / (2 * critical_value(self.model, self.alpha))
             shares = np.nan_to_num(errors / self.model.sample.spread, nan=UNKNOWN)
             doubt[defined] = np.interp(shares, (SURE, UNKNOWN), (0, 1))
@@ -257,21 +265,23 @@ class Slicer:
             columns[name] = blocks.ravel()
         table = self._table(columns)
         defined = self._defined(table)
-        fits = spread_rows(fitted_rows(self.model, table[defined]).to_numpy(), defined)
+        fits = spread_rows(
+            fitted_rows(self.model, table[defined], random=False).to_numpy(), defined
+        )
         before, *after = fits.reshape(count + 1, -1)
         moves = dict(zip(self.variables, np.nansum(np.abs(after - before), axis=1), strict=True))
         return sorted(moves, key=lambda name: -moves[name])
 
     def _table(self, numbers: Mapping[str, Floats]) -> pd.DataFrame:
         table = pd.DataFrame({name: self.variables[name].column(v) for name, v in numbers.items()})
-        for name in self._design.zones:
+        for name in self._design.zones.keys() & numbers.keys():
             table[name] = table[name].dt.tz_localize("UTC")
         return table
 
     def _defined(self, table: pd.DataFrame) -> Bools:
         """The rows that the formula accepts: made-up ones can fall outside, say, log(a - b)."""
         try:
-            return self._design.transform(table)[1]
+            return self._design.transform(table, random=False)[1]
         except SizeLimitError:
             raise
         except ValueError:

@@ -60,11 +60,6 @@ class Assembly:
         """Those of the formula's terms that the fit does not leave out."""
         return [term for term in self._used if term.role == role]
 
-    @property
-    def linear(self) -> list[str]:
-        """The names of the linear columns, and last the intercept's."""
-        return [*(term.name for term in self.of_role("linear")), INTERCEPT]
-
     def has_intercept(self, predictor: int) -> bool:
         return predictor > 0 or self.sample.predictors.has_intercept
 

@@ -69,8 +69,11 @@ class PosteriorErrors:
         typical._random = []  # noqa: SLF001 (its own class)
         return typical
 
+    def _random_in(self, one: Posterior) -> list[RandomTerm]:
+        return [term for term in self._random if term in one.layout.places]
+
     def _new_variances(self, one: Posterior, points: Points | None) -> Any:
-        terms = self._random if points else ()
+        terms = self._random_in(one) if points else ()
         return one.scale * sum(points.new_variances(t, one.weights_of(t)) for t in terms if points)
 
     def of_loadings(self, rows: Loadings, points: Points | None = None) -> Floats:
@@ -97,7 +100,7 @@ class PosteriorErrors:
             return np.full(next(iter(rows.values())).shape[0], self._df)
         own = one.layout.join(rows)
         slopes = np.zeros((len(own.dense), len(one.penalties)))
-        for term in self._random if points else ():
+        for term in self._random_in(one) if points else ():
             assert points
             weights, steps = one.weights_of(term), np.exp(LOG_STEP * np.eye(len(term.penalties)))
             for number, step in zip(one.layout.numbers[term], steps, strict=True):
@@ -138,7 +141,7 @@ class PosteriorErrors:
             touched = np.unique(np.concatenate([np.zeros(0, np.intp), *used]))
             kept = np.r_[touched, one.layout.random : one.layout.size]
             errors.append((touched, np.sqrt(weight) * one.error_draws(kept, count, rng)))
-            for term in self._random:
+            for term in self._random_in(one):
                 loadings = term.innovations(x, one.weights_of(term)) * np.sqrt(weight * one.scale)
                 loadings = loadings[:, np.unique(loadings.indices)]
                 news.append((loadings, rng.normal(size=(loadings.shape[1], count))))

@@ -6,11 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from semireg._runtime import single_threaded
-from semireg._smoothers.penalized.errors import mixed
 from semireg._smoothers.penalized.fit import PenalizedFit
 from semireg._smoothers.penalized.posterior import Posterior
 from semireg._smoothers.penalized.smooth_test import Scores, smooth_test
-from semireg._smoothers.penalized.terms import INTERCEPT, BasisTerm, LevelEffects, Term
+from semireg._smoothers.penalized.terms import INTERCEPT, BasisTerm, Term
 from semireg._types import Floats
 
 
@@ -55,37 +54,6 @@ def linear_coefficients(fit: PenalizedFit, predictor: int = 0) -> Estimates:
     variances = fit.errors.of_loadings(rows)
     unknown = fit.leader.is_undetermined(fit.leader.layout.join(rows)) & (not fit.is_separated)
     return Estimates(np.where(unknown, np.nan, values), variances)
-
-
-def random_terms(one: Posterior) -> dict[str, LevelEffects]:
-    """One member's, by their labels. A term that linear predictors share is there once."""
-    terms = reversed(one.layout.random_terms)
-    return {term.label: term for term in terms if isinstance(term, LevelEffects)}
-
-
-def random_sd(fit: PenalizedFit, label: str) -> float:
-    """For a random slope, per unit of its column."""
-    variance = 0.0
-    for weight, one in fit.mixture:
-        term = random_terms(one)[label]
-        variance += weight * one.scale / one.weights_of(term)[0]
-    return float(np.sqrt(variance) / (term.slope.unit if term.slope else 1))
-
-
-def random_effects(fit: PenalizedFit, label: str, levels: int) -> Estimates:
-    """Of every level. As in lme4, the variances take the unpenalized coefficients as known."""
-    means, variances = [], []
-    for _, one in fit.mixture:
-        place = one.layout.places[term := random_terms(one)[label]]
-        means.append(one.coefficients[place])
-        variances.append(
-            one.scale * one.factor.leading(one.layout.penalized).inverse_band(1)[0, place]
-        )
-    mean, variance = mixed(fit.mixture, means, variances)
-    unit = term.slope.unit if term.slope else 1
-    found = Estimates(np.zeros(levels), np.full(levels, random_sd(fit, label) ** 2))
-    found.values[term.levels], found.variances[term.levels] = mean / unit, variance / unit**2
-    return found
 
 
 def term_edf(fit: PenalizedFit, label: str) -> float:

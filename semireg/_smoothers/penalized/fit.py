@@ -51,6 +51,11 @@ def solved(assembly: Assembly, members: Sequence[Built]) -> list[Posterior]:
         return [assembly.likelihood.fit(matrix, one.penalties) for matrix, one in pairs]
 
 
+def _settled(one: Posterior) -> Posterior:
+    terms = [term.settled(one.weights_of(term)) for term in one.layout.terms]
+    return one if terms == one.layout.terms else replace(one, layout=Layout(terms))
+
+
 def first_of(eta: Floats) -> Floats:
     """The first linear predictor, which gives the mean."""
     return eta if eta.ndim == 1 else eta[:, 0]
@@ -82,6 +87,7 @@ class PenalizedFit(Fit):
         self.cov_type: str = settings.get("cov_type", "nonrobust")
         self._held_out: dict[bool, list[HeldOut]] = {}
         self.linear = self.exact_loo = self.family.is_quadratic
+        posteriors = [_settled(one) for one in posteriors]
         self.mixture = [(own.weight, one) for own, one in zip(members, posteriors, strict=True)]
         self.leader = posteriors[0]
         merged = self._merged([one.coefficients[:, None] for one in posteriors])
@@ -293,8 +299,15 @@ class PenalizedFit(Fit):
 
     @property
     def scale_df(self) -> float:
-        """Of the estimate of the scale; infinite where the family fixes it."""
-        return max(self.leader.count - self.edf, 1.0) if self.family.has_scale else np.inf
+        """Of the estimate of the scale; infinite where the family fixes it.
+
+        A serial term spends none, since it is a part of the errors, and may be all of them.
+        """
+        one = self.leader
+        serial = (
+            one.coefficient_edf[at].sum() for t, at in one.layout.places.items() if t.is_serial
+        )
+        return max(one.count - self.edf + sum(serial), 1.0) if self.family.has_scale else np.inf
 
     @property
     def _posterior_df(self) -> float:

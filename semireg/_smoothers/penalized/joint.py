@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from semireg._data.model_term import ModelTerm
 from semireg._data.sample import Sample
-from semireg._data.terms import ModelTerm
 from semireg._metrics.bend import Bend
 from semireg._metrics.frame import StandardFrame
 from semireg._metrics.hierarchy import Role

@@ -38,6 +38,15 @@ class Penalty(NamedTuple):
         return not (self.kind == "straight" or self.is_random)
 
 
+class Parameter(NamedTuple):
+    """One of a random term's, as it is reported. An SD is a multiple of the root of the scale."""
+
+    kind: str  # "sd", "cor" or "rho"
+    of: str  # which effects or lag, if that needs saying
+    value: float
+    least: float = -1.0  # that a correlation can be
+
+
 @record("chart")
 class Chart(NamedTuple):
     """The coordinates of a term, as a map from some columns of the design."""
@@ -90,6 +99,7 @@ class Term(ABC):
     floats_per_point = 1
     predictor = 0  # which of the family's linear predictors it adds to
     is_random = False  # so that its columns are sparse, and its precision is any band
+    is_serial = False  # so that it can take the place of the noise
     bandwidth = 1  # the diagonals of that band, on one side
     _source: "Term | None" = None
     attached = ("predictor", "_source")  # saved beside the arguments of its constructor
@@ -103,6 +113,10 @@ class Term(ABC):
         other = copy(self)
         vars(other).update(predictor=predictor, _source=self.source)
         return other
+
+    def settled(self, weights: Floats) -> Self:
+        """Itself, unless its columns away from the labels depend on its penalties' weights."""
+        return self
 
     def precision(self, weights: Floats) -> Floats:
         """That of the prior as a band, given the weight of each of its penalties."""
@@ -215,6 +229,13 @@ class RandomTerm(Term):
         It is given as loadings on independent normals, whose variance is the scale.
         """
 
+    @abstractmethod
+    def effects(self) -> dict[str, sparse.csr_array]:
+        """Rows that give each level's effects from the coefficients, named as their SDs are."""
+
+    @abstractmethod
+    def parameters(self, weights: Floats) -> list[Parameter]: ...
+
     def precision_slopes(self, weights: Floats) -> Floats:
         steps = np.exp(LOG_STEP * np.eye(len(weights)))
         rises = [self.precision(weights * step) - self.precision(weights / step) for step in steps]
@@ -236,17 +257,31 @@ def one_each(places: Ints, values: Floats, is_used: Any, width: int) -> sparse.c
     return sparse.csr_array((values[is_used], places[is_used], starts), (len(places), width))
 
 
-@record("level effects")
-class LevelEffects(RandomTerm):
-    """An independent effect for each level that has a label. Other levels have the effect 0."""
+class GroupTerm(RandomTerm):
+    """It has effects for the ``levels`` that have a label. Those of other levels are 0."""
 
     group: int
 
+    def __init__(self, label: str, group: int, levels: Ints) -> None:
+        self.label, self.group, self.levels = label, group, levels
+        self._positions = np.full(levels.max() + 2, len(levels))  # the last is for any other code
+        self._positions[levels] = np.arange(len(levels))
+
+    def positions(self, x: Floats) -> Ints:
+        """Of each row's level among ``levels``, or their number for a level without a label."""
+        codes = x[:, self.group]
+        is_code = (codes >= 0) & (codes < len(self._positions)) & (codes == np.floor(codes))
+        return self._positions[np.where(is_code, codes, -1).astype(np.intp)]
+
+
+@record("level effects")
+class LevelEffects(GroupTerm):
+    """One independent effect for each level."""
+
     def __init__(self, label: str, group: int, levels: Ints, slope: Multiplier | None) -> None:
-        self.label, self.group, self.levels, self.slope = label, group, levels, slope
-        self.size, self.penalties = len(levels), (Penalty(label, "random"),)
-        self._positions = np.full(levels.max() + 2, self.size)  # the last is for any other code
-        self._positions[levels] = np.arange(self.size)
+        super().__init__(label, group, levels)
+        self.slope, self.size, self.penalties = slope, len(levels), (Penalty(label, "random"),)
+        self._unit = slope.unit if slope else 1.0
 
     @property
     def reads(self) -> list[int]:
@@ -260,11 +295,11 @@ class LevelEffects(RandomTerm):
     def precision(self, weights: Floats) -> Floats:
         return np.full((1, self.size), weights[0])
 
-    def positions(self, x: Floats) -> Ints:
-        """Of each row's level among ``levels``, or ``size`` for a level without a label."""
-        codes = x[:, self.group]
-        is_code = (codes >= 0) & (codes < len(self._positions)) & (codes == np.floor(codes))
-        return self._positions[np.where(is_code, codes, -1).astype(np.intp)]
+    def effects(self) -> dict[str, sparse.csr_array]:
+        return {"": sparse.eye_array(self.size, format="csr") / self._unit}
+
+    def parameters(self, weights: Floats) -> list[Parameter]:
+        return [Parameter("sd", "", weights[0] ** -0.5 / self._unit)]
 
     def loadings(self, x: Floats) -> Floats:
         return np.ones(len(x)) if self.slope is None else self.slope.at(x)

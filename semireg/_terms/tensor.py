@@ -1,0 +1,118 @@
+"""``te(a, b)``: a smooth with its own smoothness along each column, whatever their units."""
+
+import ast
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import pairwise, product
+from typing import Any
+
+import numpy as np
+
+from semireg._data.model_term import ModelTerm
+from semireg._formula.names import BASES
+from semireg._formula.syntax import Expression
+from semireg._smoothers.penalized.assembly import Assembly
+from semireg._smoothers.penalized.bases import Plane
+from semireg._smoothers.penalized.rows import Columns
+from semireg._smoothers.penalized.settings import Member
+from semireg._smoothers.penalized.tensor import Tensor
+from semireg._smoothers.penalized.terms import BasisTerm, Chart, Penalty, Term
+from semireg._terms.smooth import Smooth, curve_count, multipliers, require_options
+
+MARGIN_SIZES = {2: 8, 3: 5, 4: 4}  # the default k, by the number of columns
+MOST_FUNCTIONS = 3000
+
+LINE = 0.01  # the roughness of a line, beside about 1 for the smoothest curve
+
+
+class TensorProduct(Smooth):
+    """It is a curve in each column, as ``s()`` gives, plus the products of their functions.
+
+    As in mgcv, a product's precision is the sum over its margins of a weight times the roughness.
+    """
+
+    name, functions = "tensor", ("te", "t2")
+
+    def declines(self, tokens: list[str]) -> bool:
+        """patsy has a te() too, which multiplies the columns of fixed splines."""
+        return any(name in BASES and after == "(" for name, after in pairwise(tokens))
+
+    def _options(
+        self, operands: list[Expression], given: dict[str, Expression], written: str
+    ) -> dict[str, Any]:
+        """Each is one value for all the columns, or a ``c(...)`` of one for each."""
+        margins: list[dict[str, Expression]] = [{} for _ in operands]
+        for name, value in given.items():
+            match value.tree:
+                case ast.Call(func=ast.Name(id="c"), args=each) | ast.List(each) | ast.Tuple(each):
+                    values = list(map(Expression.of, each))
+                case _:
+                    values = [value] * len(operands)
+            if len(values) != len(operands):
+                raise ValueError(f"{name}= in {written} must have one value, or one a column.")
+            for own, one in zip(margins, values, strict=True):
+                own |= {} if one.source == "None" else {name: one}
+        options: dict[str, Any] = {}
+        for j, own in enumerate(margins):
+            found = super()._options([operands[j]], own, written)
+            options |= {f"{name} {j}": value for name, value in found.items()}
+        return options | {"margins": len(operands)}
+
+    def placed(self, term: ModelTerm, columns: Sequence[str]) -> list[ModelTerm]:
+        require_options(term)
+        if (count := len(term.columns)) != term.options["margins"]:
+            raise ValueError(f"Each argument of {term.name} must be one column. Use s() for more.")
+        if count > max(MARGIN_SIZES) or np.prod(_sizes(term), dtype=float) > MOST_FUNCTIONS:
+            raise ValueError(
+                f"{term.name} is too large: it can have {max(MARGIN_SIZES)} columns, and "
+                f"{MOST_FUNCTIONS:,} functions as the product of their k. Lower k, or use s(), "
+                "which takes any number of columns."
+            )
+        return [term]
+
+    def build(self, term: ModelTerm, assembly: Assembly, member: Member) -> Iterator[Term]:
+        columns, count = Columns(assembly.sample, term.columns), len(term.columns)
+        margins, periods = [], [term.options.get(f"period {j}") for j in range(count)]
+        for j, (k, period) in enumerate(zip(_sizes(term), periods, strict=True)):
+            own = columns.column_chart(j)
+            size = curve_count(k * (f"k {j}" in term.options))
+            margins.append(
+                (own._replace(limits=None) if period else own, columns.curves(j, size, period))
+            )
+        spreads = np.array([np.std(columns.rows[:, j]) or 1.0 for j in term.columns])
+        chart = Chart(columns.columns, np.zeros(count), np.diag(1 / spreads))
+        local = tuple(
+            (own._replace(columns=np.array([j])), c) for j, (own, c) in enumerate(margins)
+        )
+        basis = Tensor(local, spreads, np.zeros((0, count), np.intp), np.zeros(0))
+        # Curves come scaled to their prior SDs, so that their own SDs give their roughness.
+        sds = [own.std(axis=0) for own in basis.of_margins(chart.apply(columns.rows))]
+        kept = [
+            [0, *range(1 + bool(p), min(k, len(sd)))]
+            for k, p, sd in zip(_sizes(term), periods, sds, strict=True)
+        ]
+        picks = np.array(
+            [one for one in product(*kept) if np.count_nonzero(one) > 1],
+            np.intp,
+        ).reshape(-1, count)
+        sizes = np.array([np.r_[1, 1, sd[2:]][own] for sd, own in zip(sds, picks.T, strict=True)])
+        roughness = np.where(picks.T == 1, LINE, (picks.T > 0) * sizes**-2.0)
+        order = np.argsort(roughness.sum(axis=0), kind="stable")
+        basis = replace(basis, picks=picks[order], scales=1 / sizes.prod(axis=0)[order])
+        has_level = (term.by, term.group) != (None, None)
+        for name, by in multipliers(term, assembly).items():
+            for j, (own, curves) in enumerate(margins):
+                yield BasisTerm(
+                    term.name, own, Plane(np.array([has_level, not periods[j]])), (), by
+                )
+                if curves:
+                    penalty = Penalty(f"{name}: {j}", "smooth", np.ones(curves.size))
+                    yield BasisTerm(term.name, own, curves, (penalty,), by)
+            along = enumerate(roughness[:, order])
+            penalties = tuple(Penalty(f"{name}: products {j}", "smooth", one) for j, one in along)
+            yield BasisTerm(term.name, chart, basis, penalties, by)
+
+
+def _sizes(term: ModelTerm) -> list[int]:
+    usual = MARGIN_SIZES.get(len(term.columns), 3)
+    return [int(term.options.get(f"k {j}", usual)) for j in range(len(term.columns))]
