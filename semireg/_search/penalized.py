@@ -175,11 +175,21 @@ def _drawn(whole: Assembly, request: Request, bare: Member) -> Iterator[Candidat
                 more = Models(_some(sample, LEARNING_LABELS), bare)
                 refined = more.process(model, process).mode(start=draw.normals)
                 member, known = more.member(model, refined)
+                member = member if request.landmarks else _thinned(whole, member, known)
             found = Candidate(member, evidence, {})
             if weight and (whole.layout(bare).penalized or not is_whole):
                 found = smoothed(whole, member, known, REFINING_SD * (not is_whole))
             scores = _scores(models.assembly, models.held_out(draw), draw.leverages, evidence)
             yield found._replace(evidence=evidence, scores=scores, weight=weight / len(draws))
+
+
+def _thinned(whole: Assembly, member: Member, known: Mapping[str, float]) -> Member:
+    """With no more landmarks than its surface needs, which is few if that is smooth."""
+    assert whole.joint
+    assert member.joint
+    relative = {name: weight / whole.likelihood.unit for name, weight in known.items()}
+    count = whole.joint.landmarks_needed(member.joint, member.landmarks, relative)
+    return replace(member, landmarks=min(count, member.landmarks))
 
 
 def search_row(member: Member) -> dict[str, Any]:

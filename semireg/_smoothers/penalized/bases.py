@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.polynomial import chebyshev
 from scipy import sparse
 
 from semireg._records import record
@@ -228,9 +229,16 @@ class Waves(Basis):
     def __post_init__(self) -> None:
         self.size = self.floats_per_point = len(self.means)
 
+    def _first(self, z: Floats) -> Floats:
+        """The slowest cosine. The others are Chebyshev's polynomials of it."""
+        return np.cos(np.pi * np.clip((z[:, 0] - self.low) / (self.high - self.low), 0, 1))
+
     def columns(self, z: Floats) -> Floats:
-        angles = np.pi * np.clip((z - self.low) / (self.high - self.low), 0, 1)
-        return np.sqrt(2) * np.cos(angles * np.arange(1, self.size + 1)) - self.means
+        return np.sqrt(2) * chebyshev.chebvander(self._first(z), self.size)[:, 1:] - self.means
+
+    def values(self, z: Floats, coefficients: Floats) -> Floats:
+        series = np.vstack([-self.means @ coefficients, np.sqrt(2) * coefficients])
+        return chebyshev.chebvander(self._first(z), self.size) @ series
 
 
 def _gaussians(z: Floats, centers: Floats) -> Floats:

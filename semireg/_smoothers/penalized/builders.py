@@ -98,17 +98,19 @@ def build_waves(rows: Floats, size: int) -> Waves:
     return replace(raw, means=raw.columns(rows[:, None]).mean(axis=0))
 
 
-def build_bumps(exact: Floats, rows: Floats) -> Bumps:
+def build_bumps(exact: Floats, rows: Floats, most: int | None = None) -> Bumps:
     """Functions whose independent coefficients make a process with a Gaussian kernel of length 1.
 
     The process is exact at the ``exact`` points, and nearly so at the ``rows``, over which it has
-    a mean of 0. Pivoted Cholesky leaves out each point at which the others already determine it.
+    a mean of 0. Pivoted Cholesky leaves out each point at which the others already determine it,
+    and all but the ``most`` that they determine least.
     """
     points = np.vstack([exact, rows])
     weights = np.r_[np.ones(len(exact)), np.full(len(rows), ROW_WEIGHT)]
     weights *= 1 - 1e-6 * np.arange(len(points))  # so that rounding cannot break a tie
     kernel = gaussian_kernel(cdist(points, points, "sqeuclidean"))[0]
     root, order, size, _ = lapack.dpstrf(kernel * np.outer(weights, weights), UNEXPLAINED)
+    size = min(size, most or size)
     kept, inverse = order[:size] - 1, lapack.dtrtri(np.triu(root[:size, :size]))[0]
     means = kernel[len(exact) :, kept].mean(axis=0)
     return Bumps(points[kept], np.ascontiguousarray(weights[kept, None] * inverse), means)

@@ -1,6 +1,6 @@
 """The parts of the one smooth that a formula's plain terms make together."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from semireg._metrics.frame import StandardFrame
 from semireg._metrics.hierarchy import Role
 from semireg._metrics.metric import Metric
 from semireg._metrics.views import View, Views
-from semireg._smoothers.penalized.bases import Plane
+from semireg._smoothers.penalized.bases import Bumps, Plane
 from semireg._smoothers.penalized.builders import build_bumps, build_waves
 from semireg._smoothers.penalized.landmarks import spread_landmarks
 from semireg._smoothers.penalized.roughness import Neighborhood
@@ -25,6 +25,8 @@ from semireg._types import Ints
 
 MOST_SEPARATE = 40  # with more numeric columns than this, none has its own curve
 SPREAD_ROWS = 100  # where a surface is nearly exact too, so its variance holds away from labels
+OFFERED_LANDMARKS = 500  # of which a surface keeps those that tell most
+FEWEST_KEPT = 50  # in case all the labels show more of a surface than some of them did
 WAVES = 10  # in the curve of one column
 DETAIL = (np.arange(1, WAVES + 1) / 2) ** 6  # the square of each one's third derivative
 SURFACE = Penalty("surface", "roughness")
@@ -98,15 +100,27 @@ class JointTerms:
     def _bumps(self, metric: Metric, count: int) -> BasisTerm:
         """Exact at the labels if they are few, and otherwise at landmarks."""
         chart, sample = self.columns.chart(metric.matrix, metric.bend), self._sample
-        rows = self.columns.rows
-        rows = chart.apply(rows[:: -(-len(rows) // min(count, SPREAD_ROWS))])
-        if len(sample.labeled) <= count:
-            exact = chart.apply(sample.x[sample.labeled[sample.label_sites.first]])
+        points, is_exact = chart.apply(self.columns.rows), len(sample.labeled) <= count
+        rows = points[:: -(-len(points) // (min(count, SPREAD_ROWS) if is_exact else SPREAD_ROWS))]
+        if is_exact:
+            basis = build_bumps(
+                chart.apply(sample.x[sample.labeled[sample.label_sites.first]]), rows
+            )
         else:
-            exact = spread_landmarks(chart.apply(self.columns.rows), count)
-        basis = build_bumps(exact, rows)
+            basis = build_bumps(
+                spread_landmarks(points, max(count, OFFERED_LANDMARKS)), rows, count
+            )
         penalty = SURFACE._replace(diagonal=np.ones(basis.size))
         return BasisTerm(self.label, chart, basis, (penalty,))
+
+    def landmarks_needed(self, joint: Joint, most: int, weights: Mapping[str, float]) -> int:
+        """Without the others, the labels would spend under half a df less on the surface."""
+        surface = [one for one in self.terms(joint, most) if isinstance(one.basis, Bumps)]
+        if not surface or len(self._sample.labeled) <= most:
+            return most
+        squares = (surface[0].columns(self.columns.rows) ** 2).mean(axis=0)
+        earned = len(self._sample.labeled) * squares / weights[SURFACE.name]
+        return max(int(np.sum(np.cumsum(earned[::-1]) > 0.5)), FEWEST_KEPT)
 
     def _chart(self, metric: Metric, coordinates: Ints | list[int] | slice = slice(None)) -> Chart:
         """It reads only the columns that it needs. A logarithm levels off at its pole."""
