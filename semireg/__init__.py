@@ -6,6 +6,7 @@ from semireg._comparison.compare import compare
 from semireg._comparison.comparison import Comparison
 from semireg._comparison.evaluate import evaluate
 from semireg._comparison.evaluation import Evaluation
+from semireg._display.means import AdjustedMeans
 from semireg._estimators.harmonic import harmonic
 from semireg._estimators.interval_lwr import interval_lwr
 from semireg._estimators.llr import llr
@@ -30,6 +31,7 @@ from semireg._study.suggest import suggest_labels
 from semireg._version import __version__ as __version__
 
 __all__ = [
+    "AdjustedMeans",
     "Comparison",
     "ConvergenceWarning",
     "CrossValidation",

@@ -56,6 +56,19 @@ def number(value: float, digits: int = 3) -> str:
     return f"{value:.{max(decimals, 0)}f}"
 
 
+def aligned(values: Sequence[float], error: float) -> list[str]:
+    """To three digits of the standard error, so that a row's numbers end at one decimal place."""
+    largest = max((abs(value) for value in values if value == value), default=0)
+    if not 1e-4 <= error < 1e7 or not largest < min(1e7, 1e6 * error):
+        return [number(value, 4 if error < 1e-3 * largest else 3) for value in values]
+    decimals = min(len(number(error).partition(".")[2]), 5)
+    return [f"{value:z.{decimals}f}" if value == value else "NA" for value in values]
+
+
+def p_value(p: float) -> str:
+    return "NA" if p != p else "<0.001" if p < 0.001 else f"{p:.3f}"
+
+
 def share(explained: float) -> str:
     """An R-squared or the like, which has no lower limit."""
     return f"{explained:.3f}" if explained >= -10 else number(explained)

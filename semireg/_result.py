@@ -22,6 +22,7 @@ from semireg._model.call import Call
 from semireg._model.fitting import fit_model
 from semireg._model.frames import read_data
 from semireg._model.model import HeldOutFits, Model
+from semireg._result_means import MeansMethods
 from semireg._result_study import StudyMethods
 from semireg._runtime import progress_bar
 from semireg._storage.archive import PathLike
@@ -33,7 +34,7 @@ if TYPE_CHECKING:
     from statsmodels.iolib.summary import Summary
 
 
-class Result(StudyMethods):
+class Result(MeansMethods, StudyMethods):
     """A fitted model. The estimators return it; it is not meant to be built directly.
 
     Quantities are computed when first used. Leverages, degrees of freedom and leave-one-out errors
@@ -419,14 +420,18 @@ class Result(StudyMethods):
         The columns are ``estimate``, ``std_error``, ``conf_low`` and ``conf_high``, on the scale of
         the response. A level's effect is NaN unless both it and the first level have a label.
 
-        Smoothing pulls effects toward zero. The penalized form corrects for that: each estimate is
-        that of a fit in which this variable's averages are not penalized, so it is usually larger
-        than the mean of `slopes`. For a Gaussian response, a linear term's is its coefficient.
-        Random slopes count only where the rows are all of one group. Other fits give the plain mean
-        of `slopes`, whose interval covers a little less than stated.
+        A step such as ``I(w > 2)`` has the change across it, and no slope. An effect that needs an
+        empty cell of an interaction is NaN.
 
-        A large table is averaged over 5,000 evenly spread rows, or as few as 300 if it is also
-        wide. The standard error allows for that.
+        Smoothing pulls effects toward zero. The penalized form corrects for that: each estimate is
+        that of a fit in which this variable's average effects and written interactions are not
+        penalized, so it is usually larger than the mean of `slopes`. For a Gaussian response, a
+        linear term's is its coefficient. Random slopes count only where the rows are all of one
+        group. Apart from those, the effects by level average to the overall one. Other fits give
+        the plain mean of `slopes`, whose interval covers a little less than stated.
+
+        A large table is averaged over a weighted sample of 5,000 rows, or as few as 300 if it is
+        also wide. The standard error allows for that.
 
         Parameters
         ----------
@@ -510,17 +515,6 @@ class Result(StudyMethods):
         1.0
         """
         return cross_validate(self._model, folds, retune, n_jobs)
-
-    def tidy(self, alpha: float = 0.05, *, by: str | None = None) -> pd.DataFrame:
-        """`marginal_effects` with ``term`` as a column. For linear terms see `coefficients`.
-
-        Examples
-        --------
-        >>> from semireg import datasets, llr
-        >>> list(llr("accel ~ times", datasets.load_mcycle(), h=0.15).tidy())
-        ['term', 'estimate', 'std_error', 'conf_low', 'conf_high']
-        """
-        return self.marginal_effects(alpha, by=by).reset_index()
 
     def glance(self) -> pd.DataFrame:
         """One row of statistics, named as the attributes are; ``sigma`` is the root of `scale`.

@@ -31,7 +31,7 @@ def fact(fit, name):
 
 def row(fit, name):
     (line,) = [line for line in str(fit.summary()).splitlines() if line.startswith(name + " ")]
-    return [float(cell) for cell in line.removeprefix(name).split()]
+    return [float(cell) for cell in line.removeprefix(name).replace("<0.001", "0").split()]
 
 
 def notes(fit):

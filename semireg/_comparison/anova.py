@@ -6,8 +6,11 @@ import pandas as pd
 from semireg._comparison.nesting import added_terms, term_key
 from semireg._data.model_term import ModelTerm
 from semireg._display.tidy import glance
+from semireg._inference.averaging import joint_terms
 from semireg._inference.goodness import deviance
+from semireg._inference.infer import Errors
 from semireg._inference.score_test import score_test
+from semireg._inference.term_tests import joint_test
 from semireg._model.model import Model
 from semireg._result import Result, model_of
 from semireg._runtime import single_threaded
@@ -51,8 +54,9 @@ def anova(smaller: Result, larger: Result) -> pd.DataFrame:
 
     Notes
     -----
-    A smoother of ``x1 + x2`` already allows for their interaction, so adding ``x1:x2`` or
-    ``I(x1**2)`` tests only whether the smaller fit has missed that shape.
+    A smoother of ``x1 + x2`` already allows for their interaction. So for penalized fits, adding
+    ``x1:x2`` gives that interaction's test in `Result.term_tests`. Adding it to a local fit, or
+    adding ``I(x1**2)``, tests only whether the smaller fit has missed that shape.
 
     Examples
     --------
@@ -102,7 +106,13 @@ def _tests(smaller: Model, larger: Model, added: list[ModelTerm]) -> list[tuple[
             )
         return [_flip_test(smaller, larger, is_new)]
     if is_new.any() and any(term.role == "joint" for term in added):
-        found.append(_flip_test(smaller, larger, is_new))
+        terms = [one for one in joint_terms(larger) if term_key(one.name) not in old]
+        known = {name for one in joint_terms(smaller) for name in one.variables}
+        is_interaction = [":" in one.name and known >= set(one.variables) for one in terms]
+        if len(terms) == is_new.sum() and all(is_interaction):
+            found.append(joint_test(Errors(larger), terms)[2:])
+        else:
+            found.append(_flip_test(smaller, larger, is_new))
         added = [term for term in added if term.role == "random"]
     return [*found, *added_tests(few, many, {term.name for term in added})]
 

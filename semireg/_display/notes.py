@@ -23,7 +23,8 @@ def notes(model: Model, description: Description) -> list[str]:
     """What may be wrong comes first, and how to read the figures last."""
     strays = find_strays(model)
     labels = label_notes(model, strays)
-    found = [*model.cautions, *labels, *dependence_notes(model, has_sound_residuals=not labels)]
+    found = [*model.cautions, *model.separation_notes, *labels]
+    found += dependence_notes(model, has_sound_residuals=not labels)
     found += [] if strays else slope_notes(model)  # one stray label tilts its own group
     found += [*model.frame.notes, *_left_out(model.fit), *_flexibility(model)]
     found += unknown_notes(model)

@@ -5,8 +5,9 @@ import pandas as pd
 
 from semireg._data.model_term import ModelTerm
 from semireg._inference import random_terms, term_estimates
-from semireg._inference.effect_sizes import effects_of, largest, strongest_variables
-from semireg._markup import Cells, number
+from semireg._inference.effect_sizes import largest, strongest_variables
+from semireg._inference.effects import COLUMNS, effects_table
+from semireg._markup import Cells, aligned, number, p_value
 from semireg._model.model import Model
 from semireg._smoothers.penalized import components
 
@@ -75,36 +76,26 @@ def _average_effects(
     """C(g) and the like rename a coefficient, so any that remain are found by their values."""
     if not variables:
         return pd.DataFrame()
-    effects = effects_of(model, variables, 0.05)
+    effects = effects_table(model, 0.05, variables=variables)
     own = np.asarray(coefficients["estimate"])[coefficients.index != "Intercept"]
     return effects[~np.isclose(effects[["estimate"]].to_numpy(), own, 1e-6, 0).any(axis=1)]
-
-
-def _p_value(p: float) -> str:
-    return f"{p:.3f}" if np.isfinite(p) else "NA"
-
-
-def _aligned(values: pd.Series, error: float) -> list[str]:
-    """To three digits of the standard error, so that a row's numbers end at one decimal place."""
-    if not 1e-4 <= error < 1e7 or not values.abs().max() < min(1e7, 1e6 * error):
-        return [number(value, 4 if error < 1e-3 * values.abs().max() else 3) for value in values]
-    decimals = min(len(number(error).partition(".")[2]), 5)
-    return [f"{value:.{decimals}f}" for value in values]
 
 
 def _estimates(model: Model, title: str, table: pd.DataFrame) -> Cells:
     has_random = any(term.role == "random" for term in model.sample.predictors.terms)
     test = "P>|t|" if has_random or np.isfinite(model.fit.error_df) else "P>|z|"
     rows = [[title, "Estimate", "Std. error", test, "[0.025", "0.975]"]]
-    for name, row in table.iterrows():
-        cells = _aligned(row[["estimate", "std_error", "conf_low", "conf_high"]], row.std_error)
-        rows.append([str(name), *cells[:2], _p_value(row.p_value), *cells[2:]])
+    for name, (*values, p) in zip(
+        table.index, table[[*COLUMNS, "p_value"]].to_numpy().tolist(), strict=True
+    ):
+        cells = aligned(values, values[1])
+        rows.append([str(name), *cells[:2], p_value(p), *cells[2:]])
     return rows
 
 
 def _smooths(model: Model) -> Cells:
     rows = [
-        [str(name), f"{row.edf:.2f}", number(row.statistic), _p_value(row.p_value)]
+        [str(name), f"{row.edf:.2f}", number(row.statistic), p_value(row.p_value)]
         for name, row in term_estimates.smooth_terms(model).iterrows()
     ]
     return [["Smooth term", "Effective df", "F", "p-value"], *rows]

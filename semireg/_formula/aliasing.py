@@ -1,7 +1,8 @@
 """Refuse linear columns whose coefficients the labels cannot tell apart."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from semireg._types import Bools, Floats
 
 TOLERANCE = 1e-7  # the share of a column that the earlier ones must leave, as in R's lm
 ROUNDING = 1e-14  # a column that varies by less than this share of its size is constant
+ROWS_PER_SLOPE = 30  # made up for an empty cell, so that even a rare 0/1 column varies in them
 
 
 def require_full_rank(
@@ -23,7 +25,10 @@ def require_full_rank(
     labeled: Bools,
     intercept: bool,
 ) -> None:
-    """Check the linear terms on the labeled rows, leaving out the levels that have no label."""
+    """Check the linear terms on the labeled rows, leaving out the levels that have no label.
+
+    An empty cell of an interaction is no fault of the formula, so rows are made up to fill it.
+    """
     seen, shown = {}, {}
     for expression in {e for product in products for e in product}:
         operand, known = operands[expression], values[expression][labeled]
@@ -35,8 +40,27 @@ def require_full_rank(
         seen[expression], shown[expression] = operand, known
     left = (tuple(e for e in product if e in seen) for product in products)
     if terms := distinct_products(product for product in left if product):
-        part = Part(terms, seen, int(labeled.sum()), intercept)
-        _require_independent(part.build(shown, int(labeled.sum())), part.coding.columns, intercept)
+        part, count = Part(terms, seen, int(labeled.sum()), intercept), int(labeled.sum())
+        filled = [shown, *(own for one in terms for own in _empty_cells(one, seen, shown))]
+        x = [part.build(own, len(next(iter(own.values())))) for own in filled]
+        x = x[:1] if len(part.coding.columns) + intercept > count + sum(map(len, x[1:])) else x
+        _require_independent(np.vstack(x) if x[1:] else x[0], part.coding.columns, intercept)
+
+
+def _empty_cells(
+    product: Product, operands: Operands, values: Mapping[Expression, Any]
+) -> Iterator[dict[Expression, Any]]:
+    """The values of some labeled rows, moved to the cells of a product that have no label."""
+    sizes = {e: len(levels) for e in product if (levels := operands[e].levels)}
+    if len(sizes) > 1:
+        is_empty = np.ones(list(sizes.values()), bool)
+        is_empty[tuple(values[e] for e in sizes)] = False
+        copies = prod(ROWS_PER_SLOPE * operands[e].width for e in product if e not in sizes)
+        if len(cells := np.argwhere(is_empty).repeat(copies, axis=0)):
+            rows = np.random.default_rng(0).integers(len(values[product[0]]), size=len(cells))
+            yield {e: own[rows] for e, own in values.items()} | dict(
+                zip(sizes, cells.T, strict=True)
+            )
 
 
 def _require_independent(x: Floats, names: Sequence[str], intercept: bool) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property, partial
+from itertools import chain
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -18,10 +19,12 @@ from semireg._smoothers.penalized.fit import PenalizedFit
 from semireg._smoothers.penalized.undetermined import is_unknown_at
 from semireg._types import Bools, Floats, Ints
 
-AVERAGED_ROWS, FEWEST_ROWS, LEVEL_ROWS = 5000, 300, 50
+AVERAGED_ROWS, FEWEST_ROWS, LEVEL_ROWS = 5000, 300, 40
 WORK = 4e6  # a penalized fit averages fewer rows where rows x variables x basis would exceed this
-ROWS_PER_CONTROL = 10  # a sample with fewer rows for each column is not calibrated
+FEWEST_POINTS = 12_000  # rows x settings; the effects of very many levels take fewer rows still
+ROWS_PER_CONTROL = 10  # of a sample, for each column to which it is calibrated
 RANDOM_GROUPS = 200  # into which a sample is dealt, to find the error of its average
+LOGARITHMS = ("log", "log2", "log10", "np.log", "np.log2", "np.log10")
 _known: "WeakKeyDictionary[Model, Labeled]" = WeakKeyDictionary()
 
 
@@ -122,7 +125,7 @@ class Averaging:
             is_lost = fit.leader.is_undetermined(fit.leader.layout.join(estimand.loadings))
         return estimand.without(lacks.repeat(len(estimand.values) // count), is_lost)
 
-    def means(self, settings: pd.DataFrame) -> Estimand:
+    def means(self, settings: pd.DataFrame, holds_slopes: bool = False) -> Estimand:
         """For each row of ``settings`` in turn, a value for each cell and class."""
         factors = [name for name in settings if name in self._design.levels]
         columns = self._design.read(settings, factors, fill=False)[0]
@@ -130,7 +133,7 @@ class Averaging:
         found = []
         for row, points in enumerate(self.shifts.each(settings)):
             lacks = self._lacks_labels({name: own[row] for name, own in codes.items()})
-            found.append(self._checked(self.averager.mean(points), lacks))
+            found.append(self._checked(self.averager.mean(points, holds_slopes), lacks))
         return Estimand.stacked(found)
 
     @cached_property
@@ -142,7 +145,7 @@ class Averaging:
         """A factor's levels against its first, and a number's slope."""
         for name in variables:
             if len(levels := self._design.levels.get(name, [])) > 1:
-                means = self.means(pd.DataFrame({name: pd.Series(levels)}))
+                means = self.means(pd.DataFrame({name: pd.Series(levels)}), holds_slopes=True)
                 size = len(means.values) // len(levels)
                 names = [f"{name}[T.{level}]" for level in levels[1:]]
                 yield Effect(name, names, means.combined(each_of(against(len(levels)), size)))
@@ -177,22 +180,37 @@ def usable_rows(model: Model, varied: Collection[str]) -> Bools:
     return ~is_bare
 
 
+def row_budget(model: Model, settings: int = 0, effort: float = 1) -> int:
+    """How many rows to average, for each variable's effect or for so many ``settings``."""
+    fit, design = model.fit, model.frame.design
+    if not isinstance(fit, PenalizedFit):
+        return AVERAGED_ROWS
+    passes = max(len(design.effect_variables), settings / 2, 1)
+    fewest = np.clip(effort * FEWEST_POINTS / max(settings, 1), LEVEL_ROWS, FEWEST_ROWS)
+    rows = effort * WORK / passes / max(fit.floats_per_point, len(design.columns))
+    return int(min(max(rows, fewest), AVERAGED_ROWS))
+
+
 def sampled_rows(
-    model: Model, usable: Bools, codes: Ints | None = None, count: int = 1, of_fit: bool = False
+    model: Model,
+    usable: Bools,
+    codes: Ints | None = None,
+    count: int = 1,
+    most: int | None = None,
+    of_fit: bool = False,
 ) -> tuple[Ints, Cells]:
     """For each code its rows, or some that are spread evenly through them, with their shares.
 
     A sample is weighted to have the means of all rows in each column of the design, and with
     ``of_fit`` in the fitted values. Its average of anything linear in those is then exact.
     """
-    sample, fit, design, most = model.sample, model.fit, model.frame.design, AVERAGED_ROWS
-    if isinstance(fit, PenalizedFit):
-        passes = sum(len(design.levels.get(name, "ab")) for name in design.effect_variables) / 2
-        most = int(np.clip(WORK / max(1, passes) / fit.floats_per_point, FEWEST_ROWS, most))
+    sample, fit, design = model.sample, model.fit, model.frame.design
+    most = most or row_budget(model)
     # From a Dask table, each unlabeled row at hand stands for many.
     each = model.counts.unlabeled / max(1, len(sample.x) - model.counts.labeled)
     mass, order = np.where(sample.is_labeled, 1, each), sample.some_rows(len(sample.x), usable)
-    columns = np.delete(np.arange(sample.x.shape[1]), design.auxiliary)
+    columns = [range(*term.columns.indices(len(design.columns))) for term in design.terms]
+    columns.sort(key=len)
     rows, shares, errors, start = [], [], {}, 0
     for code, own in enumerate([order] if codes is None else members(codes[order], count)):
         own = own if codes is None else order[own]
@@ -200,7 +218,10 @@ def sampled_rows(
         rows.append(some := own[((np.arange(size) + 0.5) * len(own) / max(size, 1)).astype(int)])
         shares.append(mass[some] / mass[some].sum())
         if size < mass[own].sum():
-            controls = sample.x[:, columns if size >= ROWS_PER_CONTROL * len(columns) else []]
+            room = np.searchsorted(
+                np.cumsum(list(map(len, columns))), size / ROWS_PER_CONTROL, "right"
+            )
+            controls = sample.x[:, list(chain(*columns[:room]))]
             if of_fit and isinstance(fit, PenalizedFit):
                 controls = np.column_stack([controls, model.at_rows.values])
             shares[-1], errors[code] = _calibrated(controls, mass, own, some)
@@ -241,8 +262,10 @@ def _sampling_errors(errors: dict[int, Any], count: int, values: Floats) -> Floa
     return found
 
 
-def crossed(values: Mapping[str, Sequence[Any]]) -> pd.DataFrame:
+def crossed(values: Mapping[str, Any]) -> pd.DataFrame:
     """Every combination, with the last column varying fastest."""
+    if not values:
+        return pd.DataFrame(index=[0])
     places = np.indices([len(own) for own in values.values()]).reshape(len(values), -1)
     pairs = zip(values.items(), places, strict=True)
     return pd.DataFrame({name: pd.Series(own).array[at] for (name, own), at in pairs})
@@ -258,6 +281,40 @@ def raw_values(model: Model, name: str, numbers: Floats) -> Any:
     if name in design.zones:
         return dates.tz_localize("UTC").tz_convert(design.zones[name])
     return spans if kind == "m" else dates
+
+
+def span_of(model: Model, name: str, cycle: float | None = None) -> tuple[float, float]:
+    """A number's range; or one ``cycle`` of it, which is by default that of all its terms."""
+    seen, cycle = Labeled.of(model).training.distinct(name), cycle or cycle_of(model, name)
+    if cycle and seen[-1] - seen[0] > cycle:
+        start = cycle * np.floor(seen[0] / cycle)
+        return start, start + cycle
+    return seen[0], seen[-1]
+
+
+def is_logged(model: Model, name: str) -> bool:
+    """Whether the formula reads a number only through its logarithm."""
+    own = {one.name for one in Labeled.of(model).training.written[name]}
+    return bool(own) and own <= {f"{log}({name})" for log in LOGARITHMS}
+
+
+def periods_of(model: Model, name: str) -> list[float | None]:
+    """For each term that reads a number, the period with which it repeats along that, if any."""
+    design, periods = model.frame.design, []
+    own = {j for t in design.terms if name in t.variables for j in range(*t.columns.indices(2**31))}
+    for term in design.model_terms:
+        if own.intersection([*term.columns, term.by]):
+            is_bare = term.period and design.columns[term.columns[0]] == name
+            periods.append(term.period if is_bare else None)
+    return periods
+
+
+def cycle_of(model: Model, name: str) -> float | None:
+    """The period with which the whole fit repeats along a number, if it does."""
+    if not ((periods := periods_of(model, name)) and all(periods)):
+        return None
+    longest = max(filter(None, periods))
+    return longest if all(one and (longest / one).is_integer() for one in periods) else None
 
 
 def joint_terms(model: Model) -> list[Term]:

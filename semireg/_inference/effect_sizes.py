@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from semireg._inference.averaging import Labeled
-from semireg._inference.effects import effects_table
 from semireg._model.model import Model
 
 RANKING_ROWS = 200
@@ -50,7 +49,3 @@ def strongest_variables(model: Model, among: Collection[str], count: int) -> lis
             sizes[name] = max(sizes[name], of_column[term.columns].max(initial=0))
     chosen = set(sorted(sizes, key=lambda name: -sizes[name])[:count])
     return [name for name in among if name in chosen]
-
-
-def effects_of(model: Model, variables: Collection[str], alpha: float) -> pd.DataFrame:
-    return effects_table(model, alpha, variables=variables)

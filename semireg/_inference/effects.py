@@ -15,6 +15,7 @@ from semireg._inference.averaging import (
     Effect,
     Labeled,
     joint_terms,
+    row_budget,
     sampled_rows,
     usable_rows,
     written_contrasts,
@@ -25,13 +26,14 @@ from semireg._inference.rows import spread_rows
 from semireg._memory import blocks
 from semireg._model.model import Model
 from semireg._runtime import progress_bar, single_threaded
-from semireg._smoothers.estimand import Estimand, class_names
+from semireg._smoothers.estimand import Estimand, class_names, link_rows
 from semireg._smoothers.penalized.estimates import linear_coefficients, linear_names
 from semireg._smoothers.penalized.fit import PenalizedFit
 
 MOST_LEVELS = 1000
 SLOPE_FLOATS = 2**22  # the working size of the gradients for one block of rows
 COLUMNS = ["estimate", "std_error", "conf_low", "conf_high"]
+TESTED_COLUMNS = [*COLUMNS, "statistic", "p_value"]
 # A summary needs the overall effects too. They are kept by variable and scale.
 _overall: "WeakKeyDictionary[Model, dict[tuple[str, bool], Any]]" = WeakKeyDictionary()
 
@@ -116,17 +118,22 @@ def _averages(
 ) -> Iterator[tuple[str, list[str], Any]]:
     """Each variable, the names of its effects, and what is inferred: by cell, name and class."""
     labeled, plain = Labeled.of(model), Errors(model)
+    scale = link_rows(model.fit) if link else None
 
-    def bare(name: str) -> list[str]:
-        return [name] if name in labeled.design.levels and not labeled.levels(name).all() else []
+    def needs(name: str) -> tuple[list[str], int]:
+        """Variables share their rows, unless one has very many levels or some without labels."""
+        levels = labeled.design.levels.get(name, [])
+        return [name] if levels and not labeled.levels(name).all() else [], row_budget(
+            model, len(levels)
+        )
 
-    for varied, some in groupby(variables, bare):
+    for (varied, most), some in groupby(variables, needs):
         usable, names = usable_rows(model, varied), list(some)
-        rows, cells = sampled_rows(model, usable, codes, count)
-        over = Averaging.of_rows(model, rows, cells, link=link)
+        rows, cells = sampled_rows(model, usable, codes, count, most)
+        over = Averaging.of_rows(model, rows, cells, link=scale)
         whole = over
         if codes is not None:
-            whole = Averaging.of_rows(model, *sampled_rows(model, usable), link=link)
+            whole = Averaging.of_rows(model, *sampled_rows(model, usable, most=most), link=scale)
         shrunk: list[Effect] = []
         for one in over.effects(names):
             overall = one

@@ -9,16 +9,17 @@ import pandas as pd
 from scipy import sparse, special
 
 from semireg._inference import standard_errors
+from semireg._inference.multiplicity import t_limit
 from semireg._model.model import Model
 from semireg._runtime import single_threaded
-from semireg._smoothers.estimand import OTHER, PARAMETERS, POINTS, Estimand
+from semireg._smoothers.estimand import OTHER, POINTS, Estimand
 from semireg._smoothers.penalized.errors import Points, mixed
 from semireg._smoothers.penalized.fit import PenalizedFit
 from semireg._smoothers.penalized.layout import Rows
 from semireg._smoothers.penalized.posterior import Posterior
 from semireg._smoothers.penalized.terms import RandomTerm
 from semireg._smoothers.penalized.undetermined import is_unknown
-from semireg._smoothers.penalized.unshrunk import unshrunk
+from semireg._smoothers.penalized.unshrunk import unshrunk, unshrunk_df
 from semireg._types import Floats
 
 DISTINCT = 1e-9  # a combination of standardized estimates with less variance than this is none
@@ -39,7 +40,7 @@ class Inferred(NamedTuple):
         return 2 * special.stdtr(self.df, -np.abs(self.statistic))
 
     def table(self, alpha: float, index: Any = None) -> pd.DataFrame:
-        margin = -special.stdtrit(np.minimum(self.df, 1e15), alpha / 2) * self.std_error
+        margin = t_limit(alpha, self.df) * self.std_error
         columns = self._asdict() | {"conf_low": self.estimate - margin}
         columns |= {"conf_high": self.estimate + margin, "statistic": self.statistic}
         return pd.DataFrame(columns | {"p_value": self.p_value}, index)
@@ -78,8 +79,8 @@ class Errors:
         vars(other).update(_mixture=mixture, is_freed=True)
         return other
 
-    def _members(self, estimand: Estimand) -> Iterator[tuple[Posterior, Rows, Floats, Floats]]:
-        """Each with its rows, what it adds to the fit's values, and the parameters' errors."""
+    def _members(self, estimand: Estimand) -> Iterator[tuple[Posterior, Rows, Floats]]:
+        """Each with its rows, and what it adds to the fit's values."""
         assert self._fit
         count, last = len(estimand.values), self._fit.leader.layout.terms[-1]
         loadings = estimand.loadings or {last: np.zeros((count, last.size))}
@@ -87,10 +88,7 @@ class Errors:
         pairs = zip(self._fit.mixture, rows, strict=True)
         center = sum(weight * (own @ one.coefficients) for (weight, one), own in pairs)
         for (_, one), own in zip(self._mixture, rows, strict=True):
-            by_parameters = np.zeros((count, 0))
-            if PARAMETERS in estimand.gradient and one.parameter_errors is not None:
-                by_parameters = estimand.gradient[PARAMETERS] @ one.parameter_errors
-            yield one, own, own @ one.coefficients - center, by_parameters
+            yield one, own, own @ one.coefficients - center
 
     def infer(self, estimand: Estimand, with_df: bool = True) -> Inferred:
         """What the labels do not determine is NaN, and so are the errors of an unsound fit."""
@@ -116,16 +114,11 @@ class Errors:
     def _moments(self, estimand: Estimand) -> tuple[Floats, Floats]:
         assert self._fit
         means, variances, points = [], [], self._points(estimand)
-        for one, rows, mean, by_parameters in self._members(estimand):
+        for one, rows, mean in self._members(estimand):
             variance = one.variances(rows)
             for term in estimand.loadings:
                 if points and isinstance(term, RandomTerm) and not term.predictor:
                     variance += one.scale * points.new_variances(term, one.weights_of(term))
-            if by_parameters.size:
-                assert one.parameter_shifts is not None
-                variance += np.sum(
-                    by_parameters * (by_parameters + 2 * (rows @ one.parameter_shifts)), 1
-                )
             means.append(mean)
             variances.append(variance)
         return mixed(self._mixture, means, variances)
@@ -135,6 +128,12 @@ class Errors:
         fit, count = self._fit, len(estimand.values)
         if estimand.loadings and not self.is_freed:
             return fit.errors.df_of_loadings(estimand.loadings, self._points(estimand))
+        if self.is_freed and (one := self._mixture[0][1]).layout.random:
+            rows, covariance = (
+                one.layout.join(estimand.loadings),
+                fit.errors.satterthwaite.covariance,
+            )
+            return np.minimum(unshrunk_df(one, rows, covariance), fit.error_df)
         groups = fit.sample.label_groups  # the df are then those of a difference between groups
         most = np.inf if groups is None or not self.is_freed else max(groups.max() - 1, 1)
         return np.full(count, min(fit.error_df, most), float)
@@ -159,8 +158,8 @@ class Errors:
         total, means = other @ other.T, []
         with single_threaded():
             members = zip(self._mixture, self._members(estimand), strict=True)
-            for (weight, _), (one, rows, mean, by_parameters) in members:
-                total = total + weight * _covariance(one, rows, by_parameters)
+            for (weight, _), (one, rows, mean) in members:
+                total = total + weight * _covariance(one, rows)
                 means.append(mean)
         weights = np.array([weight for weight, _ in self._mixture])
         between = np.array(means) - weights @ means
@@ -192,15 +191,14 @@ class Errors:
         return Test(count, df, statistic, special.fdtrc(count, df, statistic))
 
 
-def _covariance(one: Posterior, rows: Rows, by_parameters: Floats) -> Floats:
+def _covariance(one: Posterior, rows: Rows) -> Floats:
     """As `Posterior.variances`, between the rows too."""
     dense = rows.dense if rows.random is None else np.hstack([rows.random.toarray(), rows.dense])
     solved = one.factor.solve(dense.T)
     own = solved.T @ one.meat.times(solved) if one.meat else one.scale * dense @ solved
-    for shifts, more in ((one.parameter_shifts, by_parameters), (one.smoothing_shifts, None)):
+    for shifts in (one.parameter_shifts, one.smoothing_shifts):
         if shifts is not None:
-            errors = dense @ shifts + (more if more is not None and more.size else 0)
-            own += errors @ errors.T
+            own += dense @ shifts @ (dense @ shifts).T
     return (own + own.T) / 2
 
 

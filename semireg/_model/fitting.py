@@ -27,7 +27,7 @@ def fit_model(call: Call, frame: ModelFrame) -> Model:
     require_terms(frame, sample)
     _require_for_classes(sample)
     model = Model(call, frame, *estimator.estimate(sample, call.options.progress))
-    for caution in model.cautions:
+    for caution in (*model.cautions, *model.separation_notes):
         warn(caution)
     return model
 

@@ -10,7 +10,7 @@ import pandas as pd
 from semireg._data.sample import Sample
 from semireg._data.splitters import Fold, RandomFolds, Splitter, by_label, make_folds
 from semireg._exceptions import UnavailableError
-from semireg._formula import ModelFrame
+from semireg._formula import ModelFrame, describe_rows
 from semireg._model.call import Call
 from semireg._model.frames import RowCounts, label_index, row_counts
 from semireg._runtime import run_jobs
@@ -18,6 +18,7 @@ from semireg._search.estimator import FEWEST_TO_FIT, Choice, Description
 from semireg._search.refit import refit
 from semireg._smoothers.fit import Fit, SurfaceValues
 from semireg._smoothers.penalized.fit import PenalizedFit
+from semireg._smoothers.penalized.undetermined import is_local, runaway_labels
 from semireg._types import Floats, Ints
 
 NO_ROWS = np.empty(0, np.intp)
@@ -113,6 +114,8 @@ class Model:
     @cached_property
     def cautions(self) -> list[str]:
         """What makes the fit's standard errors and tests unsound."""
+        if isinstance(self.fit, PenalizedFit) and self.fit.converged and is_local(self.fit):
+            return []
         if isinstance(self.fit, PenalizedFit) and not self.sample.is_exact:
             lower, upper = self.sample.bounds
             if self.fit.is_separated or lower.max() <= upper.min():
@@ -136,6 +139,19 @@ class Model:
                 "p-values. Use fewer terms, or check that the family and link suit the labels."
             ]
         return []
+
+    @property
+    def separation_notes(self) -> list[str]:
+        """If some labels are fitted at an infinite extreme, and the others leave the fit sound."""
+        if not (isinstance(self.fit, PenalizedFit) and self.fit.is_separated and self.is_sound):
+            return []
+        rows = describe_rows(self.label_index, runaway_labels(self.fit))
+        return [
+            f"The likelihood has no finite maximum: one level's labels are all at an extreme, or "
+            f"the terms separate some labels of {self.frame.design.response!r} perfectly ({rows}). "
+            "What depends on those alone has no standard error or p-value, and the rest is sound. "
+            "Merge levels, or label more rows."
+        ]
 
     @property
     def is_sound(self) -> bool:

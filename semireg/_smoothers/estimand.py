@@ -18,9 +18,9 @@ from semireg._smoothers.penalized.fit import PenalizedFit
 from semireg._smoothers.penalized.terms import RandomTerm, Term
 from semireg._types import Bools, Floats, Ints
 
-# Beside the terms, the keys of a gradient: the fit's values at some points, the family's free
-# parameters, and independent standard errors, such as those of averaging over a sample of rows.
-POINTS, PARAMETERS, OTHER = "points", "parameters", "other"
+# Beside the terms, the keys of a gradient: the fit's values at some points, and independent
+# standard errors, such as those of averaging over a sample of rows.
+POINTS, OTHER = "points", "other"
 NUDGE = 1e-5  # the share of a step over which the link is differentiated
 ERROR_ROWS = 300  # of each average, for the error of a fit that has no coefficients
 FEW_SUMS = 4  # up to this many sums over rows are quicker one by one than through the columns
@@ -117,9 +117,10 @@ class Cells(NamedTuple):
 class Averager:
     """Averages of a fit over the rows ``x``: one for each cell, or for each class in each cell.
 
-    With ``link`` they are of the linear predictors, and then perhaps of only some ``terms``. The
-    effects of a random term are taken as known, unless a cell's rows are all of one of its groups.
-    So an average over groups has the error of the population's, as in a mixed model's coefficients.
+    With a ``link`` they are of the combinations of linear predictors that its rows give. They may
+    be ``without`` some terms, by their labels. The effects of a random term are taken as known,
+    unless a cell's rows are all of one of its groups. So an average over groups has the error of
+    the population's, as a mixed model's coefficients have.
     """
 
     def __init__(
@@ -127,37 +128,36 @@ class Averager:
         fit: Fit,
         x: Floats,
         cells: Cells,
-        link: bool = False,
-        terms: Collection[Term] | None = None,
+        link: Floats | None = None,
+        without: Collection[str] = (),
     ) -> None:
         self.fit, self.x, self.cells = fit, x, cells
         self._penalized = fit if isinstance(fit, PenalizedFit) else None
         predictors = self._penalized.linear_predictors if self._penalized else []
-        predictors = predictors[: None if fit.sample.family.classes else 1]
+        self._width = max(len(predictors), 1)
+        if link is None and (fit.sample.family.link == "identity" or not predictors):
+            link = np.eye(self._width)[:1]
+        self._link, self._is_linear = link, link is not None
+        is_read: Any = (np.arange(self._width) == 0) | bool(fit.sample.family.classes)
+        is_read = is_read if link is None else link.any(axis=0)
         self._coefficients = {
             term: own
             for one in predictors
             for term, own in one.coefficients.items()
-            if terms is None or term in terms
+            if term.label not in without and is_read[term.predictor]
         }
-        self._offsets = list(predictors[0].offsets) if predictors and terms is None else []
+        offsets = self._penalized.assembly.of_role("offset") if self._penalized else ()
+        self._offsets = [term.columns[0] for term in offsets if term.name not in without]
         self._readers: dict[int, list[Term]] = {}
         for term in self._coefficients:
             for column in term.reads:
                 self._readers.setdefault(column, []).append(term)
         self._random = [term for term in self._coefficients if isinstance(term, RandomTerm)]
-        family, self._width = fit.sample.family, max(len(predictors), 1)
-        self._link = link or not predictors
-        self._is_linear = self._link or family.link == "identity"
-        self._shown = np.ones((1, 1))  # the linear predictors of the mean, as they are reported
-        if self._penalized:
-            shown = family.shown(self._penalized.parameters)
-            self._shown = shown[: self._width, : self._width][: family.freedom]
         self._kept: dict[tuple[str, Term], Any] = {}
 
-    def mean(self, points: Floats) -> Estimand:
-        """With the rows moved to ``points``."""
-        return self._average([(points, np.ones(len(points)))], 1.0, False)
+    def mean(self, points: Floats, holds_slopes: bool = False) -> Estimand:
+        """With the rows moved to ``points``. Each stays in its group, unless all move to one."""
+        return self._average([(points, np.ones(len(points)))], 1.0, holds_slopes)
 
     def change(self, high: Floats, low: Floats, gap: Floats, is_slope: bool) -> Estimand:
         """From ``low`` to ``high``, per unit of ``gap``. Random slopes count only in one group."""
@@ -191,23 +191,20 @@ class Averager:
         first = x[np.searchsorted(codes, codes), term.group]
         return np.bincount(codes, x[:, term.group] != first, count) == 0
 
-    def _moved(self, points: Floats, holds_random: bool) -> dict[Term, Floats]:
+    def _moved(self, points: Floats, holds_slopes: bool) -> dict[Term, Floats]:
         """The terms whose values change, and the points that each reads."""
         changed = np.flatnonzero((points != self.x).any(axis=0)).tolist()
         moved = {term: points for column in changed for term in self._readers.get(column, ())}
-        for term in self._random if holds_random else ():
-            if term in moved:
-                own = self._is_one_group(term, points)[self.cells.codes, None]
-                moved[term] = np.where(own, points, self.x)
+        for term in (one for one in self._random if one in moved):
+            is_held = (np.arange(points.shape[1]) == term.group) | holds_slopes
+            own = self._is_one_group(term, points)[self.cells.codes, None]
+            moved[term] = np.where(is_held & ~own, self.x, points)
         return moved
 
-    def _outcomes(self, eta: Floats) -> tuple[Floats, Floats, Floats | None]:
-        """Rows by values, then their derivatives by each linear predictor and free parameter."""
-        if self._is_linear:
-            slopes = np.broadcast_to(self._shown, (len(eta), *self._shown.shape))
-            return eta @ self._shown.T, slopes, None
-        assert self._penalized
-        return outcomes(self._penalized, eta)
+    def _outcomes(self, eta: Floats) -> tuple[Floats, Floats]:
+        if self._link is None:
+            return outcomes(self.fit, eta)
+        return eta @ self._link.T, np.broadcast_to(self._link, (len(eta), *self._link.shape))
 
     def _totals(self, term: Term, x: Floats, weights: Floats) -> Any:
         """In each cell, the sums of the term's columns with each column of ``weights``."""
@@ -219,7 +216,7 @@ class Averager:
         return sums @ (term.columns(x) if own is None else own)
 
     def _average(
-        self, parts: Sequence[tuple[Floats, Floats]], reach: float, is_change: bool
+        self, parts: Sequence[tuple[Floats, Floats]], reach: float, holds_slopes: bool
     ) -> Estimand:
         """Of the sum over ``parts`` of factors times the fit, ``reach`` of the way to points."""
         heartbeat()
@@ -229,7 +226,7 @@ class Averager:
             gradient[key] = gradient[key] + own if key in gradient else own
 
         needs_rows = bool(cells.sampling or not (self._is_linear and self._penalized))
-        moves = [self._moved(points, is_change) for points, _ in parts]
+        moves = [self._moved(points, holds_slopes) for points, _ in parts]
         moved = {term: None for own in moves for term in own}
         at_rows: Any = 0
         slopes = []
@@ -241,21 +238,18 @@ class Averager:
                 rise[:, term.predictor] -= self._here(term)
             if not self._penalized:
                 eta = self.fit.predict(points)[:, None]
-            elif self._is_linear and (is_change or not needs_rows):
+            elif self._is_linear and (len(parts) > 1 or not needs_rows):
                 eta = rise  # the rest cancels, or comes from the gradient
                 eta[:, 0] += self.x[:, self._offsets].sum(axis=1)
             else:
                 eta = self._eta + reach * rise
-            values, by_eta, by_parameters = self._outcomes(eta)
+            values, by_eta = self._outcomes(eta)
             at_rows = at_rows + values * factors[:, None] / reach
             slopes.append(by_eta * (factors * cells.shares)[:, None, None])
             for term in moved:
                 add(
                     term, self._totals(term, own.get(term, self.x), slopes[-1][..., term.predictor])
                 )
-            if by_parameters is not None:
-                scaled = by_parameters * factors[:, None, None] / reach
-                add(PARAMETERS, np.column_stack([cells.sums(one.T) for one in scaled.T]))
         both = sum(slopes[1:], slopes[0])
         for term in self._coefficients if both.any() else ():
             if share := 1 / reach - (term in moved):
@@ -291,15 +285,34 @@ class Averager:
         return np.vstack([own[used] for own in points])
 
 
+def link_rows(fit: Fit) -> Floats:
+    """What is shown on the scale of the link, as combinations of the linear predictors."""
+    family = fit.sample.family
+    return (
+        family.shown(fit.parameters)[: family.freedom]
+        if isinstance(fit, PenalizedFit)
+        else np.eye(1)
+    )
+
+
 def class_names(fit: Fit, link: bool = False) -> tuple[str, ...]:
     """What each of an average's several values is of; nothing if it has one."""
     family = fit.sample.family
     return family.classes[1:] * family.shares_terms if link else family.classes
 
 
-def outcomes(fit: PenalizedFit, eta: Floats) -> tuple[Floats, Floats, Floats | None]:
-    if isinstance(fit.family, Classes):
-        return fit.family.predicted(eta), fit.family.predicted_slopes(eta), None
+def outcomes(fit: Fit, eta: Floats) -> tuple[Floats, Floats]:
+    """Rows by values, and their derivatives by each linear predictor."""
+    if isinstance(family := fit.sample.family, Classes):
+        return family.predicted(eta), family.predicted_slopes(eta)
     slopes = np.zeros((len(eta), 1, eta.shape[1]))
-    slopes[:, 0, 0] = fit.family.mean_slope(eta[:, 0])
-    return fit.family.mean(eta[:, :1]), slopes, None
+    slopes[:, 0, 0] = family.mean_slope(eta[:, 0])
+    return family.mean(eta[:, :1]), slopes
+
+
+def through_family(fit: Fit, links: Estimand) -> Estimand:
+    """The `outcomes` of estimands that come as every linear predictor in turn."""
+    eta = links.values.reshape(-1, len(fit.sample.family.predictors))
+    values, slopes = outcomes(fit, np.nan_to_num(eta))
+    values = values + 0 * eta.sum(axis=1, keepdims=True)
+    return links.combined(sparse.block_diag(list(slopes)))._replace(values=values.ravel())

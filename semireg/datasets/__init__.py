@@ -16,6 +16,7 @@ from semireg.datasets._real import (
     load_mcycle,
     load_meuse,
     load_meuse_grid,
+    load_oats,
     load_tecator,
     load_video_frames,
 )
@@ -33,6 +34,7 @@ __all__ = [
     "load_mcycle",
     "load_meuse",
     "load_meuse_grid",
+    "load_oats",
     "load_tecator",
     "load_video_frames",
     "make_gong",

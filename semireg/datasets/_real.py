@@ -235,6 +235,29 @@ def load_meuse_grid() -> pd.DataFrame:
     return _read("meuse_grid", {"x": "m", "y": "m"}, factors=("ffreq", "soil"))
 
 
+def load_oats() -> pd.DataFrame:
+    """Yates's split-plot field trial of three varieties of oats at four levels of nitrogen.
+
+    Returns
+    -------
+    DataFrame
+        72 subplots. The response is ``yield`` (quarter pounds). Each of six levels of the factor
+        ``block`` has a whole plot of each ``variety``, split into a subplot for each level of
+        ``nitrogen`` (hundredweight an acre).
+
+    References
+    ----------
+    Yates (1935), "Complex experiments", *Supplement to the Journal of the Royal Statistical
+    Society* 2, 181-247.
+
+    Examples
+    --------
+    >>> load_oats()[["block", "variety", "nitrogen"]].nunique().tolist()
+    [6, 3, 4]
+    """
+    return _read("oats", {"yield": "quarter lb", "nitrogen": "cwt/acre"}, ("block", "variety"))
+
+
 def load_tecator() -> pd.DataFrame:
     """Near-infrared spectra of chopped meat, with its fat, water and protein content.
 

@@ -1,21 +1,22 @@
 """The fit along one variable, as a curve or as points, perhaps for each level of a factor."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.axis import Axis
+from matplotlib.axis import Axis, XAxis
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from semireg._display.plots.layout import Keys, name_ticks
+from semireg._display.plots.layout import Keys, log_axis, name_ticks
 from semireg._display.plots.slices import FADE_NOTE, Slice, Slicer, Variable
 from semireg._display.plots.style import BLACK, GREY, PALETTE, VERMILION, add_legend, series_style
 from semireg._types import Floats
 
-STEPS = 300
+STEPS, STEPS_A_TURN, MOST_STEPS = 300, 16, 6000  # along a curve; the second is for a cycle
+INK = 4.0  # a dot's opacity, times the root of the number of dots
 SHADES = 5  # steps in which a curve fades
 PER_GROUP, MOST_GROUPS = 15, 10  # of 0/1 labels, whose means are drawn
 BAND_ROOM = 1.5  # times the highest label or fit
@@ -26,7 +27,7 @@ RUG_HEIGHT = 0.018  # of the panel
 def draw_curves(ax: Axes, slicer: Slicer, x: Variable, by: Variable | None = None) -> Keys:
     """Draw one panel, and return the entries for a legend."""
     keys: Keys = {}
-    grid, named = x.grid(STEPS), []
+    grid, named = x.grid(int(np.clip(STEPS_A_TURN * x.turns, STEPS, MOST_STEPS))), []
     groups = [None] if by is None else list(by.grid(0))
     partial = slicer.holds_others(*([x] if by is None else [x, by]))
     is_binary = slicer.model.sample.family.is_binary and slicer.model.sample.trials is None
@@ -92,6 +93,8 @@ def place_ticks(axis: Axis, variable: Variable) -> None:
         locator = AutoDateLocator(minticks=3, maxticks=8)
         axis.set_major_locator(locator)
         axis.set_major_formatter(ConciseDateFormatter(locator))
+    elif variable.is_logged:
+        log_axis(cast(Axes, axis.axes), "x" if isinstance(axis, XAxis) else "y")
     else:
         axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=variable.is_count))
 
@@ -123,7 +126,11 @@ def _shares(ax: Axes, slicer: Slicer, x: Variable, fits: Floats) -> Keys:
 
 def _curve(ax: Axes, slicer: Slicer, x: Any, found: Slice, color: str, marker: str) -> Keys:
     keys: Keys = {}
-    style: dict[str, Any] = {"color": color, "linewidth": 2, "zorder": 3}
+    style: dict[str, Any] = {
+        "color": color,
+        "linewidth": 2 if len(x) <= STEPS else 0.8,
+        "zorder": 3,
+    }
     style |= {"marker": marker, "markevery": max(len(x) // 6, 1)}
     solid, shades = np.where(found.extrapolated, np.nan, found.mean), _shades(found.doubt)
     keys["fit"] = Line2D([], [], **style)
@@ -171,7 +178,8 @@ def draw_labels(
     """Exact labels as dots, intervals as bars, and one-sided ones as arrowheads at the bound."""
     keys: Keys = {}
     crowded = len(slicer.labels) > 300
-    faint: dict[str, Any] = {"alpha": 0.3 if crowded else 0.5, "zorder": 2}
+    opacity = float(np.clip(INK / np.sqrt(len(slicer.labels)), 0.12, 0.5))
+    faint: dict[str, Any] = {"alpha": opacity, "zorder": 0.9 if crowded else 2}  # under the band
     bounds = style | {"color": VERMILION} if style["color"] == BLACK else style
     for name, shown, y, look in (
         ("label", lower == upper, lower, style | {"ms": 2.5 if crowded else 4}),

@@ -12,6 +12,7 @@ from semireg._display.plots.layout import finish, short_names
 from semireg._display.plots.style import BLUE, GREY, PALETTE, get_axes, plain, response_label
 from semireg._exceptions import UnavailableError
 from semireg._inference import effect_sizes
+from semireg._inference.effects import effects_table
 from semireg._inference.random_terms import first_rows, random_effects
 from semireg._inference.standard_errors import critical_value
 from semireg._markup import number
@@ -26,7 +27,7 @@ def plot_effects(model: Model, alpha: float, ax: Axes | None) -> Axes:
     alpha, variables = require_alpha(alpha), list(model.frame.design.effect_variables)
     if is_wide := len(variables) > MOST_EFFECTS and model.fit.has_slopes:
         variables = effect_sizes.strongest_variables(model, variables, MOST_EFFECTS)
-    effects = effect_sizes.effects_of(model, variables, alpha) if variables else pd.DataFrame()
+    effects = effects_table(model, alpha, variables=variables)
     if effects.empty:
         raise UnavailableError(
             "The formula has no predictor that varies, so there are no average effects. Use plot()."

@@ -7,13 +7,14 @@ import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, StrMethodFormatter
 
 from semireg._display.plots.style import GREY, caption, get_axes, plain
 
 Keys = dict[str, Artist]  # the entries of a legend
 PANEL = (3.2, 2.6)  # inches
 KEY_WIDTH = 1.4  # inches, of an entry in a legend
-TICK_LETTERS, NOTE_LETTERS = 13, 16  # that fit in an inch
+TICK_LETTERS, NOTE_LETTERS = 11, 16  # that fit in an inch
 
 
 def get_panels(count: int, ax: Axes | None, remedy: str = "") -> tuple[Figure | None, list[Axes]]:
@@ -73,6 +74,19 @@ def name_ticks(ax: Axes, names: Sequence[object]) -> None:
         size = "x-small" if len(texts) > 12 else "medium"
         for text in ax.get_xticklabels():
             text.set(rotation=50, ha="right", rotation_mode="anchor", fontsize=size)
+
+
+def log_axis(ax: Axes, side: str) -> None:
+    """With plain numbers at the ticks, and enough of them over a short range."""
+    ax.set(**{f"{side}scale": "log"})
+    axis = ax.xaxis if side == "x" else ax.yaxis
+    low, high = axis.get_view_interval()
+    if (decades := np.log10(high / low)) < 1:
+        axis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+    elif decades < 2.7:
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    axis.set_major_formatter(StrMethodFormatter("{x:g}"))
+    axis.set_minor_formatter(NullFormatter())
 
 
 def _wrap(text: str, inches: float) -> str:

@@ -4,17 +4,19 @@ Every variable is handled as numbers: its value, its days since 1970, or the pla
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.spatial import KDTree
 
 from semireg._display.plots.style import axis_label, response_label
 from semireg._exceptions import SizeLimitError, UnavailableError
 from semireg._formula.columns import plain_levels
 from semireg._formula.wording import listing
+from semireg._inference.averaging import cycle_of, is_logged, joint_terms, periods_of, span_of
 from semireg._inference.prediction import Prediction
 from semireg._inference.random_terms import variance_components
 from semireg._inference.rows import fitted_rows, spread_rows
@@ -28,6 +30,7 @@ MOST_LABELS, MOST_UNLABELED = 1000, 1500  # that are drawn
 MOST_LEVELS = 30
 SWAPS = 1500  # predictions spent on ranking the variables
 SURE, UNKNOWN = 0.4, 1.0  # a fit fades as its SE grows between these shares of the labels' SD
+TOO_FAR = 0.15  # from every label, as a share of the ranges of a surface
 FADE_NOTE = "Pale: the labels say little there."
 MICROSECONDS = 86_400e6  # in a day
 
@@ -42,6 +45,9 @@ class Variable:
     levels: list[Any]
     values: Floats
     zone: Any = None
+    is_logged: bool = False  # whether the formula reads only its logarithm
+    cycle: tuple[float, float] | None = None  # into which its values are folded
+    turns: float = 0.0  # of its quickest cycle, over the range that is drawn
 
     @property
     def is_factor(self) -> bool:
@@ -63,7 +69,9 @@ class Variable:
         if self.is_factor:
             commonest = np.argsort(-np.bincount(self.values.astype(int)), kind="stable")
             return np.sort(commonest[:MOST_LEVELS]).astype(float)
-        steps = np.linspace(self.values.min(), self.values.max(), size)
+        spaced = np.geomspace if self.is_logged else np.linspace
+        low, high = self.cycle or (self.values.min(), self.values.max())
+        steps = spaced(low, high, size)
         return np.unique(steps.round() if self.is_count else steps)
 
     def column(self, values: Floats) -> Any:
@@ -135,7 +143,16 @@ class Slicer:
         label = axis_label(name, frame.data)
         if frame.data[name].dtype.kind == "m" and name not in design.levels:
             label = f"{axis_label(name)} (days)"
-        return Variable(name, label, kind, levels, values, design.zones.get(name))
+        found = Variable(name, label, kind, levels, values, design.zones.get(name))
+        if levels:
+            return found
+        if (period := cycle_of(self.model, name)) and np.ptp(values) > period:
+            low, high = span_of(self.model, name)
+            label += f", within its cycle of {period:g}{' days' * (kind == 'date')}"
+            values = low + (values - low) % period
+            found = replace(found, label=label, values=values, cycle=(low, high))
+        turns = np.ptp(values) / min(filter(None, periods_of(self.model, name)), default=np.inf)
+        return replace(found, is_logged=is_logged(self.model, name), turns=turns)
 
     def _numbers(self, name: str, table: pd.DataFrame, levels: list[Any]) -> Floats:
         column = self._design.read(table, [name])[0][name]
@@ -247,8 +264,38 @@ class Slicer:
             shares = np.nan_to_num(errors / self.model.sample.spread, nan=UNKNOWN)
             doubt[defined] = np.interp(shares, (SURE, UNKNOWN), (0, 1))
         mean, lower, upper = spread_rows(np.column_stack([found.predicted_mean, ends]), defined).T
-        outside = spread_rows(found.extrapolated.to_numpy(), defined, False)
+        joint = {name for term in joint_terms(self.model) for name in term.variables}
+        if isinstance(self.model.fit, PenalizedFit) and joint.isdisjoint(varied):
+            outside = self._beyond_labels(varied) & defined
+        else:
+            outside = spread_rows(found.extrapolated.to_numpy(), defined, False)
         return Slice(mean, lower, upper, outside, doubt)
+
+    def _beyond_labels(self, varied: Mapping[str, Floats]) -> Bools:
+        """In these variables alone: where terms add, the values of the others do not matter.
+
+        That is past the range of the labels that share a point's levels, or far from all of them.
+        """
+        variables, rows = [self.variables[name] for name in varied], self.model.sample.labeled
+        points, labels = (
+            np.column_stack([*varied.values()]),
+            np.column_stack([one.values[rows] for one in variables]),
+        )
+        is_factor = np.array([one.is_factor for one in variables])
+        has_ends = np.array(
+            [not (one.is_factor or cycle_of(self.model, one.name)) for one in variables]
+        )
+        outside = np.ones(len(points), bool)
+        for levels in np.unique(points[:, is_factor], axis=0):
+            at, own = (np.all(one[:, is_factor] == levels, axis=1) for one in (points, labels))
+            if own.any():
+                here, seen = points[at][:, has_ends], labels[own][:, has_ends]
+                low, high = seen.min(axis=0), seen.max(axis=0)
+                slack, spans = 1e-9 * (high - low), np.where(high > low, high - low, 1)
+                outside[at] = np.any((here < low - slack) | (here > high + slack), axis=1)
+                if has_ends.sum() > 1:
+                    outside[at] |= KDTree(seen / spans).query(here / spans)[0] > TOO_FAR
+        return outside
 
     def ranking(self) -> list[str]:
         """The variables, by how far the fit moves when some rows swap their values of each.

@@ -5,18 +5,22 @@ labels chose, does not enter. Each row holds the smaller design's columns and th
 """
 
 from collections.abc import Collection
-from dataclasses import replace
 
 import numpy as np
 from scipy import stats
 
 from semireg._memory import require_memory
 from semireg._smoothers.penalized.fit import PenalizedFit
+from semireg._smoothers.penalized.layout import Layout
+from semireg._smoothers.penalized.matrix import ModelMatrix
+from semireg._smoothers.penalized.reml import Hyperprior
 from semireg._smoothers.penalized.serial import SerialEffects
 from semireg._smoothers.penalized.smooth_test import Scores, exceeds, smooth_test
 from semireg._smoothers.penalized.terms import BasisTerm, Term
 from semireg._types import Floats
 
+MOST_LEVELS = 2000  # of a random term that `dropped_test` takes; the cost is their cube
+FLAT, LOG_VARIANCES = 1e-4, (-25.0, 15.0)  # the precision and range of a refitted log variance
 ADDED = ""  # the label of the terms under test, which no term of a formula has
 
 
@@ -27,17 +31,45 @@ def added_tests(
     null, shift = smaller.leader, smaller.sample.x.shape[1]
     x, df = np.hstack([smaller.assembly.x, larger.assembly.x]), larger.scale_df
     is_serial = any(term.is_serial for term in larger.leader.layout.terms)
-    if larger.linear and not is_serial:  # as in an F test. Beside a serial term the noise may be 0
-        null = replace(null, scale=larger.leader.scale)
+    # As in an F test, unless a serial term may have taken up all the noise.
+    scale = larger.leader.scale if larger.linear and not is_serial else null.scale
     if not (terms := [term.moved(ADDED, shift) for term in larger.tested_terms(labels)]):
         return []
     scores, parts = Scores(null, x, terms), [term for term in terms if isinstance(term, BasisTerm)]
-    found = [_random_test(scores, term, df) for term in terms if term.is_random]
-    return [*found, smooth_test(scores, parts, df)] if parts else found
+    found = [
+        _random_test(scores, term, smaller.scale_df, scale) for term in terms if term.is_random
+    ]
+    return [*found, smooth_test(scores, parts, df, scale)] if parts else found
 
 
-def _random_test(scores: Scores, term: Term, df: float) -> tuple[float, float]:
-    """The sum of the levels' squared scores, which is a weighted sum of chi-squares (Lin, 1997)."""
+def dropped_test(fit: PenalizedFit, label: str) -> tuple[float, float]:
+    """Of a random term. The heaviest member is fitted without it, at the same smoothing."""
+    one, x, likelihood = fit.leader, fit.assembly.x, fit.assembly.likelihood
+    terms = [term.moved(ADDED, 0) for term in one.layout.terms if term.label == label]
+    rest = [term for term in one.layout.terms if term.label != label]
+    if not (rest and 0 < sum(term.size for term in terms) <= MOST_LEVELS):
+        return np.nan, np.nan
+    layout, names = Layout(rest), [penalty.name for penalty in one.layout.penalties]
+    rho = -np.log([one.penalties[names.index(penalty.name)] for penalty in layout.penalties])
+    is_free = np.array([penalty.kind == "random" for penalty in layout.penalties], bool)
+    low, high = (np.where(is_free, end - np.log(one.unit), rho) for end in LOG_VARIANCES)
+    start = np.where(is_free, -np.log(one.unit), rho)
+    prior = Hyperprior(start, FLAT * np.eye(len(rho)), low, high, 1.0)
+    null = likelihood.estimate(ModelMatrix(layout, x), prior, start[None], 1e-4).finished()
+    scores, df = Scores(null, x, terms), null.count - null.coefficient_edf.sum()
+    df = df if fit.family.has_scale else np.inf
+    is_serial = any(term.is_serial for term in one.layout.terms)
+    scale = one.scale if fit.linear and not is_serial else null.scale
+    tests = [_random_test(scores, term, df, scale) for term in terms]
+    statistic, p_value = min(tests, key=lambda test: test[1])
+    return statistic, min(p_value * len(terms), 1.0)
+
+
+def _random_test(scores: Scores, term: Term, df: float, unit: float) -> tuple[float, float]:
+    """The sum of the levels' squared scores, which is a weighted sum of chi-squares (Lin, 1997).
+
+    The statistic is in the ``unit`` of some scale. The p-value is from the null fit's, with ``df``.
+    """
     require_memory(
         8 * term.size * scores.layout.size,
         f"A test of {term.size:,} random effects",
@@ -50,7 +82,8 @@ def _random_test(scores: Scores, term: Term, df: float) -> tuple[float, float]:
     if shares.sum() < 1e-6 * squares.sum() or not scale > 0:
         return np.nan, np.nan
     statistic = float(found @ found / scale / shares.sum())
-    return statistic, exceeds(shares / shares.sum(), statistic, df)
+    p_value = exceeds(shares / shares.sum(), statistic, df, is_within=True)
+    return statistic * scale / (unit or np.nan), p_value
 
 
 def _serial_test(term: SerialEffects, scores: Floats, information: Floats) -> tuple[float, float]:

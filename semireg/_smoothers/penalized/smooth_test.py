@@ -57,13 +57,17 @@ class Scores:
         return self._system.right[columns] + left[:, -1], left[:, :-1], products[columns].diagonal()
 
 
-def smooth_test(scores: Scores, parts: Sequence[BasisTerm], df: float) -> tuple[float, float]:
+def smooth_test(
+    scores: Scores, parts: Sequence[BasisTerm], df: float, scale: float | None = None
+) -> tuple[float, float]:
     """The statistic, which is about 1 if the term is zero, and its p-value.
 
-    ``parts`` stand for the term, and must not depend on the labels. ``df`` is that of the scale.
+    ``parts`` stand for the term, and must not depend on the labels. ``df`` is that of the
+    ``scale``, which is by default the posterior's.
     """
     posterior, parts = scores.posterior, [part for part in parts if part.size]
-    if not (parts and posterior.scale > 0):
+    scale = posterior.scale if scale is None else scale
+    if not (parts and scale > 0):
         return np.nan, np.nan
     planes = any(isinstance(part.basis, Plane) for part in parts)
     weights = np.concatenate([_weights(part, planes) for part in parts])
@@ -77,7 +81,7 @@ def smooth_test(scores: Scores, parts: Sequence[BasisTerm], df: float) -> tuple[
         return np.nan, np.nan
     components = linalg.solve_triangular(triangle, found, "T")
     shares = weights[tested][seen] / weights[tested][seen].sum()
-    statistic = float(shares @ components[seen] ** 2 / posterior.scale)
+    statistic = float(shares @ components[seen] ** 2 / scale)
     return statistic, exceeds(shares, statistic, df)
 
 
@@ -89,9 +93,10 @@ def _weights(part: BasisTerm, after_plane: bool) -> Floats:
     return tested / (1 + after_plane + rank / dimensions)
 
 
-def exceeds(shares: Floats, statistic: float, df: float) -> float:
+def exceeds(shares: Floats, statistic: float, df: float, is_within: bool = False) -> float:
     """The chance that sum(shares chi2_1) over chi2_df / df exceeds ``statistic``.
 
+    With ``is_within`` the numerator's chi-squares are among those of the denominator.
     It is Barndorff-Nielsen's saddlepoint approximation, which stays accurate far into the tail.
     """
     if not 1e-8 < statistic < 1e100:
@@ -99,6 +104,14 @@ def exceeds(shares: Floats, statistic: float, df: float) -> float:
     df = min(df, 1e6)
     statistic = statistic if abs(statistic - 1) > 1e-3 else 1.001  # the formula is 0/0 at 1
     weights, counts = np.r_[shares, -statistic / df], np.r_[np.ones(len(shares)), df]
+    if is_within and df < 1e6:
+        shares = np.sort(shares[shares > 1e-9 * shares.max()])[::-1][: int(np.ceil(df)) - 1]
+        weights, counts = (
+            np.r_[shares, 0] - statistic / df,
+            np.r_[np.ones(len(shares)), df - len(shares)],
+        )
+        if weights.max() <= 0:
+            return 0.0
     ends = (1 - 1e-12) / (2 * np.array([weights.min(), weights.max()]))
     point = optimize.brentq(lambda t: counts @ (weights / (1 - 2 * t * weights)), *ends)
     rest = 1 - 2 * point * weights

@@ -11,10 +11,16 @@ from semireg._smoothers.penalized.matrix import ModelMatrix
 from semireg._types import Bools, Floats
 
 ROUNDING = 1e-4  # of a row's length, along an undetermined direction
+LABELS_LEFT = 3  # for each effective df, if the rest of a separated fit is to count as sound
 
 
 def _unpenalized(fit: PenalizedFit, rows: Rows) -> Floats:
     return rows.dense[:, fit.leader.layout.penalized - fit.leader.layout.random :]
+
+
+def undetermined_parts(fit: PenalizedFit, loadings: Loadings) -> Floats:
+    """Of some linear functions of the coefficients, along each direction of either kind."""
+    return _unpenalized(fit, fit.leader.layout.join(loadings)) @ fit.leader.undetermined
 
 
 def unseen_directions(fit: PenalizedFit) -> Floats:
@@ -30,6 +36,20 @@ def unseen_directions(fit: PenalizedFit) -> Floats:
             gram += along.T @ along
     sizes, axes = np.linalg.eigh(gram)
     return directions @ axes[:, sizes < ROUNDING**2 * fit.leader.count]
+
+
+def runaway_labels(fit: PenalizedFit) -> Bools:
+    """Which labels are fitted at an infinite extreme."""
+    parts = ModelMatrix(fit.leader.layout, fit.assembly.x).blocks()
+    return np.concatenate([fit.leader.is_undetermined(rows) for _, rows in parts])
+
+
+def is_local(fit: PenalizedFit) -> bool:
+    """Whether the fit is separated, but enough labels are left to determine some of it."""
+    if not fit.is_separated:
+        return False
+    runs = runaway_labels(fit)
+    return bool(runs.any() and np.count_nonzero(~runs) >= LABELS_LEFT * fit.edf > 0)
 
 
 def is_unknown(fit: PenalizedFit, loadings: Loadings) -> Bools:

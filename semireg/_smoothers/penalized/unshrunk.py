@@ -10,8 +10,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from semireg._memory import blocks
+from semireg._smoothers.penalized.banded import band_times
 from semireg._smoothers.penalized.errors import Loadings
+from semireg._smoothers.penalized.layout import Rows
 from semireg._smoothers.penalized.posterior import Posterior
+from semireg._types import Floats
 
 LEAST_LEARNED = 1e-13  # the share of a prior variance that the labels remove; less is rounding
 DISTINCT = 1e-7  # of the largest contrast; what others leave of one below this is rounding
@@ -33,3 +37,25 @@ def unshrunk(one: Posterior, contrasts: Loadings) -> Posterior:
     shifts = one.factor.spread @ (white.T @ axes)
     coefficients = one.coefficients + shifts @ (axes.T @ (rows @ one.coefficients[start:]))
     return replace(one, coefficients=coefficients, smoothing_shifts=np.sqrt(one.scale) * shifts)
+
+
+def unshrunk_df(one: Posterior, rows: Rows, covariance: Floats) -> Floats:
+    """Satterthwaite's df in an `unshrunk` posterior, as the random terms and the noise give them.
+
+    ``covariance`` is that of the log variance of each penalty, and last of any noise.
+    """
+    layout, shifts, found = one.layout, one.smoothing_shifts, np.empty(len(rows.dense))
+    slopes = [slope for slope in layout.slopes(one.penalties) if slope.term.is_random]
+    is_variance = [penalty.kind != "correlation" for penalty in layout.penalties]
+    assert shifts is not None
+    for at in blocks(len(found), 4 * layout.size + len(found)):
+        own = rows.take(at).transposed_times(np.eye(len(found[at])))
+        solved = one.factor.solve(own) + shifts @ (shifts.T @ own) / (one.scale or 1)
+        shares = np.zeros((own.shape[1], len(is_variance)))
+        for slope in slopes:
+            part = solved[slope.place]
+            shares[:, slope.penalty] += (part * band_times(slope.band, part)).sum(axis=0)
+        shares /= np.maximum((own * solved).sum(axis=0), 1e-300)[:, None]
+        shares = np.column_stack([shares, 1 - shares @ is_variance])[:, : len(covariance)]
+        found[at] = 2 / np.maximum((shares @ covariance * shares).sum(axis=1), 1e-9)
+    return np.fmax(found, 1)
