@@ -220,3 +220,17 @@ def test_serial_noise_gets_a_note_until_it_is_modelled(right, remedy):
 def test_a_sorted_table_gets_no_such_note(by):
     table = series(0, 0).eval("y = y // 1").sort_values(by)
     assert "alike" not in text(llsr("y ~ linear(x)", table))
+
+
+@pytest.mark.parametrize("seed", [0, 1, 2])
+def test_a_gamma_fit_converges_where_the_serial_term_is_all_the_noise(seed):
+    table = series(seed, 0.7)
+    fit = llsr("exp(y / 2) ~ linear(x) + ar1(t)", table, family="gamma")
+    logs = llsr("I(y / 2) ~ linear(x) + ar1(t)", table)
+    assert_allclose(fit.variance_components, logs.variance_components, 0.05)
+    assert_allclose(fit.coefficients.std_error, logs.coefficients.std_error, 0.05)
+
+
+def test_the_student_family_says_why_it_takes_no_serial_term():
+    with pytest.raises(ValueError, match="take up the outliers"):
+        llsr("y ~ linear(x) + ar1(t)", series(0, 0.5), family="student")

@@ -16,6 +16,7 @@ from semireg._smoothers.penalized.terms import Term
 from semireg._terms.random import groups_in
 
 FEWEST_STEPS = 3  # between labels of one series: as many as there are parameters, with the noise
+REPEATS = 3  # labels at a time, with which one can be seen to be an outlier
 
 
 class Autoregression(TermKind):
@@ -49,6 +50,12 @@ class Autoregression(TermKind):
                 f"{term.name} needs at least {FEWEST_STEPS} labels that follow another in their "
                 f"series at a later time, but {response!r} has {steps}. Label more times of the "
                 "same series, or leave out the term."
+            )
+        if sample.family.resists_outliers and len(sample.labeled) < REPEATS * len(series):
+            raise ValueError(
+                f"The {sample.family.name} family cannot be fitted with {term.name} unless its "
+                f"times have {REPEATS} labels each, since the term would take up the outliers. Use "
+                "the Gaussian family, and check the outliers with plot_diagnostics()."
             )
 
     def build(self, term: ModelTerm, assembly: Assembly, member: Member) -> Iterator[Term]:

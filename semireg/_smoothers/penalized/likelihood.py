@@ -25,6 +25,8 @@ MOST_ITERATIONS = 300
 WARM_UP = 3  # iterations before the penalties move, as a constant fit overstates the dispersion
 PATIENCE = 50  # steps of a parameter, after which a shortened step stays short, to end any cycle
 LONGEST_PENALTY_STEP, LONGEST_PARAMETER_STEP = 2.0, 8.0
+PACE_GROWTH, MOST_PACE, LONGEST_PACED_STEP = 1.3, 100.0, 0.3  # of the log of a scale that creeps
+LEAST_NOISE = 0.01  # of the labels' df; once a serial term leaves it less, it falls no further
 EXACT = 1e-15  # the tolerance of a fit at given penalties, as a gain in log likelihood
 PILOT_LABELS, PILOT_SHARE = 4000, 1 / 16  # a fit to many labels starts from one to some of them
 PILOT_TOLERANCE = 1e-2
@@ -130,6 +132,7 @@ class _Reweighting:
         self.tilt, self.complexity = np.zeros(len(rho)), 0.0
         self._lift: Floats | None = None  # what the family's `restriction` adds to the scores
         self._penalty_reins = _Reins(len(rho), LONGEST_PENALTY_STEP)
+        self._pace = 1.0, 0.0  # what multiplies the scale's step, and its last step
         self._formed: tuple[System, Floats] | None = None  # and the weights in it
         self._covariances: tuple[tuple[Floats, Floats], Floats] | None = None  # and their pivots
         self._drift = min(DRIFT_PER_LABEL * likelihood.count, MOST_DRIFT)
@@ -194,6 +197,7 @@ class _Reweighting:
     ) -> bool:
         """Iterate, with the penalties too if they have a ``prior``. Say whether it converged."""
         reins = _Reins(len(self.parameters), LONGEST_PARAMETER_STEP)
+        is_serial = self.family.has_scale and any(term.is_serial for term in self.layout.terms)
         for count in range(MOST_ITERATIONS):
             system, moved, drift = self._linearize(), prior is not None, 0.0
             if prior is not None and count >= self.warm_up:
@@ -202,7 +206,10 @@ class _Reweighting:
             factor = system.solve(self.precision).factor
             gain = self._move_coefficients(factor)
             if len(self.parameters):
+                before = self.family.to_free(self.parameters)
                 drift = self._move_parameters(self._link_covariances(factor), reins)
+                if prior is not None and is_serial:
+                    drift *= self._trade_noise(prior, before, factor)
             if prior is not None:
                 self.tilt = prior.inflation * self._tilt(factor)
             if not moved and gain < tolerance and drift < max(tolerance, 1e-14):
@@ -240,6 +247,28 @@ class _Reweighting:
         reins.record(step := np.clip(family.to_free(target) - free, -reins.longest, reins.longest))
         self.parameters = family.from_free(free + step)
         return len(self.eta) * float(step @ step)
+
+    def _trade_noise(self, prior: Hyperprior, before: Floats, factor: Factor) -> float:
+        """A serial term can stand in for the noise, so that the scale only creeps to its estimate.
+
+        Its steps are lengthened while they keep their direction, and the terms keep their own
+        variances. Return the share of the usual information that the labels have about the scale.
+        """
+        free, (pace, last) = self.family.to_free(self.parameters), self._pace
+        step = free[0] - before[0]
+        left = 1 - traces(self._link_covariances(factor)[0], self.working.weights)
+        if step < 0 and left.mean() < LEAST_NOISE:
+            self.parameters = self.family.from_free(before)
+            return 0.0
+        pace = min(PACE_GROWTH * pace, MOST_PACE) if step * last > 0 else max(pace / 4, 1.0)
+        free[0] = before[0] + np.clip(
+            pace * step, *np.array([-1, 1]) * max(abs(step), LONGEST_PACED_STEP)
+        )
+        self._pace, self.parameters = (pace, step), self.family.from_free(free)
+        fall = np.log(self.family.scale(self.family.from_free(before)) / self.scale)
+        is_variance = np.array([one.kind != "correlation" for one in self.layout.penalties])
+        self.rho = np.clip(self.rho + is_variance * fall, prior.low, prior.high)
+        return float(np.mean(left**2))
 
     def _move_coefficients(self, factor: Factor) -> float:
         """Newton's step, halved until it gains half of what it promises. Return its size."""
