@@ -10,6 +10,8 @@ from collections.abc import Sequence
 Cells = Sequence[Sequence[str]]
 Facts = Sequence[tuple[str, str]]  # names and their values
 
+# In points: an article's text, a letter or digit in its footnotes, and the gap between two columns.
+LATEX_WIDTH, LATEX_LETTER, LATEX_GAP = 345, 4.25, 8
 _SIDES = {"l": "left", "r": "right"}
 _GREEK = (
     r"A B \Gamma \Delta E Z H \Theta I K \Lambda M N \Xi O \Pi P - \Sigma T \Upsilon \Phi X \Psi "
@@ -123,10 +125,15 @@ def html_table(rows: Cells, align: str, header: bool = False, caption: str = "")
 
 
 def latex_table(rows: Cells, align: str, header: bool = False) -> str:
-    """A tabular that needs no package."""
+    """A tabular that needs no package. Long names wrap, so that it fits an article's page."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    room = LATEX_WIDTH - sum(LATEX_LETTER * width + LATEX_GAP for width in widths[1:]) - LATEX_GAP
+    if widths and LATEX_LETTER * widths[0] > room > LATEX_WIDTH / 5:
+        align = rf"p{{{room:.0f}pt}}{align[1:]}"
     lines = [" & ".join(map(to_latex, row)) + r" \\" for row in rows]
     if header:
         lines.insert(1, r"\hline")
+    size = rf"{{\footnotesize\setlength{{\tabcolsep}}{{{LATEX_GAP / 2:g}pt}}"
     return "\n".join(
-        [rf"\begin{{tabular}}{{{align}}}", r"\hline", *lines, r"\hline", r"\end{tabular}"]
+        [rf"{size}\begin{{tabular}}{{{align}}}", r"\hline", *lines, r"\hline", r"\end{tabular}}"]
     )

@@ -114,7 +114,7 @@ class Result(MeansMethods, StudyMethods):
 
         It is on the scale of the response, and includes any random effects and offsets.
         """
-        return rows.row_series(self._model, self._model.at_rows.values, "fitted")
+        return rows.row_series(self._model, rows.own_fitted(self._model), "fitted")
 
     @property
     def labeled(self) -> pd.Series:

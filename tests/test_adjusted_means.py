@@ -1,6 +1,7 @@
 """Adjusted means, contrasts and tests of terms, beside R's values from r_reference/means.R."""
 
 import json
+import re
 from functools import cache
 from pathlib import Path
 
@@ -181,8 +182,11 @@ def test_an_empty_cell_leaves_nothing_to_the_order_of_the_levels(terms):
         means = fit.adjusted_means("a").to_frame().sort_index()
         assert means.estimate.isna().tolist() == [False, False, True, False]
         assert np.isnan(fit.marginal_effects().estimate["b[T.v]"])
+        with pytest.warns(SemiregWarning, match="NaN in row 0: no label is in that cell"):
+            fits = fit.predict({"a": ["r", "p"], "b": ["v", "v"], "x": [0, 0]})
+        assert fits.isna().tolist() == [True, False]
         assert "'r:v'" in " ".join(fit.summary().notes)
-        found.append(np.r_[means.estimate, means.std_error, fit.term_tests.p_value["a:b"]])
+        found.append(np.r_[fits, means.estimate, means.std_error, fit.term_tests.p_value["a:b"]])
     assert_allclose(*found, 1e-3)
 
 
@@ -363,3 +367,36 @@ def test_every_kind_of_term_has_means_tests_and_a_plot(terms, pyplot):
     assert_allclose(found, fit.coefficients.filter(like="a[", axis=0), 1e-6)
     assert fit.term_tests.notna().all(axis=None)
     assert len(fit.plot_terms().axes) >= len(fit.term_tests)
+
+
+def test_an_unlabeled_row_in_an_empty_cell_has_no_fitted_value(pyplot):
+    fit = llsr("y ~ linear(a * b)", DATA.assign(y=GAP.y))
+    assert fit.fittedvalues.notna().tolist() == DATA.index.isin(GAP.index).tolist()
+    assert fit.augment()[".fitted"].equals(fit.fittedvalues)
+    assert (
+        sum(np.isfinite(x.get_ydata()).sum() for x in fit.plot().lines if x.get_gid() == "fit") == 7
+    )
+
+
+def test_whole_degrees_are_no_count():
+    df = datasets.load_airquality().assign(celsius=lambda d: ((d.temp - 56) * 5 / 9).round())
+    assert "count" not in " ".join(llsr("celsius ~ s(wind)", df).summary().notes)
+
+
+def test_a_summary_in_latex_fits_an_articles_page():
+    from matplotlib.font_manager import FontProperties
+    from matplotlib.textpath import text_to_path
+
+    def width(text):  # TeX's 8 pt letters are a sixteenth wider than scaled 10 pt ones
+        font = FontProperties(family="cmr10", size=8.5)
+        return text_to_path.get_text_width_height_descent(text, font, False)[0]
+
+    name = "a rather long name for the level of a factor, as a survey might have it"
+    df = DATA.assign(a=DATA.a.replace("q", name))
+    summary = llsr("count ~ s(x) + a + (1 | site)", df, family="negative_binomial").summary()
+    for table in summary.as_latex().split(r"\begin{tabular}")[1:]:
+        head, *lines = table.partition(r"\end{tabular}")[0].splitlines()
+        cells = [re.sub(r"\\text\w+{}", "m", x[:-3]).split(" & ") for x in lines if " & " in x]
+        widths = [max(map(width, column)) for column in zip(*cells, strict=True)]
+        widths[0] = float(fixed[1]) if (fixed := re.search(r"p{(\d+)pt}", head)) else widths[0]
+        assert sum(widths) + 8 * len(widths) <= 345

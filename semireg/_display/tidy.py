@@ -10,7 +10,7 @@ from semireg._families import Labels
 from semireg._formula import as_frame
 from semireg._inference import goodness
 from semireg._inference.by_row import class_column, spread_rows
-from semireg._inference.rows import checked_means
+from semireg._inference.rows import checked_means, own_fitted
 from semireg._model.model import Model
 from semireg._smoothers.penalized.fit import PenalizedFit
 from semireg._types import Bools, Floats
@@ -51,7 +51,7 @@ def augment(model: Model, newdata: Any) -> pd.DataFrame:
     if newdata is not None:
         return _augment_new(model, as_frame(newdata, "newdata"))
     labeled = spread_rows(model.sample.is_labeled, model.frame.kept, False)
-    added = _fitted(model, model.at_rows.values, model.frame.kept) | {".labeled": labeled}
+    added = _fitted(model, own_fitted(model), model.frame.kept) | {".labeled": labeled}
     by_label = {".resid": model.residuals}
     if model.fit.has_leverage:
         by_label |= {".loo_resid": model.loo_residuals, ".hat": model.fit.leverage}

@@ -15,6 +15,7 @@ from semireg._types import Floats
 CHECKED_ROWS = 5000
 MARGIN = 0.1  # in SDs of the labels; a fit that passes a limit by less needs no other family
 SMALL_COUNT = 10  # counts that never fall to this are near enough to Gaussian
+MANY_ZEROS, COUNT_SKEW = 0.1, 0.4  # Poisson counts with a mean below 6 have at least this skewness
 COUNT_VARIANCE = 0.5, 3.0  # the residual variance of counts, over their mean
 OVERDISPERSED, DISPERSION_LEVEL = 1.25, 1e-3  # standard errors are then over a tenth too small
 FULL_BASIS = 0.9  # the share of its functions past which a smooth may want more
@@ -48,14 +49,16 @@ def _is_untransformed(model: Model) -> bool:
 def response_kind(model: Model) -> Literal["binary", "count"] | None:
     """What the labels look like, if the family takes no account of it.
 
-    Whole numbers are taken for counts if one is 0, or if some are small and their noise is about
-    Poisson's. Ratings and rounded measurements are neither.
+    Whole numbers are taken for counts if they crowd toward 0, and either reach it or have about
+    Poisson's noise. Ratings and rounded measurements do not.
     """
     y = model.sample.y
     if not _is_unbounded(model) or y.min() < 0 or (y % 1).any() or not np.ptp(y):
         return None
     if y.max() == 1:
         return "binary"
+    if np.mean(y == 0) < MANY_ZEROS and np.mean((y - y.mean()) ** 3) < COUNT_SKEW * y.std() ** 3:
+        return None
     residuals = model.loo_residuals if model.fit.has_leverage else model.residuals
     ratio = np.mean(residuals**2) / y.mean()
     is_poisson = y.min() <= SMALL_COUNT and COUNT_VARIANCE[0] < ratio < COUNT_VARIANCE[1]

@@ -162,12 +162,18 @@ def unknown_notes(model: Model) -> list[str]:
     if isinstance(fit := model.fit, PenalizedFit) and fit.leader.undetermined.size:
         pairs = zip(linear_names(fit), linear_coefficients(fit).values, strict=True)
         names += [name for name, value in pairs if np.isnan(value) and name != "Intercept"]
-    found = [
-        f"The labels say nothing of {listing(dict.fromkeys(names), 5)}, so the estimate is NaN. "
-        "An effect needs labels at both of the levels that it compares: label some rows there, or "
-        "merge levels."
-    ] * bool(names)
-    return [*found, *gap_notes(model)]
+    gaps, remedy = (
+        gap_notes(model),
+        "An effect needs labels at more than one value: label other rows.",
+    )
+    names = [name for name in dict.fromkeys(names) if not (gaps and ":" in name)]
+    if not set(names) <= set(model.frame.design.variables):
+        remedy = (
+            "An effect needs labels at both of the levels that it compares, and the fitted values "
+            "at a level without any are a guess: label some rows there, or merge levels."
+        )
+    found = f"The labels say nothing of {listing(names, 5)}, so the estimate is NaN. {remedy}"
+    return [*[found] * bool(names), *gaps]
 
 
 def gap_notes(model: Model) -> list[str]:

@@ -14,7 +14,7 @@ from semireg._inference.observations import (
     family_quantiles,
     gaussian_margin,
 )
-from semireg._inference.rows import checked_means, spread_rows
+from semireg._inference.rows import checked_means, known_rows, spread_rows
 from semireg._inference.standard_errors import critical_value, error_model, simultaneous_level
 from semireg._inference.support import coarse_support, support_of
 from semireg._inference.validation import Retuned
@@ -30,7 +30,7 @@ class Prediction:
 
     def __init__(self, model: Model, newdata: Any, retuned: Retuned, random: bool = True) -> None:
         self._model, self._retuned = model, retuned
-        self._x, self._kept, self._index = model.frame.design.transform(newdata, random)
+        self._x, self._kept, self._index = known_rows(model, newdata, random)
         self._random = random
         self._weights = _weights_of(model, newdata, self._kept)
         self._mean = checked_means(model, self._x, model.progress)

@@ -9,7 +9,7 @@ from semireg._checks import require_count
 from semireg._exceptions import UnavailableError
 from semireg._inference.effects import TESTED_COLUMNS, effects_table
 from semireg._inference.infer import Errors
-from semireg._inference.rows import spread_rows
+from semireg._inference.rows import known_rows, spread_rows
 from semireg._inference.term_estimates import coefficients
 from semireg._memory import require_memory
 from semireg._model.model import Model
@@ -60,7 +60,7 @@ def draws(model: Model, newdata: Any, count: int, seed: int | None) -> pd.DataFr
     if not (fit.has_errors and model.is_sound):
         reason = "It is not a linear smoother of enough exact labels."
         raise UnavailableError(f"This fit has no posterior. {(model.cautions or [reason])[0]}")
-    x, kept, index = model.frame.design.transform(newdata)
+    x, kept, index = known_rows(model, newdata)
     require_memory(
         3 * len(kept) * count, f"{count:,} draws at {len(kept):,} rows", "Ask for fewer."
     )

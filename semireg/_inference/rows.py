@@ -7,11 +7,16 @@ import numpy as np
 import pandas as pd
 
 from semireg._exceptions import warn
+from semireg._formula import describe_rows
 from semireg._inference.smearing import original_means
 from semireg._memory import require_memory
 from semireg._model.model import Model
+from semireg._smoothers.penalized.fit import PenalizedFit
 from semireg._smoothers.penalized.terms import INTERCEPT
-from semireg._types import Floats
+from semireg._smoothers.penalized.undetermined import is_unknown_at
+from semireg._types import Bools, Floats
+
+ABSENT = 1e-12  # the variance of the indicator of a cell that no row is in
 
 
 def spread_rows(values: Any, kept: Any, fill: Any = np.nan) -> Any:
@@ -40,27 +45,64 @@ def checked_means(model: Model, x: Floats, progress: bool | None) -> Floats:
     return means
 
 
+def in_empty_cell(model: Model, x: Floats) -> Bools:
+    """Where a penalized fit's value would depend on the order of the levels of an interaction.
+
+    That is a cell with no label if the interaction is linear, and otherwise one with no row.
+    """
+    fit, found = model.fit, np.zeros(len(x), bool)
+    crossed = [t for t in model.frame.design.terms if t.kind != "numeric" and ":" in t.name]
+    if not (crossed and isinstance(fit, PenalizedFit)):
+        return found
+    for term in (one for one in crossed if one.kind == "factor" and model.has_rows):
+        predictors = model.sample.predictors.winsorized
+        is_absent = predictors.covariance.diagonal()[term.full] < ABSENT
+        joint = {j for one in fit.assembly.of_role("joint") for j in one.columns}
+        if is_absent.any() and term.columns.start in joint:
+            found |= (predictors.expand(x)[:, term.full][:, is_absent] > 0.5).any(axis=1)
+    return found | is_unknown_at(fit, x)
+
+
+def known_rows(model: Model, newdata: Any, random: bool = True) -> tuple[Floats, Bools, pd.Index]:
+    """As ``Design.transform``, without the rows in an empty cell."""
+    x, kept, index = model.frame.design.transform(newdata, random)
+    if (is_empty := in_empty_cell(model, x)).any():
+        x, is_empty = x[~is_empty], spread_rows(is_empty, kept, False)
+        kept = kept & ~is_empty
+        warn(
+            f"The fit is NaN in {describe_rows(index, is_empty)}: no label is in that cell of an "
+            "interaction. Label some rows there, or leave the interaction out."
+        )
+    return x, kept, index
+
+
+def own_fitted(model: Model) -> Floats:
+    """The fit at each row of the sample."""
+    is_known = ~in_empty_cell(model, model.sample.x)
+    return spread_rows(model.at_rows.values[is_known], is_known)
+
+
 def fitted_rows(
     model: Model, newdata: Any, progress: bool | None = False, random: bool = True
 ) -> pd.Series:
-    x, kept, index = model.frame.design.transform(newdata, random)
+    x, kept, index = known_rows(model, newdata, random)
     return pd.Series(spread_rows(checked_means(model, x, progress), kept), index, name="fitted")
 
 
 def link_rows(model: Model, newdata: Any, random: bool = True) -> pd.Series:
-    x, kept, index = model.frame.design.transform(newdata, random)
+    x, kept, index = known_rows(model, newdata, random)
     return pd.Series(spread_rows(model.fit.link_values(x), kept), index, name="linear")
 
 
 def original_rows(model: Model, newdata: Any, random: bool = True) -> pd.Series:
-    x, kept, index = model.frame.design.transform(newdata, random)
+    x, kept, index = known_rows(model, newdata, random)
     return pd.Series(spread_rows(original_means(model, x), kept), index, name="original")
 
 
 def term_rows(model: Model, newdata: Any, random: bool = True) -> pd.DataFrame:
     """Each term's part of the linear predictor. A linear column's is its value times its slope."""
     fit = model.require_penalized("separate terms")
-    x, kept, index = model.frame.design.transform(newdata, random)
+    x, kept, index = known_rows(model, newdata, random)
     origin = np.zeros((1, x.shape[1]))
     parts = {INTERCEPT: fit.term_values(INTERCEPT, x)}
     for term in fit.assembly.formula:

@@ -127,11 +127,11 @@ class Model:
                     "limit, fit that with family='binomial'."
                 ]
         if self.fit.is_separated:
+            level = ", or one level's labels are all at an extreme" * bool(self.frame.design.levels)
             return [
-                f"The terms separate the labels of {self.frame.design.response!r} perfectly, or "
-                "one level's labels are all at an extreme, so the likelihood has no finite "
-                "maximum. The coefficients have no standard errors or p-values. Merge levels, "
-                "leave a term out, or label more rows."
+                f"The terms separate the labels of {self.frame.design.response!r} perfectly"
+                f"{level}, so the likelihood has no finite maximum. The coefficients have no "
+                f"standard errors or p-values. {self._remedy}"
             ]
         if not (self.fit.converged and self.choice.converged):
             return [
@@ -147,11 +147,16 @@ class Model:
             return []
         rows = describe_rows(self.label_index, runaway_labels(self.fit))
         return [
-            f"The likelihood has no finite maximum: one level's labels are all at an extreme, or "
-            f"the terms separate some labels of {self.frame.design.response!r} perfectly ({rows}). "
-            "What depends on those alone has no standard error or p-value, and the rest is sound. "
-            "Merge levels, or label more rows."
+            f"Some labels of {self.frame.design.response!r} are fitted at an infinite extreme "
+            f"({rows}), as when one level's labels are all at an extreme. What depends on those "
+            f"alone has no standard error or p-value, and the rest is sound. {self._remedy}"
         ]
+
+    @property
+    def _remedy(self) -> str:
+        """For a separation."""
+        other = "merge levels" if self.frame.design.levels else "use fewer terms"
+        return f"Label more rows, or {other}."
 
     @property
     def is_sound(self) -> bool:

@@ -19,7 +19,7 @@ from semireg._formula.wording import listing
 from semireg._inference.averaging import cycle_of, is_logged, joint_terms, periods_of, span_of
 from semireg._inference.prediction import Prediction
 from semireg._inference.random_terms import variance_components
-from semireg._inference.rows import fitted_rows, spread_rows
+from semireg._inference.rows import fitted_rows, in_empty_cell, spread_rows
 from semireg._inference.standard_errors import critical_value
 from semireg._inference.validation import retuned_fits
 from semireg._model.model import Model
@@ -328,7 +328,8 @@ class Slicer:
     def _defined(self, table: pd.DataFrame) -> Bools:
         """The rows that the formula accepts: made-up ones can fall outside, say, log(a - b)."""
         try:
-            return self._design.transform(table, random=False)[1]
+            x, kept, _ = self._design.transform(table, random=False)
+            return spread_rows(~in_empty_cell(self.model, x), kept, False)
         except SizeLimitError:
             raise
         except ValueError:
