@@ -323,7 +323,6 @@ def test_doubtful_designs_are_remarked():
         ("quantile", {"q": 90}, "between 0 and 1"),
         ("coefficients", {"formula": "log(y) ~ x"}, "the fit predicts y"),
         ("coefficients", {"formula": "y ~ s(x)"}, "plain linear model"),
-        ("coefficients", {"formula": "y ~ 0 + x"}, "always has an intercept"),
         ("coefficients", {"formula": "y ~ x + I(2 * x)"}, "aliased"),
         ("coefficients", {"formula": "y ~ x", "family": "student"}, "linear in the response"),
         ("coefficients", {"formula": "y ~ x", "family": "binomial"}, "has no mean of"),

@@ -16,11 +16,14 @@ from semireg._formula.gather import read_frame, standing_for
 from semireg._formula.names import caller_namespace
 from semireg._formula.shifts import Contrast, Shifts, unknown_effects
 from semireg._formula.state import design_state, require_allowed_call, restore_design
+from semireg._formula.syntax import product_text
 from semireg._formula.tables import as_frame, select, units_of
-from semireg._formula.wording import listing
+from semireg._formula.text import twin_notes
+from semireg._formula.wording import STAND_IN, listing
 from semireg._formula.wording import rows as describe_rows
 
 __all__ = [
+    "STAND_IN",
     "Contrast",
     "Design",
     "ModelFrame",
@@ -36,11 +39,13 @@ __all__ = [
     "listing",
     "model_frame",
     "plain_formula",
+    "product_text",
     "read_frame",
     "require_allowed_call",
     "restore_design",
     "select",
     "standing_for",
+    "twin_notes",
     "units_of",
     "unknown_effects",
     "update_formula",

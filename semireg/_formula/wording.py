@@ -11,6 +11,8 @@ import pandas as pd
 
 from semireg._types import Bools
 
+STAND_IN = "semireg_response"  # a column that is added to read a formula that has no response
+
 
 def quoted(column: str) -> str:
     """The column as a formula must spell it."""
@@ -58,6 +60,7 @@ def no_column(
 ) -> str:
     """Say that a column is absent, with the likeliest reason."""
     message = f"There is no column {name!r} in {argument}."
+    header = [column for column in header if column != STAND_IN]
     if len(header) == 1 and name in header[0] and (sep := re.search("[;\t|,]", header[0])):
         decimal = " and perhaps decimal=','" if sep[0] == ";" else ""
         return (

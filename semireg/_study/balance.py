@@ -26,16 +26,16 @@ REMEDY = (
 )
 
 
-def are_clustered(sample: Sample, drawn: Bools | slice = ALL) -> bool:
+def are_clustered(sample: Sample, groups: Ints | None, drawn: Bools | slice = ALL) -> bool:
     """Whether the ``drawn`` labels keep to some groups, more than single rows would by chance.
 
     If rows are drawn, a label is as likely as an unlabeled row to have another label in its group.
     """
-    if sample.groups is None:
+    if groups is None:
         return False
-    own = sample.groups[sample.labeled[drawn]]
-    counts = np.bincount(own, minlength=sample.groups.max() + 1)
-    if not (reached := counts[sample.groups[~sample.is_labeled]] > 0).any():
+    own = groups[sample.labeled[drawn]]
+    counts = np.bincount(own, minlength=groups.max() + 1)
+    if not (reached := counts[groups[~sample.is_labeled]] > 0).any():
         return True
     share = reached.mean()
     pairs = len(own) / 2  # labels find company two at a time
@@ -81,7 +81,7 @@ def _p_values(values: Floats, count: int, strata: Ints, seed: int) -> Floats:
 def _tests(table: Table, strata: str | None) -> pd.Series:
     """The p-value of each term. If whole groups were labeled, each counts once, at its mean."""
     model, sample, held = table.model, table.model.sample, table.held
-    by_group = are_clustered(sample)
+    by_group = are_clustered(sample, sample.groups)
     labels = sample.labeled[sample.some_labels(TESTED_LABELS)]
     rows = np.r_[labels, sample.some_rows(TESTED_OTHERS, ~sample.is_labeled)]
     units = np.arange(len(rows))
@@ -133,7 +133,7 @@ def imbalance_note(table: Table, strata: str | None = None) -> str | None:
             how = f"has {worst['sd_ratio']:.2g} times the SD in them that it has in all rows"
         found.append(f"{name} {how}")
     sample = table.model.sample
-    is_plain = strata is None and not are_clustered(sample)
+    is_plain = strata is None and not are_clustered(sample, sample.groups)
     if is_plain and (share := unlabeled_outside(sample)) is not None:
         found.append(f"{share:.0%} of the unlabeled rows lie outside the labeled ones")
     if not found:

@@ -15,12 +15,12 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from semireg._exceptions import UnavailableError
+from semireg._exceptions import UnavailableError, warn
 from semireg._families import Family, Labels, read_family
-from semireg._formula import Design, caller_namespace, listing, read_frame
+from semireg._formula import Design, caller_namespace, listing, product_text, read_frame
 from semireg._study.quantile import COLUMNS
 from semireg._study.study import Study, excess_of
-from semireg._study.table import Part, Table
+from semireg._study.table import Part, Table, twin_levels
 from semireg._types import Bools, Floats
 
 MOST_STEPS, TOLERANCE = 40, 1e-8
@@ -91,7 +91,8 @@ def _part_sums(plain: Plain, at: Floats, rest: Callable, part: Part) -> tuple[Su
 
 
 def _matrix(design: Design, x: Floats) -> Floats:
-    return np.column_stack([np.ones(len(x)), np.delete(x, list(design.auxiliary), axis=1)])
+    ones = np.ones((len(x), int(design.has_intercept)))
+    return np.hstack([ones, np.delete(x, list(design.auxiliary), axis=1)])
 
 
 def read_plain(table: Table, formula: str, named: Any) -> tuple[Plain, list[str], Floats]:
@@ -105,15 +106,20 @@ def read_plain(table: Table, formula: str, named: Any) -> tuple[Plain, list[str]
         )
     if isinstance(formula, str) and re.match(r"\s*~", formula):
         formula = f"{own.parsed.response.source} {formula.strip()}"
-    frame = read_frame(
-        formula,
-        model.frame.data if table.lazy is None else table.lazy,
+    read = partial(
+        read_frame,
+        data=model.frame.data if table.lazy is None else table.lazy,
         weights=None,
         missing="drop",
         seed=model.sample.seed,
         namespace=ChainMap(dict(own.functions), dict(caller_namespace())),
         binary=model.sample.family.is_binary,
     )
+    parsed = (frame := read(formula)).design.parsed
+    if parsed.joint and not parsed.intercept:  # only linear() codes its terms for that
+        terms = " + ".join(map(product_text, [*parsed.joint, *parsed.linear]))
+        rest = [term.source for term in parsed.specials if term.role != "linear"]
+        frame = read(" + ".join([f"{parsed.response.source} ~ 0 + linear({terms})", *rest]))
     design, labels = frame.design, model.sample.labels()
     if design.response != own.response:
         raise ValueError(
@@ -131,9 +137,10 @@ def read_plain(table: Table, formula: str, named: Any) -> tuple[Plain, list[str]
             f"The {family.name} family has no mean of {labels.y[bad][0]:g}, which is one of the "
             f"labels of {own.response}. Choose another `family`."
         )
-    if not design.parsed.intercept:
-        raise ValueError("The model always has an intercept here. Leave out the - 1 or + 0.")
-    names = ["Intercept", *np.delete(design.columns, list(design.auxiliary)).tolist()]
+    for note in twin_levels(frame.data, design):
+        warn(note)
+    names = ["Intercept"] * design.has_intercept
+    names += np.delete(design.columns, list(design.auxiliary)).tolist()
     x = _matrix(design, frame.x)
     scales = np.maximum(np.abs(x).max(axis=0), 1e-300)
     _, sizes, axes = np.linalg.svd(np.linalg.qr(x / scales, mode="r"))

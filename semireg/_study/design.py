@@ -1,5 +1,6 @@
 """From the arguments ``probability`` and ``strata`` to the `Plan` of the labels."""
 
+from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -8,16 +9,17 @@ import pandas as pd
 from scipy import optimize, special
 
 from semireg._data.sample import Sample
-from semireg._formula import describe_rows, listing
+from semireg._formula import describe_rows, listing, twin_notes
 from semireg._study.balance import are_clustered, imbalance_note
 from semireg._study.choosing import leading_axes, standard_columns
 from semireg._study.sampling import Plan, effective_count
 from semireg._study.table import Part, Table, column_of
 from semireg._types import Bools, Floats, Ints
 
-PROBABILITY = ".probability"  # the column that suggest_labels adds
+PROBABILITY, GAIN = ".probability", ".gain"  # the columns that suggest_labels adds
+DRAWN_GROUPS = "drawn groups"  # the key in their attrs for the column by which groups were drawn
 COMPARED_ROWS, COMPARED_AXES = 5000, 30  # of the unlabeled rows, when the chances are estimated
-SHORTFALL = 4.0  # standard errors by which the weights may fall short of the table's size
+SHORTFALL = 4.0  # standard errors by which the weights may miss the table's size
 
 
 class Design(NamedTuple):
@@ -58,16 +60,39 @@ def read_design(table: Table, probability: Any, strata: str | None) -> Design:
             f"of them at random{', or merge that stratum with another' * (strata is not None)}."
         )
     others = odds * (rest / np.where(totals > 0, totals, 1))[codes]
-    is_clustered = are_clustered(sample, others > 0)
+    is_clustered = are_clustered(sample, sample.groups, others > 0)
     units = np.arange(count)
     if is_clustered:
         units = np.unique(sample.turns * len(names) + codes, return_inverse=True)[1]
+    doubts += [*twin_notes(strata or "", [*names]), *_other_groups(table, probability, others > 0)]
     notes[0] = notes[0].replace("{}", "groups" if is_clustered else "rows", 1)
     if not model.counts.unlabeled:
         notes = ["Every row is labeled."]
     if dropped := model.counts.dropped:
         notes.append(f"Rows that lack a predictor ({dropped:,}) are not covered.")
     return Design(Plan(others, codes, units, sample.turns), is_clustered, notes, doubts)
+
+
+def _rounds(probability: Any) -> list[Any]:
+    is_list = isinstance(probability, list | tuple) and len(probability) > 0
+    is_rounds = is_list and all(isinstance(p, str | pd.Series | pd.DataFrame) for p in probability)
+    return list(probability) if is_rounds else [probability]
+
+
+def _other_groups(table: Table, probability: Any, drawn: Bools) -> Iterator[str]:
+    """Doubts where the labels were drawn in groups that the fit's own groups do not contain."""
+    sample, held = table.model.sample, table.held
+    told = [getattr(one, "attrs", {}).get(DRAWN_GROUPS) for one in _rounds(probability)]
+    for name in dict.fromkeys([*filter(None, told), *table.model.frame.design.group_variables]):
+        if name in held.data:
+            codes = pd.factorize(held.data[name].array[held.kept], use_na_sentinel=False)[0]
+            spans = pd.Series(sample.turns[drawn]).groupby(codes[sample.labeled[drawn]]).nunique()
+            if not ((spans > 1).any() and are_clustered(sample, codes, drawn)):
+                continue
+        yield (
+            f"The labels were drawn in whole groups of {name}, which this fit does not treat as "
+            f"its groups, so the interval may be far too narrow. Fit with groups={name!r}."
+        )
 
 
 def _count_strata(strata: str, part: Part) -> pd.Series:
@@ -95,11 +120,9 @@ def _given_odds(
     The weights are scaled to the size of each stratum, as in Hájek's estimator. Each of several
     rounds is a sample of the rest, so they are pooled by their effective sizes.
     """
-    is_list = isinstance(probability, list | tuple) and len(probability) > 0
-    is_rounds = is_list and all(isinstance(p, str | pd.Series | pd.DataFrame) for p in probability)
-    count, rest = table.model.counts.labeled, table.model.counts.unlabeled
+    count = table.model.counts.labeled
     odds, drawn, doubts = np.zeros(count), np.zeros(count, bool), []
-    for given in probability if is_rounds else [probability]:
+    for given in _rounds(probability):
         chances, unanswered = _chances(table, given)
         known = ~np.isnan(chances)
         if (twice := known & drawn).any():
@@ -115,29 +138,50 @@ def _given_odds(
         drawn |= known
         if unanswered:
             doubts.append(
-                f"{unanswered:,} of the rows in `probability` have no label. They are taken to be "
-                "like the drawn rows that have one; if they are not, the estimate is biased."
+                f"{unanswered:,} of the rows in `probability` have no label. If the data's index "
+                "has changed since the draw, restore it. Otherwise they are taken to be like the "
+                "drawn rows that have one; if they are not, the estimate is biased."
             )
-        elif own.any() and rest - own.sum() > SHORTFALL * _error_of_total(table, own):
-            doubts.append(
-                f"By their probabilities the labels stand for about {own.sum():,.0f} unlabeled "
-                f"rows, but there are {rest:,}. If they were drawn from only a part of the table, "
-                "fit to that part: they say nothing of the others."
-            )
+        elif own.any():
+            doubts += _miscount(table, own, count - int(known.sum()))
     return odds, int(drawn.sum()), doubts
 
 
-def _error_of_total(table: Table, odds: Floats) -> float:
-    """Of the sum of the odds, had each row or group of the whole table been drawn independently."""
+def _miscount(table: Table, odds: Floats, other_labels: int) -> list[str]:
+    """A doubt if one round's odds stand for far fewer or far more rows than it left undrawn.
+
+    The error of their sum is that which independent draws of rows or groups would give.
+    """
+    rest, total = table.model.counts.unlabeled, odds.sum()
     seen = np.linalg.norm(np.bincount(table.model.sample.turns, np.sqrt(odds * (odds + 1))))
-    return float(seen * np.sqrt(table.model.counts.unlabeled / odds.sum()))
+    nearest = np.clip(total, rest, rest + other_labels)
+    if abs(total - nearest) <= SHORTFALL * seen * np.sqrt(nearest / total):
+        return []
+    message = (
+        f"By their probabilities the labels stand for about {total:,.0f} unlabeled rows, but there "
+        f"are {rest:,}. "
+    ) + (
+        "If they were drawn from only a part of the table, fit to that part: they say nothing of "
+        "the others."
+        if total < rest
+        else "An estimate covers only the fit's rows, so fit to the whole table from which they "
+        "were drawn, with NaN for each unknown response."
+    )
+    if not rest:
+        raise ValueError(message)
+    return [message]
 
 
 def _chances(table: Table, given: Any) -> tuple[Floats, int]:
     """Each label's probability, or NaN; and how many rows were drawn but have no label."""
     held = table.held
-    if isinstance(given, pd.DataFrame) and PROBABILITY in given:
-        given = given[PROBABILITY]
+    if isinstance(given, pd.DataFrame):
+        given = given.get(PROBABILITY, given.get(GAIN, given))
+    if (given if isinstance(given, str) else getattr(given, "name", None)) == GAIN:
+        raise ValueError(
+            "Rows chosen with goal='predict' are no random sample, and .gain is no probability. "
+            "Add a sample from suggest_labels(goal='estimate'), and give only its .probability."
+        )
     if isinstance(given, str) and table.lazy is not None:
         values = _checked(column_of(table.labels, given, "probability"))
         unanswered = sum(table.map(partial(_count_chances, given)))

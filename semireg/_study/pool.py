@@ -10,18 +10,26 @@ import pandas as pd
 from narwhals.dependencies import is_dask_dataframe
 
 from semireg._data.predictors import Predictors
-from semireg._formula import as_frame, caller_namespace, formula_columns, model_frame
+from semireg._exceptions import warn
+from semireg._formula import (
+    STAND_IN,
+    Design,
+    as_frame,
+    caller_namespace,
+    formula_columns,
+    model_frame,
+)
 from semireg._formula.columns import read_column
 from semireg._model.call import Options
 from semireg._model.frames import sample_of
 from semireg._model.model import Model
-from semireg._study.table import Part, column_of
+from semireg._study.table import Part, Table, column_of
 from semireg._types import Bools, Floats, Ints
 
 POOL_ROWS = 20_000  # of a Dask table, and at least ten for each that is to be chosen
 FEWEST_UNITS = 20  # of each stratum of a Dask table, on average
-STAND_IN = "semireg_response"  # a response that every row has, since a design is read with one
 SIDES = re.compile(r"((?:`[^`]*`|[^~`])*)~(.*)", re.DOTALL)
+NAMES = re.compile(r"`([^`]*)`|([\w.]+)(?![\w.]|\s*\()")  # those of functions are passed over
 
 
 class Request(NamedTuple):
@@ -41,6 +49,7 @@ class Pool(NamedTuple):
     is_labeled: Bools
     chances: Floats  # that each row had of being in the pool
     predictors: Predictors
+    design: Design
 
 
 def _keep(
@@ -93,28 +102,40 @@ def formula_pool(formula: str, table: Any, request: Request, missing: str) -> Po
         raise ValueError(f"A formula has a ~, as in '~ x1 + x2', but got {formula!r}.")
     table = table if is_dask_dataframe(table) else as_frame(table)
     namespace, header, left = caller_namespace(), list(map(str, table.columns)), []
-    bare = re.fullmatch(r"[\w.]*|`[^`]*`", sides[1].strip())
-    if not bare or bare[0].strip("`") in header:
+    named = {quoted or plain for quoted, plain in NAMES.findall(sides[1])}
+    if named & {*header}:
         left = formula_columns(formula, header, None, namespace, request.groups)[0]
     data, chances = _thinned(table, request, partial(_has_any, left))
     others = data.loc[:, [name not in left for name in header]]
-    frame = model_frame(
-        f"{STAND_IN} ~{sides[2]}",
-        others.copy().assign(**{STAND_IN: np.arange(len(data), dtype=float)}),
-        missing=missing,
-        namespace=namespace,
-        groups=request.groups,
-    )
+    if not len(data):
+        raise ValueError("data is empty, so it has no rows to offer.")
+    try:
+        frame = model_frame(
+            f"{STAND_IN} ~{sides[2]}",
+            others.copy().assign(**{STAND_IN: np.arange(len(data), dtype=float)}),
+            missing=missing,
+            namespace=namespace,
+            narrowed=bool(left),
+            groups=request.groups,
+        )
+    except ValueError as error:
+        raise ValueError(str(error).replace(f"{STAND_IN} ~", f"{sides[1]}~")) from None
+    folded = {name.casefold() for name in named}
+    if not left and (near := [name for name in header if name.strip().casefold() in folded]):
+        warn(
+            f"The response {sides[1].strip()} is not in data, so no row counts as labeled. Did you "
+            f"mean {near[0]!r}?"
+        )
     kept, predictors = np.flatnonzero(frame.kept), sample_of(frame, Options()).predictors
-    return Pool(data, kept, predictors.x, _has_any(left, data)[kept], chances[kept], predictors)
+    is_labeled = _has_any(left, data)[kept]
+    return Pool(data, kept, predictors.x, is_labeled, chances[kept], predictors, frame.design)
 
 
 def fit_pool(model: Model, lazy: Any, request: Request) -> Pool:
-    frame, sample = model.frame, model.sample
-    if lazy is None:
-        kept = np.flatnonzero(frame.kept)
-        ones = np.ones(len(kept))
-        return Pool(frame.data, kept, sample.x, sample.is_labeled, ones, sample.predictors)
-    data, chances = _thinned(lazy, request, partial(_has_any, [*frame.design.response_variables]))
-    part = Part.of(model, data)
-    return Pool(data, part.kept, part.x, part.is_labeled, chances[part.kept], sample.predictors)
+    design = model.frame.design
+    part, chances = Table(model).held, np.ones(len(model.frame.data))
+    if lazy is not None:
+        data, chances = _thinned(lazy, request, partial(_has_any, [*design.response_variables]))
+        part = Part.of(model, data)
+    rows = part.data, part.kept, part.x, part.is_labeled
+    return Pool(*rows, chances[part.kept], model.sample.predictors, design)

@@ -55,8 +55,10 @@ def _quantiles(
     reach = stats.t.isf(alpha / 2, max((domain.drawn or len(domain.labels)) - 1, 1))
     for level in levels:
         estimate = _first(values, shares, level)
-        limits = np.array([-np.inf, estimate])
-        margin = reach * share_between(study, chances, domain, rest, limits, alpha)[1].std_error
+        # Where many rows tie at the estimate, the share below it may be the more doubtful one.
+        ranges = (np.array([-np.inf, top]) for top in (np.nextafter(estimate, -np.inf), estimate))
+        found = (share_between(study, chances, domain, rest, one, alpha)[1] for one in ranges)
+        margin = reach * np.max([share.std_error for share in found])
         ends = [_first(values, shares, level + side * margin) for side in (-1, 1)]
         low, high = np.clip(ends, *study.sample.family.limits)
         require_sides_known(

@@ -15,6 +15,7 @@ import pandas as pd
 
 from semireg._data.splitters import GivenFolds
 from semireg._exceptions import UnavailableError, warn
+from semireg._formula import Design, twin_notes
 from semireg._inference.levels import members
 from semireg._inference.validation import PROBED_ROWS, Retuned
 from semireg._markup import number
@@ -45,6 +46,17 @@ class Rest(NamedTuple):
         return self.counts @ values / (self.counts.sum() or 1)
 
 
+def _scale_notes(design: Design) -> list[str]:
+    """What is estimated, where that is not simply the numbers in a column."""
+    name = design.response
+    if levels := design.response_levels:
+        return [f"The response is 1 where {name} is {levels[1]!r}."] * (len(levels) == 2)
+    if design.parsed.is_counts:
+        return ["The response is each row's share of successes. Every row counts once."]
+    is_bare = all(side.column or not side.variables for side in design.parsed.bounds)
+    return [] if is_bare else [f"The estimate is on the scale of {name}."]
+
+
 class Study:
     """A fit, with the design by which its labels were drawn."""
 
@@ -54,9 +66,15 @@ class Study:
         if not isinstance(finite, bool | np.bool_):
             raise TypeError(f"`finite` must be True or False; got {finite!r}.")
         self.table, self.model, self.sample = table, table.model, table.model.sample
+        if self.sample.family.classes:
+            raise UnavailableError(
+                "Estimates over all rows need a numeric response, and this one is classes. For the "
+                f"share of one, fit I({self.model.frame.design.response} == "
+                f"{self.sample.family.classes[-1]!r}) with family='binomial'."
+            )
         self.finite, self.latent = finite, self._latent_values()
         self.design = read_design(table, probability, strata)
-        self.notes = list(self.design.notes)
+        self.notes = [*self.design.notes, *_scale_notes(self.model.frame.design)]
         self.doubts: list[str] = []
         if not finite:
             self.notes.append("The interval is for the population from which the table was drawn.")
@@ -66,8 +84,9 @@ class Study:
         self.held_out, self.shift = self._held_out(retuned)
 
     def doubt(self, message: str) -> None:
-        self.doubts.append(message)
-        warn(message)
+        if message not in self.doubts:
+            self.doubts.append(message)
+            warn(message)
 
     def _latent_values(self) -> LatentValues | None:
         """Of a censored response, which needs a likelihood that determines them."""
@@ -154,6 +173,8 @@ class Study:
         pooled = pd.concat([one for one, _ in parts])
         self._wild = pd.concat([one for _, one in parts])
         names, labels, codes = self.table.levels(by, "by", pooled["level"])
+        for note in twin_notes(by or "", [*names]):
+            self.doubt(note)
         fitted, counts, excess = pooled[["fitted", "count", "excess"]].to_numpy(float).T
         domains = (
             (

@@ -21,10 +21,10 @@ from semireg._runtime import progress_bar, single_threaded
 from semireg._smoothers.noise import NoiseProfile
 from semireg._smoothers.penalized.fit import PenalizedFit
 from semireg._study import choosing
-from semireg._study.design import PROBABILITY
+from semireg._study.design import DRAWN_GROUPS, GAIN, PROBABILITY
 from semireg._study.pool import Pool, Request, fit_pool, formula_pool
 from semireg._study.sampling import sums_by
-from semireg._study.table import column_of
+from semireg._study.table import column_of, twin_levels
 from semireg._types import Floats, Ints
 
 CANDIDATES, KNOWN_LABELS = 2000, 2000  # for prediction, whose cost is the square of their sum
@@ -52,8 +52,8 @@ def suggest_labels(
     Parameters
     ----------
     formula : str
-        As for `llsr`. The response may be left out, as in ``"~ a + b"``, or be a name that the
-        table does not have yet.
+        As for `llsr`. The response may be left out, as in ``"~ a + b"``, or use a column that
+        the table does not have yet.
     data : DataFrame
         Of a Dask table, the choice is among a random 20,000 rows or so.
     k : int
@@ -67,7 +67,8 @@ def suggest_labels(
         A column. Its levels share the ``k`` in proportion to their sizes, but each has at least
         two for "estimate", and for "predict" one if ``k`` allows.
     groups : str, optional
-        A column. Whole groups are chosen, each by the mean of its rows.
+        A column. Whole groups are chosen, each by the mean of its rows. Give the fit the same
+        ``groups``.
     missing : {"drop", "impute", "raise"}
         As for `llsr`. A row that is dropped for want of a predictor is never chosen.
     seed : int
@@ -161,13 +162,15 @@ def _units(pool: Pool, request: Request) -> Units:
 
 def _choose(pool: Pool, request: Request, model: Model | None) -> pd.DataFrame:
     units, count = _units(pool, request), request.k
+    for note in twin_levels(pool.data, pool.design, request.strata, request.groups):
+        warn(note)
     have = np.bincount(units.strata)
     sizes = sums_by(units.strata, 1 / pool.chances[units.first, None])[:, 0]
     # A later round with the same seed must not repeat the draws of an earlier one.
     rng = np.random.default_rng([request.seed, int(pool.is_labeled.sum()), *b"labels"])
     if request.goal == "predict":
         quotas = choosing.allocate(count, sizes, have, int(count >= len(have)))
-        name, (chosen, values) = ".gain", _for_prediction(units, quotas, model, rng)
+        name, (chosen, values) = GAIN, _for_prediction(units, quotas, model, rng)
     else:
         least = 1 if request.strata is None else 2
         if count < (needed := np.minimum(have, least).sum()):
@@ -183,7 +186,10 @@ def _choose(pool: Pool, request: Request, model: Model | None) -> pd.DataFrame:
         quotas = choosing.allocate(count, sizes, have, least)
         name, (chosen, values) = PROBABILITY, _for_estimation(units, quotas, model, rng)
     rows, place = units.members(chosen)
-    return pool.data.iloc[pool.kept[rows]].copy().assign(**{name: values[place]})
+    found = pool.data.iloc[pool.kept[rows]].copy().assign(**{name: values[place]})
+    if request.groups is not None:
+        found.attrs[DRAWN_GROUPS] = request.groups
+    return found
 
 
 def _views(pool: Pool, model: Model | None, x: Floats) -> list[Floats]:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
-from semireg._formula import as_frame, select
+from semireg._formula import Design, as_frame, select, twin_notes
 from semireg._inference.lazy import map_fit
 from semireg._inference.levels import require_column_name
 from semireg._model.model import Model
@@ -23,6 +23,13 @@ def column_of(data: pd.DataFrame, name: Any, argument: str) -> pd.Series:
         return select(data, [name])[name]
     except ValueError as error:
         raise ValueError(f"`{argument}` must name a column. {error}") from None
+
+
+def twin_levels(data: pd.DataFrame, design: Design, *others: str | None) -> list[str]:
+    """Notes on levels that may be one typed in two ways, in the factors and in other columns."""
+    factors = [name for name in design.variables if design.variable_kinds[name] == "factor"]
+    columns = select(data, dict.fromkeys([*factors, *filter(None, others)]))
+    return [note for name, one in columns.items() for note in twin_notes(name, [*one.unique()])]
 
 
 @dataclass(frozen=True, eq=False)

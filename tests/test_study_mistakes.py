@@ -1,0 +1,140 @@
+"""Slips in a labelling study that would otherwise give a wrong number, and its rarer inputs."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+import statsmodels.formula.api as smf
+from numpy.testing import assert_allclose
+
+from semireg import SemiregWarning, llsr, suggest_labels
+
+RNG = np.random.default_rng(0)
+BLANK = pd.DataFrame(
+    {
+        "x": RNG.normal(size=400),
+        "g": RNG.choice(["North", "South", "West"], 400),
+        "site": np.arange(400) // 10,
+        "visit": np.arange(400) % 10,
+    }
+)
+Y = 5 + BLANK.x + RNG.normal(size=40)[BLANK.site] + RNG.normal(0, 0.4, 400)
+ROWS = suggest_labels("~ x", BLANK, 60, goal="estimate")
+DATA = BLANK.assign(y=Y[ROWS.index])
+
+
+@pytest.mark.parametrize("terms", ["", "+ (1 | visit)", "+ (1 | visit) + (1 | site)"])
+def test_a_fit_that_ignores_the_groups_that_were_drawn_is_doubted(terms):
+    rows = suggest_labels("~ x", BLANK, 8, goal="estimate", groups="site")
+    fit = llsr(f"y ~ linear(x) {terms}", BLANK.assign(y=Y[rows.index]))
+    with pytest.warns(SemiregWarning, match="too narrow. Fit with groups='site'"):
+        narrow = fit.estimate_mean(probability=rows[".probability"])
+    with warnings.catch_warnings(action="error"):
+        right = fit.update(groups="site").estimate_mean(probability=rows[".probability"])
+    assert right.std_error > 2 * narrow.std_error
+
+
+def test_rows_drawn_singly_are_not_taken_for_groups():
+    fit = llsr("y ~ linear(x) + (1 | visit) + (1 | site)", DATA)
+    assert "groups" not in repr(fit.estimate_mean(probability=ROWS))
+
+
+def test_a_fit_to_the_drawn_rows_alone_is_no_census():
+    with pytest.raises(ValueError, match="about 340 unlabeled rows, but there are 0.*whole table"):
+        llsr("y ~ linear(x)", ROWS.assign(y=Y)).estimate_mean(probability=".probability")
+    few = DATA.loc[ROWS.index.union(DATA.index[:40])]
+    with pytest.warns(SemiregWarning, match="fit to the whole table"):
+        llsr("y ~ linear(x)", few).estimate_mean(probability=ROWS)
+
+
+def test_a_last_round_may_label_every_row():
+    last = llsr("y ~ linear(x)", DATA).suggest_labels(340, goal="estimate")
+    mean = llsr("y ~ linear(x)", BLANK.assign(y=Y)).estimate_mean(probability=[ROWS, last])
+    assert_allclose([mean.estimate, mean.std_error], [Y.mean(), 0])
+
+
+def test_a_gain_is_no_probability():
+    rows = suggest_labels("~ x", BLANK, 20)
+    fit = llsr("y ~ linear(x)", BLANK.assign(y=Y[rows.index]))
+    for given in rows, rows[".gain"]:
+        with pytest.raises(ValueError, match="no random sample"):
+            fit.estimate_mean(probability=given)
+
+
+def test_a_median_between_two_tied_values_has_both_in_its_interval():
+    data = pd.DataFrame({"y": np.r_[np.zeros(46), np.ones(54), np.full(900, np.nan)]})
+    for sign in 1, -1:
+        found = llsr("y ~ 1", sign * data).estimate_quantile().iloc[0]
+        assert [found.conf_low, found.conf_high] == sorted([0, sign])
+
+
+@pytest.mark.parametrize(
+    ("response", "family", "note"),
+    [
+        ("log(y)", "gaussian", "on the scale of log(y)"),
+        ("said", "binomial", "1 where said is 'yes'"),
+        ("cbind(k, 12 - k)", "binomial", "each row's share"),
+    ],
+)
+def test_an_estimate_says_what_it_is_of(response, family, note):
+    said = (DATA.y > 5).map({True: "yes", False: "no"}).where(DATA.y.notna())
+    fit = llsr(f"{response} ~ linear(x)", DATA.assign(said=said, k=DATA.y.round()), family=family)
+    assert note in repr(fit.estimate_mean())
+
+
+@pytest.mark.parametrize("right", ["0 + x", "g + x - 1", "0 + g:x", "0 + g + linear(x)"])
+@pytest.mark.parametrize("family", [sm.families.Gaussian(), sm.families.Poisson()])
+def test_coefficients_without_an_intercept(right, family):
+    whole = BLANK.assign(y=Y.round())
+    formula = f"y ~ {right.replace('linear(x)', 'x')}"
+    plain = smf.glm(formula, whole, family=family, offset=whole.visit / 10).fit().params
+    asked = {"formula": f"y ~ {right} + offset(visit / 10)", "family": family}
+    found = llsr("y ~ linear(x)", whole).estimate_coefficients(**asked).estimate
+    assert_allclose(found, plain[found.index], 1e-6)
+    assert len(found) == len(plain)
+    found = llsr("y ~ linear(x)", DATA.round({"y": 0})).estimate_coefficients(**asked)
+    assert ((found.estimate - plain).abs() < 4 * found.std_error).all()
+
+
+def test_levels_typed_in_two_ways_are_remarked():
+    data = DATA.assign(g=DATA.g.mask((DATA.g == "North") & (DATA.visit < 5), "North "))
+    fit = llsr("y ~ linear(x)", data)
+    for call in (
+        lambda: suggest_labels("y ~ x + g", data, 8),
+        lambda: suggest_labels("y ~ x", data, 8, goal="estimate", strata="g"),
+        lambda: fit.suggest_labels(8, strata="g"),
+        lambda: fit.estimate_mean(strata="g", by="g"),
+        lambda: fit.estimate_quantile(by="g"),
+        lambda: fit.estimate_coefficients("~ g"),
+    ):
+        with pytest.warns(SemiregWarning, match="case or spaces.*'North '") as seen:
+            call()
+        assert len(seen) == 1
+
+
+@pytest.mark.parametrize("left", ["log(y)", "cbind(yes, no)", "interval(lo, hi)", "I(`a b` > 2)"])
+def test_the_fits_formula_serves_before_the_response_exists(left):
+    assert suggest_labels(f"{left} ~ x", BLANK, 60, goal="estimate").equals(ROWS)
+
+
+def test_a_response_that_exists_keeps_its_rows_from_being_offered():
+    for formula in "np.log(y) ~ x", "y ~ . - y":
+        assert suggest_labels(formula, DATA, 340, goal="estimate").y.isna().all()
+    with pytest.warns(SemiregWarning, match="no row counts as labeled. Did you mean 'y'"):
+        suggest_labels("Y ~ x", DATA, 3)
+
+
+@pytest.mark.parametrize(
+    ("formula", "data", "message"),
+    [
+        ("y ~ depth", BLANK, "Its columns are 'x', 'g', 'site', 'visit'.$"),
+        ("y ~ x", pd.DataFrame({"x;y": ["1;2"]}), "read the file again with sep=';'"),
+        ("~ 0", BLANK, "The formula '~ 0'"),
+        ("~ x", BLANK[:0], "data is empty"),
+    ],
+)
+def test_errors_speak_of_the_callers_own_table_and_formula(formula, data, message):
+    with pytest.raises(ValueError, match=message):
+        suggest_labels(formula, data, 1)
