@@ -40,7 +40,7 @@ def problem(kernel, responses=1):
     x, columns = rng.normal(size=(25, 3)), rng.normal(size=(25, 4))
     diagonals = np.array([[1.0, 0, 0, 0], [0, 1, 1, 1], [0, 0.1, 1, 9]])
     y = np.sin(x[:, 0]) + columns[:, 1] + rng.normal(0, 0.3, (responses, 25))
-    response, _ = standardized(y.T, rng.uniform(0.5, 2, 25), np.ones((25, 1)))
+    response, _ = standardized(y.T, rng.uniform(0.5, 1.5, 25), np.ones((25, 1)))
     return Design(x, np.array([0, 1, 1]), columns, diagonals, kernel), response
 
 

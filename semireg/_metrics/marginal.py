@@ -42,13 +42,18 @@ class Response(NamedTuple):
     flat: Floats  # the covariance that stands for the unpenalized columns
 
 
-def standardized(y: Floats, weights: Floats, free: Floats) -> tuple[Response, float]:
-    """The response, and the SD by which it was divided."""
-    root = np.sqrt(np.maximum(weights / weights.mean(), LEAST_WEIGHT))[:, None]
+def standardized(
+    y: Floats, weights: Floats, free: Floats, spread: float | None = None
+) -> tuple[Response, float]:
+    """The response, and the SD by which it was divided, unless that is given as ``spread``.
+
+    The weights are about 1 on average.
+    """
+    root = np.sqrt(np.maximum(weights, LEAST_WEIGHT))[:, None]
     span, own = linalg.orth(free * root, 1e-7), y.reshape(len(y), -1) * root
     rest = own - span @ (span.T @ own)
     rest *= np.linalg.norm(rest) > 1e-12 * np.linalg.norm(own)  # or else it is rounding error
-    span, spread = span / root, float(np.sqrt(np.mean(rest**2))) or 1.0
+    span, spread = span / root, spread or float(np.sqrt(np.mean(rest**2))) or 1.0
     return Response(rest / root / spread, root[:, 0] ** -2, FLAT * len(y) * span @ span.T), spread
 
 
@@ -108,9 +113,8 @@ class Marginal:
             gradient[at] = np.vdot(pulls, self._correlation)
             moves[..., at] = solved.T @ self._correlation
             pairs = self._slope * pulls
-            gradient[at + 1 :] = (
-                (z * (pairs @ z)).sum(axis=0) - pairs.sum(axis=1) @ z**2
-            ) @ of_term
+            by_column = (z * (pairs @ z)).sum(axis=0) - pairs.sum(axis=1) @ z**2
+            gradient[at + 1 :] = by_column @ of_term
             squares = self._slope @ (each * z**2) + self._slope @ each * z**2
             moves[..., at + 1 :] = (z * (self._slope @ (each * z)) - squares / 2) @ of_term
             gradient[at:] *= parameters[at]

@@ -33,7 +33,7 @@ class Mode(NamedTuple):
     rates: Floats  # one over each term's squared length
     evidence: float  # the log marginal likelihood by Laplace's approximation, with any prior odds
     determined: float  # the effective number of parameters that the labels determine
-    misses: Floats  # the leave-one-out errors, with a column for each response
+    residuals: Floats  # with a column for each response
     leverages: Floats
 
 
@@ -126,7 +126,7 @@ class Process(NamedTuple):
             state = better
         information = root @ root.T if len(root) < len(zero) else root.T @ root
         learned = np.maximum(np.linalg.eigvalsh(information), 0)
-        found, at, first = state.parameters, self.design.surface, state.marginal
+        found, at, marginal = state.parameters, self.design.surface, state.marginal
         return Mode(
             state.normals,
             float(found[0] + LEAST_NOISE),
@@ -135,8 +135,8 @@ class Process(NamedTuple):
             found[at + 1 :],
             self.log_odds - float(state.cost + np.log1p(learned).sum() / 2),
             float(np.sum(learned / (1 + learned))),
-            first.solved / first.precisions[:, None],
-            1 - first.noise * first.precisions,
+            marginal.solved * marginal.noise[:, None],
+            1 - marginal.noise * marginal.precisions,
         )
 
 

@@ -2,15 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg, sparse
 
-from semireg._families import Working
 from semireg._metrics.hierarchy import Role
 from semireg._metrics.marginal import Design, gaussian_kernel, standardized
-from semireg._metrics.process import Mode, Process
+from semireg._metrics.process import MOST_STEPS, Mode, Process
 from semireg._search.hyperprior import REFINING_SD, by_reml
 from semireg._search.shape import shape_candidates
 from semireg._smoothers.penalized.assembly import Assembly
@@ -23,41 +22,84 @@ from semireg._types import Floats
 
 LOG_ODDS = {"sharp": -2.0, "axes": -1.0, "flat": 2.0}  # beforehand; any other model has 0
 FLAT = -7.0  # added to the log variances of the lines, in the model of that name
+WORKING_STEPS = (3, 3, 3, 2)  # on each working response in turn
+
+
+class Found(NamedTuple):
+    """A mode, with its evidence in the response's own units."""
+
+    mode: Mode
+    evidence: float
+    held_out: Floats  # the linear predictors at each label, without that label
 
 
 class Models:
     """``bare`` is a member without the joint smooth.
 
-    A family that is not Gaussian has the working response of a pilot fit, at the prior's central
-    lengths. That fit also gives the covariance that the formula's other penalized terms add.
+    Unless it is a Gaussian model with no other penalized term, there is first a pilot fit at the
+    prior's central lengths. It gives the family's parameters, the first working response, and the
+    covariance that the other terms add.
     """
 
     def __init__(self, assembly: Assembly, bare: Member) -> None:
         assert assembly.joint
         self.assembly, self._joint, self._bare = assembly, assembly.joint, bare
-        likelihood, x, family = assembly.likelihood, assembly.x, assembly.likelihood.family
+        likelihood, x, self._family = assembly.likelihood, assembly.x, assembly.likelihood.family
         terms = [term for term in assembly.layout(bare).terms if not term.predictor]
-        self._free = np.hstack([term.columns(x) for term in terms if not term.penalties])
+        self._free = np.hstack([x[:, :0], *(t.columns(x) for t in terms if not t.penalties)])
         self._columns: dict[Term, Floats] = {}
-        self._others, base = x[:, :0], likelihood.base
-        self._respond(base, family.working(likelihood.labels, base, likelihood.first_parameters))
-        if (others := [term for term in terms if term.penalties]) or not family.is_quadratic:
+        self._others, self._noise = x[:, :0], None
+        self._start_from(likelihood.base, likelihood.first_parameters)
+        if (others := [t for t in terms if t.penalties]) or not self._family.is_quadratic:
             model = self._named("terms")
             member, known = self.member(model, self.process(model).mode(steps=0))
             pilot = by_reml(assembly, member, None, known, REFINING_SD)[0].posterior
-            self._respond(pilot.eta, pilot.working, None if family.is_quadratic else pilot.scale)
+            self._start_from(pilot.eta, pilot.parameters)
             roots = [_prior_root(pilot, term, x) for term in others]
-            self._others = np.hstack([x[:, :0], *roots]) / self.spread
+            self._others = np.hstack([x[:, :0], *roots]) / self._spread
+            if not self._family.is_quadratic:
+                self._noise = pilot.scale / self._weight / self._spread**2
 
-    def _respond(self, eta: Floats, working: Working, scale: float | None = None) -> None:
-        """The linear predictors that have the joint smooth share one weight for each label."""
-        family, count = self.assembly.likelihood.family, len(self.assembly.x)
-        weights, own = family.information(working), slice(family.freedom)
-        self._working, self._weight = eta.reshape(count, -1).copy(), float(weights.mean())
-        self._working[:, own] += working.scores.reshape(count, -1)[:, own] / weights[:, None]
-        y = self._working[:, own] - self.assembly.offset(self.assembly.x)[:, None]
-        self._response, self.spread = standardized(y, weights, self._free)
-        self._noise = scale and scale / self._weight / self.spread**2
+    def _start_from(self, eta: Floats, parameters: Floats) -> None:
+        self._eta, self._parameters = eta, parameters
+        y, weights = self._working(eta)
+        self._weight = float(weights.mean())
+        self._response, self._spread = standardized(y, weights / self._weight, self._free)
+
+    def _working(self, eta: Floats) -> tuple[Floats, Floats]:
+        """A working response for each linear predictor that has the joint smooth, less any offset.
+
+        They share one weight for each label.
+        """
+        likelihood, own = self.assembly.likelihood, np.s_[:, : self._family.freedom]
+        working = self._family.working(likelihood.labels, eta, self._parameters)
+        weights = self._family.information(working)
+        steps = working.scores.reshape(len(eta), -1)[own] / weights[:, None]
+        return eta.reshape(len(eta), -1)[own] + steps - likelihood.offset[:, None], weights
+
+    def search(
+        self, process: Process, center: Floats | None = None, start: Floats | None = None
+    ) -> Found:
+        """A family that is not Gaussian has its working response renewed every few steps.
+
+        As in Laplace's method, its own likelihood then replaces the working one in the evidence.
+        """
+        likelihood, family, spread = self.assembly.likelihood, self._family, self._spread
+        eta, held = self._eta.copy(), self._eta.copy()
+        own, held_own = (one.reshape(len(eta), -1)[:, : family.freedom] for one in (eta, held))
+        for steps in [MOST_STEPS] if family.is_quadratic else WORKING_STEPS:
+            y, weights = self._working(eta)
+            response, _ = standardized(y, weights / self._weight, self._free, spread)
+            mode = process._replace(response=response).mode(center, start, steps)
+            start, y = mode.normals, y + likelihood.offset[:, None]
+            own += np.clip(y - spread * mode.residuals - own, -spread, spread)
+        held_own[:] = y - spread * mode.residuals / np.maximum(1 - mode.leverages, 1e-14)[:, None]
+        if family.is_quadratic:
+            return Found(mode, mode.evidence - y.size * np.log(spread), held)
+        noise = mode.noise * response.variances[:, None]
+        fit = family.log_likelihoods(likelihood.labels, eta, self._parameters).sum()
+        fit += np.sum(mode.residuals**2 / noise + np.log(noise)) / 2
+        return Found(mode, mode.evidence + fit, held)
 
     def _named(self, name: str) -> Joint:
         return Joint(replace(self._joint.view(name).metric, name=name))
@@ -113,12 +155,6 @@ class Models:
         pairs = zip(penalties, variances, strict=True)
         weights = {one.name: mode.noise * self._weight / variance for one, variance in pairs}
         return replace(self._bare, joint=model).with_weights(penalties, weights), weights
-
-    def held_out(self, mode: Mode) -> Floats:
-        """The linear predictors at each label, without that label."""
-        eta = self._working.copy()
-        eta[:, : mode.misses.shape[1]] -= mode.misses * self.spread
-        return eta
 
 
 def _prior_root(pilot: Posterior, term: Term, x: Floats) -> Floats:

@@ -162,24 +162,25 @@ def _drawn(whole: Assembly, request: Request, bare: Member) -> Iterator[Candidat
         bare = replace(bare, landmarks=max(bare.landmarks, len(whole.x)))
     models = Models(whole if is_whole else _some(sample, COMPARED_LABELS), bare)
     processes = {model: models.process(model) for model in models.each(is_whole)}
-    modes = [process.mode() for process in processes.values()]
-    weights = _weights([mode.evidence for mode in modes], average := request.average and is_whole)
+    modes = [models.search(process) for process in processes.values()]
+    weights = _weights([one.evidence for one in modes], average := request.average and is_whole)
     pairs = min(PAIRS, PAIRS_TIMES_LABELS / len(whole.x)) * average
-    for (model, process), mode, weight in zip(processes.items(), modes, weights, strict=True):
-        evidence, draws = mode.evidence - mode.misses.size * np.log(models.spread), [mode]
+    for (model, process), best, weight in zip(processes.items(), modes, weights, strict=True):
+        draws, evidence = [best], best.evidence
         if count := round(weight * pairs):
-            draws = [process.mode(center) for center in fixed_draws(count, len(mode.normals))]
-        for draw in draws:
-            member, known = models.member(model, draw)
+            centers = fixed_draws(count, len(best.mode.normals))
+            draws = [models.search(process, center) for center in centers]
+        for mode, _, held in draws:
+            member, known = models.member(model, mode)
             if weight and not is_whole:
                 more = Models(_some(sample, LEARNING_LABELS), bare)
-                refined = more.process(model, process).mode(start=draw.normals)
-                member, known = more.member(model, refined)
+                refined = more.search(more.process(model, process), start=mode.normals)
+                member, known = more.member(model, refined.mode)
                 member = member if request.landmarks else _thinned(whole, member, known)
             found = Candidate(member, evidence, {})
             if weight and (whole.layout(bare).penalized or not is_whole):
                 found = smoothed(whole, member, known, REFINING_SD * (not is_whole))
-            scores = _scores(models.assembly, models.held_out(draw), draw.leverages, evidence)
+            scores = _scores(models.assembly, held, mode.leverages, evidence)
             yield found._replace(evidence=evidence, scores=scores, weight=weight / len(draws))
 
 

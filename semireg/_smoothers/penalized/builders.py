@@ -26,7 +26,7 @@ CURVE_NEIGHBORHOOD = Neighborhood(neighbors=2, ridge=1e-6)
 LANDMARKS_PER_CURVE = 3
 MOST_BY_DENSITY = 18  # of those; with more, a gap in the rows would be too stiff and too sure
 FARTHEST = 0.75  # how many of its SDs a function may move beyond the rows
-MARGIN = 0.15  # of the range, at each end, so that a wave need not be level at the last row
+MARGIN = 0.4  # of the range, at each end, so that a wave need not be level at the last row
 UNEXPLAINED = 1e-13  # the share of a process's variance that its basis may miss at an exact point
 ROW_WEIGHT = 1e-4  # at another row it may miss that over the square of this
 

@@ -28,7 +28,7 @@ SPREAD_ROWS = 100  # where a surface is nearly exact too, so its variance holds 
 OFFERED_LANDMARKS = 500  # of which a surface keeps those that tell most
 FEWEST_KEPT = 50  # in case all the labels show more of a surface than some of them did
 WAVES = 10  # in the curve of one column
-DETAIL = (np.arange(1, WAVES + 1) / 2) ** 6  # the square of each one's third derivative
+DETAIL = (np.arange(1, WAVES + 1) / 2.5) ** 6  # the square of each one's third derivative
 SURFACE = Penalty("surface", "roughness")
 
 
