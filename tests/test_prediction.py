@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from semireg import SemiregWarning, UnavailableError, datasets, harmonic, llr, llsr, lwr, wkr
-from semireg._inference.observations import conformal_bound
+from semireg._inference.observations import Scores
 from semireg._result import model_of
 from semireg._smoothers import errors
 
@@ -82,9 +82,13 @@ def test_intervals_cover_at_their_level():
 
 
 def test_the_conformal_bound_is_the_textbook_order_statistic():
-    assert conformal_bound(np.arange(1.0, 20), 0.05) == 19
-    assert conformal_bound(np.arange(1.0, 100), 0.1) == 90
-    assert conformal_bound(np.arange(1.0, 19), 0.05) == np.inf
+    def bound(count, alpha, expected=0.0):
+        scores = Scores(np.arange(1.0, count + 1), None, count)
+        return scores.bound(None, np.zeros((1, 1)), alpha, expected).item()
+
+    assert (bound(19, 0.05), bound(99, 0.1)) == (19, 90)
+    # A model's wider bound stands only if the scores allow it: 95 of 99 would be too many.
+    assert (bound(19, 0.05, 50), bound(99, 0.1, 92.5), bound(99, 0.1, 200)) == (50, 92.5, 95)
 
 
 def test_intervals_follow_uneven_noise():

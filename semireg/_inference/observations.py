@@ -10,23 +10,54 @@ from semireg._families.predictive import predictive_quantile
 from semireg._inference.support import support_of
 from semireg._inference.validation import Retuned
 from semireg._model.model import Model
+from semireg._records import record
 from semireg._smoothers.digests import digest
+from semireg._smoothers.fit import Fit
 from semireg._smoothers.noise import LocalNoise, NoiseProfile
 from semireg._smoothers.penalized.fit import PenalizedFit
-from semireg._smoothers.penalized.terms import BasisTerm
-from semireg._types import Floats
+from semireg._types import Floats, Ints
 
 CALIBRATION_LABELS = 2000
-DOUBT = 0.2  # the t quantile stands unless the held-out errors put it this far into a tail
-# Each df of a smooth adds this many labels' worth to the variance of a new error, without and with
-# a learned metric. They were set on the development tables of benchmarks/prediction_intervals.py.
-SMOOTHING_PRICE, LEARNED_PRICE = 0.5, 2.5
-UNLEARNED = ("even", "standardized", "none")
+DOUBT = (
+    0.05  # the level at which held-out errors must show that a t quantile is too wide
+)
 
 
 class NewRows(NamedTuple):
     x: Floats
     weights: Floats  # precisions, or for a binomial response the trials; NaN if unknown
+
+
+@record("held-out scores")
+class Scores(NamedTuple):
+    """The sizes of held-out errors over the profile of the noise, in order."""
+
+    sizes: Floats
+    profile: LocalNoise | None  # None where it is flat
+    independent: int  # how many labels, or groups of them
+
+    def bound(self, fit: Fit, x: Floats, alpha: float, expected: Floats | float = 0.0) -> Floats:
+        """What a new error at each row of ``x`` exceeds with probability ``alpha``.
+
+        It is at least the conformal bound. The labels that were held out have still helped to
+        choose the smoothing, which makes that too small. So a larger bound that a model has
+        ``expected`` stands, as far as the sizes leave it plausible.
+        """
+        count, padded = len(self.sizes), np.r_[self.sizes, np.inf]
+        rank = int(np.clip(np.ceil((1 - alpha) * (count + 1) - 1e-9), 1, count))
+        share = stats.binom.isf(DOUBT, self.independent, 1 - alpha) / self.independent
+        bound = np.clip(expected, padded[rank - 1], padded[max(round(share * count), rank - 1)])
+        return bound * (self.profile.at(fit, x) if self.profile else np.ones(len(x)))
+
+
+def scores_of(
+    fit: Fit, labels: Ints, errors: Floats, groups: Ints | None, fitted: Floats | None = None
+) -> Scores:
+    """`NoiseProfile` explains the arguments."""
+    profile = NoiseProfile(fit, labels, errors, groups, fitted)
+    sizes, local = np.sort(np.abs(errors) / profile.at_labels), profile.local
+    count = len(labels if groups is None else np.unique(groups[labels]))
+    return Scores(sizes, local and local.pooled(), count)
 
 
 @digest("usual weight")
@@ -60,7 +91,7 @@ def family_quantiles(fit: PenalizedFit, new: NewRows, levels: Floats) -> Floats:
 
 
 def gaussian_margin(fit: PenalizedFit, new: NewRows, alpha: float, floor: Floats) -> Floats:
-    """The posterior's t interval, scaled by how the held-out errors compare with their own SDs.
+    """The posterior's t interval, calibrated on the held-out errors over their own SDs.
 
     A row of a group that has labels is judged by leaving out one label, and any other row by
     leaving out whole groups. The margin is at least the band's, ``floor``, less any part of that
@@ -70,11 +101,11 @@ def gaussian_margin(fit: PenalizedFit, new: NewRows, alpha: float, floor: Floats
     noise = fit.scale / np.where(np.isnan(new.weights), _usual_weight(fit), new.weights)
     sd = np.sqrt(errors.of_link(new.x) + noise)
     critical = stats.t.isf(alpha / 2, errors.link_df(new.x, noise))
-    is_known, margin = errors.is_known(new.x), critical * sd * tuning_allowance(fit)
+    is_known, margin = errors.is_known(new.x), critical * sd
     if fit.leader.layout.penalized or fit.leader.count > scores_needed(alpha):
         for rows, by_group in ((is_known, False), (~is_known, True)):
-            if rows.any():
-                margin[rows] *= _calibration(fit, new.x[rows], by_group, alpha)
+            if rows.any() and (scores := _posterior_scores(fit, by_group)):
+                margin[rows] = sd[rows] * scores.bound(fit, new.x[rows], alpha, critical[rows])
     if fit.terms_of("random"):
         band = fit.typical_errors
         floor = stats.t.isf(alpha / 2, band.link_df(new.x)) * np.sqrt(band.of_link(new.x))
@@ -86,49 +117,15 @@ def held_out_cases(fit: PenalizedFit) -> list[tuple[bool]]:
     return [(True,), (False,)][: 1 + bool(fit.leader.layout.random)] if fit.linear else []
 
 
-@digest("calibration", held_out_cases)
-def _held_out_sizes(fit: PenalizedFit, by_group: bool) -> tuple[Floats, LocalNoise | None] | None:
-    """The held-out errors over their SDs and the noise's profile, sorted; and that profile."""
+@digest("scores", held_out_cases)
+def _posterior_scores(fit: PenalizedFit, by_group: bool) -> Scores | None:
     sample, (link, variances) = fit.sample, fit.held_out_posterior(by_group)
     noise, labels = fit.scale / sample.labels().weights, sample.some_labels(CALIBRATION_LABELS)
-    scores = ((sample.y - link) / np.sqrt(variances + noise + 1e-300))[labels]
-    if not (scores.any() and np.isfinite(scores).all()):
+    errors = ((sample.y - link) / np.sqrt(variances + noise + 1e-300))[labels]
+    if not (errors.any() and np.isfinite(errors).all()):
         return None
-    scores /= min(np.sqrt(np.mean(scores**2)), 1)  # tuning makes them small, so that is no news
     groups = sample.label_groups if by_group else None
-    profile = NoiseProfile(fit, labels, scores, groups, None if groups is None else link)
-    return np.sort(np.abs(scores) / profile.at_labels), profile.local and profile.local.pooled()
-
-
-def _calibration(fit: PenalizedFit, x: Floats, by_group: bool, alpha: float) -> Floats:
-    """What multiplies the posterior's margin at each row of ``x``."""
-    if (held_out := _held_out_sizes(fit, by_group)) is None:
-        return np.ones(len(x))
-    (sizes, profile), normal = held_out, stats.norm.isf(alpha / 2)
-    bound = _agreeing(sizes, normal * np.sqrt(np.mean(sizes**2)), alpha)
-    if profile is None:
-        return np.full(len(x), bound / normal)
-    # A profile is never exact, so the scaled errors are not normal.
-    return profile.at(fit, x) * max(bound, float(np.quantile(sizes, 1 - alpha))) / normal
-
-
-def tuning_allowance(fit: PenalizedFit) -> float:
-    """The labels chose the smoothing and any metric, which neither of the other errors counts."""
-    spent = 0.0
-    for (weight, one), member in zip(fit.mixture, fit.members, strict=True):
-        places = one.layout.places.items()
-        tuned = (at for term, at in places if term.penalties and isinstance(term, BasisTerm))
-        is_learned = getattr(member.keywords["scaling"], "name", "none") not in UNLEARNED
-        price = LEARNED_PRICE if is_learned else SMOOTHING_PRICE
-        spent += weight * price * sum(one.coefficient_edf[at].sum() for at in tuned)
-    return float(np.sqrt(1 + spent / fit.leader.count))
-
-
-def _agreeing(sizes: Floats, bound: float, alpha: float) -> float:
-    """``bound``, moved just enough for about ``alpha`` of the sorted sizes to pass it."""
-    below = stats.binom(len(sizes), 1 - alpha)
-    padded = np.r_[0, sizes, np.inf]
-    return float(np.clip(bound, padded[int(below.ppf(DOUBT))], padded[int(below.isf(DOUBT)) + 1]))
+    return scores_of(fit, labels, errors, groups, None if groups is None else link)
 
 
 def conformal_margin(
@@ -148,8 +145,8 @@ def conformal_margin(
     known, precision = ~np.isnan(new.weights), sample.precision[sample.labeled[labels]]
 
     def bound(residuals: Floats, x: Floats) -> Floats:
-        profile = NoiseProfile(model.fit, labels, residuals, sample.label_groups)
-        return conformal_bound(np.abs(residuals) / profile.at_labels, alpha) * profile.at(x)
+        scores = scores_of(model.fit, labels, residuals, sample.label_groups)
+        return scores.bound(model.fit, x, alpha)
 
     margin = np.empty(len(known))
     if known.any():
@@ -168,9 +165,3 @@ def conformal_margin(
 def scores_needed(alpha: float) -> int:
     """The fewest held-out scores whose largest is exceeded with probability ``alpha`` or less."""
     return int(np.ceil(1 / alpha - 1 - 1e-9))
-
-
-def conformal_bound(scores: Floats, alpha: float) -> float:
-    """What one more score like these exceeds with probability ``alpha`` at most."""
-    rank = int(np.ceil((1 - alpha) * (len(scores) + 1) - 1e-9))
-    return float(np.sort(scores)[max(rank, 1) - 1]) if rank <= len(scores) else np.inf

@@ -29,6 +29,12 @@ class Bend(NamedTuple):
         inside = np.clip(x, self.low, self.high)
         return (1 + self.curvature * (inside - self.pivot)) ** (self.is_log - 2)
 
+    def within_poles(self, low: Floats, high: Floats) -> tuple[Floats, Floats]:
+        """Limits that stop at the pole, since a logarithm goes on very steeply at its short end."""
+        pole = self.pivot - 1 / np.where(self.curvature, self.curvature, 1)
+        low = np.where(self.curvature > 0, np.maximum(low, pole), low)
+        return low, np.where(self.curvature < 0, np.minimum(high, pole), high)
+
     def apply(self, x: Floats) -> Floats:
         """The bent columns, measured from the pivot."""
         bent = x - self.pivot

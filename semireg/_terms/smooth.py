@@ -14,13 +14,15 @@ from semireg._formula.syntax import Expression, split
 from semireg._formula.wording import listing
 from semireg._metrics.metric import resolve_scaling
 from semireg._smoothers.penalized.assembly import Assembly
-from semireg._smoothers.penalized.bases import Basis, Plane, Surfaces
+from semireg._smoothers.penalized.bases import Basis, Plane
+from semireg._smoothers.penalized.builders import CURVE_POWER, build_curves
 from semireg._smoothers.penalized.rows import Columns, roughness_penalties
 from semireg._smoothers.penalized.settings import NEIGHBORHOOD, Member
-from semireg._smoothers.penalized.terms import BasisTerm, Multiplier, Penalty, Term
+from semireg._smoothers.penalized.terms import BasisTerm, Chart, Multiplier, Penalty, Term
 from semireg._terms.random import RANDOM
 
 SMOOTH_CURVES = 30  # functions in an s() of one column
+SMOOTH_POWER = 1.25  # of their roughness; with more, bands are too sure at a sharp peak
 SMOOTH_NEIGHBORHOOD = NEIGHBORHOOD._replace(neighbors=8, ridge=0.01)
 LEAST_K, MOST_K = 3, 500
 SPLINES = ("tp", "ts", "cr", "cs", "ps", "bs", "ds", "gp")  # of mgcv; each gets our own basis
@@ -95,30 +97,27 @@ class Smooth(TermKind):
     def build(self, term: ModelTerm, assembly: Assembly, member: Member) -> Iterator[Term]:
         """A penalized curved part and an unpenalized plane; with ``by=``, those for each level."""
         columns = Columns(assembly.sample, term.columns)
-        basis: Basis | None
-        k = int(term.options.get("k", 0))
+        k, copies = int(term.options.get("k", 0)), multipliers(term, assembly)
         if len(term.columns) == 1:
-            chart, basis = columns.column_chart(0), columns.curves(0, curve_count(k), term.period)
+            chart = columns.column_chart(0)
             chart = chart._replace(limits=None) if term.period else chart
+            is_released = not member.penalties.keys().isdisjoint(copies)
+            parts = list(_curves(columns, chart, curve_count(k), term.period, is_released))
         else:
             metric = resolve_scaling(member.scaling, columns.predictors.winsorized)
             spread = columns.metric_chart(metric).apply(columns.rows).std() or 1.0
             metric = replace(metric, matrix=metric.matrix / spread)
-            chart = columns.metric_chart(metric)
-            basis = columns.surfaces(
-                metric, k or member.landmarks, SMOOTH_NEIGHBORHOOD, curved=True
-            )
-        dimensions = chart.matrix.shape[1]
+            chart, parts, count = columns.metric_chart(metric), [], k or member.landmarks
+            if basis := columns.surfaces(metric, count, SMOOTH_NEIGHBORHOOD, curved=True):
+                pair = roughness_penalties(": ", basis.roughness, chart.matrix.shape[1])
+                parts = [(chart, basis, pair)]
         has_level = (term.by, term.group) != (None, None)  # other smooths have a mean of 0
-        plane = np.r_[has_level, np.full(dimensions, term.period is None)]
-        for name, multiplier in multipliers(term, assembly).items():
+        plane = np.r_[has_level, np.full(chart.matrix.shape[1], term.period is None)]
+        for name, multiplier in copies.items():
             yield BasisTerm(term.name, chart, Plane(plane), (), multiplier)
-            if isinstance(basis, Surfaces):
-                pair = roughness_penalties(f"{name}: ", basis.roughness, dimensions)
-                yield BasisTerm(term.name, chart, basis, pair, multiplier)
-            elif basis:
-                penalty = Penalty(name, "smooth", np.ones(basis.size))
-                yield BasisTerm(term.name, chart, basis, (penalty,), multiplier)
+            for own, functions, penalties in parts:
+                named = tuple(one._replace(name=name + one.name) for one in penalties)
+                yield BasisTerm(term.name, own, functions, named, multiplier)
 
     def panels(self, special: Special) -> list[tuple[str, ...]]:
         """A curve for each level of its ``by``, or else a curve or surface of its own columns."""
@@ -142,6 +141,26 @@ class Joint(TermKind):
 
     def holds(self, own: NamedTerm, other: NamedTerm) -> bool:
         return Smooth().holds(own, other)
+
+
+def _curves(
+    columns: Columns, chart: Chart, size: int, period: float | None, is_released: bool
+) -> Iterator[tuple[Chart, Basis, tuple[Penalty, ...]]]:
+    """A skewed column has curves on a log scale too, which can turn quickly where it is dense.
+
+    A penalty with no suffix to its name is that of release 0.2.0, whose settings keep their fit.
+    """
+
+    def part(own: Chart, basis: Basis, suffix: str) -> tuple[Chart, Basis, tuple[Penalty, ...]]:
+        return own, basis, (Penalty(suffix, "smooth", np.ones(basis.size)),)
+
+    if basis := columns.curves(0, size, period, CURVE_POWER if is_released else SMOOTH_POWER):
+        yield part(chart, basis, "" if is_released else ": roughness")
+        if not (is_released or period) and (logged := columns.log_chart()):
+            values = logged.apply(columns.rows)[:, 0]
+            yield part(logged, Plane(np.array([False, True])), ": log")
+            curves = build_curves(values, max(size // 2, 1), power=SMOOTH_POWER)
+            yield part(logged, curves, ": log roughness")
 
 
 def _basis(given: Expression) -> Any:

@@ -57,7 +57,9 @@ def build_surfaces(
     return raw
 
 
-def build_curves(rows: Floats, size: int, period: float | None = None) -> Curves:
+def build_curves(
+    rows: Floats, size: int, period: float | None = None, power: float = CURVE_POWER
+) -> Curves:
     """The smoothest curves of one coordinate, each scaled to its prior SD.
 
     Over ``rows`` they have no mean and no linear trend, and their mean squares sum to 1. With a
@@ -75,7 +77,7 @@ def build_curves(rows: Floats, size: int, period: float | None = None) -> Curves
     kept = slice(0, size) if period else slice(1, size + 1)  # the first is the straight line
     smoothness = spectrum.smoothness[kept]
     heights = spectrum.vectors[:, kept] * smoothness
-    heights *= np.maximum(1 - smoothness, 1e-9) ** (-CURVE_POWER / 2)
+    heights *= np.maximum(1 - smoothness, 1e-9) ** (-power / 2)
     heights = np.vstack([heights, heights[:1]]) if period else heights
     spline = CubicSpline(knots, heights, bc_type="periodic" if period else "natural")
     pieces, everywhere = spline.c.swapaxes(0, 1), (np.array([-np.inf]), np.array([np.inf]))

@@ -123,15 +123,13 @@ class JointTerms:
         return max(int(np.sum(np.cumsum(earned[::-1]) > 0.5)), FEWEST_KEPT)
 
     def _chart(self, metric: Metric, coordinates: Ints | list[int] | slice = slice(None)) -> Chart:
-        """It reads only the columns that it needs. A logarithm levels off at its pole."""
+        """It reads only the columns that it needs."""
         matrix, (low, high) = metric.matrix[:, coordinates], self.columns.limits
         own, bend = np.flatnonzero(matrix.any(axis=1)), None
         low, high = low[own], high[own]
         if metric.bend is not None and metric.bend[1, own].any():
             bend = Bend(*metric.bend[:, own])
-            pole = bend.pivot - 1 / np.where(bend.curvature, bend.curvature, 1)
-            low = np.where(bend.curvature > 0, np.maximum(low, pole), low)
-            high = np.where(bend.curvature < 0, np.minimum(high, pole), high)
+            low, high = bend.within_poles(low, high)
         columns, center = self.columns.columns[own], self.columns.center[own]
         return Chart(columns, center, matrix[own], (low, high), bend)
 

@@ -7,13 +7,13 @@ from functools import cached_property
 import numpy as np
 
 from semireg._data.sample import Sample
-from semireg._metrics.bend import Bend
+from semireg._metrics.bend import Bend, unskewing
 from semireg._metrics.metric import Metric
 from semireg._metrics.views import principal_axes
 from semireg._smoothers.fit import column_limits
 from semireg._smoothers.penalized.along import RowGraph
 from semireg._smoothers.penalized.bases import Curves, Surfaces
-from semireg._smoothers.penalized.builders import build_curves, build_surfaces
+from semireg._smoothers.penalized.builders import CURVE_POWER, build_curves, build_surfaces
 from semireg._smoothers.penalized.landmarks import line_landmarks, spread_landmarks
 from semireg._smoothers.penalized.nodes import NodeFunctions
 from semireg._smoothers.penalized.roughness import Neighborhood
@@ -53,7 +53,9 @@ class Columns:
         matrix = np.array([[1 / spread]])
         return Chart(self.columns[own], self.center[own], matrix, (low[own], high[own]))
 
-    def curves(self, position: int, size: int, period: float | None = None) -> Curves | None:
+    def curves(
+        self, position: int, size: int, period: float | None = None, power: float = CURVE_POWER
+    ) -> Curves | None:
         """In ``column_chart``; None for a column with too few values to curve or to cycle."""
 
         def build() -> Curves | None:
@@ -61,9 +63,18 @@ class Columns:
             values = chart.apply(self.rows)[:, 0]
             cycle = period and period * chart.matrix[0, 0]
             varies = can_cycle(values, cycle) if cycle else can_curve(values)
-            return build_curves(values, size, cycle) if varies else None
+            return build_curves(values, size, cycle, power) if varies else None
 
-        return self.predictors.kept(("curves", position, size, period), build)
+        return self.predictors.kept(("curves", position, size, period, power), build)
+
+    def log_chart(self) -> Chart | None:
+        """The one column on a log scale, standardized; None unless it is skewed."""
+        rows = self.rows[:, self.columns]
+        bend = unskewing(rows, self.predictors.winsorized.box, np.zeros(1, np.intp))
+        if not bend.curvature.any():
+            return None
+        matrix = np.array([[1 / bend.apply(rows).std()]])
+        return Chart(self.columns, self.center, matrix, bend.within_poles(*self.limits), bend)
 
     def metric_chart(self, metric: Metric) -> Chart:
         chart = self.chart(metric.matrix, metric.bend)
