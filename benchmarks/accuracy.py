@@ -2,11 +2,17 @@
 
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import peers
 from harness import main, show, show_ratios
-from problems import HELD_OUT, file_tables, r_tables, splits
+from problems import HELD_OUT, Problem, file_tables, r_tables, splits
+from scipy.signal import savgol_filter
 from scoring import errors, labels_only, llsr, names
+from sklearn.cross_decomposition import PLSRegression
+from sklearn.model_selection import GridSearchCV
+
+from semireg import datasets
 
 PEERS = (peers.ridge, peers.extra_trees, peers.gp, peers.gp_ard)
 
@@ -41,5 +47,25 @@ def held_out(runs: int = 5, labels: int = 60) -> None:
     beside_peers(r_tables(HELD_OUT), runs, labels)
 
 
+def pls(problem: Problem) -> np.ndarray:
+    x, seen = problem.frame.drop(columns="y").to_numpy(), ~problem.hidden
+    grid = {"n_components": range(1, 21)}
+    search = GridSearchCV(PLSRegression(scale=False), grid, scoring="neg_mean_squared_error")
+    return search.fit(x[seen], problem.truth[seen]).predict(x).ravel()
+
+
+def spectra(runs: int = 6, labels: int = 50) -> None:
+    """Tecator's protein, beside partial least squares with five-fold cross-validation."""
+    meat = datasets.load_tecator()
+    x = meat.drop(columns=["fat", "water", "protein"]).to_numpy()
+    forms = {f"derivative {k}": savgol_filter(x, 11, 2, deriv=k) for k in (1, 2)}
+    tables = {
+        name: pd.DataFrame(own).add_prefix("x").assign(y=meat.protein).drop_duplicates()
+        for name, own in ({"raw": x} | forms).items()
+    }
+    table = errors(splits(tables, runs, labels), (llsr, pls)).groupby("name", sort=False).mean()
+    show(table.assign(ratio=table.llsr / table.pls))
+
+
 if __name__ == "__main__":
-    main(__doc__, [nine, development], flagged=[held_out])
+    main(__doc__, [nine, development, spectra], flagged=[held_out])

@@ -18,9 +18,7 @@ from semireg._smoothers.penalized.fit import PenalizedFit
 from semireg._types import Floats, Ints
 
 CALIBRATION_LABELS = 2000
-DOUBT = (
-    0.05  # the level at which held-out errors must show that a t quantile is too wide
-)
+DOUBT = 0.05  # the level at which held-out errors must show that a t quantile is too wide
 
 
 class NewRows(NamedTuple):
