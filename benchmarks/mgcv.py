@@ -23,6 +23,7 @@ class Model(NamedTuple):
     family: str = "gaussian()"
     exclude: str | None = None  # a random effect to leave out of predictions, such as "s(site)"
     large: bool = False  # use bam, with discretized predictors
+    mixed: str | None = None  # use gamm with these arguments, or gam if that does not converge
 
 
 @dataclass
@@ -64,6 +65,10 @@ def _write_job(model: Model, number: int, folder: Path) -> dict:
         classes[part] = np.where(numeric, "numeric", "factor").tolist()
     fitter, method = ("bam", "'fREML', discrete = TRUE") if model.large else ("gam", "'REML'")
     call = f"{fitter}({model.formula}, family = {model.family}, data = rows, method = {method})"
+    if model.mixed:
+        given = f"{model.formula}, family = {model.family}, data = rows, {model.mixed}"
+        mixed = f"gamm({given}, method = 'REML', verbosePQL = FALSE)$gam"
+        call = f"tryCatch({mixed}, error = function(e) {call})"
     return {"call": call, "classes": classes, "exclude": model.exclude}
 
 
