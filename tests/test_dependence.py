@@ -234,3 +234,21 @@ def test_a_gamma_fit_converges_where_the_serial_term_is_all_the_noise(seed):
 def test_the_student_family_says_why_it_takes_no_serial_term():
     with pytest.raises(ValueError, match="take up the outliers"):
         llsr("y ~ linear(x) + ar1(t)", series(0, 0.5), family="student")
+
+
+@pytest.mark.parametrize("others", ["", " + (1 | many)"])
+def test_intervals_along_a_long_series_come_from_the_exact_information(others):
+    table = series(0, 0.97, 300).assign(t=lambda own: own.t // 2)
+    table["many"] = np.random.default_rng(0).permutation(300) % 200
+    table["y"] += np.random.default_rng(1).normal(0, 0.5, 300) + table.many % 3
+    found = llsr(f"y ~ linear(x) + ar1(t){others}", table).covariance_parameters
+    (sd, rho, *rest), t, x = found.estimate, table.t.to_numpy(), np.c_[np.ones(300), table.x]
+    serial, same = sd**2 * rho ** (gaps := np.abs(t - t[:, None])), np.eye(200)[table.many]
+    parts = [one**2 * m for one, m in zip(rest[::-1], (np.eye(300), same @ same.T), strict=False)]
+    inverse = np.linalg.inv(serial + sum(parts))
+    inverse -= inverse @ x @ np.linalg.solve(x.T @ inverse @ x, x.T @ inverse)
+    slopes = [2 * serial, serial * gaps * (1 - rho**2) / rho, *(2 * one for one in parts)]
+    each = [inverse @ one for one in slopes]
+    errors = np.diag(np.linalg.inv([[np.sum(a * b.T) / 2 for a in each] for b in each])) ** 0.5
+    high = sd * np.exp(1.96 * errors[0]), np.tanh(np.arctanh(rho) + 1.96 * errors[1])
+    assert_allclose(found.conf_high[:2], high, 1e-3)

@@ -1,6 +1,6 @@
 """Symmetric banded matrices. A ``band`` holds entry (i + d, i) of its matrix at [d, i]."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -12,6 +12,7 @@ from semireg._records import record
 from semireg._types import Floats, Ints
 
 PROBES = 96  # entries this far from the diagonal are taken to be 0 by `probed_band`
+NUDGE = 1e-3  # of a band that is about the size of the matrix, for a derivative along it
 
 
 def _rows(vector: Floats, like: Floats) -> Floats:
@@ -64,6 +65,28 @@ def probed_band(times: Callable[[Floats], Floats], size: int, width: int, reach:
         own = positions[: size - d]
         band[d, own] = products[own + d, own % count] * signs[own]
     return band
+
+
+def band_between(bands: Sequence[Floats], middle: Floats) -> Floats:
+    """The band of N E N, where N is the inverse of the first band less that of any second.
+
+    It is exact however far N reaches. Interleave the bands, and add t E to each and -t E between
+    them. The blocks of that matrix's inverse then add up to a sum whose slope in t is -N E N.
+    """
+    count, (width, size) = len(bands), middle.shape
+    joined, moved = np.zeros((2, count * width, size, count))
+    entries = [(d, a, b) for d in range(width) for a in range(count) for b in range(count)]
+    entries = [(d, a, b, count * d + a - b) for d, a, b in entries if d or a >= b]
+    for d, a, b, diagonal in entries:  # row i + d of block a, and column i of block b
+        joined[diagonal, :, b] = bands[a][d] * (a == b)
+        moved[diagonal, :, b] = middle[d] * (-1) ** (a + b)
+    low, high = (
+        BandFactor((joined + t * moved).reshape(count * width, -1)) for t in (-NUDGE, NUDGE)
+    )
+    slopes, band = (low.inverse - high.inverse).reshape(joined.shape), np.zeros(middle.shape)
+    for d, a, b, diagonal in entries:
+        band[d] += slopes[diagonal, :, b] * (1 + (not d and a != b))
+    return band / (2 * NUDGE)
 
 
 def quadratic_forms(

@@ -11,7 +11,14 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from semireg._smoothers.penalized.banded import BandFactor, band_times, outer_band, probed_band
+from semireg._smoothers.penalized.banded import (
+    PROBES,
+    BandFactor,
+    band_between,
+    band_times,
+    outer_band,
+    probed_band,
+)
 from semireg._smoothers.penalized.factor import Sandwich
 from semireg._smoothers.penalized.layout import Rows, Slope
 from semireg._smoothers.penalized.posterior import Posterior
@@ -56,9 +63,14 @@ class Satterthwaite:
         cross = spent - between @ is_variance
         rest = max(posterior.count - posterior.coefficient_edf.sum() - cross @ is_variance, 1e-3)
         information = np.block([[between, cross[:, None]], [cross, np.array([rest])]]) / 2
+        information = (information + information.T) / 2
         beforehand = np.where([*self._is_random, True], RANDOM_INFORMATION, SMOOTH_INFORMATION)
         count = len(cross) + has_scale
-        self.covariance = np.linalg.inv((information + np.diag(beforehand))[:count, :count])
+        sizes, axes = np.linalg.eigh(information[:count, :count])
+        rounding = (axes * np.minimum(sizes, 0)) @ axes.T
+        self.covariance = np.linalg.inv(
+            (information + np.diag(beforehand))[:count, :count] - rounding
+        )
 
     def _random_information(self, slope: Slope) -> tuple[float, Floats]:
         """tr(M E) for one random term's slope E, and tr(M E M E_b) for every penalty b.
@@ -75,10 +87,17 @@ class Satterthwaite:
 
         pulled = band_times(slope.band, spread[place])
         band = outer_band(spread @ (spread[place].T @ pulled), spread, layout.bandwidth)
-        reach = max(before.longest_block, width)
-        band[:width, place] += probed_band(
-            lambda right: within(band_times(slope.band, within(right))), before.size, width, reach
-        ) - 2 * outer_band(within(pulled), spread[place], width)
+        band[:width, place] -= 2 * outer_band(within(pulled), spread[place], width)
+        if (reach := max(before.longest_block, width)) < PROBES - width:
+            band[:width, place] += probed_band(
+                lambda right: within(band_times(slope.band, within(right))),
+                before.size,
+                width,
+                reach,
+            )
+        else:
+            bands = [before.band, factor.own.band][: 1 + is_eliminated]
+            band[:width, place] += band_between(bands, slope.band)
         learned = -factor.inverse_band(width)
         learned[:, place] += before.inverse
         return layout.traces([slope], learned)[slope.penalty], layout.traces(self._slopes, band)

@@ -115,14 +115,11 @@ class SerialEffects(RandomTerm):
     def add_slopes(self, x: Floats, coefficients: Floats, slopes: Floats) -> None:
         """It has none: its path is not smooth, and its time is no predictor."""
 
-    def effects(self) -> dict[str, sparse.csr_array]:
-        return {"": sparse.eye_array(self.size, format="csr")}
-
     def parameters(self, weights: Floats) -> list[Parameter]:
         lag = f"lag {self.clock.step:.4g}".removesuffix("lag 1")
         least = -1.0 if self.clock.is_grid else 0.0
         rho = Parameter("rho", lag, self._rho(weights), least)
-        return [Parameter("sd", "", weights[0] ** -0.5), rho]
+        return [*super().parameters(weights), rho]
 
     def neighbors(self) -> sparse.csr_array:
         """Weights on pairs of successive knots, which fall as the gap between them grows."""

@@ -229,12 +229,13 @@ class RandomTerm(Term):
         It is given as loadings on independent normals, whose variance is the scale.
         """
 
-    @abstractmethod
     def effects(self) -> dict[str, sparse.csr_array]:
         """Rows that give each level's effects from the coefficients, named as their SDs are."""
+        return {"": sparse.eye_array(self.size, format="csr")}
 
-    @abstractmethod
-    def parameters(self, weights: Floats) -> list[Parameter]: ...
+    def parameters(self, weights: Floats) -> list[Parameter]:
+        """By default only an SD, from its first penalty."""
+        return [Parameter("sd", "", weights[0] ** -0.5)]
 
     def precision_slopes(self, weights: Floats) -> Floats:
         steps = np.exp(LOG_STEP * np.eye(len(weights)))
