@@ -1,5 +1,6 @@
 """Symmetric banded matrices. A ``band`` holds entry (i + d, i) of its matrix at [d, i]."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from functools import cached_property
 
@@ -75,8 +76,8 @@ def band_between(bands: Sequence[Floats], middle: Floats) -> Floats:
     """
     count, (width, size) = len(bands), middle.shape
     joined, moved = np.zeros((2, count * width, size, count))
-    entries = [(d, a, b) for d in range(width) for a in range(count) for b in range(count)]
-    entries = [(d, a, b, count * d + a - b) for d, a, b in entries if d or a >= b]
+    every = itertools.product(range(width), range(count), range(count))
+    entries = [(d, a, b, count * d + a - b) for d, a, b in every if d or a >= b]
     for d, a, b, diagonal in entries:  # row i + d of block a, and column i of block b
         joined[diagonal, :, b] = bands[a][d] * (a == b)
         moved[diagonal, :, b] = middle[d] * (-1) ** (a + b)
