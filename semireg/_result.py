@@ -13,6 +13,7 @@ from semireg._display import tidy
 from semireg._exceptions import UnavailableError
 from semireg._formula import caller_namespace, update_formula
 from semireg._inference import effects, goodness, random_terms, rows, term_estimates
+from semireg._inference.class_prediction import ClassPrediction
 from semireg._inference.disambiguation import disambiguate
 from semireg._inference.gain import UnlabeledGain, unlabeled_gain
 from semireg._inference.lazy import map_fit
@@ -109,10 +110,11 @@ class Result(MeansMethods, StudyMethods):
         return tidy.search_table(self._model)
 
     @property
-    def fittedvalues(self) -> pd.Series:
+    def fittedvalues(self) -> Any:
         """The fitted mean at each input row, unlabeled ones too; NaN for a dropped row.
 
-        It is on the scale of the response, and includes any random effects and offsets.
+        It is on the scale of the response, and includes any random effects and offsets. For
+        classes it is a DataFrame of probabilities.
         """
         return rows.row_series(self._model, rows.own_fitted(self._model), "fitted")
 
@@ -131,7 +133,10 @@ class Result(MeansMethods, StudyMethods):
 
     @property
     def resid(self) -> pd.Series:
-        """Label minus fitted mean. For an interval, the signed distance from the fit to it."""
+        """Label minus fitted mean. For an interval, the signed distance from the fit to it.
+
+        For a class it is one minus the fitted probability of that class.
+        """
         return self._model.label_series(self._model.residuals, "resid")
 
     @property
@@ -202,7 +207,7 @@ class Result(MeansMethods, StudyMethods):
 
         It is 1 for the binomial, Poisson and negative binomial families; the summary gives the
         last one's theta. For gamma it is the squared coefficient of variation, and for Student's t
-        the square of its scale.
+        the square of its scale. With a `dispersion` formula it is the median over the labels.
         """
         return goodness.scale(self._model)
 
@@ -328,7 +333,9 @@ class Result(MeansMethods, StudyMethods):
         newdata : DataFrame, optional
             By default the fit's own rows. A random term has the effect 0 for a new level, or if
             its grouping column is left out.
-        which : {"mean", "linear", "terms", "original"}
+        which : {"mean", "linear", "terms", "original", "class", "dispersion"}
+            For classes, "mean" is a DataFrame with the probability of each, and "class" is the
+            likeliest. "dispersion" is the SD, or the like, that a `dispersion` formula gives.
             "linear" is on the scale of the link. "terms" gives a DataFrame whose columns sum to
             that: ``Intercept``, then each term. Smooths have a mean of 0 over the fit's rows.
             "original" is the mean of y where the formula has ``log(y)`` or the like. It averages
@@ -394,8 +401,8 @@ class Result(MeansMethods, StudyMethods):
         True
         """
         table = self._table_at(newdata, "get_prediction")
-        retuned = partial(self._retuned, n_jobs)
-        return Prediction(self._model, table, retuned, random)
+        kind = ClassPrediction if self._model.sample.family.classes else Prediction
+        return kind(self._model, table, partial(self._retuned, n_jobs), random)
 
     def slopes(self, newdata: Any = None) -> pd.DataFrame:
         """The slope of the fit by each variable at each row: columns ``x`` and ``x_se``.
@@ -536,7 +543,8 @@ class Result(MeansMethods, StudyMethods):
         """A copy of the data, or of ``newdata``, with the fit's columns added.
 
         Both get ``.fitted``, and ``.resid`` if they have the response. The fit's own data also
-        gets ``.labeled``, and if it has leverages ``.loo_resid`` and ``.hat``.
+        gets ``.labeled``, and if it has leverages ``.loo_resid`` and ``.hat``. For classes,
+        ``.fitted`` is the likeliest, and each has a column such as ``.prob_setosa``.
 
         Examples
         --------

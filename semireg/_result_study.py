@@ -1,5 +1,6 @@
 """The methods of `Result` that run a labelling study."""
 
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +10,7 @@ import pandas as pd
 from semireg._checks import require_alpha, require_levels
 from semireg._inference.validation import retuned_fits
 from semireg._model.model import HeldOutFits, Model
-from semireg._study import balance, coefficients, forecast, mean, quantile, suggest
+from semireg._study import balance, classes, coefficients, forecast, mean, quantile, suggest
 from semireg._study.mean import MeanEstimate
 from semireg._study.study import Study
 from semireg._study.table import Table
@@ -17,6 +18,8 @@ from semireg._study.table import Table
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+
+ONE_CLASS = 'For one of them, fit a response such as I(y == "a") with family="binomial".'
 
 
 class StudyMethods:
@@ -37,8 +40,13 @@ class StudyMethods:
     def _rows(self) -> Table:
         return Table(self._model, self._source if self._model.frame.totals else None)
 
-    def _study(self, probability: Any, strata: Any, finite: bool, n_jobs: int | None) -> Study:
-        return Study(self._rows, partial(self._retuned, n_jobs), probability, strata, finite)
+    def _study(
+        self, probability: Any, strata: Any, finite: bool, n_jobs: int | None, chosen: Any = None
+    ) -> Study:
+        rows = self._rows
+        if chosen is not None:
+            rows = replace(rows, model=rows.model.of_classes(chosen))
+        return Study(rows, partial(self._retuned, n_jobs), probability, strata, finite)
 
     def suggest_labels(
         self,
@@ -127,13 +135,18 @@ class StudyMethods:
         >>> mean.std_error < 0.6 * mean.labels_only_std_error
         True
         """
-        alpha = require_alpha(alpha)
-        return mean.estimate_mean(self._study(probability, strata, finite, n_jobs), alpha, by)
+        alpha, study = (
+            require_alpha(alpha),
+            partial(self._study, probability, strata, finite, n_jobs),
+        )
+        if self._model.sample.family.classes:
+            return classes.class_shares(self._model, study, None, None, alpha, by)
+        return mean.estimate_mean(study(), alpha, by)
 
     def estimate_share(
         self,
-        above: float | None = None,
-        below: float | None = None,
+        above: Any = None,
+        below: Any = None,
         *,
         alpha: float = 0.05,
         by: str | None = None,
@@ -148,6 +161,9 @@ class StudyMethods:
         their logs. None may lie within the interval of a censored label. The other arguments and
         the result are as in `estimate_mean`.
 
+        For classes, give no limit to have a table with the share of each, which `estimate_mean`
+        also gives. If they are ordered, a limit may be one of them.
+
         Examples
         --------
         >>> from semireg import datasets, llsr
@@ -156,9 +172,14 @@ class StudyMethods:
         >>> share.conf_low < (datasets.load_auto_mpg().mpg > 30).mean() < share.conf_high
         np.True_
         """
-        limits, alpha = mean.read_limits(above, below), require_alpha(alpha)
-        study = self._study(probability, strata, finite, n_jobs)
-        return mean.estimate_share(study, limits, alpha, by)
+        alpha, study = (
+            require_alpha(alpha),
+            partial(self._study, probability, strata, finite, n_jobs),
+        )
+        if self._model.sample.family.classes:
+            return classes.class_shares(self._model, study, above, below, alpha, by)
+        limits = mean.read_limits(above, below)
+        return mean.estimate_share(study(), limits, alpha, by)
 
     def estimate_quantile(
         self,
@@ -187,6 +208,7 @@ class StudyMethods:
         >>> bool(found.conf_high[0.25] < found.conf_low[0.75])
         True
         """
+        self._model.require_numbers("estimate_quantile()", "estimate_share() gives their shares.")
         levels, alpha = require_levels(q), require_alpha(alpha)
         study = self._study(probability, strata, finite, n_jobs)
         return quantile.estimate_quantile(study, levels, alpha, by)
@@ -224,6 +246,7 @@ class StudyMethods:
         >>> bool(fit.estimate_coefficients("mpg ~ model_year").conf_low["model_year"] > 0)
         True
         """
+        self._model.require_numbers("estimate_coefficients()", ONE_CLASS)
         alpha, plain = require_alpha(alpha), coefficients.read_plain(self._rows, formula, family)
         study = self._study(probability, strata, finite, n_jobs)
         return coefficients.estimate_coefficients(study, *plain, alpha)
@@ -279,6 +302,7 @@ class StudyMethods:
         >>> list(found), found.mean_half_width.is_monotonic_decreasing
         (['labels', 'rmse', 'mean_half_width'], True)
         """
+        self._model.require_numbers("forecast()", ONE_CLASS)
         counts, alpha = forecast.read_counts(self._rows, labels), require_alpha(alpha)
         return forecast.forecast(self._study(probability, strata, True, n_jobs), counts, alpha)
 

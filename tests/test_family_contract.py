@@ -10,7 +10,9 @@ from semireg._families import FAMILIES, Labels, read_family
 from semireg._families.family import trigamma
 
 links = families.links
-CASES = {name: read_family(name) for name in FAMILIES} | {
+CASES = {name: read_family(name).for_classes("abcd") for name in FAMILIES}
+CASES |= {f"uneven {name}": read_family(name, True) for name in FAMILIES if CASES[name].spread_name}
+CASES |= {
     f"{type(one).__name__}, {type(one.link).__name__}": read_family(one)
     for one in (
         families.Gaussian(links.Log()),
@@ -43,6 +45,7 @@ def case(request):
     """A family, labels that it drew, their linear predictors, and its parameters."""
     family, rng = CASES[request.param], np.random.default_rng(0)
     eta = rng.uniform(0.3, 1.2, (ROWS, len(family.predictors))).squeeze()
+    eta.reshape(ROWS, -1)[:, 1:] -= 1
     parameters = np.array([0.3, 1.4])[: len(family.parameter_names)]
     ones = np.ones(ROWS)
     weights = rng.integers(1, 4, ROWS) * ones if family.has_scale or family.is_binary else ones
@@ -98,7 +101,7 @@ def test_the_law_is_scipys(case):
         family.places(labels, eta, parameters)[1],
         family.log_likelihoods(labels, eta, parameters),
     )
-    if family.name in SCIPY:
+    if family.name in SCIPY and eta.ndim == 1:
         law = SCIPY[family.name](family.mean(eta), np.r_[parameters, 1][0], labels.weights)
         y = np.round(labels.y * labels.trials) if family.is_discrete else labels.y
         assert_allclose(

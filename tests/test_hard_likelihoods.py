@@ -134,7 +134,7 @@ def test_a_family_with_no_distribution_warns_of_its_intervals():
     assert table.mean_ci_lower.notna().all()
 
 
-@pytest.mark.parametrize("family", ["gamma"])
+@pytest.mark.parametrize("family", ["student", "gamma"])
 def test_three_labels_have_a_summary(family):
     df = wave(20).assign(y=lambda df: np.exp(df.y[:3]))
     fit = llsr("y ~ s(x)", df, family=family)

@@ -122,8 +122,9 @@ def _flip_test(smaller: Model, larger: Model, is_new: Bools) -> tuple[float, flo
     labels = sample.some_labels(TESTED_LABELS)
     residuals = smaller.loo_residuals * np.sqrt(sample.weights) / sample.spread
     if isinstance(fit, PenalizedFit) and not fit.linear:
-        working = fit.family.working(sample.labels(), fit.held_out_eta(), fit.parameters).first
-        residuals = working.residuals * np.sqrt(working.weights / fit.scale)
+        working = fit.family.working(sample.labels(), fit.held_out_eta(), fit.parameters)
+        scores = working.scores.reshape(len(residuals), -1)[:, : fit.family.freedom]
+        residuals = scores / np.sqrt(fit.scale * fit.family.information(working))[:, None]
     residuals = residuals * (np.abs(residuals) > 1e-9)
     old, new = (_standardized(larger, terms)[labels] for terms in (~is_new, is_new))
     grouped = [one for one in (sample.label_groups, larger.sample.label_groups) if one is not None]

@@ -21,10 +21,14 @@ def _parts(design: Design) -> list[NamedTerm]:
     return found
 
 
+def _holds(one: NamedTerm, other: NamedTerm) -> bool:
+    return one.term.predictor == other.term.predictor and one.term.rules.holds(one, other)
+
+
 def added_terms(smaller: Design, larger: Design) -> list[ModelTerm]:
     few, many = _parts(smaller), _parts(larger)
     lost, added = (
-        [part for part in own if not any(one.term.rules.holds(one, part) for one in others)]
+        [part for part in own if not any(_holds(one, part) for one in others)]
         for own, others in ((few, many), (many, few))
     )
     if offsets := [part.term.name for part in (*lost, *added) if part.term.role == "offset"]:

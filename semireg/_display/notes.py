@@ -24,7 +24,8 @@ def notes(model: Model, description: Description) -> list[str]:
     strays = find_strays(model)
     labels = label_notes(model, strays)
     found = [*model.cautions, *model.separation_notes, *labels]
-    found += dependence_notes(model, has_sound_residuals=not labels)
+    if not model.sample.family.classes:
+        found += dependence_notes(model, has_sound_residuals=not labels)
     found += [] if strays else slope_notes(model)  # one stray label tilts its own group
     found += [*model.frame.notes, *_left_out(model.fit), *_flexibility(model)]
     found += unknown_notes(model)
@@ -79,10 +80,12 @@ def _flexibility(model: Model) -> list[str]:
         for name in adequacy.stiff_curves(model)
         if name not in [one.name for one in full]
     ]
-    if fit.has_leverage and len(labels := np.flatnonzero(fit.leverage > 0.99)):
+    most = 0.99 * len(sample.family.predictors)
+    if fit.has_leverage and len(labels := np.flatnonzero(fit.leverage > most)):
         found.append(
-            f"Leverage is above 0.99 at {len(labels)} of the labels ({named_rows(model, labels)}): "
-            "the fit passes through them. Check their predictors, or label more rows like them."
+            f"Leverage is above {most:g} at {len(labels)} of the labels "
+            f"({named_rows(model, labels)}): the fit passes through them. Check their predictors, "
+            "or label more rows like them."
         )
     return found
 

@@ -15,6 +15,8 @@ def model_facts(model: Model) -> Facts:
     facts = [family]
     if model.sample.family.is_binary:
         facts.append(("Success:", _success(model)))
+    if classes := model.sample.family.classes:
+        facts.append(("Classes:", str(len(classes))))
     return [*facts, *rest, ("Effective df:", f"{goodness.edf(model):.1f}")]
 
 
@@ -37,6 +39,9 @@ def _held_out(model: Model, fit: PenalizedFit) -> Facts:
     facts = [("LOOCV RMSE:", number(error**0.5))]
     if sample.family.is_binary and sample.trials is None:
         facts = [("LOOCV Brier score:", number(error))]
+    if sample.family.classes:
+        is_right = fit.predicted(fit.held_out_eta()).argmax(axis=1) == sample.y
+        facts = [("LOOCV accuracy:", share(float(np.average(is_right, weights=sample.weights))))]
     if fit.linear:
         facts.append(("LOOCV R-squared:", share(goodness.explained(model, error))))
     else:

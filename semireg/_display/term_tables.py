@@ -17,7 +17,7 @@ MOST_EFFECTS, LARGEST_EFFECTS = 15, 10  # a table of more than the first is cut 
 def term_tables(model: Model) -> tuple[list[Cells], list[str]]:
     """The tables, and the notes that they need."""
     roles = {term.role for term in model.sample.predictors.terms}
-    link, tables, remarks = model.sample.family.link, [], []
+    link, tables, remarks = (family := model.sample.family).link, [], []
     coefficients = term_estimates.coefficients(model)
     variables = _variables(model)
     if len(variables) > MOST_EFFECTS and model.require_penalized("terms").graph:
@@ -37,11 +37,12 @@ def term_tables(model: Model) -> tuple[list[Cells], list[str]]:
             "marginal_effects() has them all."
         )
     if len(effects):
-        scale = "probability" if model.sample.family.is_binary else "mean"
+        scale = "probability" if family.is_binary or family.classes else "mean"
         title = "Average effect" + f" on {scale}" * (link != "identity")
         tables.append(_estimates(model, title, effects))
     if len(coefficients) and ("linear" in roles or "joint" not in roles):
         title = "Coefficient" + f" ({link})" * (link != "identity")
+        remarks += filter(None, [family.coefficient_note])
         tables.append(_estimates(model, title, coefficients))
     if "smooth" in roles:
         tables.append(_smooths(model))
@@ -57,10 +58,11 @@ def _variables(model: Model) -> list[str]:
     telling = {
         column
         for term in design.model_terms
-        if term.role in ("joint", "smooth", "linear") and not term.period
+        if term.role in ("joint", "smooth", "linear") and not (term.period or term.predictor)
         for column in (*term.columns, term.by)
     }
-    curved = {c for one in design.model_terms if one.role != "linear" for c in one.columns}
+    others = (one for one in design.model_terms if one.role != "linear" and not one.predictor)
+    curved = {column for one in others for column in one.columns}
     found: set[str] = set()
     for term in design.terms:
         columns = set(range(term.columns.start, term.columns.stop))

@@ -15,6 +15,12 @@ from semireg._search.request import Setting
 # Any of these, given without `form`, asks for the local form.
 SMOOTHING = ("h", "neighbors", "gamma", "ridge", "tangent", "kernel", "average", "criterion")
 METHODS = ("solver", "search")
+PENALIZED_ONLY = {
+    "family": "gaussian",
+    "dispersion": None,
+    "penalties": None,
+    "cov_type": "nonrobust",
+}
 
 
 def _estimator(arguments: Arguments) -> Estimator:
@@ -25,7 +31,7 @@ def _estimator(arguments: Arguments) -> Estimator:
     form = ("local" if given else "penalized") if arguments["form"] is None else arguments["form"]
     if require_choice("form", form, ("penalized", "local")) == "penalized":
         return PenalizedLLSR(arguments)
-    for name, default in (("family", "gaussian"), ("penalties", None), ("cov_type", "nonrobust")):
+    for name, default in PENALIZED_ONLY.items():
         if str(arguments[name]) != str(default):
             cause = f", which `{given[0]}` chose," if arguments["form"] is None else ""
             raise ValueError(f"The local form{cause} takes no `{name}`. Pass form='penalized'.")
@@ -38,6 +44,7 @@ def llsr(
     *,
     form: str | None = None,
     family: Any = "gaussian",
+    dispersion: str | None = None,
     h: Setting = None,
     neighbors: Setting = None,
     gamma: Setting = None,
@@ -84,8 +91,13 @@ def llsr(
         The default is "local" if any of `h`, `neighbors`, `gamma`, `ridge`, `tangent`, `kernel`,
         `average`, `solver`, `criterion` and `search` is given, and otherwise "penalized".
     family : str or statsmodels family
-        "gaussian", "binomial", "poisson", "negative_binomial", "gamma" (with a log link) or
-        "student" (t with 4 degrees of freedom, which resists stray labels). Penalized form only.
+        "gaussian", "binomial", "poisson", "negative_binomial", "gamma" (with a log link),
+        "student" (t with 4 degrees of freedom, which resists stray labels), "beta" (shares),
+        "tweedie" (amounts with zeros), "ordinal" or "multinomial" (classes). Penalized form only.
+    dispersion : str, optional
+        A formula such as ``"~ s(age) + sex"`` for the log of the noise's SD: for "student" of its
+        scale, for "gamma" of its coefficient of variation, and for "beta" of 1 / sqrt(precision).
+        Its plain terms are linear. Penalized form only.
     h : float, sequence or "auto", optional
         One bandwidth for every row, on the scaled predictors: the Gaussian kernel's SD, or a
         compact kernel's radius. In the local form ``"auto"`` searches a log scale.
@@ -173,6 +185,7 @@ def llsr(
     True
     """
     model = {"form": form, "family": family, "penalties": penalties, "cov_type": cov_type}
+    model |= {"dispersion": dispersion}
     smoothing = {"h": h, "neighbors": neighbors, "gamma": gamma, "ridge": ridge, "tangent": tangent}
     fitting = {"kernel": kernel, "solver": solver, "landmarks": landmarks}
     tuning = {"scaling": scaling, "average": average, "criterion": criterion, "search": search}

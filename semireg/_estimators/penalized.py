@@ -1,5 +1,6 @@
 """The penalized form of `llsr`: its arguments, and its settings as arguments again."""
 
+import textwrap
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -60,6 +61,7 @@ def _objection(arguments: Arguments) -> str | None:
 def needs_local_form(arguments: Arguments) -> bool:
     """Whether the local form could fit this call and the penalized form could not."""
     is_plain = (str(arguments["family"]), arguments["cov_type"]) == ("gaussian", "nonrobust")
+    is_plain &= arguments["dispersion"] is None
     return is_plain and (arguments["form"] == "local" or _objection(arguments) is not None)
 
 
@@ -178,7 +180,10 @@ class PenalizedLLSR(Estimator[Any]):
     uses_unlabeled = takes_intervals = takes_terms = True
 
     def __init__(self, arguments: Arguments) -> None:
-        self._arguments, self.family = dict(arguments), read_family(arguments["family"])
+        self._arguments, self.family = (
+            dict(arguments),
+            read_family(arguments["family"], arguments["dispersion"] is not None),
+        )
         self.request, average = _read_request(arguments), arguments["average"]
         if not (average is None or isinstance(average, bool | list | tuple)):
             raise TypeError(f"`average` must be True, False or a list of dicts; got {average!r}.")
@@ -258,6 +263,8 @@ class PenalizedLLSR(Estimator[Any]):
             keywords.setdefault("average", []).append({"weight": one.weight} | own)
         if not self.family.is_quadratic:
             keywords["family"] = self._arguments["family"]
+        if self._arguments["dispersion"] is not None:
+            keywords["dispersion"] = self._arguments["dispersion"]
         if self._cov_type != "nonrobust":
             keywords["cov_type"] = self._cov_type
         return keywords
@@ -272,6 +279,8 @@ class PenalizedLLSR(Estimator[Any]):
             scaling = "learned" if self.request.scaling == "learn" else "given"
         how = "REML" if choice.tried or (penalties and not self.is_fixed) else "the call"
         facts = [("Family:", f"{fit.family.name} ({fit.family.link})")]
+        if (dispersion := self._arguments["dispersion"]) is not None:
+            facts.append(("Dispersion:", textwrap.shorten(dispersion, 26, placeholder=" ...")))
         facts += [("Smoothing chosen by:", how)] * bool(penalties)
         line = f"penalized, by {how}" + f", average of {count}" * (count > 1)
         asked, notes = require_landmarks(self._arguments["landmarks"]), []

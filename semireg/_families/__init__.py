@@ -11,7 +11,9 @@ from semireg._families.dispersion import Dispersed
 from semireg._families.family import Family, Labels, Leverages, Loss, Working
 from semireg._families.gaussian import Gaussian, LinkedGaussian
 from semireg._families.links import read_link
+from semireg._families.multinomial import Multinomial
 from semireg._families.negative_binomial import NegativeBinomial
+from semireg._families.ordinal import Ordinal
 from semireg._families.power import Gamma, InverseGaussian, Poisson
 from semireg._families.quasi import Quasi
 from semireg._families.student import Student
@@ -43,6 +45,8 @@ FAMILIES: dict[str, Callable[[], Family]] = {
     "student": Student,
     "beta": Beta,
     "tweedie": EstimatedTweedie,
+    "ordinal": Ordinal,
+    "multinomial": Multinomial,
 }
 # What each of statsmodels' classes names, given the object and its link.
 STATSMODELS: dict[str, Callable[..., Family]] = {

@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from copy import copy
 from typing import Self
 
 import numpy as np
@@ -14,7 +13,7 @@ from semireg._types import Bools, Floats
 # Added to each label's information, as a share of its trace and of the label's weight, so that a
 # class whose chance is next to nothing leaves the matrix positive.
 RIDGE, FLOOR = 1e-11, 1e-200
-FEWEST = 1e-3  # labels that a class is taken to have at the start, if a fold hides all of its own
+FEWEST = 1e-3  # labels that a class is lent if a fold hides all its own, so that the fit is finite
 
 
 def own_class(labels: Labels, by_class: Floats) -> Floats:
@@ -43,7 +42,7 @@ class Classes(Family):
         """The derivatives of `log_chances`, as rows by classes by linear predictors."""
 
     def for_classes(self, names: Sequence[str]) -> Self:
-        own = copy(self)
+        own = type(self)()
         own.classes, own.predictors = tuple(names), tuple(names[1:])
         return own
 
@@ -54,9 +53,13 @@ class Classes(Family):
     def _columns(self, eta: Floats) -> Floats:
         return eta.reshape(len(eta), len(self.predictors))
 
+    def _shares(self, labels: Labels) -> Floats:
+        """Of each label in each class."""
+        shares = 1.0 * (labels.y[:, None] == np.arange(len(self.classes)))
+        return shares + ~shares.any(axis=0) * FEWEST / len(shares)
+
     def counts(self, labels: Labels) -> Floats:
-        counts = np.bincount(labels.y.astype(np.intp), labels.weights, len(self.classes))
-        return np.maximum(counts, FEWEST * labels.weights.mean())
+        return labels.weights @ self._shares(labels)
 
     def predicted(self, eta: Floats) -> Floats:
         return np.exp(self.log_chances(self._columns(eta)))
@@ -83,9 +86,13 @@ class Classes(Family):
     def deviances(self, labels: Labels, eta: Floats, parameters: Floats) -> Floats:
         return -2 * self.log_likelihoods(labels, eta, parameters)
 
+    def misfits(self, labels: Labels, eta: Floats, parameters: Floats) -> Floats:
+        logs = self.log_chances(self._columns(eta))
+        return -2 * labels.weights * np.einsum("ic,ic->i", self._shares(labels), logs)
+
     def working(self, labels: Labels, eta: Floats, parameters: Floats) -> Working:
         slopes = self.log_slopes(self._columns(eta))
-        scores = own_class(labels, slopes)
+        scores = np.einsum("ic,ick->ik", self._shares(labels), slopes)
         information = (slopes * self.predicted(eta)[:, :, None]).transpose(0, 2, 1) @ slopes
         added = RIDGE * np.einsum("ikk->i", information) + FLOOR
         added += (scores**2).sum(axis=1) / LARGEST_PEARSON

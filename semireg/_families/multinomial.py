@@ -1,10 +1,11 @@
 """Classes that have no order."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import linalg, special
+from scipy import linalg
 
 from semireg._families.classes import Classes, own_class
 from semireg._families.family import Labels, Reported, Working
@@ -20,13 +21,15 @@ class Multinomial(Classes):
 
     name, class_kind, shares_terms = "multinomial", "unordered", True
 
-    @property
+    @cached_property
     def _contrasts(self) -> Floats:
         """Classes by linear predictors."""
         return -linalg.helmert(len(self.classes)).T / np.sqrt(2)
 
     def log_chances(self, eta: Floats) -> Floats:
-        return special.log_softmax(eta @ self._contrasts.T, axis=1)
+        logs = eta @ self._contrasts.T
+        logs -= logs.max(axis=1, keepdims=True)
+        return logs - np.log(np.exp(logs).sum(axis=1, keepdims=True))
 
     def log_slopes(self, eta: Floats) -> Floats:
         contrasts = self._contrasts

@@ -85,7 +85,7 @@ class Design:
     has_intercept : bool
         If not, the first factor among the linear terms has a column for every level, as in R.
     response_levels : tuple of str, or None
-        The failure and the success, where a binomial response is text or a factor.
+        The classes, or the failure and the success of a binomial response that is not numbers.
     response_variables, variables : tuple of str
         The raw columns that each side reads, in the order of the data.
     effect_variables : tuple of str
@@ -143,7 +143,11 @@ class Design:
         self.has_intercept = parsed.has_intercept
         self.response_levels = tuple(map(str, sides[0].levels or ())) or None
         self.response_variables, self.variables = map(tuple, variables_of(parsed, header))
-        written = (name for expression in parsed.predictors for name in expression.variables)
+        written = (
+            name
+            for expression in parsed.operands_in(parsed.written)
+            for name in expression.variables
+        )
         self.effect_variables = tuple(dict.fromkeys(written))
         self.group_variables = tuple(n for n in self.variables if self._read_as[n].kind == "group")
         fixed = [*parsed.predictors, *(t.copied for t in parsed.specials if t.role != "random")]

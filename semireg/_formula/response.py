@@ -165,11 +165,11 @@ def _numbers(side: Operand, data: Rows, learn: bool, binary: bool) -> Floats:
                 f"{listing(distinct, 5)}. Name the success, as in {share}."
             )
         else:
-            family = 'Fit it by llsr with family="binomial", convert' if len(distinct) == 2 else ""
+            family = '"binomial"' if len(distinct) == 2 else '"multinomial" or "ordinal"'
             message = (
                 f"The response {name!r} must be numeric, but it holds the categories "
-                f"{listing(distinct, 5)}. {family or 'Convert'} it to numbers, or model the share "
-                f"of one value, as in {share}."
+                f"{listing(distinct, 5)}. Fit it by llsr with family={family}, convert it to "
+                f"numbers, or model the share of one value, as in {share}."
             )
         raise ValueError((is_text and misread(name, data.cells(result), True)) or message)
     if result.size != len(data):

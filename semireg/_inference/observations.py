@@ -1,11 +1,12 @@
 """Intervals for new observations."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import stats
 
 from semireg._exceptions import warn
+from semireg._families import Dispersed
 from semireg._families.predictive import predictive_quantile
 from semireg._inference.support import support_of
 from semireg._inference.validation import Retuned
@@ -83,9 +84,17 @@ def family_quantiles(fit: PenalizedFit, new: NewRows, levels: Floats) -> Floats:
     weights = np.where(np.isnan(new.weights), _usual_weight(fit), new.weights)
     if family.has_dispersion:  # allow for its estimation, as a t does
         df = max(fit.leader.count - (fit.edf or 0), 1)
-        levels = stats.norm.cdf(stats.t.ppf(levels, df)).clip(1e-12, 1 - 1e-12)
+        df = 1 / (1 / df + 2 * _log_spread_variances(fit, new.x))
+        levels = stats.norm.cdf(stats.t.ppf(levels[:, None], df)).clip(1e-12, 1 - 1e-12)
     given = fit.parameters, fit.eta_at(new.x), np.sqrt(fit.link_variances(new.x)), weights
     return np.column_stack([predictive_quantile(family, *given, level) for level in levels])
+
+
+def _log_spread_variances(fit: PenalizedFit, x: Floats) -> Any:
+    """Of the fit to a ``dispersion`` formula. With at most 1/2, the t has about 1 df."""
+    if not isinstance(fit.family, Dispersed):
+        return 0.0
+    return np.fmin(fit.errors.combined(fit.family.shown(fit.parameters)[1]).of_link(x), 0.5)
 
 
 def gaussian_margin(fit: PenalizedFit, new: NewRows, alpha: float, floor: Floats) -> Floats:

@@ -24,9 +24,15 @@ from semireg._smoothers.penalized.errors import PosteriorErrors
 from semireg._smoothers.penalized.fit import PenalizedFit
 from semireg._types import Bools, Floats
 
+ROW_FIELDS = "_retuned", "_x", "_kept", "_index", "_weights", "_random"
+
 
 class Prediction:
-    """Predictions and their uncertainty, from `Result.get_prediction`."""
+    """Predictions and their uncertainty, from `Result.get_prediction`.
+
+    For classes, the mean is the probability of each, and what would be one column has a column for
+    each class. Only ordered classes have quantiles, and intervals for a new observation.
+    """
 
     def __init__(self, model: Model, newdata: Any, retuned: Retuned, random: bool = True) -> None:
         self._model, self._retuned = model, retuned
@@ -37,6 +43,13 @@ class Prediction:
 
     def __repr__(self) -> str:
         return f"<Prediction: {len(self._index)} rows; see summary_frame()>"
+
+    def _for(self, model: Model) -> "Prediction":
+        """At the same rows."""
+        other = Prediction.__new__(Prediction)
+        vars(other).update({name: vars(self)[name] for name in ROW_FIELDS}, _model=model)
+        vars(other)["_mean"] = model.fit.predict(self._x)
+        return other
 
     def _series(self, values: Any, name: str, fill: Any = np.nan) -> pd.Series:
         return pd.Series(spread_rows(values, self._kept, fill), self._index, name=name)

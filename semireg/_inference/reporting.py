@@ -1,5 +1,6 @@
 """A penalized fit's coefficients as ratios, their covariance, and draws from its posterior."""
 
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from semireg._model.model import Model
 from semireg._runtime import single_threaded
 from semireg._smoothers.estimand import Estimand
 from semireg._smoothers.penalized.estimates import linear_loadings
+from semireg._types import Floats
 
 RATIO_LINKS = ("log", "logit", "cloglog")
 
@@ -61,13 +63,30 @@ def draws(model: Model, newdata: Any, count: int, seed: int | None) -> pd.DataFr
         reason = "It is not a linear smoother of enough exact labels."
         raise UnavailableError(f"This fit has no posterior. {(model.cautions or [reason])[0]}")
     x, kept, index = known_rows(model, newdata)
-    require_memory(
-        3 * len(kept) * count, f"{count:,} draws at {len(kept):,} rows", "Ask for fewer."
-    )
+    size = 3 * len(kept) * count * (2 * len(model.sample.family.classes) or 1)
+    require_memory(size, f"{count:,} draws at {len(kept):,} rows", "Ask for fewer.")
     with single_threaded():
+        if model.sample.family.classes:
+            names = model.frame.design.sides[0].levels or (), range(count)
+            columns = pd.MultiIndex.from_product(names, names=["class", "draw"])
+            return pd.DataFrame(
+                spread_rows(_class_draws(model, x, count, rng), kept), index, columns
+            )
         errors = np.vstack([np.empty((0, count)), *fit.link_draws(x, count, rng)])
         if np.isfinite(fit.error_df):  # each draw has a scale of its own, so they follow a t
             errors *= np.sqrt(fit.error_df / rng.chisquare(fit.error_df, count))
         errors[np.isnan(fit.link_variances(x))] = np.nan
         means = model.sample.family.mean(fit.link_values(x)[:, None] + errors)
     return pd.DataFrame(spread_rows(means, kept), index, pd.RangeIndex(count, name="draw"))
+
+
+def _class_draws(model: Model, x: Floats, count: int, rng: np.random.Generator) -> Floats:
+    """Every linear predictor takes the same random numbers, so that their draws are joint."""
+    fit, draws = model.require_penalized("classes"), []
+    for row in np.eye(width := len(fit.linear_predictors)):
+        errors = fit.errors.combined(row)
+        own = np.vstack([np.empty((0, count)), *errors.link_draws(x, count, deepcopy(rng))])
+        draws.append(np.where(np.isnan(errors.of_link(x))[:, None], np.nan, own))
+    eta = fit.eta_at(x).reshape(len(x), 1, width) + np.stack(draws, axis=-1)
+    chances = fit.predicted(eta.reshape(-1, width)).reshape(len(x), count, width + 1)
+    return chances.swapaxes(1, 2).reshape(len(x), count * (width + 1))

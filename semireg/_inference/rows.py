@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from semireg._exceptions import warn
+from semireg._exceptions import UnavailableError, warn
 from semireg._formula import describe_rows
+from semireg._inference.by_row import by_row, class_column, class_table, spread_rows
 from semireg._inference.smearing import original_means
 from semireg._memory import require_memory
 from semireg._model.model import Model
@@ -17,13 +18,6 @@ from semireg._smoothers.penalized.undetermined import is_unknown_at
 from semireg._types import Bools, Floats
 
 ABSENT = 1e-12  # the variance of the indicator of a cell that no row is in
-
-
-def spread_rows(values: Any, kept: Any, fill: Any = np.nan) -> Any:
-    """A new array with ``values`` in the kept rows and ``fill`` in the others."""
-    spread = np.full((len(kept), *values.shape[1:]), fill, dtype=values.dtype)
-    spread[kept] = values
-    return spread
 
 
 def impossible_means(model: Model, means: Floats) -> str | None:
@@ -84,17 +78,45 @@ def own_fitted(model: Model) -> Floats:
 
 def fitted_rows(
     model: Model, newdata: Any, progress: bool | None = False, random: bool = True
-) -> pd.Series:
+) -> Any:
     x, kept, index = known_rows(model, newdata, random)
-    return pd.Series(spread_rows(checked_means(model, x, progress), kept), index, name="fitted")
+    return by_row(model, checked_means(model, x, progress), kept, index, "fitted")
 
 
-def link_rows(model: Model, newdata: Any, random: bool = True) -> pd.Series:
+def class_rows(model: Model, newdata: Any, random: bool = True) -> pd.Series:
+    if not model.sample.family.classes:
+        raise UnavailableError(
+            "which='class' is for the multinomial and ordinal families. For a binomial fit, "
+            "compare predict() with 0.5."
+        )
     x, kept, index = known_rows(model, newdata, random)
-    return pd.Series(spread_rows(model.fit.link_values(x), kept), index, name="linear")
+    return class_column(model, model.fit.predict(x).argmax(axis=1), kept, index)
+
+
+def dispersion_rows(model: Model, newdata: Any, random: bool = True) -> pd.Series:
+    if not model.frame.design.parsed.dispersion:
+        raise UnavailableError(
+            "which='dispersion' is for a fit with a `dispersion` formula. This one has a `scale`."
+        )
+    fit, (x, kept, index) = (
+        model.require_penalized("scales"),
+        known_rows(model, newdata, random),
+    )
+    spreads = np.sqrt(fit.family.scales(fit.eta_at(x), fit.parameters))
+    return by_row(model, spreads, kept, index, "dispersion")
+
+
+def link_rows(model: Model, newdata: Any, random: bool = True) -> Any:
+    x, kept, index = known_rows(model, newdata, random)
+    if (family := model.sample.family).class_kind == "unordered":
+        fit = model.require_penalized("classes")
+        odds = fit.eta_at(x).reshape(len(x), family.freedom) @ family.shown(fit.parameters).T
+        return class_table(model, odds, kept, index)
+    return by_row(model, model.fit.link_values(x), kept, index, "linear")
 
 
 def original_rows(model: Model, newdata: Any, random: bool = True) -> pd.Series:
+    model.require_numbers("which='original'", "Use which='mean' or 'class'.")
     x, kept, index = known_rows(model, newdata, random)
     return pd.Series(spread_rows(original_means(model, x), kept), index, name="original")
 
@@ -102,10 +124,15 @@ def original_rows(model: Model, newdata: Any, random: bool = True) -> pd.Series:
 def term_rows(model: Model, newdata: Any, random: bool = True) -> pd.DataFrame:
     """Each term's part of the linear predictor. A linear column's is its value times its slope."""
     fit = model.require_penalized("separate terms")
+    if fit.family.shares_terms:
+        raise UnavailableError(
+            "which='terms' needs one linear predictor, and this fit has one for each class. Use "
+            "which='linear', or plot()."
+        )
     x, kept, index = known_rows(model, newdata, random)
     origin = np.zeros((1, x.shape[1]))
     parts = {INTERCEPT: fit.term_values(INTERCEPT, x)}
-    for term in fit.assembly.formula:
+    for term in (one for one in fit.assembly.formula if not one.predictor):
         is_offset = term.role == "offset"
         parts[term.name] = x[:, term.columns[0]] if is_offset else fit.term_values(term.name, x)
         if term.role == "linear":
@@ -131,6 +158,7 @@ def unreached_rows(model: Model, newdata: pd.DataFrame) -> pd.Series:
 
 def local_planes(model: Model, newdata: pd.DataFrame | None = None) -> pd.DataFrame:
     """The fit's height and slopes at each row: by default at the fit's own."""
+    model.require_numbers("params", "Use coefficients, or slopes().")
     frame, fit = model.frame, model.fit
     own = model.sample.x, frame.kept, frame.data.index
     x, kept, index = own if newdata is None else frame.design.transform(newdata)
@@ -141,9 +169,9 @@ def local_planes(model: Model, newdata: pd.DataFrame | None = None) -> pd.DataFr
     return pd.DataFrame(spread_rows(planes[:, shown], kept), index, [names[i] for i in shown])
 
 
-def row_series(model: Model, values: Any, name: str, fill: Any = np.nan) -> pd.Series:
+def row_series(model: Model, values: Any, name: str, fill: Any = np.nan) -> Any:
     """Values of the sample's rows, on the index of the fit's table."""
-    return pd.Series(spread_rows(values, model.frame.kept, fill), model.frame.data.index, name=name)
+    return by_row(model, values, model.frame.kept, model.frame.data.index, name, fill)
 
 
 def smoother_matrix(model: Model) -> pd.DataFrame:
@@ -162,4 +190,6 @@ PREDICTIONS: dict[str, Callable[..., Any]] = {
     "linear": link_rows,
     "terms": term_rows,
     "original": original_rows,
+    "class": class_rows,
+    "dispersion": dispersion_rows,
 }

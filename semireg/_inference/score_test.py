@@ -48,7 +48,8 @@ def score_test(
     """The largest standardized score, and the p-value, over three ways for ``new`` to matter.
 
     They are a linear effect, a curved one, and one that varies with ``old``. Both sets of columns
-    come standardized, and ``groups`` are numbered from 0.
+    come standardized, and ``groups`` are numbered from 0. Several columns of residuals flip
+    together, and their scores are added.
     """
     nearness = _gaussian(old)
     basis = np.linalg.eigh(nearness + old @ old.T / max(1, old.shape[1]) + 1)
@@ -58,16 +59,16 @@ def score_test(
         :, groups
     ]
     signs[0] = 1
-    signs *= residuals
+    signs = signs * residuals.reshape(len(old), -1).T[:, None]
     # Real residuals have almost no trend in the old columns, so the flipped ones must not either.
     trend = linalg.orth(np.c_[np.ones(len(old)), old])
     if trend.shape[1] <= len(old) / 2:
         signs -= signs @ trend @ trend.T
-        signs /= np.maximum(np.linalg.norm(signs, axis=1, keepdims=True), np.finfo(float).tiny)
+        signs /= np.maximum(np.linalg.norm(signs, axis=(0, 2), keepdims=True), np.finfo(float).tiny)
     scores = []
     for kernel in (linear @ linear.T, curved @ curved.T, both * nearness**2):
         kernel[groups[:, None] == groups] = 0
-        score = ((signs @ kernel) * signs).sum(axis=1)
+        score = ((signs @ kernel) * signs).sum(axis=(0, 2))
         scores.append(score / (score[1:].std() or 1))
     rarest = stats.rankdata(-np.round(scores, 9), "max", axis=1).min(axis=0)
     return float(np.max(scores, axis=0)[0]), float(np.mean(rarest <= rarest[0]))

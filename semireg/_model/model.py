@@ -1,6 +1,7 @@
 """The record of one fit, from which every answer is computed."""
 
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ import pandas as pd
 from semireg._data.sample import Sample
 from semireg._data.splitters import Fold, RandomFolds, Splitter, by_label, make_folds
 from semireg._exceptions import UnavailableError
+from semireg._families import BINOMIAL
 from semireg._formula import ModelFrame, describe_rows
 from semireg._model.call import Call
 from semireg._model.frames import RowCounts, label_index, row_counts
@@ -18,8 +20,9 @@ from semireg._search.estimator import FEWEST_TO_FIT, Choice, Description
 from semireg._search.refit import refit
 from semireg._smoothers.fit import Fit, SurfaceValues
 from semireg._smoothers.penalized.fit import PenalizedFit
+from semireg._smoothers.penalized.one_class import OneClass
 from semireg._smoothers.penalized.undetermined import is_local, runaway_labels
-from semireg._types import Floats, Ints
+from semireg._types import Bools, Floats, Ints
 
 NO_ROWS = np.empty(0, np.intp)
 MOST_REFITTED_GROUPS = 50  # more groups than this share that many folds, to bound the refits
@@ -97,12 +100,28 @@ class Model:
             for fold, at in zip(folds, rows, strict=True)
         ]
         found = run_jobs(refit, jobs, title, n_jobs, self.progress)
-        held, average = [], np.zeros(len(also))
+        held, average = [], np.zeros((len(also), *self.fit.value_shape))
         sizes = [len(fold.tested) for fold in folds]
         for size, (_, predicted) in zip(sizes, found, strict=True):
             held.append(predicted[:size])
             average += predicted[size:] * size / sum(sizes)
         return HeldOutFits(folds, by_label(folds, held), also, average)
+
+    def of_classes(self, chosen: Bools) -> "Model":
+        """A fit of classes, as a binomial one of whether a row is in a ``chosen`` class."""
+        whole = self.sample
+        sample = whole.of_classes(chosen) if self.has_rows else copy(whole)
+        vars(sample)["family"] = BINOMIAL
+        own = replace(self, fit=OneClass(self.require_penalized("classes"), chosen, sample))
+        vars(own).update(counts=self.counts, cautions=self.cautions)
+        return own
+
+    def require_numbers(self, what: str, remedy: str) -> None:
+        if self.sample.family.classes:
+            raise UnavailableError(
+                f"{what} needs a numeric response, and {self.frame.design.response} holds classes. "
+                + remedy
+            )
 
     @cached_property
     def label_index(self) -> pd.Index:

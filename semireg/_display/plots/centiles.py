@@ -30,6 +30,7 @@ def plot_quantiles(
     ax: Axes | None,
     retuned: Retuned,
 ) -> Axes:
+    model.require_numbers("plot_quantiles()", "plot() draws the probability of each.")
     levels, slicer = np.unique(require_levels(q)), Slicer(model, at, 0.05)
     x = _variable(slicer, term)
     grid = x.grid(STEPS)

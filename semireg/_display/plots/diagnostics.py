@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from scipy import stats
 
+from semireg._display.plots.classes import plot_class_diagnostics
 from semireg._display.plots.layout import finish, get_panels
 from semireg._display.plots.style import BLUE, GREY, VERMILION, plain, response_label
 from semireg._inference.autocorrelation import Series, has_runs
@@ -23,6 +24,10 @@ PER_BIN, MOST_BINS = 15, 10
 
 
 def plot_diagnostics(model: Model, autocorrelation: bool | None) -> Figure:
+    if model.sample.family.classes:
+        if autocorrelation:
+            model.require_numbers("The residuals' autocorrelation", "Leave `autocorrelation` out.")
+        return plot_class_diagnostics(model)
     if autocorrelation is None:
         autocorrelation = is_serial(model) or (model.fit.has_leverage and has_runs(model))
     sample = model.sample

@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from semireg._checks import require_alpha
+from semireg._display.plots.classes import draw_chances, draw_likeliest
 from semireg._display.plots.curves import draw_curves
 from semireg._display.plots.estimates import draw_random_effects
 from semireg._display.plots.layout import Keys, finish, get_panels, share_y
@@ -37,7 +38,7 @@ def plot_fit(
     alpha = require_alpha(alpha)
     if terms is None and at is None and is_wide(model):
         figure, (own,) = get_panels(1, ax)
-        return finish(figure, own, {}, draw_rows(own, model))
+        return finish(figure, own, *draw_rows(own, model))
     slicer = Slicer(model, at, alpha, simultaneous)
     panels = _default_panels(slicer) if terms is None else _named_panels(slicer, terms)
     if unused := [name for name in slicer.given if all(name in panel for panel in panels)]:
@@ -53,7 +54,9 @@ def plot_fit(
             slicer.notes.append(draw_random_effects(own, model, panel[0], alpha))
             continue
         variables = [slicer.variables[name] for name in panel]
-        if len(panel) == 2 and not any(variable.is_factor for variable in variables):
+        if model.sample.family.classes:
+            keys |= (draw_likeliest if panel[1:] else draw_chances)(own, slicer, *variables)
+        elif len(panel) == 2 and not any(variable.is_factor for variable in variables):
             draw_surface(own, slicer, *variables)
         else:
             keys = draw_curves(own, slicer, *variables) | keys
@@ -92,7 +95,7 @@ def _default_panels(slicer: Slicer) -> list[Panel]:
 def _smooth_panels(slicer: Slicer) -> dict[str, list[Panel]]:
     """For each smooth, the first panel that fits of those its kind offers, or one a column."""
     found: dict[str, list[Panel]] = {}
-    for term in slicer.model.frame.design.parsed.specials:
+    for term in (one for one in slicer.model.frame.design.parsed.specials if not one.predictor):
         if term.role == "smooth":
             offered = term.rules.panels(term) or [term.variables]
             fitting = [one for one in offered if _fits(slicer, one)]
@@ -103,6 +106,8 @@ def _smooth_panels(slicer: Slicer) -> dict[str, list[Panel]]:
 def _fits(slicer: Slicer, panel: Panel) -> bool:
     first, *others = (slicer.variables[name] for name in panel)
     vary = all(len(one.grid(2)) > 1 for one in (first, *others))
+    if slicer.model.sample.family.classes and any(one.is_factor for one in others):
+        return False  # the classes take the colours
     return not others or (len(others) == 1 and vary and not first.is_factor)
 
 
@@ -120,7 +125,7 @@ def _written_panels(slicer: Slicer) -> dict[str, list[Panel]]:
     """The panels of the special terms, by their spellings without spaces."""
     found: dict[str, list[Panel]] = {}
     smooths = _smooth_panels(slicer)
-    for term in slicer.model.frame.design.parsed.specials:
+    for term in (one for one in slicer.model.frame.design.parsed.specials if not one.predictor):
         if term.role == "random":
             names = [
                 name
@@ -141,7 +146,7 @@ def _pair(slicer: Slicer, first: str, second: str) -> Panel | None:
     """Two variables in the order to draw them, or None if the colours would not suffice."""
     for x, by in ((first, second), (second, first)):
         if 0 < len(slicer.variables[by].levels) <= len(PALETTE):
-            return x, by
+            return None if slicer.model.sample.family.classes else (x, by)
     has_factor = any(slicer.variables[name].is_factor for name in (first, second))
     return None if has_factor else (first, second)
 

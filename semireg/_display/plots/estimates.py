@@ -54,13 +54,20 @@ def plot_effects(model: Model, alpha: float, ax: Axes | None) -> Axes:
 
 def draw_random_effects(ax: Axes, model: Model, term: str, alpha: float) -> str:
     """Draw one term's levels in the order of their effects, and return a note."""
-    table = random_effects(model).loc[[term]].droplevel(0)
+    table, family = random_effects(model), model.sample.family
+    if family.shares_terms:
+        names = {f"{term} [{one}]": one for one in family.predictors}
+        table = table.loc[list(names)]
+        table.index = pd.Index([f"{level} [{names[name]}]" for name, level in table.index])
+    else:
+        table = table.loc[[term]].droplevel(0)
     margin = critical_value(model, alpha) * table["std_error"] if model.is_sound else np.nan
     table = table.assign(conf_low=table["estimate"] - margin, conf_high=table["estimate"] + margin)
     link = model.sample.family.link
     name = plain(term) + f", {link} scale" * (link != "identity")
     terms = model.require_penalized("random effects").leader.layout.random_terms
-    if serial := [one for one in terms if one.label == term and isinstance(one, SerialEffects)]:
+    serial = [one for one in terms if one.label == term and isinstance(one, SerialEffects)]
+    if serial and not family.shares_terms:
         ax.set_ylabel(name)
         return _draw_series(ax, table, first_rows(model, serial[0]), serial[0].knots[:, 0], alpha)
     table = table.sort_values("estimate", kind="stable")

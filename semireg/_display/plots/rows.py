@@ -4,6 +4,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
 
+from semireg._display.plots.classes import class_colors, class_keys, draw_classes
+from semireg._display.plots.layout import Keys
 from semireg._display.plots.style import BLACK, COLORMAP, plain
 from semireg._metrics.views import principal_axes
 from semireg._model.model import Model
@@ -22,12 +24,13 @@ def is_wide(model: Model) -> bool:
     return joint.count > MOST_SEPARATE or (fit.follows_graph and joint.count >= FEWEST_ON_GRAPH)
 
 
-def draw_rows(ax: Axes, model: Model) -> list[str]:
-    """Returns the notes. If the fit found only one coordinate, the other is the fitted value."""
+def draw_rows(ax: Axes, model: Model) -> tuple[Keys, list[str]]:
+    """Returns keys and notes. If the fit has only one coordinate, the other is the fitted value."""
     fit, sample, response = model.fit, model.sample, plain(model.frame.design.response)
     labeled = sample.labeled[sample.some_labels(MOST_LABELS)]
     x = sample.x[np.r_[labeled, sample.some_rows(MOST_ROWS, ~sample.is_labeled)]]
     points, fitted = fit.coordinates(x), fit.predict(x)
+    fitted = fitted.argmax(axis=1) if sample.family.classes else fitted
     points = (points - points.mean(axis=0)) @ principal_axes(points, 2)
     is_on_graph = isinstance(fit, PenalizedFit) and fit.follows_graph
     what = "coordinate along the graph of rows" if is_on_graph else "principal axis"
@@ -36,6 +39,14 @@ def draw_rows(ax: Axes, model: Model) -> list[str]:
     ax.set(xlabel=f"first {what}", ylabel=f"second {what}" if has_two else f"fitted {response}")
 
     count, norm = len(labeled), Normalize(fitted.min(), fitted.max())
+    notes = ["Ringed: labeled rows."] + ["Dots: unlabeled."] * (len(x) > count)
+    notes += [f"Showing {len(x):,} of the rows."] * (len(x) < len(sample.x))
+    notes += ["For the effect of one predictor, name it in `terms`."]
+    if sample.family.classes:
+        colors = class_colors(model)[fitted[count:].astype(int)]
+        ax.scatter(across[count:], up[count:], s=9, c=colors, linewidths=0, gid="unlabeled")
+        draw_classes(ax, model, across[:count], up[:count], sample.lower[labeled])
+        return class_keys(model), [one.replace("unlabeled", "likeliest class") for one in notes]
     dots = ax.scatter(
         across[count:],
         up[count:],
@@ -58,6 +69,4 @@ def draw_rows(ax: Axes, model: Model) -> list[str]:
         gid="label",
     )
     ax.figure.colorbar(dots, ax=ax, label=f"fitted {response}")
-    notes = ["Ringed: labeled rows."] + ["Dots: unlabeled."] * (len(x) > count)
-    notes += [f"Showing {len(x):,} of the rows."] * (len(x) < len(sample.x))
-    return [*notes, "For the effect of one predictor, name it in `terms`."]
+    return {}, notes

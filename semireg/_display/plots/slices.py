@@ -4,6 +4,7 @@ Every variable is handled as numbers: its value, its days since 1970, or the pla
 """
 
 from collections.abc import Mapping
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -131,6 +132,13 @@ class Slicer:
         ):
             if shown < total:
                 self.notes.append(f"Showing {shown:,} of {total:,} {what}.")
+
+    def of_classes(self, chosen: Bools) -> "Slicer":
+        """Of the chance of these classes. Its notes are this one's."""
+        other = copy(self)
+        other.model = self.model.of_classes(chosen)
+        vars(other).pop("fitted", None)
+        return other
 
     def _variable(self, name: str) -> Variable:
         frame, design = self.model.frame, self._design

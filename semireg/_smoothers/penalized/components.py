@@ -86,6 +86,9 @@ def effects(fit: PenalizedFit, label: str) -> Iterator[Effects]:
     """As in lme4, the variances take the unpenalized coefficients as known."""
     members = []
     for _, one in fit.mixture:
+        if fit.family.freedom > 1:
+            members.append(list(_shown_effects(one, label, fit.family.shown(fit.parameters))))
+            continue
         band = one.factor.leading(one.layout.penalized).inverse_band(one.layout.bandwidth)
         members.append(list(_own_effects(one, label, one.scale * band)))
     for own in zip(*members, strict=True):
@@ -99,3 +102,14 @@ def _own_effects(one: Posterior, label: str, band: Floats) -> Iterator[Effects]:
         for name, rows in term.effects().items():  # no row reaches past the band
             variances = quadratic_forms(rows, band[:, place], np.zeros_like)
             yield Effects(term, name, rows @ one.coefficients[place], variances)
+
+
+def _shown_effects(one: Posterior, label: str, shown: Floats) -> Iterator[Effects]:
+    """Of a term that several linear predictors share, in the combinations that are ``shown``."""
+    layout, terms = one.layout, random_terms(one, label)
+    factor = one.factor.leading(layout.penalized)
+    for term, shares in zip(terms, shown, strict=True):
+        for name, own in term.effects().items():
+            rows = layout.join({t: share * own for t, share in zip(terms, shares, strict=True)})
+            variances = factor.variances(rows.only(np.arange(layout.size) < layout.penalized))
+            yield Effects(term, name, rows @ one.coefficients, one.scale * variances)

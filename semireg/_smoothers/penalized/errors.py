@@ -33,15 +33,21 @@ class Points(NamedTuple):
 
     x: Floats
     shares: sparse.csr_array | None = None  # with None, each point is a quantity
+    factors: Floats | None = None  # points by linear predictors, which multiply those values
 
     def new_variances(self, term: RandomTerm, weights: Floats) -> Floats:
         """What the term's effects that have no label add, in units of the scale."""
-        own = term.innovations(self.x, weights)
+        own = self.scaled(term, term.innovations(self.x, weights))
         return np.asarray((own if self.shares is None else self.shares @ own).power(2).sum(axis=1))
+
+    def scaled(self, term: Term, rows: Any) -> Any:
+        if self.factors is None:
+            return rows
+        return sparse.diags_array(self.factors[:, term.predictor], format="csr") @ rows
 
 
 class PosteriorErrors:
-    """The members' posterior variances of one linear predictor, and the variance between them.
+    """The members' posterior variances of the link, and the variance between them.
 
     A level of a random term that has no label adds that term's variance. On the scale of the
     response, the variances are those of the delta method: ``slope`` is the derivative of the mean
@@ -49,19 +55,31 @@ class PosteriorErrors:
     """
 
     def __init__(
-        self,
-        mixture: Mixture,
-        slope: Callable[[Floats], Floats],
-        df: float,
-        has_scale: bool,
-        predictor: int = 0,
+        self, mixture: Mixture, slope: Callable[[Floats], Floats], df: float, has_scale: bool
     ) -> None:
         self.mixture, self._slope, self._df, self._has_scale = mixture, slope, df, has_scale
-        every = {term: None for _, one in mixture for term in one.layout.terms}
-        self._terms = [term for term in every if term.predictor == predictor]
+        self._every = list({term: None for _, one in mixture for term in one.layout.terms})
+        self._terms = [term for term in self._every if not term.predictor]
+        self._gradient: Callable[[Floats], Floats] | None = None
         self._random = [term for term in self._terms if isinstance(term, RandomTerm)]
         self._latest: tuple[Floats, Loadings] | None = None
         self._width = sum(one.layout.size - one.layout.eliminated + 4 for _, one in mixture)
+
+    def along(
+        self, gradient: Callable[[Floats], Floats], slope: Callable[[Floats], Floats]
+    ) -> "PosteriorErrors":
+        """For another link, which has this ``gradient`` by the linear predictors at some points."""
+        other, random = copy(self), [one for one in self._every if isinstance(one, RandomTerm)]
+        vars(other).update(_gradient=gradient, _slope=slope, _terms=self._every, _random=random)
+        vars(other).update(_latest=None)
+        return other
+
+    def combined(self, shares: Floats) -> "PosteriorErrors":
+        """For the sum of the linear predictors with these ``shares``."""
+        return self.along(lambda x: np.tile(shares, (len(x), 1)), lambda x: np.ones(len(x)))
+
+    def _points(self, x: Floats, shares: sparse.csr_array | None = None) -> Points:
+        return Points(x, shares, self._gradient(x) if self._gradient else None)
 
     def without_new_levels(self) -> "PosteriorErrors":
         """The errors if each level that has no label had the effect 0."""
@@ -120,13 +138,16 @@ class PosteriorErrors:
     def _columns(self, x: Floats) -> Loadings:
         """The latest are kept, since a variance and its df are asked for at the same rows."""
         if (latest := self._latest) is None or not np.array_equal(latest[0], x):
-            self._latest = latest = x.copy(), {term: term.columns(x) for term in self._terms}
+            points, own = self._points(x), {term.source for term in self._terms}
+            known = {term: term.columns(x) for term in own}
+            rows = {term: points.scaled(term, known[term.source]) for term in self._terms}
+            self._latest = latest = x.copy(), rows
         return latest[1]
 
     def link_df(self, x: Floats, noise: Floats | float = 0.0) -> Floats:
         df, noise = np.full(len(x), self._df), np.broadcast_to(noise, len(x))
         for at in blocks(len(x), self._width, BLOCK_FLOATS):
-            df[at] = self.df_of_loadings(self._columns(x[at]), Points(x[at]), noise[at])
+            df[at] = self.df_of_loadings(self._columns(x[at]), self._points(x[at]), noise[at])
         return df
 
     def link_draws(self, x: Floats, count: int, rng: np.random.Generator) -> Iterator[Floats]:
@@ -143,7 +164,7 @@ class PosteriorErrors:
             errors.append((touched, np.sqrt(weight) * one.error_draws(kept, count, rng)))
             for term in self._random_in(one):
                 loadings = term.innovations(x, one.weights_of(term)) * np.sqrt(weight * one.scale)
-                loadings = loadings[:, np.unique(loadings.indices)]
+                loadings = self._points(x).scaled(term, loadings[:, np.unique(loadings.indices)])
                 news.append((loadings, rng.normal(size=(loadings.shape[1], count))))
         between = np.sqrt(weights)[:, None] * rng.normal(size=(len(weights), count))
         for at in blocks(len(x), self._width + count, BLOCK_FLOATS):
@@ -163,7 +184,7 @@ class PosteriorErrors:
         """Of the linear predictor at each row of ``x``."""
         variance = np.empty(len(x))
         for at in blocks(len(x), self._width, BLOCK_FLOATS):
-            variance[at] = self.of_loadings(self._columns(x[at]), Points(x[at]))
+            variance[at] = self.of_loadings(self._columns(x[at]), self._points(x[at]))
         return variance
 
     def of_values(self, x: Floats) -> Floats:
@@ -171,8 +192,9 @@ class PosteriorErrors:
 
     def _of_shares(self, x: Floats, shares: sparse.csr_array) -> Floats:
         shares = shares @ sparse.diags_array(self._slope(x), format="csr")
-        rows = {term: shares @ term.columns(x) for term in self._terms}
-        return self.of_loadings(rows, Points(x, shares))
+        points = self._points(x, shares)
+        rows = {term: shares @ points.scaled(term, term.columns(x)) for term in self._terms}
+        return self.of_loadings(rows, points)
 
     def of_differences(self, a: Floats, b: Floats) -> Floats:
         variance = np.empty(len(a))

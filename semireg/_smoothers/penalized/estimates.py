@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from semireg._families.family import Reported
 from semireg._runtime import single_threaded
 from semireg._smoothers.penalized.fit import PenalizedFit
 from semireg._smoothers.penalized.posterior import Posterior
@@ -24,33 +25,50 @@ class SmoothTest(NamedTuple):
     p_value: float
 
 
-def linear_names(fit: PenalizedFit, predictor: int = 0) -> list[str]:
-    """Of one linear predictor's coefficients: any intercept, then the linear columns."""
-    labels = {term.label for term in fit.leader.layout.terms if term.predictor == predictor}
+def _linear_rows(fit: PenalizedFit, predictor: int) -> tuple[list[str], dict[Term, Floats]]:
+    """One linear predictor's intercept and linear columns, and the rows that give them."""
+    terms = fit.linear_predictors[predictor].coefficients
+    labels = {term.label for term in terms}
     names = [INTERCEPT, *(term.name for term in fit.assembly.of_role("linear"))]
-    return [name for name in names if name in labels]
-
-
-def linear_loadings(fit: PenalizedFit, predictor: int = 0) -> dict[Term, Floats]:
-    """Rows that give each of `linear_names` from a term's coefficients."""
-    numbers = {name: number for number, name in enumerate(linear_names(fit, predictor))}
+    numbers = {name: i for i, name in enumerate(name for name in names if name in labels)}
     origin, rows = np.zeros((1, len(fit.sample.predictors.coding.columns))), dict[Term, Floats]()
-    for term in fit.linear_predictors[predictor].coefficients:
+    for term in terms:
         if isinstance(term, BasisTerm) and term.label in numbers:
             rows[term] = np.zeros((len(numbers), 1))
             if INTERCEPT in numbers:
                 rows[term][0] = term.columns(origin)[0]
             if term.label != INTERCEPT:
                 rows[term][numbers[term.label]] = term.chart.matrix[0]
-    return rows
+    return list(numbers), rows
 
 
-def linear_coefficients(fit: PenalizedFit, predictor: int = 0) -> Estimates:
+def _reported(fit: PenalizedFit) -> tuple[Reported, dict[Term, Floats]]:
+    """Those of all the linear predictors as the family reports them, and their loadings."""
+    parts = [_linear_rows(fit, k) for k in range(len(fit.linear_predictors))]
+    values = [
+        sum((rows[t] @ one.coefficients[t][:, 0] for t in rows), np.zeros(len(names)))
+        for one, (names, rows) in zip(fit.linear_predictors, parts, strict=True)
+    ]
+    found = fit.family.reported([one[0] for one in parts], np.concatenate(values), fit.parameters)
+    slopes = np.split(found.slopes, np.cumsum(list(map(len, values)))[:-1], axis=1)
+    pairs = zip(slopes, parts, strict=True)
+    return found, {term: own @ rows[term] for own, (_, rows) in pairs for term in rows}
+
+
+def linear_names(fit: PenalizedFit) -> list[str]:
+    return _reported(fit)[0].names
+
+
+def linear_loadings(fit: PenalizedFit) -> dict[Term, Floats]:
+    """The gradient of each of `linear_names` in a term's coefficients."""
+    return _reported(fit)[1]
+
+
+def linear_coefficients(fit: PenalizedFit) -> Estimates:
     """Those of `linear_names`; NaN for any that no label determines."""
-    if not (rows := linear_loadings(fit, predictor)):
+    (_, values, _), rows = _reported(fit)
+    if not rows:
         return Estimates(np.zeros(0), np.zeros(0))
-    fitted = fit.linear_predictors[predictor].coefficients
-    values = sum(own @ fitted[term][:, 0] for term, own in rows.items())
     variances = fit.errors.of_loadings(rows)
     unknown = fit.leader.is_undetermined(fit.leader.layout.join(rows)) & (not fit.is_separated)
     return Estimates(np.where(unknown, np.nan, values), variances)

@@ -107,6 +107,8 @@ class PenalizedFit(Fit):
         self.converged = all(one.converged for one in posteriors)
         self.parameters: Floats = self._average(one.parameters for one in posteriors)
         self.scale = self.family.scale(self.parameters)
+        if self.family.classes:
+            self.value_shape, self.has_slopes = (len(self.family.classes),), False
 
     @cached_property
     def eta(self) -> Floats:
@@ -114,7 +116,13 @@ class PenalizedFit(Fit):
 
     @property
     def link_at_labels(self) -> Floats:
-        return first_of(self.eta)
+        return self.link_of(self.eta)
+
+    def link_of(self, eta: Floats) -> Floats:
+        return first_of(eta)
+
+    def predicted(self, eta: Floats) -> Floats:
+        return self.family.predicted(eta)
 
     def _average(self, values: Iterator[Any]) -> Any:
         return sum(weight * own for (weight, _), own in zip(self.mixture, values, strict=True))
@@ -168,20 +176,23 @@ class PenalizedFit(Fit):
         return self.link.part(label)(x)[:, 0]
 
     def surface(self, x: Floats, slopes: bool) -> SurfaceValues:
+        if self.family.classes:
+            eta = np.hstack([one.block(x) for one in self.linear_predictors])
+            return SurfaceValues(self.predicted(eta), np.zeros(len(x), bool))
         eta = self.link.block(x)[:, 0]
         gradient = self.link.slopes(x) * self.family.mean_slope(eta)[:, None] if slopes else None
         return SurfaceValues(self.family.mean(eta), np.zeros(len(x), bool), gradient)
 
     def at_rows(self, progress: bool | None) -> SurfaceValues:
         sample = self.sample
-        values = np.empty(len(sample.x))
+        values = np.empty((len(sample.x), *self.value_shape))
         values[sample.labeled] = self.at_labels
         values[~sample.is_labeled] = self.evaluate(sample.x[~sample.is_labeled], False, progress)[0]
         return SurfaceValues(values, np.zeros(len(values), bool))
 
     @cached_property
     def at_labels(self) -> Floats:
-        return self.family.mean(self.link_at_labels)
+        return self.predicted(self.eta)
 
     def bind(self, y: Floats) -> Callable[[Floats], Floats]:
         found = []
@@ -252,16 +263,16 @@ class PenalizedFit(Fit):
 
     @property
     def held_out_link(self) -> Floats:
-        return first_of(self.held_out_eta())
+        return self.link_of(self.held_out_eta())
 
     def held_out_posterior(self, by_group: bool) -> tuple[Floats, Floats]:
         """The mean and variance of the linear predictor at each label, without it or its group."""
         found = self._members_held_out(by_group)
-        return mixed(self.mixture, [first_of(one.eta) for one in found], [v for _, v in found])
+        return mixed(self.mixture, [self.link_of(one.eta) for one in found], [v for _, v in found])
 
     @cached_property
     def loo_residuals(self) -> Floats:
-        return self.sample.residuals(self.family.mean(self.held_out_link))
+        return self.sample.residuals(self.predicted(self.held_out_eta()))
 
     @property
     def is_plain(self) -> bool:
@@ -273,7 +284,7 @@ class PenalizedFit(Fit):
         """With other terms or families it is n - tr L, as in mixed and generalized models."""
         x, edf = self.assembly.x, self.edf
         if not self.is_plain:
-            return len(x) - edf
+            return self.family.freedom * len(x) - edf
         root = np.sqrt(self.leader.working.weights)[:, None]
         width = sum(one.layout.size for _, one in self.mixture)
 
@@ -321,9 +332,8 @@ class PenalizedFit(Fit):
         terms = [term for term in self.leader.layout.terms if term.label in labels]
         if (joint := self.assembly.joint) and joint.label in labels:
             terms = [term for term in terms if term.label != joint.label]
-            terms += joint.surface(
-                joint.views.terms.metric, self.settings["landmarks"], NEIGHBORHOOD
-            )
+            own = joint.surface(joint.views.terms.metric, self.settings["landmarks"], NEIGHBORHOOD)
+            terms += [term.for_predictor(k) for k in range(self.family.freedom) for term in own]
         return terms
 
     def link_df(self, x: Floats) -> Floats:
@@ -336,7 +346,8 @@ class PenalizedFit(Fit):
     def relevance(self) -> Floats:
         """Each term's share of the mean squared slopes, with its columns standardized."""
         predictors = self.sample.predictors.winsorized
-        slopes = self.link.slopes(predictors.x[self.sample.some_rows(RELEVANCE_ROWS)])
+        x = predictors.x[self.sample.some_rows(RELEVANCE_ROWS)]
+        slopes = np.vstack([one.slopes(x) for one in self.linear_predictors[: self.family.freedom]])
         coding = predictors.coding
         along = slopes @ np.linalg.pinv(coding.matrix).T
         shares = np.zeros(len(coding.terms))
@@ -389,7 +400,9 @@ class PenalizedFit(Fit):
     def is_separated(self) -> bool:  # type: ignore[override]
         """Whether the likelihood keeps rising as some fitted values run off to an extreme."""
         y = self.sample.y
-        for one in (one for _, one in self.mixture if not self.linear and one.undetermined.size):
+        if not self.family.can_separate(self.sample.labels()):
+            return False
+        for one in (one for _, one in self.mixture if one.undetermined.size):
             parts = ModelMatrix(one.layout, self.assembly.x).blocks()
             if any(one.is_undetermined(columns).any() for _, columns in parts):
                 return True

@@ -36,6 +36,11 @@ class Rows(NamedTuple):
     def take(self, rows: Any) -> "Rows":
         return Rows(None if self.random is None else self.random[rows], self.dense[rows])
 
+    def only(self, kept: Any) -> "Rows":
+        """With only the columns that this mask marks."""
+        random = None if self.random is None else self.random[:, kept[: self.split]]
+        return Rows(random, self.dense[:, kept[self.split :]])
+
     def scaled(self, factors: Floats, of_column: Any) -> "Rows":
         """Each entry times ``factors[row, of_column[column]]``."""
         is_plain = factors.shape[1] == 1

@@ -7,6 +7,7 @@ approximation to the restricted likelihood.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from semireg._smoothers.penalized.layout import Layout
 from semireg._smoothers.penalized.matrix import ModelMatrix
 from semireg._smoothers.penalized.posterior import Posterior, link_covariances, traces
 from semireg._smoothers.penalized.reml import NEGLIGIBLE, Hyperprior, criterion_of
+from semireg._smoothers.penalized.shared import SharedColumns
 from semireg._types import Floats
 
 MOST_ITERATIONS = 300
@@ -69,7 +71,10 @@ class Likelihood:
     def fit(self, matrix: ModelMatrix, penalties: Floats) -> Posterior:
         if self.family.is_quadratic:
             return self._least_squares(matrix, self._system(matrix), penalties)
-        return _Reweighting(self, matrix, -np.log(penalties)).piloted().finished()
+        iteration = _Reweighting(self, matrix, -np.log(penalties)).piloted()
+        if self.family.freedom > 2 and not matrix.layout.random and iteration.run_unfactored():
+            return iteration.posterior(True)
+        return iteration.finished()
 
     def estimate(
         self, matrix: ModelMatrix, prior: Hyperprior, starts: Floats, tolerance: float
@@ -204,7 +209,7 @@ class _Reweighting:
                 first = starts if count == WARM_UP == self.warm_up else None
                 moved = self._move_penalties(system, prior, first, tolerance)
             factor = system.solve(self.precision).factor
-            gain = self._move_coefficients(factor)
+            gain = self._move_coefficients(factor.solve)
             if len(self.parameters):
                 before = self.family.to_free(self.parameters)
                 drift = self._move_parameters(self._link_covariances(factor), reins)
@@ -215,6 +220,16 @@ class _Reweighting:
             if not moved and gain < tolerance and drift < max(tolerance, 1e-14):
                 return True
         return bool(gain + drift < NEGLIGIBLE / 100)
+
+    def run_unfactored(self) -> bool:
+        """`run` at the given penalties, for many linear predictors that share their terms."""
+        shared = SharedColumns(self.matrix, self.precision)
+        for _ in range(PATIENCE):
+            working = self.family.working(self.labels, self.eta, self.parameters)
+            self.gradient = self.matrix.transposed_times(working.scores)
+            if self._move_coefficients(partial(shared.solve, working.weights)) < EXACT:
+                return True
+        return False
 
     def _link_covariances(self, factor: Factor) -> tuple[Floats, Floats]:
         """They take a pass over the rows, and are kept while the information stays as it was."""
@@ -270,11 +285,11 @@ class _Reweighting:
         self.rho = np.clip(self.rho + is_variance * fall, prior.low, prior.high)
         return float(np.mean(left**2))
 
-    def _move_coefficients(self, factor: Factor) -> float:
+    def _move_coefficients(self, solve: Callable[[Floats], Floats]) -> float:
         """Newton's step, halved until it gains half of what it promises. Return its size."""
         precision = self.precision
         slope = self.gradient - band_times(precision, self.coefficients)
-        step = factor.solve(slope)
+        step = solve(slope)
         rise, promise = self.matrix.times(step), float(slope @ step)
         lifted = 0.0 if self._lift is None else np.sum(self._lift * rise)
 

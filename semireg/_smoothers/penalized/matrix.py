@@ -103,6 +103,18 @@ class ModelMatrix:
         products = np.zeros((layout.size + 1, self._width + 1))  # with the dense columns
         among = sparse.csr_array((layout.random, layout.random)) if layout.random else None
         for part, columns in self.blocks():
+            if (
+                layout.predictors > 1 and not layout.random
+            ):  # each predictor's own columns at a time
+                pulls = np.einsum("ikl,ki->il", roots[part], targets[:, part])
+                for k in range(layout.predictors):
+                    mine = np.flatnonzero(layout.predictor == k)
+                    right = columns.scaled(weights[part, k], layout.predictor).dense
+                    products[mine] += columns.dense[:, mine].T @ np.column_stack(
+                        [right, pulls[:, k]]
+                    )
+                products[-1, -1] += np.sum(targets[:, part] ** 2)
+                continue
             for k, target in enumerate(targets[:, part]):
                 own = columns.scaled(roots[part, k], layout.predictor)
                 products[:-1, :-1] += own.transposed_times(own.dense)

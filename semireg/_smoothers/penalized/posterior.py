@@ -30,7 +30,7 @@ def link_covariances(factor: Factor, matrix: ModelMatrix) -> tuple[Floats, Float
             white = factor.whiten(rows)[:, None]
         else:
             owns = layout.predictor == np.arange(count)[:, None]
-            white = np.stack([rows @ (factor.spread * own[:, None]) for own in owns], axis=1)
+            white = np.stack([rows.only(own) @ factor.spread[own] for own in owns], axis=1)
         for which, some in enumerate((white[:, :, first:], white[:, :, :first])):
             found[which, part] = np.einsum("ikj,ilj->ikl", some, some, optimize=count > 1)
         found[1, part, leader, leader] += factor.own_variances(rows)
