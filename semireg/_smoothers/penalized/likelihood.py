@@ -7,6 +7,7 @@ approximation to the restricted likelihood.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -18,7 +19,7 @@ from semireg._smoothers.penalized.banded import band_times
 from semireg._smoothers.penalized.factor import Factor, System
 from semireg._smoothers.penalized.layout import Layout
 from semireg._smoothers.penalized.matrix import ModelMatrix
-from semireg._smoothers.penalized.posterior import Posterior, link_covariances, traces
+from semireg._smoothers.penalized.posterior import SEPARATED, Posterior, link_covariances, traces
 from semireg._smoothers.penalized.reml import NEGLIGIBLE, Hyperprior, criterion_of
 from semireg._smoothers.penalized.shared import SharedColumns
 from semireg._types import Floats
@@ -102,6 +103,9 @@ class Likelihood:
         layout, (centers, base) = matrix.layout, self.centers(matrix.layout)
         precision = layout.precision(penalties, self.unit)
         factor, coefficients, _ = system.solve(precision)
+        vague = precision[0] * (np.arange(layout.size) >= layout.penalized)
+        coefficients += factor.solve(vague * coefficients)  # which undoes its pull on near aliases
+        precision[0] -= vague
         eta = base + matrix.times(coefficients)
         working = self.family.working(self.labels, eta, self.first_parameters)
         squares = working.scores @ working.residuals
@@ -337,7 +341,10 @@ class _Reweighting:
         solved = self.layout, np.exp(-self.rho), self.centers + self.coefficients, factor
         scales = self.parameters, self.scale, self.unit, len(self.eta)
         errors = (None, None) if self.family.is_orthogonal else self._parameter_errors(factor)
-        return Posterior(*solved, *scales, self.eta, self.working, converged, *errors)
+        weights = self.working.weights
+        least = (weights if weights.ndim == 1 else weights.diagonal(0, 1, 2)).min()
+        found = Posterior(*solved, *scales, self.eta, self.working, converged, *errors)
+        return replace(found, has_weightless=bool(least < 10 * SEPARATED * self.unit))
 
     def _parameter_errors(self, factor: Factor) -> tuple[Floats, Floats]:
         """What independent standard errors of the parameters do to the coefficients, and to them.

@@ -14,7 +14,9 @@ from semireg._smoothers.penalized.matrix import ModelMatrix
 from semireg._smoothers.penalized.terms import Term
 from semireg._types import Bools, Floats, Ints
 
-UNINFORMED = 1e-7  # the labels say nothing about a direction with less precision than this
+# The labels say nothing about a direction with less precision than this, beside a typical label's.
+# Where some have lost their weight, as under separation, what they leave can reach the second.
+UNINFORMED, SEPARATED = 1e-9, 1e-7
 
 
 def link_covariances(factor: Factor, matrix: ModelMatrix) -> tuple[Floats, Floats]:
@@ -63,6 +65,7 @@ class Posterior:
     parameter_errors: Floats | None = None  # free parameters by those errors
     smoothing_shifts: Floats | None = None  # for the smoothing parameters, a column each
     meat: Factor | None = None  # for robust errors: the covariance of the penalized scores
+    has_weightless: bool = False  # whether any label has next to no weight in the working problem
 
     @cached_property
     def precision(self) -> Floats:
@@ -110,7 +113,9 @@ class Posterior:
         """The directions of the unpenalized coefficients about which the labels say nothing."""
         start = self.layout.penalized - self.layout.eliminated
         _, sizes, directions = np.linalg.svd(self.factor.root[:, start:], full_matrices=False)
-        return directions[sizes**2 < UNINFORMED * self.unit].T
+        return directions[
+            sizes**2 < (SEPARATED if self.has_weightless else UNINFORMED) * self.unit
+        ].T
 
     def is_undetermined(self, rows: Rows) -> Bools:
         if not self.undetermined.size:
