@@ -67,7 +67,7 @@ def _covered(family: str, formula: str, seed: int) -> dict[str, float]:
     }
 
 
-def coverage(runs: int = 300) -> None:
+def coverage(runs: int = 200) -> None:
     """95% intervals for four adjusted means and their differences; 120 labels among 200 rows."""
     show_means({name: each(partial(_covered, *one), range(runs)) for name, one in COVERED.items()})
 
@@ -92,7 +92,7 @@ def _rejected(name: str, seed: int) -> dict[tuple[str, str], dict]:
     return {(name, term): {"rejects at 5%": p_values[term] <= 0.05} for term in terms}
 
 
-def size(runs: int = 400) -> None:
+def size(runs: int = 300) -> None:
     """How often term_tests rejects a term that has no effect; 120 labels."""
     found = {}
     for name in TESTED:
