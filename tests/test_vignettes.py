@@ -102,7 +102,19 @@ def labelling_study(found):
     assert "do not look like a random sample" in " ".join(found["handy"].summary().notes)
 
 
+def designed_experiment(found):
+    tests, pairs, steps = found["tests"], found["pairs"].to_frame(), found["steps"].to_frame()
+    np.testing.assert_allclose(tests.df_resid[:3], [10, 45, 45], rtol=1e-3)
+    assert (tests.p_value[:3] < 0.05).tolist() == [False, True, False]
+    assert pairs.conf_low.max() < 0 < pairs.conf_high.min()
+    assert pairs.conf_high["Marvellous - Victory"] > 30
+    assert steps.estimate.is_monotonic_decreasing
+    assert steps.p_value.iloc[-1] < 0.05 < min(-steps.conf_low.iloc[-1], *found["returns"].p_value)
+    assert found["gain"].std_error.max() < found["table"].std_error.min()
+
+
 CLAIMS = {
+    "designed-experiment": designed_experiment,
     "labelling-study": labelling_study,
     "getting-started": getting_started,
     "unlabeled-rows": unlabeled_rows,

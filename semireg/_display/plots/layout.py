@@ -14,7 +14,7 @@ from semireg._display.plots.style import GREY, caption, get_axes, plain
 Keys = dict[str, Artist]  # the entries of a legend
 PANEL = (3.2, 2.6)  # inches
 KEY_WIDTH = 1.4  # inches, of an entry in a legend
-TICK_LETTERS, NOTE_LETTERS = 11, 16  # that fit in an inch
+TICK_LETTERS, NOTE_LETTERS = 12, 16  # that fit in an inch
 
 
 def get_panels(count: int, ax: Axes | None, remedy: str = "") -> tuple[Figure | None, list[Axes]]:

@@ -100,9 +100,10 @@ def _panels(
             _mark_null(panel, "y", own)
     if series:
         heading = None if series in own.contrasts else axis_label(series, data)
-        add_legend(
-            panels[0], keys, list(map(label, own.axes[series])), title=heading, fontsize="small"
-        )
+        look: dict[str, Any] = {"title": heading, "fontsize": "small", "title_fontsize": "small"}
+        if ax is None:  # in a figure of our own there is room beside the panels
+            look |= {"loc": "upper left", "bbox_to_anchor": (1, 1)}
+        add_legend(panels[-1], keys, list(map(label, own.axes[series])), **look)
     share_y(panels)
     return figure, panels
 
