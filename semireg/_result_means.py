@@ -50,7 +50,8 @@ class MeansMethods:
             "rows" sets the named columns in every row, labeled or not, and averages the
             predictions, as R's marginaleffects does. "grid" is emmeans' balanced grid: the levels
             of other factors count alike, numbers are at their labels' mean, and random effects are
-            0. It averages on the scale of the link, and transforms back.
+            0. It averages on the scale of the link and transforms back, but for classes it averages
+            the probabilities.
         scale : {"response", "link"}
             "link" gives the means of the linear predictor.
         alpha : float

@@ -400,3 +400,16 @@ def test_a_summary_in_latex_fits_an_articles_page():
         widths = [max(map(width, column)) for column in zip(*cells, strict=True)]
         widths[0] = float(fixed[1]) if (fixed := re.search(r"p{(\d+)pt}", head)) else widths[0]
         assert sum(widths) + 8 * len(widths) <= 345
+
+
+@pytest.mark.parametrize(("family", "slack"), [("multinomial", 1e-3), ("ordinal", 0.06)])
+def test_the_chances_of_classes_are_those_of_emmeans(family, slack, pyplot):
+    """R's polr has the observed information, and we the expected."""
+    fit = llsr("grade ~ linear(a + b + x)", DATA, family=family)
+    table = fit.adjusted_means("a", over="grid").to_frame()
+    assert_allclose(table.estimate, R[family]["estimate"], atol=1e-5)
+    assert_allclose(table.std_error, R[family]["std_error"], slack)
+    steps = fit.adjusted_means("b").contrast("reference").to_frame()
+    assert_allclose(steps.estimate, fit.marginal_effects().estimate.filter(like="b["))
+    assert fit.term_tests.df["a"] == (6 if family == "multinomial" else 3)
+    assert len(fit.update("~ . + (1 | site)").plot_terms().axes) >= 4

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
     from semireg._display.report import Report
 
-MOST_ROWS = 100  # that are printed
+MOST_ROWS, MOST_DF = 100, 1e6  # that are printed; more df are as good as infinite
 ADJUSTED = {
     "tukey": "P-values and intervals are adjusted by Tukey's method",
     "holm": "P-values are adjusted by Holm's method, and intervals by Bonferroni's",
@@ -108,7 +108,8 @@ class AdjustedMeans(Printable):
         for key, row in zip(table.index, table.head(MOST_ROWS).to_numpy().tolist(), strict=False):
             estimate, error, df, low, high, *test = row
             cells = aligned([estimate, error, low, high], error)
-            cells.insert(2, "NA" if np.isnan(df) else f"{df:.1f}".removesuffix(".0"))
+            shown = "inf" if df > MOST_DF else f"{df:.1f}".removesuffix(".0")
+            cells.insert(2, "NA" if np.isnan(df) else shown)
             name = ", ".join(map(label, key if names[1:] else [key]))
             rows.append([name, *cells, *map(p_value, test[1:])])
         title = "Contrasts of adjusted means" if own.contrasts else "Adjusted means"

@@ -31,7 +31,7 @@ from semireg._inference.multiplicity import ADJUSTMENTS, adjusted, t_limit
 from semireg._memory import require_memory
 from semireg._model.model import Model
 from semireg._runtime import progress_bar, single_threaded
-from semireg._smoothers.estimand import Estimand, class_names, link_rows, through_family
+from semireg._smoothers.estimand import Estimand, class_names, link_rows
 from semireg._smoothers.penalized.fit import PenalizedFit
 from semireg._types import Floats
 
@@ -313,7 +313,7 @@ def _over_rows(model: Model, axes: Axes, link: Floats | None) -> tuple[Averaging
     return over, [" ".join(notes)]
 
 
-def _over_grid(model: Model, axes: Axes, link: Floats) -> tuple[Averaging, list[str]]:
+def _over_grid(model: Model, axes: Axes, link: Floats | None) -> tuple[Averaging, list[str]]:
     """As in emmeans: levels count alike, numbers are at their means, and groups are typical."""
     design, labeled, fit = model.frame.design, Labeled.of(model), model.fit
     grid: dict[str, Any] = {name: own[:1] for name, own in axes.items()}
@@ -364,15 +364,12 @@ def adjusted_means(
     classes, link = class_names(model.fit, is_link), link_rows(model.fit)
     with progress_bar("Adjusted means", model.progress), single_threaded():
         if is_grid:
-            every = classes and not is_link
-            rows, notes = _over_grid(model, axes, np.eye(link.shape[1]) if every else link)
+            rows, notes = _over_grid(model, axes, None if classes and not is_link else link)
         else:
             rows, notes = _over_rows(model, axes, link if is_link else None)
         estimand = rows.means(crossed(axes))
         errors = Errors(model).freeing(written_contrasts(rows, [*focal, *within]))
-    if is_grid and classes and not is_link:
-        estimand = through_family(model.fit, estimand)
-    elif is_grid and not is_link and family.link != "identity":
+    if is_grid and not (is_link or classes) and family.link != "identity":
         scale = "back"
     if errors.is_freed:
         notes.append(

@@ -17,7 +17,7 @@ from semireg._inference.averaging import (
     usable_rows,
 )
 from semireg._inference.infer import Errors
-from semireg._inference.random_terms import random_effects
+from semireg._inference.random_terms import variance_components
 from semireg._model.model import Model
 from semireg._smoothers.estimand import Cells, Estimand, link_rows
 from semireg._smoothers.penalized.terms import INTERCEPT
@@ -70,7 +70,7 @@ def parts_of(model: Model) -> list[Part]:
             part = part._replace(period=term.period if is_bare else None)
             found += split(part, tuple(dict.fromkeys([*own, *by])))
         elif term.role == "random":
-            effects = random_effects(model).index.unique("term")
+            effects = variance_components(model).index
             found += [part._replace(title=name) for name in effects if name.startswith(term.name)]
         elif term.role == "linear":
             own = variables(*term.columns)
@@ -119,7 +119,9 @@ def part_table(model: Model, part: Part, values: Mapping[str, Any], alpha: float
         estimand = estimand.combined(
             each_of(np.eye(count) - _shares(model, values, usable), len(link))
         )
-    return Errors(model).infer(estimand).table(alpha)
+    # Where a centred curve crosses 0 it has next to no variance, whose df would say nothing.
+    has_levels = any(name in labeled.design.levels for name in values)
+    return Errors(model).infer(estimand, with_df=has_levels).table(alpha)
 
 
 def _shares(model: Model, values: Mapping[str, Any], usable: Any) -> Any:

@@ -308,11 +308,3 @@ def outcomes(fit: Fit, eta: Floats) -> tuple[Floats, Floats]:
     slopes = np.zeros((len(eta), 1, eta.shape[1]))
     slopes[:, 0, 0] = family.mean_slope(eta[:, 0])
     return family.mean(eta[:, :1]), slopes
-
-
-def through_family(fit: Fit, links: Estimand) -> Estimand:
-    """The `outcomes` of estimands that come as every linear predictor in turn."""
-    eta = links.values.reshape(-1, len(fit.sample.family.predictors))
-    values, slopes = outcomes(fit, np.nan_to_num(eta))
-    values = values + 0 * eta.sum(axis=1, keepdims=True)
-    return links.combined(sparse.block_diag(list(slopes)))._replace(values=values.ravel())
