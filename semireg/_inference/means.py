@@ -340,11 +340,8 @@ def _over_grid(model: Model, axes: Axes, link: Floats | None) -> tuple[Averaging
     } & groups
     typical = [t.name for t in random if t.group is None or design.columns[t.group] not in named]
     over = Averaging.of_table(model, crossed(grid), link=link, without=typical)
-    how = (
-        ""
-        if model.sample.family.link == "identity"
-        else f", on the {model.sample.family.link} scale"
-    )
+    name = model.sample.family.link
+    how = "" if name == "identity" or link is None else f", on the {name} scale"
     notes = [f"Averaged evenly over the levels of {', '.join(crossing)}{how}."] * bool(crossing)
     notes += [
         f"Held at the labels' mean: {', '.join(held[:6])}{', and others' * (len(held) > 6)}."

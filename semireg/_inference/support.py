@@ -15,6 +15,8 @@ from semireg._smoothers.fit import Fit
 from semireg._types import Bools, Floats
 
 CHECKED_ROWS = 5000
+# In more columns than these a tree saves no work, so a note's rows x labels x columns are capped.
+TREE_COLUMNS, SEARCH_WORK, FEWEST_CHECKED = 15, 5e7, 200
 GAP_QUANTILE = 0.95
 FAR = 3.0  # times that quantile of the gaps between labels
 RANGE_RATE = 0.04  # of false alarms from the labels' range
@@ -45,10 +47,10 @@ def _places(sample: Sample) -> Places:
     return Places(sample.predictors.center, matrix, _periods(sample))
 
 
-def _gaps(sample: Sample, places: Places) -> tuple[KDTree, Floats]:
+def _gaps(sample: Sample, places: Places, most: int = CHECKED_ROWS) -> tuple[KDTree, Floats]:
     """The distinct labeled points, and the distances from some of them to the nearest other one."""
     distinct = np.unique(places.of(sample.x[sample.labeled]), axis=0)
-    tree, sites = KDTree(distinct), distinct[:: -(-len(distinct) // CHECKED_ROWS)]
+    tree, sites = KDTree(distinct), distinct[:: -(-len(distinct) // most)]
     return tree, tree.query(sites, [2])[0][:, 0] if len(sites) > 1 else np.zeros(1)
 
 
@@ -200,7 +202,11 @@ def unlabeled_outside(sample: Sample) -> float | None:
     Two views are tested, each at 0.1%: rows past the labels' range in one column, and rows farther
     from any label than nearly all labels are from each other.
     """
-    x = sample.x[sample.some_rows(CHECKED_ROWS, ~sample.is_labeled)]
+    most = int(
+        np.clip(SEARCH_WORK / sample.x.shape[1] / len(sample.labeled), FEWEST_CHECKED, CHECKED_ROWS)
+    )
+    most = most if sample.x.shape[1] > TREE_COLUMNS else CHECKED_ROWS
+    x = sample.x[sample.some_rows(most, ~sample.is_labeled)]
     if len(x) < 5:
         return None
     n, m, shares = len(x), len(sample.labeled), [0.0]
@@ -208,7 +214,7 @@ def unlabeled_outside(sample: Sample) -> float | None:
     beyond = np.hstack([x < low, x > high])
     if beyond.shape[1] * stats.betabinom.sf(beyond.sum(axis=0).max() - 1, n, 1, m) < 1e-3:
         shares.append(beyond.any(axis=1).mean())
-    tree, gaps = _gaps(sample, places := _places(sample))
+    tree, gaps = _gaps(sample, places := _places(sample), most)
     gaps = np.sort(gaps)
     rank = max(1, round((1 - GAP_QUANTILE) * len(gaps)))
     far = tree.query(places.of(x))[0] > gaps[-rank] * (1 + 1e-9)
