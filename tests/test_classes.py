@@ -12,7 +12,7 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 from scipy import special
 
-from semireg import SemiregWarning, UnavailableError, anova, compare, evaluate, llsr, load
+from semireg import SemiregWarning, UnavailableError, anova, compare, datasets, evaluate, llsr, load
 from semireg._result import model_of
 
 FOLDER = Path(__file__).with_name("r_reference")
@@ -264,3 +264,8 @@ def test_an_order_may_be_written_in_the_formula():
     for refused in (fit.estimate_quantile, fit.forecast, fit.plot_quantiles, lambda: fit.params):
         with pytest.raises(UnavailableError, match="holds classes"):
             refused()
+
+
+def test_classes_can_be_hidden():
+    trees, grades = (datasets.hide_labels(ROWS, name, 20)[name] for name in ("tree", "grade"))
+    pd.testing.assert_series_equal(trees, ROWS.tree.where(grades.notna()))

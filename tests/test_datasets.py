@@ -111,7 +111,6 @@ def test_hide_labels_takes_any_numeric_response(dtype):
     ("response", "n_labeled", "error", "message"),
     [
         ("MPG", 5, ValueError, "0 are named 'MPG'.*'mpg'"),
-        ("origin", 5, TypeError, "'origin' must be numeric"),
         ("mpg", 393, ValueError, "only 392 rows"),
         ("mpg", -1, ValueError, "0 or more"),
         ("mpg", 0.5, TypeError, "whole number"),

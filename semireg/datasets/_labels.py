@@ -22,7 +22,7 @@ def hide_labels(df: pd.DataFrame, response: str, n_labeled: int, seed: int = 0) 
     df : DataFrame
         The table, which is left as it is.
     response : str
-        The name of a numeric or boolean column.
+        The name of a column.
     n_labeled : int
         How many responses to keep, drawn from those that are present.
     seed : int, default 0
@@ -31,7 +31,8 @@ def hide_labels(df: pd.DataFrame, response: str, n_labeled: int, seed: int = 0) 
     Returns
     -------
     DataFrame
-        The same rows and index. The response is a float column, NaN where it was hidden.
+        The same rows and index. The response is NaN where it was hidden. If it is numeric or
+        boolean, it becomes a float column.
 
     Examples
     --------
@@ -48,16 +49,17 @@ def hide_labels(df: pd.DataFrame, response: str, n_labeled: int, seed: int = 0) 
             f"The columns are {list(df.columns)}."
         )
     column = df[response].convert_dtypes()
-    if not pd.api.types.is_numeric_dtype(column):
-        raise TypeError(f"The response {response!r} must be numeric, not {df[response].dtype}.")
+    is_number = pd.api.types.is_numeric_dtype(column)
     require_count(n_labeled, "n_labeled")
-    values = column.to_numpy(dtype=float, na_value=np.nan, copy=True)
-    present = np.flatnonzero(~np.isnan(values))
+    values = (
+        pd.Series(column.to_numpy(float, na_value=np.nan), df.index) if is_number else df[response]
+    )
+    present = np.flatnonzero(values.notna())
     if n_labeled > len(present):
         raise ValueError(
             f"n_labeled is {n_labeled}, but only {len(present)} rows have a value of {response!r}."
         )
-    values[np.random.default_rng(seed).permutation(present)[n_labeled:]] = np.nan
+    kept = np.random.default_rng(seed).permutation(present)[:n_labeled]
     hidden = df.copy()
-    hidden[response] = values
+    hidden[response] = values.where(np.isin(np.arange(len(df)), kept)).array
     return hidden
