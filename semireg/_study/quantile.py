@@ -55,11 +55,11 @@ def _quantiles(
     reach = stats.t.isf(alpha / 2, max((domain.drawn or len(domain.labels)) - 1, 1))
     for level in levels:
         estimate = _first(values, shares, level)
-        # Where many rows tie at the estimate, the share below it may be the more doubtful one.
+        # The lower end rests on the share below the estimate, which ties can make far smaller.
         ranges = (np.array([-np.inf, top]) for top in (np.nextafter(estimate, -np.inf), estimate))
         found = (share_between(study, chances, domain, rest, one, alpha)[1] for one in ranges)
-        margin = reach * np.max([share.std_error for share in found])
-        ends = [_first(values, shares, level + side * margin) for side in (-1, 1)]
+        margins = reach * np.array([share.std_error for share in found]) * [-1, 1]
+        ends = [_first(values, shares, level + margin) for margin in margins]
         low, high = np.clip(ends, *study.sample.family.limits)
         require_sides_known(
             study,
