@@ -138,3 +138,10 @@ def test_a_response_that_exists_keeps_its_rows_from_being_offered():
 def test_errors_speak_of_the_callers_own_table_and_formula(formula, data, message):
     with pytest.raises(ValueError, match=message):
         suggest_labels(formula, data, 1)
+
+
+def test_the_shares_of_two_classes_are_not_said_to_be_of_one():
+    data = DATA.assign(y=DATA.g.replace("West", "South")[ROWS.index])
+    shares = llsr("y ~ linear(x)", data, family="multinomial").estimate_share(probability=ROWS)
+    assert shares.estimate.sum() == pytest.approx(1)
+    assert shares.attrs["notes"] == ["60 labels come from rows drawn with known probabilities."]

@@ -50,7 +50,7 @@ def _scale_notes(design: Design) -> list[str]:
     """What is estimated, where that is not simply the numbers in a column."""
     name = design.response
     if levels := design.response_levels:
-        return [f"The response is 1 where {name} is {levels[1]!r}."] * (len(levels) == 2)
+        return [f"The response is 1 where {name} is {levels[1]!r}."] * design.seen.binary
     if design.parsed.is_counts:
         return ["The response is each row's share of successes. Every row counts once."]
     is_bare = all(side.column or not side.variables for side in design.parsed.bounds)
@@ -66,12 +66,6 @@ class Study:
         if not isinstance(finite, bool | np.bool_):
             raise TypeError(f"`finite` must be True or False; got {finite!r}.")
         self.table, self.model, self.sample = table, table.model, table.model.sample
-        if self.sample.family.classes:
-            raise UnavailableError(
-                "Estimates over all rows need a numeric response, and this one is classes. For the "
-                f"share of one, fit I({self.model.frame.design.response} == "
-                f"{self.sample.family.classes[-1]!r}) with family='binomial'."
-            )
         self.finite, self.latent = finite, self._latent_values()
         self.design = read_design(table, probability, strata)
         self.notes = [*self.design.notes, *_scale_notes(self.model.frame.design)]
