@@ -97,7 +97,8 @@ class Prediction:
         """Whether each row is unlike the labeled ones.
 
         It is beyond their range in a column, far from them all, or far from the relation that
-        correlated columns keep in the training rows.
+        correlated columns keep in the training rows. A row that is drawn like the labels is flagged
+        about one time in twenty, or more often with under 40 labels.
         """
         model = self._model
         support = support_of(model.sample) if model.has_rows else coarse_support(model.fit)
