@@ -90,10 +90,22 @@ class Classes(Family):
         logs = self.log_chances(self._columns(eta))
         return -2 * labels.weights * np.einsum("ic,ic->i", self._shares(labels), logs)
 
+    def _information(self, eta: Floats, slopes: Floats) -> Floats:
+        return (slopes * self.predicted(eta)[:, :, None]).transpose(0, 2, 1) @ slopes
+
+    def weight_slopes(
+        self, labels: Labels, eta: Floats, parameters: Floats, step: Floats | float
+    ) -> Floats:
+        """The same as by `working`, in half the time."""
+        ends = (self._columns(at) for at in (eta - step, eta + step))
+        low, high = (self._information(at, self.log_slopes(at)) for at in ends)
+        rise = (high - low) * labels.weights[:, None, None] / 2
+        return rise if eta.ndim > 1 else rise[:, 0, 0]
+
     def working(self, labels: Labels, eta: Floats, parameters: Floats) -> Working:
         slopes = self.log_slopes(self._columns(eta))
         scores = np.einsum("ic,ick->ik", self._shares(labels), slopes)
-        information = (slopes * self.predicted(eta)[:, :, None]).transpose(0, 2, 1) @ slopes
+        information = self._information(eta, slopes)
         added = RIDGE * np.einsum("ikk->i", information) + FLOOR
         added += (scores**2).sum(axis=1) / LARGEST_PEARSON
         information += added[:, None, None] * np.eye(scores.shape[1])

@@ -24,26 +24,27 @@ class Ordinal(Classes):
     name, class_kind = "ordinal", "ordered"
 
     def _parts(self, eta: Floats) -> tuple[Floats, Floats]:
-        """The gaps, and the log odds of at most each class but the last."""
-        gaps = np.exp(eta[:, 1:].clip(*LOG_GAPS))
-        return gaps, np.column_stack([-eta[:, 0], gaps]).cumsum(axis=1)
+        """The gaps, and the log odds of at most each class but the last, with the rows last."""
+        gaps = np.exp(np.ascontiguousarray(eta.T[1:]).clip(*LOG_GAPS))
+        return gaps, np.tri(eta.shape[1]) @ np.vstack([-eta[:, 0], gaps])
 
     def log_chances(self, eta: Floats) -> Floats:
         """A difference of two logistic functions is a product, in which nothing cancels."""
-        (gaps, odds), found = self._parts(eta), np.zeros((len(eta), len(self.classes)))
-        found[:, :-1] += special.log_expit(odds)
-        found[:, 1:] += special.log_expit(-odds)
-        found[:, 1:-1] += np.log(-np.expm1(-gaps))
-        return found
+        (gaps, odds), found = self._parts(eta), np.zeros((len(self.classes), len(eta)))
+        tails = np.log1p(np.exp(-np.abs(odds)))
+        found[:-1] += np.minimum(odds, 0) - tails
+        found[1:] += np.minimum(-odds, 0) - tails
+        found[1:-1] += np.log(-np.expm1(-gaps))
+        return found.T
 
     def log_slopes(self, eta: Floats) -> Floats:
         (gaps, odds), count = self._parts(eta), eta.shape[1]
-        rises = np.column_stack([-np.ones(len(eta)), gaps])[:, None] * np.tri(count)  # of the odds
-        found, inner = np.zeros((len(eta), count + 1, count)), np.arange(1, count)
-        found[:, :-1] += special.expit(-odds)[:, :, None] * rises
-        found[:, 1:] -= special.expit(odds)[:, :, None] * rises
-        found[:, inner, inner] += np.exp(-gaps) / special.exprel(-gaps)
-        return found
+        rises = np.tri(count)[:, :, None] * np.vstack([-np.ones(len(eta)), gaps])  # of the odds
+        found, inner = np.zeros((count + 1, count, len(eta))), np.arange(1, count)
+        found[:-1] += special.expit(-odds)[:, None] * rises
+        found[1:] -= special.expit(odds)[:, None] * rises
+        found[inner, inner] -= gaps * np.exp(-gaps) / np.expm1(-gaps)
+        return np.ascontiguousarray(found.transpose(2, 0, 1))
 
     def start(self, labels: Labels, offset: Floats) -> tuple[Any, Floats]:
         counts = self.counts(labels)

@@ -219,7 +219,7 @@ class _Reweighting:
                 drift = self._move_parameters(self._link_covariances(factor), reins)
                 if prior is not None and is_serial:
                     drift *= self._trade_noise(prior, before, factor)
-            if prior is not None:
+            if prior is not None and count + 1 >= self.warm_up:
                 self.tilt = prior.inflation * self._tilt(factor)
             if not moved and gain < tolerance and drift < max(tolerance, 1e-14):
                 return True
