@@ -40,6 +40,12 @@ def test_tweedie_agrees_with_tw_in_any_unit(unit):
     assert fit.scale == pytest.approx(R["tweedie"]["scale"] * unit ** (2 - power), rel=0.02)
 
 
+def test_a_smooth_tweedie_fit_hardly_depends_on_the_unit():
+    df = ROWS.assign(y=ROWS.catch * np.exp(np.sin(6 * ROWS.u)))
+    small, large = (llsr(f"I({k} * y) ~ s(u)", df, family="tweedie") for k in (1, 1e6))
+    assert_allclose(large.fittedvalues / 1e6, small.fittedvalues, 0.01)
+
+
 @pytest.mark.parametrize("family", RESPONSES)
 def test_a_plain_formula_has_every_answer(family, tmp_path):
     df = ROWS.assign(y=ROWS[RESPONSES[family]][:120])
