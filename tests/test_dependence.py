@@ -231,9 +231,17 @@ def test_a_gamma_fit_converges_where_the_serial_term_is_all_the_noise(seed):
     assert_allclose(fit.coefficients.std_error, logs.coefficients.std_error, 0.05)
 
 
-def test_the_student_family_says_why_it_takes_no_serial_term():
-    with pytest.raises(ValueError, match="take up the outliers"):
-        llsr("y ~ linear(x) + ar1(t)", series(0, 0.5), family="student")
+@pytest.mark.parametrize(
+    ("left", "options", "reason"),
+    [
+        ("y", {"family": "student"}, "take up the outliers"),
+        ("interval(y - 1, y + 1)", {}, "pass through them all"),
+        ("y", {"cov_type": "HC3"}, "independent"),
+    ],
+)
+def test_what_cannot_stand_beside_a_serial_term_says_why(left, options, reason):
+    with pytest.raises(ValueError, match=reason):
+        llsr(f"{left} ~ linear(x) + ar1(t)", series(0, 0.5), **options)
 
 
 @pytest.mark.parametrize("others", ["", " + (1 | many)"])

@@ -79,6 +79,7 @@ class TermKind:
     name: str
     role: Role
     functions: tuple[str, ...] = ()  # that spell it in a formula; "|" is a bar within brackets
+    is_serial = False  # whether it is a part of the errors, with a value at each label
     if_local = ""  # what becomes of it in a method that has no separate terms
 
     def declines(self, tokens: list[str]) -> bool:

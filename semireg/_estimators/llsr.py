@@ -84,7 +84,9 @@ def llsr(
         - ``s(a)``, ``s(a, b)``, ``s(t, by=g)`` and ``s(t, period=24)`` are separate smooths. In a
           formula that has one, bare terms are linear, as in mgcv.
         - ``linear(x)`` has a plain coefficient, and ``offset(x)`` has the coefficient 1.
-        - ``(1 | g)`` and ``(0 + x | g)`` are independent random intercepts and slopes.
+        - ``te(a, b)`` is a smooth with its own smoothness along each column.
+        - ``(1 | g)`` is a random intercept, and ``(x | g)`` adds a slope correlated with it.
+        - ``ar1(t)`` and ``ar1(t | g)`` model serial correlation in one series, or in each group.
     data : DataFrame
         A pandas, polars, pyarrow or Dask table. It is never changed.
     form : {"penalized", "local"}, optional

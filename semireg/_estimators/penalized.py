@@ -217,6 +217,12 @@ class PenalizedLLSR(Estimator[Any]):
             self._require_no_joint_setting()
         if self._cov_type == "cluster":
             _require_clusters(sample)
+        serial = [term.name for term in sample.predictors.terms if term.rules.is_serial]
+        if serial and self._cov_type != "nonrobust":
+            raise ValueError(
+                f"cov_type={self._cov_type!r} takes the errors to be independent, and {serial[0]} "
+                "says that they are not. Leave one of them out."
+            )
         if self.is_fixed:
             given = self._members(sample, self._fixed)
             members = _as_released(sample, given) or _adapted(sample, given)

@@ -16,11 +16,12 @@ from semireg._smoothers.penalized.terms import Term
 from semireg._terms.random import groups_in
 
 FEWEST_STEPS = 3  # between labels of one series: as many as there are parameters, with the noise
-REPEATS = 3  # labels at a time, with which one can be seen to be an outlier
+REPEATS = 3  # labels at a time, with which the noise shows apart from the term
 
 
 class Autoregression(TermKind):
     name, role, functions = "ar1", "random", ("ar1",)
+    is_serial = True
     if_local = "Serial correlation is left out."
 
     def parse(self, function: str, tokens: list[str], parser: Parser) -> list[Special]:
@@ -51,11 +52,18 @@ class Autoregression(TermKind):
                 f"series at a later time, but {response!r} has {steps}. Label more times of the "
                 "same series, or leave out the term."
             )
-        if sample.family.resists_outliers and len(sample.labeled) < REPEATS * len(series):
+        if len(sample.labeled) >= REPEATS * len(series):
+            return
+        needs = f"cannot be fitted with {term.name} unless its times have {REPEATS} labels each"
+        if sample.family.resists_outliers:
             raise ValueError(
-                f"The {sample.family.name} family cannot be fitted with {term.name} unless its "
-                f"times have {REPEATS} labels each, since the term would take up the outliers. Use "
-                "the Gaussian family, and check the outliers with plot_diagnostics()."
+                f"The {sample.family.name} family {needs}, since the term would take up the "
+                "outliers. Use the Gaussian family, and check them with plot_diagnostics()."
+            )
+        if not sample.is_exact:
+            raise ValueError(
+                f"Intervals {needs}, since the term could pass through them all with no noise. "
+                "Use their midpoints if they are narrow, or a smooth of time."
             )
 
     def build(self, term: ModelTerm, assembly: Assembly, member: Member) -> Iterator[Term]:

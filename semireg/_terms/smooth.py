@@ -74,7 +74,7 @@ class Smooth(TermKind):
             return options
         if basis in CYCLIC:
             return {"period": Span(operands[0])} | options
-        advice = f"bs= can be {listing([*SPLINES, *CYCLIC, 're'], 12)}. Leave out bs=."
+        advice = f"bs= can be {listing([*SPLINES, *CYCLIC], 12)}, or 're' in s(). Leave out bs=."
         if basis in ("fs", "sz"):
             advice = "A curve for each level is s(x, by=g) + g."
         raise ValueError(f"Cannot use {written}. {advice}")

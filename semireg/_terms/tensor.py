@@ -22,7 +22,7 @@ from semireg._terms.smooth import Smooth, curve_count, multipliers, require_opti
 MARGIN_SIZES = {2: 8, 3: 5, 4: 4}  # the default k, by the number of columns
 MOST_FUNCTIONS = 3000
 
-LINE = 0.01  # the roughness of a line, beside about 1 for the smoothest curve
+LINE = 1e-3  # the roughness of a line: next to none, beside about 1 for the smoothest curve
 
 
 class TensorProduct(Smooth):
