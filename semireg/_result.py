@@ -300,9 +300,9 @@ class Result(MeansMethods, StudyMethods):
         The index is the term and the parameter. The ``rho`` of an ``ar1()`` is its correlation at
         times 1 apart, unless its name gives another lag. A Gaussian fit also has its residual SD.
 
-        The 95% intervals are Wald intervals for the log of an SD and for Fisher's z of a
-        correlation. They are rough with under ten groups. An SD that the labels cannot tell from 0
-        gets the interval from 0 to infinity.
+        The 95% intervals are approximate. That of an SD between groups comes from a chi-square, and
+        the others are Wald intervals for a log SD or for Fisher's z. An SD that is estimated as 0,
+        or nearly, gets the interval from 0 to infinity.
 
         Examples
         --------

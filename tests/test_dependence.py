@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy import stats
 from scipy.signal import lfilter
 
 import semireg
@@ -56,6 +57,15 @@ def test_correlated_effects_ignore_the_origin_and_units_of_the_slope(df, slope):
     usual, moved = (llsr(f"growth ~ linear(t) + ({one} | g)", table) for one in ("t", slope))
     assert_allclose(moved.coefficients, usual.coefficients, 1e-4, 1e-6)
     assert_allclose(moved.get_prediction().se_mean, usual.get_prediction().se_mean, 1e-4)
+
+
+def test_the_interval_of_an_sd_between_groups_is_that_of_the_analysis_of_variance():
+    table = series(0, 0).eval("y = y - x + (g % 3) / 2")
+    within, between = table.groupby("g").y.var().mean() / 20, table.groupby("g").y.mean().var()
+    found = llsr("y ~ (1 | g)", table).covariance_parameters.iloc[0]
+    assert_allclose(
+        found**2, between * np.r_[1, 9 / stats.chi2.isf([0.025, 0.975], 9)] - within, 0.01
+    )
 
 
 def test_slopes_that_do_not_vary_give_the_fit_of_the_intercepts(df):

@@ -12,12 +12,12 @@ from semireg._data.model_term import ModelTerm
 from semireg._formula.names import BASES
 from semireg._formula.syntax import Expression
 from semireg._smoothers.penalized.assembly import Assembly
-from semireg._smoothers.penalized.bases import Plane
 from semireg._smoothers.penalized.rows import Columns
 from semireg._smoothers.penalized.settings import Member
 from semireg._smoothers.penalized.tensor import Tensor
 from semireg._smoothers.penalized.terms import BasisTerm, Chart, Penalty, Term
 from semireg._terms.smooth import Smooth, curve_count, multipliers, require_options
+from semireg._types import Floats
 
 MARGIN_SIZES = {2: 8, 3: 5, 4: 4}  # the default k, by the number of columns
 MOST_FUNCTIONS = 3000
@@ -71,46 +71,42 @@ class TensorProduct(Smooth):
         return [term]
 
     def build(self, term: ModelTerm, assembly: Assembly, member: Member) -> Iterator[Term]:
-        columns, count = Columns(assembly.sample, term.columns), len(term.columns)
-        margins, periods = [], [term.options.get(f"period {j}") for j in range(count)]
-        for j, (k, period) in enumerate(zip(_sizes(term), periods, strict=True)):
-            own = columns.column_chart(j)
-            size = curve_count(k * (f"k {j}" in term.options))
-            margins.append(
-                (own._replace(limits=None) if period else own, columns.curves(j, size, period))
+        for j, column in enumerate(term.columns):
+            options = {name: term.options.get(f"{name} {j}") or 0 for name in ("k", "period")}
+            margin = replace(
+                term, columns=(column,), options={n: v for n, v in options.items() if v}
             )
-        spreads = np.array([np.std(columns.rows[:, j]) or 1.0 for j in term.columns])
-        chart = Chart(columns.columns, np.zeros(count), np.diag(1 / spreads))
-        local = tuple(
-            (own._replace(columns=np.array([j])), c) for j, (own, c) in enumerate(margins)
-        )
-        basis = Tensor(local, spreads, np.zeros((0, count), np.intp), np.zeros(0))
-        # Curves come scaled to their prior SDs, so that their own SDs give their roughness.
-        sds = [own.std(axis=0) for own in basis.of_margins(chart.apply(columns.rows))]
-        kept = [
-            [0, *range(1 + bool(p), min(k, len(sd)))]
-            for k, p, sd in zip(_sizes(term), periods, sds, strict=True)
-        ]
-        picks = np.array(
-            [one for one in product(*kept) if np.count_nonzero(one) > 1],
-            np.intp,
-        ).reshape(-1, count)
-        sizes = np.array([np.r_[1, 1, sd[2:]][own] for sd, own in zip(sds, picks.T, strict=True)])
-        roughness = np.where(picks.T == 1, LINE, (picks.T > 0) * sizes**-2.0)
-        order = np.argsort(roughness.sum(axis=0), kind="stable")
-        basis = replace(basis, picks=picks[order], scales=1 / sizes.prod(axis=0)[order])
-        has_level = (term.by, term.group) != (None, None)
+            for part in super().build(margin, assembly, member):
+                assert isinstance(part, BasisTerm)
+                named = (one._replace(name=f"{one.name} [{j}]") for one in part.penalties)
+                yield replace(part, penalties=tuple(named))
+        chart, basis, roughness = _products(term, Columns(assembly.sample, term.columns))
         for name, by in multipliers(term, assembly).items():
-            for j, (own, curves) in enumerate(margins):
-                yield BasisTerm(
-                    term.name, own, Plane(np.array([has_level, not periods[j]])), (), by
-                )
-                if curves:
-                    penalty = Penalty(f"{name}: {j}", "smooth", np.ones(curves.size))
-                    yield BasisTerm(term.name, own, curves, (penalty,), by)
-            along = enumerate(roughness[:, order])
-            penalties = tuple(Penalty(f"{name}: products {j}", "smooth", one) for j, one in along)
+            along = enumerate(roughness)
+            penalties = tuple(Penalty(f"{name}: products [{j}]", "smooth", one) for j, one in along)
             yield BasisTerm(term.name, chart, basis, penalties, by)
+
+
+def _products(term: ModelTerm, columns: Columns) -> tuple[Chart, Tensor, Floats]:
+    """Those of two or more margins' functions, smoothest first, and their roughness along each."""
+    count, spreads = len(term.columns), columns.rows[:, columns.columns].std(axis=0)
+    spreads[spreads == 0] = 1
+    margins, kept, sds = [], [], []
+    for j, k in enumerate(_sizes(term)):
+        own, period = columns.column_chart(j), term.options.get(f"period {j}")
+        curves = columns.curves(j, max(curve_count(k), curve_count(0)), period)
+        own = own._replace(limits=None) if period else own
+        margins.append((own._replace(columns=np.array([j])), curves))
+        # Curves come scaled to their prior SDs, so that their own SDs give their roughness.
+        sds.append(np.r_[1, 1, curves.columns(own.apply(columns.rows)).std(0) if curves else []])
+        kept.append([0, *range(2 if period else 1, min(k, len(sds[-1])))])
+    picks = np.array([one for one in product(*kept) if np.count_nonzero(one) > 1], np.intp)
+    picks = picks.reshape(-1, count)
+    sizes = np.array([sd[own] for sd, own in zip(sds, picks.T, strict=True)])
+    roughness = np.where(picks.T == 1, LINE, (picks.T > 0) * sizes**-2.0)
+    order = np.argsort(roughness.sum(axis=0), kind="stable")
+    basis = Tensor(tuple(margins), spreads, picks[order], 1 / sizes.prod(axis=0)[order])
+    return Chart(columns.columns, np.zeros(count), np.diag(1 / spreads)), basis, roughness[:, order]
 
 
 def _sizes(term: ModelTerm) -> list[int]:

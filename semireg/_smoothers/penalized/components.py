@@ -12,11 +12,12 @@ from semireg._smoothers.penalized.errors import mixed
 from semireg._smoothers.penalized.fit import PenalizedFit
 from semireg._smoothers.penalized.posterior import Posterior
 from semireg._smoothers.penalized.satterthwaite import Satterthwaite
-from semireg._smoothers.penalized.terms import LOG_STEP, Parameter, RandomTerm
+from semireg._smoothers.penalized.terms import LOG_STEP, GroupTerm, Parameter, RandomTerm
 from semireg._types import Floats
 
 RESIDUAL = "Residual"
 VAGUEST = 2.0  # the standard error of a log SD, past which the labels set it no bounds
+FLAT = 100.0  # and that past which it comes more from rounding than from the labels
 
 
 class Effects(NamedTuple):
@@ -73,7 +74,25 @@ class Intervals:
         ]
         slopes = (np.array(rises[::2]) - rises[1::2]) / (2 * LOG_STEP)
         errors = np.sqrt((self._covariance[np.ix_(numbers, numbers)] @ slopes * slopes).sum(axis=0))
-        return list(map(self._ends, found, errors))
+        if not isinstance(term, GroupTerm):
+            return list(map(self._ends, found, errors))
+        return [
+            self._between(one.value, error, len(term.levels))
+            if one.kind == "sd"
+            else self._ends(one, error)
+            for one, error in zip(found, errors, strict=True)
+        ]
+
+    def _between(self, sd: float, error: float, levels: int) -> tuple[float, float]:
+        """The variance of the levels' estimates is this one plus noise, and is a scaled chi-square.
+
+        Its size follows from its df and the ``error`` of the log SD, so the interval can reach 0.
+        """
+        if not error < FLAT:
+            return 0.0, np.inf
+        df = max(levels - 1, 1 / (2 * error**2), 1)
+        ratios = df / stats.chi2.isf([self._alpha / 2, 1 - self._alpha / 2], df)
+        return tuple(sd * np.sqrt(np.maximum(1 + error * (2 * df) ** 0.5 * (ratios - 1), 0)))
 
     def _ends(self, one: Parameter, error: float) -> tuple[float, float]:
         reach = stats.norm.isf(self._alpha / 2) * error * np.array([-1, 1])

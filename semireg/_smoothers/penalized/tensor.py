@@ -27,17 +27,10 @@ class Tensor(Basis):
     def __post_init__(self) -> None:
         self.size, self.floats_per_point = len(self.picks), 2 * len(self.picks)
 
-    def of_margins(self, z: Floats) -> list[Floats]:
-        found, raw = [], z * self.spreads
-        for chart, curves in self.margins:
-            own = chart.apply(raw)
-            found.append(
-                np.column_stack([np.ones(len(z)), own, *([curves.columns(own)] if curves else [])])
-            )
-        return found
-
     def columns(self, z: Floats) -> Floats:
         product = np.tile(self.scales, (len(z), 1))
-        for own, picks in zip(self.of_margins(z), self.picks.T, strict=True):
-            product *= own[:, picks]
+        for (chart, curves), picks in zip(self.margins, self.picks.T, strict=True):
+            own = chart.apply(z * self.spreads)
+            functions = [np.ones(len(z)), own, *([curves.columns(own)] if curves else [])]
+            product *= np.column_stack(functions)[:, picks]
         return product
