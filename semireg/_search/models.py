@@ -20,7 +20,7 @@ from semireg._smoothers.penalized.settings import Joint, Member
 from semireg._smoothers.penalized.terms import BasisTerm, Term
 from semireg._types import Floats
 
-LOG_ODDS = {"sharp": -2.0, "axes": -1.0, "flat": 2.0}  # beforehand; any other model has 0
+LOG_ODDS = {"sharp": -2.0, "lines": 1.0, "flat": 3.0}  # beforehand; any other model has 0
 FLAT = -7.0  # added to the log variances of the lines, in the model of that name
 WORKING_STEPS = (3, 3, 3, 2)  # on each working response in turn
 
@@ -31,6 +31,7 @@ class Found(NamedTuple):
     mode: Mode
     evidence: float
     held_out: Floats  # the linear predictors at each label, without that label
+    terms: Floats  # the log likelihood of each label, given the others
 
 
 class Models:
@@ -93,13 +94,19 @@ class Models:
             mode = process._replace(response=response).mode(center, start, steps)
             start, y = mode.normals, y + likelihood.offset[:, None]
             own += np.clip(y - spread * mode.residuals - own, -spread, spread)
-        held_own[:] = y - spread * mode.residuals / np.maximum(1 - mode.leverages, 1e-14)[:, None]
+        left = np.maximum(1 - mode.leverages, 1e-14)[:, None]
+        held_own[:], noise = (
+            y - spread * mode.residuals / left,
+            mode.noise * response.variances[:, None],
+        )
         if family.is_quadratic:
-            return Found(mode, mode.evidence - y.size * np.log(spread), held)
-        noise = mode.noise * response.variances[:, None]
-        fit = family.log_likelihoods(likelihood.labels, eta, self._parameters).sum()
-        fit += np.sum(mode.residuals**2 / noise + np.log(noise)) / 2
-        return Found(mode, mode.evidence + fit, held)
+            terms = (np.log(left / noise) - mode.residuals**2 / (noise * left))[:, 0] / 2
+            return Found(mode, mode.evidence - y.size * np.log(spread), held, terms)
+        fit, terms = (
+            family.log_likelihoods(likelihood.labels, at, self._parameters) for at in (eta, held)
+        )
+        working = np.sum(mode.residuals**2 / noise + np.log(noise)) / 2
+        return Found(mode, mode.evidence + fit.sum() + working, held, terms)
 
     def _named(self, name: str) -> Joint:
         return Joint(replace(self._joint.view(name).metric, name=name))

@@ -2,7 +2,7 @@
 
 By default they are draws from the posterior of the prior's models. Where the call gives settings,
 or the formula has no plain terms, they are the candidates that those name, smoothed by REML.
-Either way the weights are in proportion to the marginal likelihood.
+Either way the weights follow the marginal likelihood, which is called the evidence.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -43,6 +43,7 @@ GROUP_RUN = 20  # those labels come in runs of this many from a group, so that b
 FEWEST_LANDMARKS, MOST_LANDMARKS, LANDMARKS_PER_LABEL = 200, 500, 0.25
 PAIRS = 4  # of draws, in all
 PAIRS_TIMES_LABELS = 600  # at most, since more labels make the draws dearer and more alike
+EVIDENCE_PAIRS = 200  # of draws, which are cheap, for the sampling error of the evidence
 LEAST_WEIGHT = 0.03  # of a model, beside the heaviest
 
 Values = tuple[Any, ...] | None  # those to try, or None to leave the setting to the search
@@ -130,8 +131,21 @@ def smoothed(
     return Candidate(member, -cost, scores, 0.0, posterior.converged, finished)
 
 
-def _weights(evidence: list[float], average: bool) -> list[float]:
-    shares = special.softmax(np.round(np.nan_to_num(evidence, nan=-1e100, neginf=-1e100), 6))
+def _sampling_errors(terms: Floats) -> Floats:
+    """Draws of how each model's evidence would differ with other labels. ``terms`` are its parts.
+
+    The likelihood takes errors as normal and even, so one odd label can seem to settle which model
+    is right. Weights that are averaged over these draws rest only on what many labels show.
+    """
+    # Only a poor approximation of a held-out value could make one label cost more than this.
+    terms = np.fmax(terms - np.fmax.reduce(terms), -terms.shape[1] / 2)
+    axes, sizes, _ = np.linalg.svd(terms - terms.mean(axis=1, keepdims=True), full_matrices=False)
+    return fixed_draws(EVIDENCE_PAIRS, len(terms)) @ (axes * sizes) @ axes.T
+
+
+def _weights(evidence: list[float], average: bool, errors: Floats | float = 0.0) -> list[float]:
+    logs = np.round(np.nan_to_num(evidence, nan=-1e100, neginf=-1e100), 6)
+    shares = special.softmax(np.atleast_2d(logs + errors), axis=1).mean(axis=0)
     is_best = np.arange(len(shares)) == shares.argmax()
     shares *= shares >= LEAST_WEIGHT * shares.max() if average else is_best
     return list(map(float, shares / shares.sum()))
@@ -163,14 +177,16 @@ def _drawn(whole: Assembly, request: Request, bare: Member) -> Iterator[Candidat
     models = Models(whole if is_whole else _some(sample, COMPARED_LABELS), bare)
     processes = {model: models.process(model) for model in models.each(is_whole)}
     modes = [models.search(process) for process in processes.values()]
-    weights = _weights([one.evidence for one in modes], average := request.average and is_whole)
+    average = request.average and is_whole
+    errors = _sampling_errors(np.array([one.terms for one in modes])) if average else 0.0
+    weights = _weights([one.evidence for one in modes], average, errors)
     pairs = min(PAIRS, PAIRS_TIMES_LABELS / len(whole.x)) * average
     for (model, process), best, weight in zip(processes.items(), modes, weights, strict=True):
         draws, evidence = [best], best.evidence
         if count := round(weight * pairs):
             centers = fixed_draws(count, len(best.mode.normals))
             draws = [models.search(process, center) for center in centers]
-        for mode, _, held in draws:
+        for mode, _, held, _ in draws:
             member, known = models.member(model, mode)
             if weight and not is_whole:
                 more = Models(_some(sample, LEARNING_LABELS), bare)

@@ -238,7 +238,7 @@ class Waves(Basis):
 
     def values(self, z: Floats, coefficients: Floats) -> Floats:
         series = np.vstack([-self.means @ coefficients, np.sqrt(2) * coefficients])
-        return chebyshev.chebvander(self._first(z), self.size) @ series
+        return np.asarray(chebyshev.chebvander(self._first(z), self.size) @ series, float)
 
 
 def _gaussians(z: Floats, centers: Floats) -> Floats:
