@@ -32,7 +32,7 @@ BELIEFS = {
     "noise": Belief(-2.0, 2.5),
     "line": Belief(-1.5, 2.0, (1, 0, 0, 0)),
     "raw line": Belief(-2.5, 2.5, (1, 0, 0, 0)),
-    "whitened": Belief(-3.0, 3.0),
+    "whitened": Belief(-2.0, 3.0),
     "curve": Belief(-2.5, 2.0, (0.9, 0.9, 0, 0)),
     "detail": Belief(0.0, 3.5, (0, 0, 2.5, 0)),  # beside the size of the same curve
     "surface": Belief(-1.0, 2.0),

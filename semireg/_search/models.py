@@ -20,7 +20,7 @@ from semireg._smoothers.penalized.settings import Joint, Member
 from semireg._smoothers.penalized.terms import BasisTerm, Term
 from semireg._types import Floats
 
-LOG_ODDS = {"sharp": -2.0, "lines": 1.0, "flat": 3.0}  # beforehand; any other model has 0
+LOG_ODDS = {"sharp": -2.0, "lines": 1.0, "axes": 1.0, "flat": 3.0}  # beforehand; any other model has 0
 FLAT = -7.0  # added to the log variances of the lines, in the model of that name
 WORKING_STEPS = (3, 3, 3, 2)  # on each working response in turn
 
