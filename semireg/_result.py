@@ -85,7 +85,7 @@ class Result(MeansMethods, StudyMethods):
         """Arguments that repeat this fit without a search: ``llsr(formula, df, **fit.settings)``.
 
         Those of a penalized fit include ``"form"`` and the estimated ``"penalties"``. Where several
-        candidates were averaged, the settings are those of the one with most weight, and
+        candidates were averaged, the settings are those of one from the likeliest model, and
         ``"average"`` lists the others.
         """
         return tidy.settings_of(self._model)
@@ -98,10 +98,10 @@ class Result(MeansMethods, StudyMethods):
         ``loocv`` is the mean squared leave-one-out error, and ``steady`` is a version of it that
         discounts labels of high leverage. A candidate has ``neighbors`` or ``h``, never both.
 
-        A penalized fit's candidates differ mainly in how they measure distance (``scaling``), and
-        REML estimates the smoothing of each. The score joins the restricted likelihood and the
-        leave-one-out error, with a charge for a distance learned from the labels. A formula with
-        ``s()`` has one candidate, unless `gamma` lists several values.
+        The default has a row for each draw from each of its prior's models, which ``scaling``
+        names. The score is the model's marginal likelihood to the power -2 over the number of
+        labels. These errors leave out single labels, of at most 400. A formula without plain terms
+        has one candidate, unless `gamma` lists several values.
 
         In a local fit the score is the criterion, raised for a learned distance or for a graph of
         the rows. Past 200 labels a graph's errors use estimated leverages, and past 1,000 all

@@ -20,7 +20,12 @@ from semireg._smoothers.penalized.settings import Joint, Member
 from semireg._smoothers.penalized.terms import BasisTerm, Term
 from semireg._types import Floats
 
-LOG_ODDS = {"sharp": -2.0, "lines": 1.0, "axes": 1.0, "flat": 3.0}  # beforehand; any other model has 0
+LOG_ODDS = {
+    "sharp": -2.0,
+    "lines": 1.0,
+    "axes": 1.0,
+    "flat": 3.0,
+}  # any other model has 0
 FLAT = -7.0  # added to the log variances of the lines, in the model of that name
 WORKING_STEPS = (3, 3, 3, 2)  # on each working response in turn
 
@@ -107,6 +112,12 @@ class Models:
         )
         working = np.sum(mode.residuals**2 / noise + np.log(noise)) / 2
         return Found(mode, mode.evidence + fit.sum() + working, held, terms)
+
+    def draw(self, process: Process, best: Found, center: Floats) -> Found:
+        """From afresh, so that draws find different modes, unless that is worse than ``best``."""
+        found, normals = self.search(process, center), best.mode.normals
+        moved = best.evidence + center @ normals - center @ center / 2
+        return found if found.evidence > moved else self.search(process, center, normals)
 
     def _named(self, name: str) -> Joint:
         return Joint(replace(self._joint.view(name).metric, name=name))

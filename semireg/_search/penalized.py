@@ -185,7 +185,7 @@ def _drawn(whole: Assembly, request: Request, bare: Member) -> Iterator[Candidat
         draws, evidence = [best], best.evidence
         if count := round(weight * pairs):
             centers = fixed_draws(count, len(best.mode.normals))
-            draws = [models.search(process, center) for center in centers]
+            draws = [models.draw(process, best, center) for center in centers]
         for mode, _, held, _ in draws:
             member, known = models.member(model, mode)
             if weight and not is_whole:

@@ -17,10 +17,7 @@ from semireg._types import Floats
 MEASURES = ("loocv", "steady", "gcv", "kfold", "score", "weight")
 WORST_SHOWN = 2.0  # times the best score, unless that would hide half of the candidates
 MOST_TICKS = 5
-PENALIZED_NOTE = (
-    "REML estimates each candidate's smoothing. The score joins its likelihood and its held-out "
-    "error, and lower is better."
-)
+PENALIZED_NOTE = "The score comes from each model's marginal likelihood, and lower is better."
 
 
 def plot_search(model: Model, setting: str | None, ax: Axes | None) -> Axes | Figure:
@@ -59,7 +56,7 @@ def plot_search(model: Model, setting: str | None, ax: Axes | None) -> Axes | Fi
 
 
 def _asked_for(model: Model, varied: list[str]) -> list[str]:
-    """The penalized form tries metrics. Its other settings follow, unless the call lists some."""
+    """The penalized form tries models. Its other settings follow, unless the call lists some."""
     given = model.call.arguments
     return [name for name in varied if name == "scaling" or np.size(given[name]) > 1]
 
