@@ -168,8 +168,20 @@ class PenalizedFit(Fit):
 
     def eta_at(self, x: Floats) -> Floats:
         """Every linear predictor, in the shape that the family takes."""
-        eta = np.hstack([one(x) for one in self.linear_predictors])
+        eta = self._together(x)
+        eta[:, 0] += self.assembly.offset(x)
         return eta if eta.shape[1] > 1 else eta[:, 0]
+
+    @cached_property
+    def _together(self) -> LinearPredictor:
+        """A column for each linear predictor, so that a term which they share is evaluated once."""
+        merged: dict[Term, Floats] = {}
+        for row, one in zip(
+            np.eye(len(self.linear_predictors)), self.linear_predictors, strict=True
+        ):
+            for term, own in one.coefficients.items():
+                merged[term.source] = merged.get(term.source, 0) + own * row
+        return LinearPredictor(merged)
 
     def term_values(self, label: str, x: Floats) -> Floats:
         """What one part of the formula adds to the linear predictor."""
@@ -177,7 +189,8 @@ class PenalizedFit(Fit):
 
     def surface(self, x: Floats, slopes: bool) -> SurfaceValues:
         if self.family.classes:
-            eta = np.hstack([one.block(x) for one in self.linear_predictors])
+            eta = self._together.block(x)
+            eta[:, 0] += self.assembly.offset(x)
             return SurfaceValues(self.predicted(eta), np.zeros(len(x), bool))
         eta = self.link.block(x)[:, 0]
         gradient = self.link.slopes(x) * self.family.mean_slope(eta)[:, None] if slopes else None
