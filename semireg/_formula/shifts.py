@@ -10,16 +10,16 @@ import pandas as pd
 
 from semireg._formula.columns import Column, plain_levels
 from semireg._formula.design import Design, complete_rows
-from semireg._formula.evaluate import Rows
+from semireg._formula.evaluate import Operand, Rows
 from semireg._formula.specials import Special
 from semireg._formula.syntax import Expression
 from semireg._types import Bools, Floats, Ints
 
 STEP = 0.05  # to each side, in SDs
 CYCLE_STEP = 0.002  # the longest step along a cycle, as a share of its period
-PROBED_ROWS = (
-    500  # where an expression has more than two values, so many rows nearly always show it
-)
+PROBED_ROWS = 500  # so many nearly always show that an expression has a slope
+NUDGE = 1e-8  # of the way to the middle of the range: above rounding, and across no threshold
+MOST_STEPS = 10  # a staircase of more values, such as a rounding, stands for a slope
 
 
 class Contrast(NamedTuple):
@@ -63,20 +63,40 @@ class Training:
         return self._codes[name]
 
     @cached_property
+    def staircases(self) -> dict[int, Operand]:
+        """The operands that are flat in a number apart from their jumps, by place.
+
+        Few values do not show that: the square of -1, 0 and 1 has two, and it has a slope.
+        """
+        some = self.rows.subset(slice(None, None, 1 + len(self.rows) // PROBED_ROWS))
+
+        def nudged(operand: Operand, name: str, share: float) -> Floats | Ints:
+            own, middle = some.columns[name], self.distinct(name)[[0, -1]].mean()
+            column = replace(own, values=own.values + share * (middle - own.values))
+            return operand.replay(replace(some, columns={**some.columns, name: column}))
+
+        written, found = set(self.design.parsed.predictors), {}
+        for place, one in enumerate(self.design.operands):
+            if one.expression.column or one.expression not in written:
+                continue
+            names = list(filter(self.is_continuous, one.expression.variables))
+            is_flat = (
+                np.array_equal(nudged(one, name, NUDGE), nudged(one, name, 2 * NUDGE))
+                for name in names
+            )
+            if names and (one.levels or (one.width == 1 and all(is_flat))):
+                found[place] = one
+        return found
+
+    @cached_property
     def steps(self) -> dict[int, dict[Any, Any]]:
         """The operands that make levels of a number, as ``w > 2`` does, with each level's value."""
-        design, written, found = self.design, set(self.design.parsed.predictors), {}
-        for place, operand in enumerate(design.operands):
-            own = operand.expression
-            if own.column or own not in written or not any(map(self.is_continuous, own.variables)):
-                continue
-            if operand.levels:
-                found[place] = {level: code for code, level in enumerate(operand.levels)}
-            elif operand.width == 1:
-                some = self.rows.subset(slice(PROBED_ROWS))
-                is_few = len(np.unique(operand.replay(some))) <= 2
-                if is_few and len(values := np.unique(operand.replay(self.rows))) == 2:
-                    found[place] = {f"{value:g}": value for value in values}
+        found = {}
+        for place, one in self.staircases.items():
+            if one.levels:
+                found[place] = {level: code for code, level in enumerate(one.levels)}
+            elif 2 <= len(values := np.unique(one.replay(self.rows))) <= MOST_STEPS:
+                found[place] = {f"{value:.12g}": value for value in values}
         return found
 
 
@@ -181,13 +201,17 @@ class Shifts:
     def _slope(self, name: str, standardize: Floats, held: Mapping[int, Any]) -> Contrast:
         """A fit has kinks, so the step is not tiny, and it spans a whole count.
 
-        It shrinks where a transform magnifies it, and is a small part of any cycle. It never leads
-        out of the training range, where the transform may be undefined.
+        It shrinks where a transform magnifies it, though not to miss a jump, and is a small part of
+        any cycle. It never leads out of the training range, where the transform may be undefined.
         """
         seen, values = self._training.distinct(name), self.rows.columns[name].values
         least, sd = np.diff(seen).min() / 2, np.diff(np.quantile(seen, [0.25, 0.75]))[0] / 1.35
         step = np.full(len(values), max(STEP * sd, least))
         cycles = [term for term in self._design.model_terms if term.period]
+        jumps = any(
+            name in one.expression.variables and place not in held
+            for place, one in self._training.staircases.items()
+        )
         for _ in range(4):
             step = np.maximum(step, np.maximum(least, 1e-12 * np.abs(values)))
             high = np.minimum(values + step, np.maximum(values, seen[-1]))
@@ -196,6 +220,7 @@ class Shifts:
             ends = self._at(name, high, held), self._at(name, low, held)
             moved = np.asarray((change := ends[0] - ends[1]).any(axis=0))
             speed = np.linalg.norm(change[:, moved] @ standardize[moved], axis=1) / gap / STEP
+            speed *= not jumps
             for term in (term for term in cycles if moved[term.columns[0]]):
                 turns = np.abs(change[:, term.columns[0]]) / term.period
                 speed, least = np.maximum(speed, turns / gap / CYCLE_STEP), 0

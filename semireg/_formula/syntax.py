@@ -160,6 +160,8 @@ def _syntax_advice(tokens: Sequence[str]) -> str:
         return " Name the column alone, without the table and the $."
     if "%in%" in tokens:
         return " Write a/b for nesting, or np.isin(a, [...]) for membership."
+    if "%/%" in "".join(tokens):
+        return " Write (a // b) for R's a %/% b."
     if "!" in tokens:
         return " Write I(~a) for 'not a'."
     return " Join terms with +, and put a name that has spaces or symbols between backticks."
