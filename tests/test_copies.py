@@ -86,3 +86,16 @@ def test_independent_rows_get_no_such_note(formula, table):
     found = text(llsr(formula, table()))
     assert "alike" not in found
     assert "copies" not in found
+
+
+def test_a_survey_whose_rows_often_repeat_uses_every_label():
+    rng = np.random.default_rng(0)
+    df = pd.DataFrame({"school": rng.choice([10, 12, 12, 16], 4000)})
+    df["years"] = rng.integers(0, 15, len(df))
+    df["wage"] = (60 * df.school + 10 * df.years + rng.normal(0, 200, len(df))).round(-2)
+    assert df.duplicated().mean() > 0.5
+    for terms in "school", "school + years":
+        fit, expected = llsr(f"wage ~ linear({terms})", df), smf.ols(f"wage ~ {terms}", df).fit()
+        assert fit.nobs == len(df)
+        assert_allclose(fit.coefficients.estimate, expected.params, rtol=1e-8)
+        assert_allclose(fit.coefficients.std_error, expected.bse, rtol=1e-6)
