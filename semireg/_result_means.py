@@ -189,7 +189,7 @@ class MeansMethods:
         >>> [ax.get_ylabel() for ax in fit.plot_terms().axes]
         ['s(temp)', 'Partial for wind']
         """
-        from semireg._display.plots.terms import plot_terms
+        from semireg._display.plots.partials import plot_terms
 
         with progress_bar("Plotting", self._model.progress):
             return plot_terms(self._model, terms, alpha, ax)

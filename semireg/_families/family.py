@@ -83,10 +83,6 @@ class Loss(NamedTuple):
     of: Callable[[Labels, Floats], Floats]
     power: float = 1.0
 
-    @property
-    def is_squared(self) -> bool:
-        return self.name == SQUARED.name
-
 
 class Reported(NamedTuple):
     """The linear coefficients as a reader knows them."""

@@ -32,7 +32,9 @@ SIDES = re.compile(r"((?:`[^`]*`|[^~`])*)~(.*)", re.DOTALL)
 NAMES = re.compile(r"`([^`]*)`|([\w.]+)(?![\w.]|\s*\()")  # those of functions are passed over
 
 
-class Request(NamedTuple):
+class Wanted(NamedTuple):
+    """The rows that a call of `suggest_labels` asks for."""
+
     k: int
     goal: str
     strata: str | None
@@ -53,7 +55,7 @@ class Pool(NamedTuple):
 
 
 def _keep(
-    request: Request, fractions: Any, is_labeled: Callable, part: pd.DataFrame, number: int
+    request: Wanted, fractions: Any, is_labeled: Callable, part: pd.DataFrame, number: int
 ) -> tuple[pd.DataFrame, Floats]:
     part = as_frame(part)
     keys = np.random.default_rng([request.seed, number, *b"pool"]).random(len(part))
@@ -68,7 +70,7 @@ def _keep(
     return part[keep], chances[keep]
 
 
-def _thinned(table: Any, request: Request, is_labeled: Callable) -> tuple[pd.DataFrame, Floats]:
+def _thinned(table: Any, request: Wanted, is_labeled: Callable) -> tuple[pd.DataFrame, Floats]:
     """The labeled rows and a random part of the others, with all their columns."""
     if not is_dask_dataframe(table):
         return as_frame(table), np.ones(len(as_frame(table)))
@@ -91,7 +93,7 @@ def _has_any(names: list[str], data: pd.DataFrame) -> Bools:
     return np.logical_or.reduce([np.zeros(len(data), bool), *known])
 
 
-def formula_pool(formula: str, table: Any, request: Request, missing: str) -> Pool:
+def formula_pool(formula: str, table: Any, request: Wanted, missing: str) -> Pool:
     """The response may be absent from the formula, or from the table, or have some labels."""
     if not isinstance(formula, str):
         raise TypeError(
@@ -131,7 +133,7 @@ def formula_pool(formula: str, table: Any, request: Request, missing: str) -> Po
     return Pool(data, kept, predictors.x, is_labeled, chances[kept], predictors, frame.design)
 
 
-def fit_pool(model: Model, lazy: Any, request: Request) -> Pool:
+def fit_pool(model: Model, lazy: Any, request: Wanted) -> Pool:
     design = model.frame.design
     part, chances = Table(model).held, np.ones(len(model.frame.data))
     if lazy is not None:

@@ -90,9 +90,6 @@ class Domain:
         """The mean over the unlabeled rows, as the labels estimate it."""
         return float(self.others @ values / self.rest) if self.rest else 0.0
 
-    def of_all(self, values: Floats) -> float:
-        return float((values.sum() + self.others @ values) / self.rows)
-
     def spread(self, loadings: Floats, residuals: Floats) -> Spread:
         """Of the total of each column of ``loadings`` times the residuals, over the rest.
 

@@ -22,7 +22,7 @@ from semireg._smoothers.noise import NoiseProfile
 from semireg._smoothers.penalized.fit import PenalizedFit
 from semireg._study import choosing
 from semireg._study.design import DRAWN_GROUPS, GAIN, PROBABILITY
-from semireg._study.pool import Pool, Request, fit_pool, formula_pool
+from semireg._study.pool import Pool, Wanted, fit_pool, formula_pool
 from semireg._study.sampling import sums_by
 from semireg._study.table import column_of, twin_levels
 from semireg._types import Floats, Ints
@@ -97,14 +97,14 @@ def suggest_labels(
         return _choose(formula_pool(formula, data, request, missing), request, None)
 
 
-def suggest_more(model: Model, lazy: Any, request: Request) -> pd.DataFrame:
+def suggest_more(model: Model, lazy: Any, request: Wanted) -> pd.DataFrame:
     with progress_bar("Choosing rows", model.progress), single_threaded():
         return _choose(fit_pool(model, lazy, request), request, model)
 
 
-def read_request(k: int, goal: str, strata: str | None, groups: str | None, seed: int) -> Request:
+def read_request(k: int, goal: str, strata: str | None, groups: str | None, seed: int) -> Wanted:
     goal = require_choice("goal", goal, ("predict", "estimate"))
-    return Request(require_count("k", k), goal, strata, groups, require_count("seed", seed, 0))
+    return Wanted(require_count("k", k), goal, strata, groups, require_count("seed", seed, 0))
 
 
 class Units(NamedTuple):
@@ -140,7 +140,7 @@ def _codes(pool: Pool, rows: Ints, name: str, argument: str) -> Ints:
     return np.asarray(codes)
 
 
-def _units(pool: Pool, request: Request) -> Units:
+def _units(pool: Pool, request: Wanted) -> Units:
     rows = np.flatnonzero(~pool.is_labeled)
     of_row = first = np.arange(len(rows))
     strata = np.zeros(len(rows), int)
@@ -160,7 +160,7 @@ def _units(pool: Pool, request: Request) -> Units:
     return Units(pool, rows, of_row, rows[first], strata[first])
 
 
-def _choose(pool: Pool, request: Request, model: Model | None) -> pd.DataFrame:
+def _choose(pool: Pool, request: Wanted, model: Model | None) -> pd.DataFrame:
     units, count = _units(pool, request), request.k
     for note in twin_levels(pool.data, pool.design, request.strata, request.groups):
         warn(note)
