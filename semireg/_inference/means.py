@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
+from scipy import sparse, special
 
 from semireg._checks import require_alpha, require_choice
 from semireg._exceptions import SizeLimitError
@@ -92,14 +92,14 @@ class Estimates:
                 tests["p_value"][own], limits[own] = own_tests
         values, errors, margins = found.estimate, found.std_error, limits * found.std_error
         ends = values[:, None] + np.outer(margins, [-1, 1])
-        with np.errstate(over="ignore", invalid="ignore"):
+        with np.errstate(all="ignore"):
             if self.ratio:
                 values, errors, ends = np.exp(values), errors * np.exp(values), np.exp(ends)
             elif self.scale == "back":
                 ends, errors = family.band(values, margins), errors * abs(family.mean_slope(values))
                 values = family.mean(values)
             elif self.scale == "response" and not self.contrasts:
-                ends = ends.clip(*((0, 1) if CLASS in self.axes else family.limits))
+                ends = _in_range(values, margins, *family.limits)
         columns = Inferred(values, errors, found.df)._asdict()
         columns |= {"conf_low": ends[:, 0], "conf_high": ends[:, 1]}
         return pd.DataFrame(columns | tests, self.index)
@@ -168,6 +168,19 @@ class Estimates:
                 "differences of differences another as `by`."
             )
         return names
+
+
+def _in_range(values: Floats, margins: Floats, least: float, most: float) -> Floats:
+    """Intervals for a probability or a positive mean, made on its logit or its log."""
+    sides = np.outer(margins, [-1, 1])
+    plain = (values[:, None] + sides).clip(least, most)
+    if least != 0:
+        return plain
+    mean, is_inside = values[:, None], (values > 0) & (values < most)
+    ends = mean * np.exp(sides / mean)
+    if most == 1:
+        ends = special.expit(special.logit(mean) + sides / (mean * (1 - mean)))
+    return np.where(is_inside[:, None], ends, plain)
 
 
 def label(value: Any) -> str:
