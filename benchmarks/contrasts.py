@@ -104,7 +104,7 @@ def _levels(count: int, rows: int, labels: int) -> pd.DataFrame:
     rng = np.random.default_rng(0)
     g, x = rng.integers(count, size=rows), rng.normal(size=rows)
     y = np.sin(x) + rng.normal(size=count)[g] + rng.normal(size=rows)
-    return pd.DataFrame({"g": pd.Categorical(g), "x": x, "y": pd.Series(y[:labels])})
+    return pd.DataFrame({"g": pd.Categorical(g), "x": x}).assign(y=pd.Series(y[:labels]))
 
 
 def _columns(count: int, rows: int, labels: int) -> pd.DataFrame:
