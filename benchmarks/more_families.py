@@ -158,9 +158,11 @@ def coverage(runs: int = 50, labels: int = 300) -> None:
     show_means({name: each(covered, own) for name, own in cases.items()})
 
 
-def classified(labels: int, seed: int) -> dict[str, float]:
+def classified(labels: int, is_even: bool, seed: int) -> dict[str, float]:
     x, y = load_digits(return_X_y=True)
-    known = np.isin(np.arange(len(y)), np.random.default_rng(seed).permutation(len(y))[:labels])
+    order = pd.Series(y).iloc[np.random.default_rng(seed).permutation(len(y))]
+    chosen = order.groupby(order).head(labels // 10) if is_even else order[:labels]
+    known = np.isin(np.arange(len(y)), chosen.index)
     frame, seconds = pd.DataFrame(x).add_prefix("p").assign(y=np.where(known, y, np.nan)), []
     for family in ("gaussian", "multinomial"):
         start = time.process_time()
@@ -176,9 +178,10 @@ def classified(labels: int, seed: int) -> dict[str, float]:
     }
 
 
-def digits(runs: int = 10, labels: int = DIGIT_LABELS) -> None:
-    """scikit-learn's 1,797 digits, with a few random labels."""
-    show_means({"digits": each(partial(classified, labels), range(runs))})
+def digits(runs: int = 8, labels: int = DIGIT_LABELS) -> None:
+    """scikit-learn's 1,797 digits, with a few labels."""
+    ways = {"as many of each digit": True, "at random": False}
+    show_means({k: each(partial(classified, labels, v), range(runs)) for k, v in ways.items()})
 
 
 if __name__ == "__main__":
