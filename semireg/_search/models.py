@@ -44,7 +44,7 @@ class Models:
 
     Unless it is a Gaussian model with no other penalized term, there is first a pilot fit at the
     prior's central lengths. It gives the family's parameters, the first working response, and the
-    covariance that the other terms add.
+    covariance that the other terms add. Classes have no parameters, and their pilot would be slow.
     """
 
     def __init__(self, assembly: Assembly, bare: Member) -> None:
@@ -56,15 +56,17 @@ class Models:
         self._columns: dict[Term, Floats] = {}
         self._others, self._noise = x[:, :0], None
         self._start_from(likelihood.base, likelihood.first_parameters)
-        if (others := [t for t in terms if t.penalties]) or not self._family.is_quadratic:
+        if (others := [t for t in terms if t.penalties]) or not (
+            self._family.is_quadratic or self._family.freedom > 1
+        ):
             model = self._named("terms")
             member, known = self.member(model, self.process(model).mode(steps=0))
             pilot = by_reml(assembly, member, None, known, REFINING_SD)[0].posterior
             self._start_from(pilot.eta, pilot.parameters)
             roots = [_prior_root(pilot, term, x) for term in others]
             self._others = np.hstack([x[:, :0], *roots]) / self._spread
-            if not self._family.is_quadratic:
-                self._noise = pilot.scale / self._weight / self._spread**2
+        if not self._family.is_quadratic:
+            self._noise = self._family.scale(self._parameters) / self._weight / self._spread**2
 
     def _start_from(self, eta: Floats, parameters: Floats) -> None:
         self._eta, self._parameters = eta, parameters
@@ -93,12 +95,14 @@ class Models:
         likelihood, family, spread = self.assembly.likelihood, self._family, self._spread
         eta, held = self._eta.copy(), self._eta.copy()
         own, held_own = (one.reshape(len(eta), -1)[:, : family.freedom] for one in (eta, held))
-        for steps in [MOST_STEPS] if family.is_quadratic else WORKING_STEPS:
+        rounds = WORKING_STEPS * (1 + (family.freedom > 1))  # classes start with no pilot
+        for steps in [MOST_STEPS] if family.is_quadratic else rounds:
             y, weights = self._working(eta)
             response, _ = standardized(y, weights / self._weight, self._free, spread)
             mode = process._replace(response=response).mode(center, start, steps)
             start, y = mode.normals, y + likelihood.offset[:, None]
-            own += np.clip(y - spread * mode.residuals - own, -spread, spread)
+            # A weight that classes share is too small in some directions, so their steps are cut.
+            own += np.clip(y - spread * mode.residuals - own, -spread, spread) / family.freedom**0.5
         left = np.maximum(1 - mode.leverages, 1e-14)[:, None]
         held_own[:], noise = (
             y - spread * mode.residuals / left,

@@ -180,7 +180,7 @@ def _drawn(whole: Assembly, request: Request, bare: Member) -> Iterator[Candidat
     average = request.average and is_whole
     errors = _sampling_errors(np.array([one.terms for one in modes])) if average else 0.0
     weights = _weights([one.evidence for one in modes], average, errors)
-    pairs = min(PAIRS, PAIRS_TIMES_LABELS / len(whole.x)) * average
+    pairs = min(PAIRS, PAIRS_TIMES_LABELS / len(whole.x)) * average / sample.family.freedom
     for (model, process), best, weight in zip(processes.items(), modes, weights, strict=True):
         draws, evidence = [best], best.evidence
         if count := round(weight * pairs):
