@@ -32,6 +32,7 @@ RESPONSES = {
     "ordinal": lambda eta, rng: np.digitize(rng.logistic(2 * eta), [-1, 1]),
     "multinomial": lambda eta, rng: np.digitize(rng.logistic(2 * eta), [-1, 1]),
 }
+REFUSED = {("multinomial", "offset"): "offset", ("student", "ar1"): "take up the outliers"}
 
 
 def test_no_family_or_kind_is_left_out():
@@ -47,8 +48,8 @@ def test_it_fits_summarises_predicts_and_saves(family, kind, tmp_path):
     df["g"], df["t"] = np.arange(120) % 8, np.arange(120) // 8
     eta = 1.2 * df.a.to_numpy() + rng.normal(0, 0.2, 8)[df.g]
     df["y"] = pd.Series(RESPONSES[family](eta, rng))[:96]
-    if (family, kind) == ("multinomial", "offset"):
-        with pytest.raises(ValueError, match="offset"):
+    if reason := REFUSED.get((family, kind)):
+        with pytest.raises(ValueError, match=reason):
             llsr(f"y ~ {RIGHT_SIDES[kind]}", df, family=family)
         return
     with warnings.catch_warnings():

@@ -45,7 +45,8 @@ def test_polars_and_pyarrow(df, fit, convert, tmp_path):
 
 def test_tidy(fit):
     table = fit.tidy()
-    assert list(table) == ["term", "estimate", "std_error", "conf_low", "conf_high"]
+    released = ["term", "estimate", "std_error", "conf_low", "conf_high"]
+    assert list(table) == [*released, "statistic", "p_value"]
     assert len(table) == 3
     assert table.estimate.between(table.conf_low, table.conf_high, "neither").all()
 

@@ -57,6 +57,7 @@ def compare(fit, theirs, df):
     assert fit.edf == pytest.approx(np.sum(sizes > 1e-11), abs=1e-3)
 
 
+@pytest.mark.filterwarnings("ignore:The design matrix is rank-deficient")
 @pytest.mark.parametrize("intercept", [True, False])
 @pytest.mark.parametrize("kind", KINDS)
 def test_least_squares(kind, intercept):

@@ -58,8 +58,10 @@ def path(tmp_path):
 
 def without_rows(fit, new):
     prediction = fit.get_prediction(new)
-    answers = [fit.predict(new, which=which) for which in ("mean", "linear", "terms")]
-    answers += [prediction.se_mean, prediction.conf_int(), prediction.conf_int(True, 0.2)]
+    answers = [fit.predict(new, which=which) for which in ("mean", "linear")]
+    if answers[1].ndim == 1:  # unordered classes have neither
+        answers += [fit.predict(new, which="terms"), prediction.conf_int(True, 0.2)]
+    answers += [prediction.se_mean, prediction.conf_int()]
     answers += [fit.coefficients, fit.variance_components, fit.random_effects, [fit.edf]]
     return answers
 

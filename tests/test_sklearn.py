@@ -30,7 +30,7 @@ def test_the_estimator_checks():
 
 
 def test_it_has_the_settings_of_llsr():
-    own = {"formula", "data", "weights", "groups", "cov_type", "missing", "progress"}
+    own = {"formula", "dispersion", "data", "weights", "groups", "cov_type", "missing", "progress"}
     defaults = {k: p.default for k, p in inspect.signature(llsr).parameters.items() if k not in own}
     assert LLSRRegressor().get_params() == defaults
 
