@@ -11,7 +11,7 @@ from scipy import special
 from semireg._estimators.llsr import llsr
 from semireg._exceptions import warn
 from semireg._metrics.metric import Scaling
-from semireg._result import Result
+from semireg._result import Result, model_of
 from semireg._search.request import Setting
 from semireg._types import Bools, Floats
 
@@ -130,11 +130,10 @@ class LLSRRegressor(RegressorMixin, BaseEstimator):
 
 
 class LLSRClassifier(ClassifierMixin, BaseEstimator):
-    """`semireg.llsr` with the binomial family. NaN or None in ``y`` marks an unlabeled row.
+    """`semireg.llsr` for classes. NaN or None in ``y`` marks an unlabeled row.
 
-    With more than two classes, each is fitted against the rest, and the probabilities are scaled
-    to sum to 1. scikit-learn's stratified folds refuse NaN: give a search ``cv=KFold(...)``, or
-    mark the unlabeled rows with -1.
+    Two classes get the binomial family, and more get the multinomial. scikit-learn's stratified
+    folds refuse NaN: give a search ``cv=KFold(...)``, or mark the unlabeled rows with -1.
 
     Parameters
     ----------
@@ -147,8 +146,11 @@ class LLSRClassifier(ClassifierMixin, BaseEstimator):
     Attributes
     ----------
     classes_ : ndarray
+    result_ : Result
+        The fit that predicts. Its response is each class's position in `classes_`.
     results_ : list of Result
-        The fit of each class against the rest; with two classes, only that of the second.
+        A binomial fit of each class against the rest; with two classes, only `result_`. With more,
+        they are fitted when first asked for, and play no part in the predictions.
     n_features_in_ : int
     feature_names_in_ : ndarray of str
         Only if ``X`` had column names.
@@ -163,7 +165,7 @@ class LLSRClassifier(ClassifierMixin, BaseEstimator):
     (['high', 'low'], (153, 2))
     """
 
-    results_: list[Result]
+    result_: Result
 
     def __init__(
         self,
@@ -184,8 +186,8 @@ class LLSRClassifier(ClassifierMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any, weights: Any = None) -> Self:
         """Fit to all rows of ``X``. ``weights`` multiply the labels' log likelihoods."""
-        if hasattr(self, "results_"):
-            del self.results_  # a refit that fails must not leave the old fit behind
+        if hasattr(self, "result_"):
+            del self.result_  # a refit that fails must not leave the old fit behind
         if y is None:
             raise ValueError("LLSRClassifier requires y to be passed, but the target y is None.")
         table = _table(self, X, ensure_min_samples=2)
@@ -199,24 +201,39 @@ class LLSRClassifier(ClassifierMixin, BaseEstimator):
             )
         if classes.dtype.kind in "if" and classes[0] == -1 and len(classes) > 2:
             warn("-1 in `y` is taken as a class. If it marks unlabeled rows, pass unlabeled=-1.")
-        settings = self.get_params() | {"form": "penalized", "family": "binomial"}
+        settings = self.get_params() | {"form": "penalized"}
+        settings["family"] = "binomial" if len(classes) == 2 else "multinomial"
         del settings["unlabeled"]
-        responses = np.full((len(classes), len(known)), np.nan)
-        responses[:, known] = y == classes[:, None]
-        fitted = responses[1:] if len(classes) == 2 else responses
-        self.results_ = [_fit(table, one, weights, **settings) for one in fitted]
-        self.classes_ = classes
+        codes = np.full(len(known), np.nan)
+        codes[known] = np.searchsorted(classes, y)
+        self.result_, self.classes_ = _fit(table, codes, weights, **settings), classes
+        self._against_rest = [self.result_] * (len(classes) == 2)
         return self
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "results_")
+        return hasattr(self, "result_")
+
+    @property
+    def results_(self) -> list[Result]:
+        fit = self.result_
+        if not self._against_rest:
+            data, name = (frame := model_of(fit).frame).data, frame.design.response
+            events = ((data[name] == k).where(fit.labeled) for k in range(len(self.classes_)))
+            tables = (data.assign(**{name: one.astype(float)}) for one in events)
+            self._against_rest = [fit.update(data=one, family="binomial") for one in tables]
+        return self._against_rest
 
     def decision_function(self, X: Any) -> Floats:
         """The log odds of each class against the rest; with two classes, those of the second."""
         check_is_fitted(self)
-        table = _table(self, X, reset=False)
-        odds = np.column_stack([fit.predict(table, which="linear") for fit in self.results_])
-        return odds[:, 0] if len(self.results_) == 1 else odds
+        odds = self.result_.predict(_table(self, X, reset=False), which="linear").to_numpy(
+            copy=True
+        )
+        if odds.ndim == 1:
+            return odds
+        logs = np.column_stack([np.zeros(len(odds)), odds])
+        rests = (np.delete(logs, k, axis=1) for k in range(logs.shape[1]))
+        return logs - np.column_stack([special.logsumexp(one, axis=1) for one in rests])
 
     def _log_odds(self, X: Any) -> Floats:
         odds = self.decision_function(X)
@@ -224,7 +241,7 @@ class LLSRClassifier(ClassifierMixin, BaseEstimator):
 
     def predict_proba(self, X: Any) -> Floats:
         """The probability of each class, in the order of ``classes_``."""
-        return special.softmax(special.log_expit(self._log_odds(X)), axis=1)
+        return special.expit(self._log_odds(X))
 
     def predict(self, X: Any) -> Any:
         """The likeliest class of each row."""

@@ -61,6 +61,10 @@ def test_more_classes_and_the_scorer(mark):
     model = make_pipeline(StandardScaler(), LLSRClassifier(unlabeled=mark, **QUICK)).fit(X, y)
     shares = expit(model.decision_function(X))
     assert_allclose(model.predict_proba(X), shares / shares.sum(axis=1, keepdims=True))
+    assert_allclose(shares, model[-1].result_.fittedvalues)
+    for k, fit in enumerate(model[-1].results_):
+        assert (fit.settings["family"], fit.nobs) == ("binomial", KNOWN.sum())
+        assert np.corrcoef(fit.fittedvalues, shares[:, k])[0, 1] > 0.5
     expected = log_loss(full[KNOWN], model.predict_proba(X[KNOWN]))
     assert labeled_scorer("neg_log_loss")(model, X, y) == pytest.approx(-expected)
     assert expected < np.log(3) - 0.15

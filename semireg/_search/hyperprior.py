@@ -12,7 +12,6 @@ from semireg._smoothers.penalized.layout import Layout
 from semireg._smoothers.penalized.likelihood import Estimate, Likelihood
 from semireg._smoothers.penalized.matrix import ModelMatrix
 from semireg._smoothers.penalized.reml import Hyperprior
-from semireg._smoothers.penalized.settings import Member
 from semireg._types import Floats
 
 MEAN, SD = -10.0, 10.0  # weak, and centred where a term is as good as absent
@@ -33,13 +32,13 @@ ROUGH_TOLERANCE, FINE_TOLERANCE = 1e-2, 1e-6  # with a joint smooth, and without
 
 
 def by_reml(
-    assembly: Assembly, member: Member, gamma: float | None, known: Mapping[str, float], sd: float
+    assembly: Assembly, layout: Layout, gamma: float | None, known: Mapping[str, float], sd: float
 ) -> tuple[Estimate, ModelMatrix]:
     """A given ``gamma`` fixes the weights of the penalties on curvature.
 
     The logs of the ``known`` weights have the SD ``sd`` about their values, so that 0 fixes them.
     """
-    layout, likelihood = assembly.layout(member), assembly.likelihood
+    likelihood = assembly.likelihood
     prior = hyperprior(layout, likelihood, gamma)
     for at, penalty in enumerate(layout.penalties):
         if penalty.name in known:

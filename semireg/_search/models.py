@@ -15,9 +15,10 @@ from semireg._search.shape import shape_candidates
 from semireg._smoothers.penalized.assembly import Assembly
 from semireg._smoothers.penalized.banded import BandFactor
 from semireg._smoothers.penalized.joint import MODELS, SURFACE
+from semireg._smoothers.penalized.layout import Layout
 from semireg._smoothers.penalized.posterior import Posterior
 from semireg._smoothers.penalized.settings import Joint, Member
-from semireg._smoothers.penalized.terms import BasisTerm, Term
+from semireg._smoothers.penalized.terms import BasisTerm, Penalty, Term
 from semireg._types import Floats
 
 LOG_ODDS = {
@@ -28,6 +29,20 @@ LOG_ODDS = {
 }  # any other model has 0
 FLAT = -7.0  # added to the log variances of the lines, in the model of that name
 WORKING_STEPS = (3, 3, 3, 2)  # on each working response in turn
+LEADING, FEWEST_LEADING = 200, 8  # functions that calibrate a fit of classes: in all, and for each
+STRETCH, STRETCH_SD = 10.0, 1.5  # its prior centre, and the SD of its log
+LEAST_NOISE = 0.1  # of standardized indicators; with none, a model that jumps between labels wins
+
+
+class _Leading(BasisTerm):
+    """Columns that are known at the labels alone."""
+
+    def __init__(self, columns: Floats) -> None:
+        self._given, self.label, self.size = columns, "leading functions", columns.shape[1]
+        self.penalties = (Penalty(self.label, "size", np.ones(self.size)),)
+
+    def columns(self, x: Floats) -> Floats:
+        return self._given
 
 
 class Found(NamedTuple):
@@ -44,10 +59,14 @@ class Models:
 
     Unless it is a Gaussian model with no other penalized term, there is first a pilot fit at the
     prior's central lengths. It gives the family's parameters, the first working response, and the
-    covariance that the other terms add. Classes have no parameters, and their pilot would be slow.
+    covariance that the other terms add.
+
+    Three or more unordered classes are searched as a Gaussian model of their indicators, since a
+    working response with one weight a label hides the models' differences behind its noise. A
+    ``stretch`` then takes the variances to the scale of the log odds.
     """
 
-    def __init__(self, assembly: Assembly, bare: Member) -> None:
+    def __init__(self, assembly: Assembly, bare: Member, stretch: float = STRETCH) -> None:
         assert assembly.joint
         self.assembly, self._joint, self._bare = assembly, assembly.joint, bare
         likelihood, x, self._family = assembly.likelihood, assembly.x, assembly.likelihood.family
@@ -56,17 +75,22 @@ class Models:
         self._columns: dict[Term, Floats] = {}
         self._others, self._noise = x[:, :0], None
         self._start_from(likelihood.base, likelihood.first_parameters)
-        if (others := [t for t in terms if t.penalties]) or not (
-            self._family.is_quadratic or self._family.freedom > 1
-        ):
+        self._is_linear = self._family.is_quadratic or self._family.freedom > 1
+        self.stretch, others = stretch, [term for term in terms if term.penalties]
+        if others and self._family.freedom > 1:
+            pilot = by_reml(assembly, assembly.layout(bare), None, {}, 0)[0].posterior
+            self._others = np.hstack([_prior_root(pilot, t, x) for t in others]) / self._spread
+        elif others or not self._is_linear:
             model = self._named("terms")
             member, known = self.member(model, self.process(model).mode(steps=0))
-            pilot = by_reml(assembly, member, None, known, REFINING_SD)[0].posterior
+            pilot = by_reml(assembly, assembly.layout(member), None, known, REFINING_SD)[
+                0
+            ].posterior
             self._start_from(pilot.eta, pilot.parameters)
             roots = [_prior_root(pilot, term, x) for term in others]
             self._others = np.hstack([x[:, :0], *roots]) / self._spread
-        if not self._family.is_quadratic:
-            self._noise = self._family.scale(self._parameters) / self._weight / self._spread**2
+            if not self._family.is_quadratic:
+                self._noise = pilot.scale / self._weight / self._spread**2
 
     def _start_from(self, eta: Floats, parameters: Floats) -> None:
         self._eta, self._parameters = eta, parameters
@@ -95,21 +119,21 @@ class Models:
         likelihood, family, spread = self.assembly.likelihood, self._family, self._spread
         eta, held = self._eta.copy(), self._eta.copy()
         own, held_own = (one.reshape(len(eta), -1)[:, : family.freedom] for one in (eta, held))
-        rounds = WORKING_STEPS * (1 + (family.freedom > 1))  # classes start with no pilot
-        for steps in [MOST_STEPS] if family.is_quadratic else rounds:
+        for steps in [MOST_STEPS] if self._is_linear else WORKING_STEPS:
             y, weights = self._working(eta)
             response, _ = standardized(y, weights / self._weight, self._free, spread)
+            if family.freedom > 1:
+                response = response._replace(flat=response.flat + LEAST_NOISE * np.eye(len(y)))
             mode = process._replace(response=response).mode(center, start, steps)
             start, y = mode.normals, y + likelihood.offset[:, None]
-            # A weight that classes share is too small in some directions, so their steps are cut.
-            own += np.clip(y - spread * mode.residuals - own, -spread, spread) / family.freedom**0.5
+            own += np.clip(y - spread * mode.residuals - own, -spread, spread)
         left = np.maximum(1 - mode.leverages, 1e-14)[:, None]
         held_own[:], noise = (
             y - spread * mode.residuals / left,
             mode.noise * response.variances[:, None],
         )
-        if family.is_quadratic:
-            terms = (np.log(left / noise) - mode.residuals**2 / (noise * left))[:, 0] / 2
+        if self._is_linear:
+            terms = (np.log(left / noise) - mode.residuals**2 / (noise * left)).sum(axis=1) / 2
             return Found(mode, mode.evidence - y.size * np.log(spread), held, terms)
         fit, terms = (
             family.log_likelihoods(likelihood.labels, at, self._parameters) for at in (eta, held)
@@ -122,6 +146,24 @@ class Models:
         found, normals = self.search(process, center), best.mode.normals
         moved = best.evidence + center @ normals - center @ center / 2
         return found if found.evidence > moved else self.search(process, center, normals)
+
+    def calibrate(self, model: Joint, mode: Mode) -> None:
+        """Find any ``stretch`` by REML, with the joint smooth as its few leading functions."""
+        if (count := self._family.freedom) == 1:
+            return
+        (member, known), x = self.member(model, mode), self.assembly.x
+        terms, parts = self.assembly.layout(member).terms, []
+        for term in terms:
+            if term.label == self._joint.label and not term.predictor:
+                weights = np.array([known[one.name] for one in term.penalties])
+                parts.append(term.columns(x) / np.sqrt(term.precision(weights)[0]))
+        columns = np.hstack(parts)
+        axes, sizes, _ = np.linalg.svd(columns - columns.mean(axis=0), full_matrices=False)
+        own = _Leading((axes * sizes)[:, : max(LEADING // count, FEWEST_LEADING)])
+        rest = [term for term in terms if term.label != self._joint.label]
+        layout = Layout([*map(own.for_predictor, range(count)), *rest])
+        found = by_reml(self.assembly, layout, None, {own.label: 1.0}, STRETCH_SD)[0].posterior
+        self.stretch /= float(found.penalties[[p.name for p in layout.penalties].index(own.label)])
 
     def _named(self, name: str) -> Joint:
         return Joint(replace(self._joint.view(name).metric, name=name))
@@ -175,7 +217,8 @@ class Models:
             model = Joint(self._joint.view(name).scaled(name, mode.rates))
             penalties, variances = [*penalties, SURFACE], [*variances, mode.signal]
         pairs = zip(penalties, variances, strict=True)
-        weights = {one.name: mode.noise * self._weight / variance for one, variance in pairs}
+        unit = 1 / self.stretch if self._family.freedom > 1 else mode.noise * self._weight
+        weights = {one.name: unit / variance for one, variance in pairs}
         return replace(self._bare, joint=model).with_weights(penalties, weights), weights
 
 

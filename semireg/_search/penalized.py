@@ -41,6 +41,8 @@ COMPARED_LABELS = 400  # with more, the models compete on this many, and the bes
 LEARNING_LABELS = 1200  # its lengths come from this many, and then its variances from all
 GROUP_RUN = 20  # those labels come in runs of this many from a group, so that both scales show
 FEWEST_LANDMARKS, MOST_LANDMARKS, LANDMARKS_PER_LABEL = 200, 500, 0.25
+LANDMARKS_IN_ALL = 1000  # of several classes, whose fit costs the cube of this
+MOST_REFINED = 500  # coefficients of several classes, whose joint smooth REML can afford
 PAIRS = 4  # of draws, in all
 PAIRS_TIMES_LABELS = 600  # at most, since more labels make the draws dearer and more alike
 EVIDENCE_PAIRS = 200  # of draws, which are cheap, for the sampling error of the evidence
@@ -107,7 +109,7 @@ def _scores(assembly: Assembly, held: Floats, leverages: Floats, evidence: float
         return {
             "loocv": float(np.mean(weights * residuals**2)),
             "steady": steady_score(residuals, leverages, weights),
-            "score": float(np.exp(min(-2 * evidence / len(labels), 500))),
+            "score": float(np.exp(min(-2 * evidence / len(labels) / sample.family.freedom, 500))),
         }
 
 
@@ -120,7 +122,9 @@ def smoothed(
     is_scored: bool = False,
 ) -> Candidate:
     """The member with its penalties estimated. `by_reml` explains the arguments."""
-    (posterior, cost, finished), matrix = by_reml(assembly, member, gamma, known, sd)
+    (posterior, cost, finished), matrix = by_reml(
+        assembly, assembly.layout(member), gamma, known, sd
+    )
     penalties, scores = matrix.layout.penalties, {}
     weights = {p.name: float(w) for p, w in zip(penalties, posterior.penalties, strict=True)}
     if is_scored and penalties:
@@ -172,15 +176,20 @@ def _given(assembly: Assembly, request: Request, bare: Member) -> list[Candidate
 def _drawn(whole: Assembly, request: Request, bare: Member) -> Iterator[Candidate]:
     """A model has a share of the draws by its weight. If that gives it none, it has its mode."""
     sample, is_whole = whole.sample, len(whole.x) <= COMPARED_LABELS
+    freedom = sample.family.freedom
     if is_whole and not request.landmarks:  # so that the surface is exact at every label
         bare = replace(bare, landmarks=max(bare.landmarks, len(whole.x)))
+    if not request.landmarks:
+        most = max(LANDMARKS_IN_ALL // freedom, FEWEST_LANDMARKS)
+        bare = replace(bare, landmarks=min(bare.landmarks, most))
     models = Models(whole if is_whole else _some(sample, COMPARED_LABELS), bare)
     processes = {model: models.process(model) for model in models.each(is_whole)}
     modes = [models.search(process) for process in processes.values()]
     average = request.average and is_whole
     errors = _sampling_errors(np.array([one.terms for one in modes])) if average else 0.0
     weights = _weights([one.evidence for one in modes], average, errors)
-    pairs = min(PAIRS, PAIRS_TIMES_LABELS / len(whole.x)) * average / sample.family.freedom
+    models.calibrate(list(processes)[first := int(np.argmax(weights))], modes[first].mode)
+    pairs = min(PAIRS, PAIRS_TIMES_LABELS / len(whole.x) / freedom) * average
     for (model, process), best, weight in zip(processes.items(), modes, weights, strict=True):
         draws, evidence = [best], best.evidence
         if count := round(weight * pairs):
@@ -189,12 +198,13 @@ def _drawn(whole: Assembly, request: Request, bare: Member) -> Iterator[Candidat
         for mode, _, held, _ in draws:
             member, known = models.member(model, mode)
             if weight and not is_whole:
-                more = Models(_some(sample, LEARNING_LABELS), bare)
+                more = Models(_some(sample, LEARNING_LABELS), bare, models.stretch)
                 refined = more.search(more.process(model, process), start=mode.normals)
                 member, known = more.member(model, refined.mode)
                 member = member if request.landmarks else _thinned(whole, member, known)
             found = Candidate(member, evidence, {})
-            if weight and (whole.layout(bare).penalized or not is_whole):
+            is_dear = weight and freedom > 1 and whole.layout(member).size > MOST_REFINED
+            if weight and (whole.layout(bare).penalized or not (is_whole or is_dear)):
                 found = smoothed(whole, member, known, REFINING_SD * (not is_whole))
             scores = _scores(models.assembly, held, mode.leverages, evidence)
             yield found._replace(evidence=evidence, scores=scores, weight=weight / len(draws))
