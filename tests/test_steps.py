@@ -36,3 +36,8 @@ def test_a_rounding_keeps_its_slope():
 def test_whole_division_as_r_writes_it_gets_our_spelling():
     with pytest.raises(ValueError, match="a // b"):
         llsr("y ~ linear(I(w %/% 4))", table([0, 4, 8], np.sqrt))
+
+
+def test_odd_against_even_is_a_contrast():
+    fit = llsr("y ~ linear(I(w %% 2))", table(range(12), lambda w: w % 2))
+    assert_allclose(fit.marginal_effects().estimate["w"], fit.coefficients.estimate.iloc[1])

@@ -75,16 +75,18 @@ class Training:
             column = replace(own, values=own.values + share * (middle - own.values))
             return operand.replay(replace(some, columns={**some.columns, name: column}))
 
+        def only_jumps(operand: Operand, name: str) -> bool:
+            at, near, further = (nudged(operand, name, times * NUDGE) for times in range(3))
+            is_parity = len(np.unique(at)) == 2 and np.ptp(near - at) > np.ptp(at) / 2  # k %% 2
+            return bool(is_parity or np.array_equal(near, further))
+
         written, found = set(self.design.parsed.predictors), {}
         for place, one in enumerate(self.design.operands):
             if one.expression.column or one.expression not in written:
                 continue
             names = list(filter(self.is_continuous, one.expression.variables))
-            is_flat = (
-                np.array_equal(nudged(one, name, NUDGE), nudged(one, name, 2 * NUDGE))
-                for name in names
-            )
-            if names and (one.levels or (one.width == 1 and all(is_flat))):
+            is_flat = (one.width == 1 and only_jumps(one, name) for name in names)
+            if names and (one.levels or all(is_flat)):
                 found[place] = one
         return found
 
