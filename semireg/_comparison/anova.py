@@ -146,6 +146,11 @@ def _require_same_labels(smaller: Model, larger: Model) -> None:
             f"The fits must have one family, but have {' and '.join(families)}. Use compare() "
             "with a dict of the fits."
         )
+    if len(a.family.predictors) != len(b.family.predictors):
+        raise ValueError(
+            "Only one of the fits has a `dispersion` formula. Give the other a constant one, "
+            'as in fit.update(dispersion="~ 1").'
+        )
     if smaller.counts.labeled < FEWEST_LABELS:
         raise ValueError(
             f"anova needs at least {FEWEST_LABELS} labels; got {smaller.counts.labeled}."

@@ -26,6 +26,11 @@ def _holds(one: NamedTerm, other: NamedTerm) -> bool:
 
 
 def added_terms(smaller: Design, larger: Design) -> list[ModelTerm]:
+    if smaller.has_intercept != larger.has_intercept:
+        raise ValueError(
+            "Only one of the fits has an intercept, which anova does not test. Write both "
+            "with it or both without, and read its test in `coefficients`."
+        )
     few, many = _parts(smaller), _parts(larger)
     lost, added = (
         [part for part in own if not any(_holds(one, part) for one in others)]

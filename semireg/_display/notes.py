@@ -17,6 +17,7 @@ from semireg._smoothers.fit import Fit
 from semireg._smoothers.penalized.fit import PenalizedFit
 
 FINER_CURVE = "Raise its k=, or give any cycle a term with period=."
+FAR_ORIGIN = 5  # in SDs from the mean: a slope about so far a zero is nearly an intercept
 
 
 def notes(model: Model, description: Description) -> list[str]:
@@ -27,6 +28,7 @@ def notes(model: Model, description: Description) -> list[str]:
     if not model.sample.family.classes:
         found += dependence_notes(model, has_sound_residuals=not labels)
     found += [] if strays else slope_notes(model)  # one stray label tilts its own group
+    found += _far_origins(model)
     found += [*model.frame.notes, *_left_out(model.fit), *_flexibility(model)]
     found += unknown_notes(model)
     found += [
@@ -44,6 +46,23 @@ def _left_out(fit: Fit) -> list[str]:
         return []
     found = (term.rules.left_out(term, fit.sample) for term in fit.assembly.formula)
     return list(filter(None, found))
+
+
+def _far_origins(model: Model) -> list[str]:
+    """A random slope in a term of its own turns about 0, wherever the data are."""
+    design, found = model.frame.design, []
+    random = [term for term in design.model_terms if term.kind == "random"]
+    with_intercept = {term.group for term in random if not term.columns}
+    for term in random:
+        if len(term.columns) == 1 and term.group in with_intercept:
+            x, name = model.sample.x[:, term.columns[0]], design.columns[term.columns[0]]
+            if abs(x.mean()) > FAR_ORIGIN * x.std():
+                found.append(
+                    f"{term.name} is independent of the random intercept at {name} = 0, far from "
+                    "the data, so the slopes can hardly differ and the standard errors may be too "
+                    "small. Centre the variable, or write the correlated form, (x | g)."
+                )
+    return found
 
 
 def _flexibility(model: Model) -> list[str]:

@@ -196,6 +196,11 @@ def model_frame(
         notes += level_notes(operand, codes, labeled)
     if classes:
         notes += spelling_notes(design.response, sides[0].levels or ())
+    if classes == "unordered" and labeled.all() and -1 in (sides[0].levels or ()):
+        notes.append(
+            f"-1 counts as a class of {design.response}. If it marks unlabeled rows, as in "
+            "scikit-learn, make it NaN."
+        )
     if classes and (unused := sides[0].unused):
         notes.append(
             f"No label of {design.response} is {listing(unused, 5)}, so the fit leaves out "
