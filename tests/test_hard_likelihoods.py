@@ -55,10 +55,11 @@ def test_a_remote_bound_is_as_good_as_an_open_one(terms):
     df = wave()
     df["lo"] = df.y.clip(upper=0.8)
     errors = []
-    for bound in (np.inf, 999999):
+    for bound in (np.inf, 999999, 1e30):
         fit = llsr(f"interval(lo, hi) ~ {terms}", df.assign(hi=df.y.where(df.y < 0.8, bound)))
         errors.append(np.sqrt(np.mean((fit.fittedvalues - df.truth) ** 2)))
-    assert errors[1] == pytest.approx(errors[0], rel=0.05)
+        assert fit.coefficients.std_error.notna().all()
+    assert errors[1:] == pytest.approx([errors[0]] * 2, rel=0.05)
     assert errors[1] < 0.05
 
 

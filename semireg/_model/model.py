@@ -136,7 +136,7 @@ class Model:
         if isinstance(self.fit, PenalizedFit) and self.fit.converged and is_local(self.fit):
             return []
         if isinstance(self.fit, PenalizedFit) and not self.sample.is_exact:
-            lower, upper = self.sample.bounds
+            _, lower, upper, *_ = self.sample.labels()
             if self.fit.is_separated or lower.max() <= upper.min():
                 return [
                     f"The labels of {self.frame.design.response} are too wide or too one-sided, "
