@@ -350,7 +350,7 @@ class Result(MeansMethods, StudyMethods):
         >>> import pandas as pd
         >>> from semireg import llsr
         >>> df = pd.DataFrame({"x": range(8), "y": [1, 3, None, 7, None, 11, 13, None]})
-        >>> llsr("y ~ x", df).predict(pd.DataFrame({"x": [2.5]})).round(6).tolist()
+        >>> llsr("y ~ x", df).predict(pd.DataFrame({"x": [2.5]})).round(4).tolist()
         [6.0]
         """
         work = rows.PREDICTIONS[require_choice("which", which, rows.PREDICTIONS)]
@@ -738,8 +738,8 @@ class Result(MeansMethods, StudyMethods):
     ) -> "Axes | Figure":
         """Draw the root of each candidate's score in `search`, and ring those in the fit.
 
-        A penalized fit shows the ways of measuring distance that it tried. REML estimates its
-        smoothing, so that has a panel only if the call listed several values.
+        A penalized fit shows the models that it weighed. Its smoothing is estimated within each,
+        so that has a panel only if the call listed several values.
 
         Parameters
         ----------

@@ -67,10 +67,11 @@ def llsr(
 ) -> Result:
     """Local linear semi-supervised regression: a smooth fit that unlabeled rows help to shape.
 
-    A function counts as rough where local planes fit it badly, over all rows, labeled or not.
-    The penalized form, which is the default, puts that penalty on a likelihood and chooses its
-    weight by REML. It takes smooth, linear and random terms, offsets and families. The local form
-    is the estimator of Rwebangira and Lafferty (2009), and giving `h` gives their exact method.
+    The penalized form, which is the default, gives plain terms a line and a curve each, and one
+    surface in them all, under one prior that the fit averages over. It takes smooth, linear and
+    random terms, offsets and families. Its ``s()`` terms, and its fits along the shape of the rows,
+    count a function as rough where local planes fit it badly, over all rows, labeled or not. The
+    local form is the estimator of Rwebangira and Lafferty (2009): giving `h` gives their method.
 
     A setting given as a number is fixed, a sequence is searched, and None is chosen.
 
@@ -115,8 +116,7 @@ def llsr(
         in the local form, where it defaults to 0 with `h`, and their sum in the penalized form.
     tangent : int or sequence, optional
         Keep each slope within this many principal axes of its neighbourhood, for rows on a curve
-        or sheet. 0 is no limit, and the default where `h` or `ridge` is given. It has no effect
-        at ``gamma=0``.
+        or sheet. 0, the default, is no limit. It has no effect at ``gamma=0``.
     kernel : {"gaussian", "exponential", "epanechnikov", "biweight", "tricube"}, optional
         The last three are compact. The penalized form takes only the Gaussian, which is also the
         default with `h`. With `neighbors` the local form's default is biweight, or at ``gamma=0``
@@ -126,8 +126,8 @@ def llsr(
         rest. The default is "standardize" with `h`, and "learn" without. The columns inside an
         ``s(a, b)`` are standardized unless this is "none".
     average : bool or list of dict, optional
-        Whether to average the few candidates that score about as well as the best. By default the
-        penalized form does, and the local form does under ``criterion="steady"``. In
+        Whether to average several likely fits, or to keep the best alone. By default the
+        penalized form averages, and the local form does under ``criterion="steady"``. In
         ``fit.settings`` it lists the other members of the average, each with its ``"weight"``.
     penalties : dict, optional
         The weight of every penalty of the penalized form, by name, as ``fit.settings`` gives
@@ -137,9 +137,9 @@ def llsr(
     solver : {"auto", "direct", "iterative"}
         For the local form: a Cholesky factor, or conjugate gradients with no matrix.
     landmarks : "auto", int or None
-        How many points may stand for the rows in the penalty. In the penalized form "auto" is 200
-        to 500, by the number of labels, and the most is 1,000. In the local form "auto" is 3,000
-        and None is every row.
+        How many points may stand for the rows in the penalty. In the penalized form "auto" is up
+        to 500, by the number of labels and the detail that they show, and the most is 1,000. In
+        the local form "auto" is 3,000 and None is every row.
     criterion : {"steady", "loocv", "gcv", "kfold"}, optional
         What the local form's search minimises. The default is "loocv" with `h`, and without it
         "steady", a leave-one-out error that discounts labels of high leverage. "kfold" refits on
@@ -173,8 +173,8 @@ def llsr(
     Let ``p_ij = f_j + b_j'(x_i - x_j)`` be the plane of row j at row i, and ``w_ij`` be kernel
     weights. The roughness of f is ``sum_ij w_ij (f_i - p_ij)^2``, at the best slopes b.
 
-    The penalized form minimises the deviance of the labels plus `gamma` times a power of the
-    roughness. With ``r_i = 1`` on labeled rows, the local form minimises
+    Given `gamma`, the penalized form minimises the deviance of the labels plus `gamma` times a
+    power of the roughness. With ``r_i = 1`` on labeled rows, the local form minimises
     ``sum_ij w_ij [r_i (y_i - p_ij)^2 + gamma (f_i - p_ij)^2]``.
 
     Examples
