@@ -15,7 +15,7 @@ from semireg._metrics.metric import Metric
 from semireg._runtime import progress_bar, single_threaded
 from semireg._search.estimator import Arguments, Choice, Description, Estimator
 from semireg._search.penalized import (
-    Request,
+    Specification,
     choose_members,
     given_metric,
     search_row,
@@ -65,13 +65,13 @@ def needs_local_form(arguments: Arguments) -> bool:
     return is_plain and (arguments["form"] == "local" or _objection(arguments) is not None)
 
 
-def _read_request(arguments: Arguments) -> Request:
+def _read_request(arguments: Arguments) -> Specification:
     if objection := _objection(arguments):
         raise ValueError(objection)
     landmarks = require_landmarks(arguments["landmarks"])
     count = None if isinstance(landmarks, str) else min(landmarks or MOST_LANDMARKS, MOST_LANDMARKS)
     widths = bandwidth_values(arguments)
-    return Request(
+    return Specification(
         read_scaling(arguments["scaling"], "standardize" if widths.get("h") else "learn"),
         widths.get("neighbors"),
         widths.get("h"),
@@ -83,7 +83,7 @@ def _read_request(arguments: Arguments) -> Request:
     )
 
 
-def _read_fixed(arguments: Arguments) -> tuple[Request, dict[str, float]]:
+def _read_fixed(arguments: Arguments) -> tuple[Specification, dict[str, float]]:
     """One member whose penalties are given."""
     request, penalties = _read_request(arguments), arguments["penalties"]
     if not isinstance(penalties, Mapping):
@@ -99,7 +99,7 @@ def _read_fixed(arguments: Arguments) -> tuple[Request, dict[str, float]]:
     return request, {str(k): require_number(f"penalties[{k!r}]", v) for k, v in penalties.items()}
 
 
-def _read_members(arguments: Arguments) -> list[tuple[float, Request, dict[str, float]]]:
+def _read_members(arguments: Arguments) -> list[tuple[float, Specification, dict[str, float]]]:
     """The fixed member of the arguments themselves, then those that ``average`` lists."""
     others = arguments["average"] if isinstance(arguments["average"], list | tuple) else ()
     found = []
@@ -243,7 +243,9 @@ class PenalizedLLSR(Estimator[Any]):
                 "this formula has none. Leave it out; `gamma` fixes the smoothing of s() terms."
             )
 
-    def _members(self, sample: Sample, fixed: Sequence[tuple[float, Request, dict]]) -> Members:
+    def _members(
+        self, sample: Sample, fixed: Sequence[tuple[float, Specification, dict]]
+    ) -> Members:
         terms, found = Assembly(sample).joint, []
         for weight, request, penalties in fixed:
             count, joint = request.landmark_count(len(sample.labeled)), None

@@ -52,7 +52,7 @@ Values = tuple[Any, ...] | None  # those to try, or None to leave the setting to
 
 
 @dataclass(frozen=True)
-class Request:
+class Specification:
     """The settings that a call of the penalized form gives."""
 
     scaling: Scaling = "learn"
@@ -155,7 +155,7 @@ def _weights(evidence: list[float], average: bool, errors: Floats | float = 0.0)
     return list(map(float, shares / shares.sum()))
 
 
-def _given(assembly: Assembly, request: Request, bare: Member) -> list[Candidate]:
+def _given(assembly: Assembly, request: Specification, bare: Member) -> list[Candidate]:
     """The paper's penalty at each combination of the given settings."""
     members = [bare]
     if joint := assembly.joint:
@@ -173,7 +173,7 @@ def _given(assembly: Assembly, request: Request, bare: Member) -> list[Candidate
     return [one._replace(weight=weight) for one, weight in zip(found, weights, strict=True)]
 
 
-def _drawn(whole: Assembly, request: Request, bare: Member) -> Iterator[Candidate]:
+def _drawn(whole: Assembly, request: Specification, bare: Member) -> Iterator[Candidate]:
     """A model has a share of the draws by its weight. If that gives it none, it has its mode."""
     sample, is_whole = whole.sample, len(whole.x) <= COMPARED_LABELS
     freedom = sample.family.freedom
@@ -228,7 +228,9 @@ def search_row(member: Member) -> dict[str, Any]:
     return width | rest | {"scaling": joint.metric.name}
 
 
-def choose_members(whole: Assembly, request: Request) -> tuple[Choice[Members], list[Posterior]]:
+def choose_members(
+    whole: Assembly, request: Specification
+) -> tuple[Choice[Members], list[Posterior]]:
     """The members to average, and each one's fit."""
     bare = Member(None, request.landmark_count(len(whole.x)), request.inner_scaling)
     is_open = request.scaling == "learn" and not any((*request.of_joint, request.gamma))
