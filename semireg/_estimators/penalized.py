@@ -285,7 +285,8 @@ class PenalizedLLSR(Estimator[Any]):
             scaling = row["scaling"] = metric.name
         if scaling not in ("standardized", "none", "given"):
             scaling = "learned" if self.request.scaling == "learn" else "given"
-        how = "REML" if choice.tried or (penalties and not self.is_fixed) else "the call"
+        how = "evidence" if scaling == "learned" else "REML"
+        how = how if choice.tried or (penalties and not self.is_fixed) else "the call"
         facts = [("Family:", f"{fit.family.name} ({fit.family.link})")]
         if (dispersion := self._arguments["dispersion"]) is not None:
             facts.append(("Dispersion:", textwrap.shorten(dispersion, 26, placeholder=" ...")))

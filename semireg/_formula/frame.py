@@ -28,7 +28,7 @@ from semireg._formula.notes import (
     require_known_unlabeled,
 )
 from semireg._formula.parser import Formula, parse_formula
-from semireg._formula.released import LEARNERS, respelt
+from semireg._formula.released import LEARNERS, PLAIN_CALLS, respelt
 from semireg._formula.response import read_response, trials_of
 from semireg._formula.safety import require_allowed
 from semireg._formula.syntax import Expression
@@ -106,7 +106,8 @@ def model_frame(
     header = header_of(frame)
     is_old = released and not trusted and isinstance(formula, str)
     text = respelt(formula, header, namespace) if is_old else formula
-    parsed = parse_with(text, header, weights, groups, namespace, dispersion)
+    functions = {**PLAIN_CALLS, **namespace} if is_old else namespace
+    parsed = parse_with(text, header, weights, groups, functions, dispersion)
     if frame.empty:
         raise ValueError(f"data is empty: it has {len(frame):,} rows and {len(header):,} columns.")
     if not trusted:

@@ -9,7 +9,7 @@ from typing import Any
 
 from semireg._formula.parser import parse_formula
 from semireg._formula.syntax import split, tokenize
-from semireg._formula.transforms import Standardize
+from semireg._formula.transforms import BUILT_IN, Standardize
 
 
 class _Standardize(Standardize):
@@ -23,6 +23,7 @@ class _Scale(_Standardize):
 
 
 LEARNERS = {"scale": _Scale, "standardize": _Standardize}
+PLAIN_CALLS = {"te": BUILT_IN["te"]}  # it was always patsy's product, and never a smooth
 
 
 def respelt(formula: str, header: Sequence[str], namespace: Mapping[str, Any]) -> str:
