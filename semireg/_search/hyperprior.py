@@ -12,6 +12,7 @@ from semireg._smoothers.penalized.layout import Layout
 from semireg._smoothers.penalized.likelihood import Estimate, Likelihood
 from semireg._smoothers.penalized.matrix import ModelMatrix
 from semireg._smoothers.penalized.reml import Hyperprior
+from semireg._smoothers.penalized.terms import Term
 from semireg._types import Floats
 
 MEAN, SD = -10.0, 10.0  # weak, and centred where a term is as good as absent
@@ -32,11 +33,17 @@ ROUGH_TOLERANCE, FINE_TOLERANCE = 1e-2, 1e-6  # with a joint smooth, and without
 
 
 def by_reml(
-    assembly: Assembly, layout: Layout, gamma: float | None, known: Mapping[str, float], sd: float
+    assembly: Assembly,
+    layout: Layout,
+    gamma: float | None,
+    known: Mapping[str, float],
+    sd: float,
+    columns: dict[Term, Floats] | None = None,
 ) -> tuple[Estimate, ModelMatrix]:
     """A given ``gamma`` fixes the weights of the penalties on curvature.
 
     The logs of the ``known`` weights have the SD ``sd`` about their values, so that 0 fixes them.
+    ``columns`` holds any terms that are already evaluated at the labels.
     """
     likelihood = assembly.likelihood
     prior = hyperprior(layout, likelihood, gamma)
@@ -45,7 +52,7 @@ def by_reml(
             prior.mean[at], prior.precision[at, at] = -np.log(known[penalty.name]), (sd or 1) ** -2
             prior.low[at], prior.high[at] = prior.mean[at] + np.array([-REACH, REACH]) * sd
     matrix, starts = (
-        ModelMatrix(layout, assembly.x),
+        ModelMatrix(layout, assembly.x, columns),
         starting_points(layout, likelihood.unit, known),
     )
     tolerance = ROUGH_TOLERANCE if assembly.joint else FINE_TOLERANCE

@@ -14,11 +14,12 @@ from semireg._search.hyperprior import REFINING_SD, by_reml
 from semireg._search.shape import shape_candidates
 from semireg._smoothers.penalized.assembly import Assembly
 from semireg._smoothers.penalized.banded import BandFactor
+from semireg._smoothers.penalized.bases import Plane
 from semireg._smoothers.penalized.joint import MODELS, SURFACE
 from semireg._smoothers.penalized.layout import Layout
 from semireg._smoothers.penalized.posterior import Posterior
 from semireg._smoothers.penalized.settings import Joint, Member
-from semireg._smoothers.penalized.terms import BasisTerm, Penalty, Term
+from semireg._smoothers.penalized.terms import BasisTerm, Chart, Penalty, Term
 from semireg._types import Floats
 
 LOG_ODDS = {
@@ -32,17 +33,6 @@ WORKING_STEPS = (3, 3, 3, 2)  # on each working response in turn
 LEADING, FEWEST_LEADING = 200, 8  # functions that calibrate a fit of classes: in all, and for each
 STRETCH, STRETCH_SD = 10.0, 1.5  # its prior centre, and the SD of its log
 LEAST_NOISE = 0.1  # of standardized indicators; with none, a model that jumps between labels wins
-
-
-class _Leading(BasisTerm):
-    """Columns that are known at the labels alone."""
-
-    def __init__(self, columns: Floats) -> None:
-        self._given, self.label, self.size = columns, "leading functions", columns.shape[1]
-        self.penalties = (Penalty(self.label, "size", np.ones(self.size)),)
-
-    def columns(self, x: Floats) -> Floats:
-        return self._given
 
 
 class Found(NamedTuple):
@@ -159,10 +149,14 @@ class Models:
                 parts.append(term.columns(x) / np.sqrt(term.precision(weights)[0]))
         columns = np.hstack(parts)
         axes, sizes, _ = np.linalg.svd(columns - columns.mean(axis=0), full_matrices=False)
-        own = _Leading((axes * sizes)[:, : max(LEADING // count, FEWEST_LEADING)])
+        leading = (axes * sizes)[:, : max(LEADING // count, FEWEST_LEADING)]
+        penalty = Penalty("leading functions", "size", ones := np.ones(leading.shape[1]))
+        unused = Chart(np.zeros(0, np.intp), np.zeros(0), np.zeros((0, 0)))  # its columns are given
+        own = BasisTerm(penalty.name, unused, Plane(ones > 0), (penalty,))
         rest = [term for term in terms if term.label != self._joint.label]
         layout = Layout([*map(own.for_predictor, range(count)), *rest])
-        found = by_reml(self.assembly, layout, None, {own.label: 1.0}, STRETCH_SD)[0].posterior
+        given = {own.label: 1.0}, STRETCH_SD, {own.source: leading}
+        found = by_reml(self.assembly, layout, None, *given)[0].posterior
         self.stretch /= float(found.penalties[[p.name for p in layout.penalties].index(own.label)])
 
     def _named(self, name: str) -> Joint:
