@@ -114,13 +114,18 @@ def has_runs(model: Model) -> bool:
         return False
     count, groups = len(series.labels), len(np.unique(series.groups))
     far = max(count // groups // DRIFT_PARTS, 2)
-    own = series.correlations([1, far] if far > 4 else [1], _scores(series.residuals))
-    if not len(own.lags) or _is_sorted(model.sample.y[series.labels], series.groups):
+    scores, first = _scores(series.residuals), np.flatnonzero(np.diff(series.groups) == 0)
+    if not len(first) or _is_sorted(model.sample.y[series.labels], series.groups):
         return False
-    near, *drift = own.found - own.expected
-    least = max(LEAST_CORRELATION, stats.norm.isf(LEVEL) / np.sqrt(own.pairs[0]))
-    if near > least:
-        return bool(near > 2 * max(drift, default=0))
+    least = max(LEAST_CORRELATION, stats.norm.isf(LEVEL) / np.sqrt(len(first)))
+    # The fit can hide no more correlation than its leverage, so most fits need no exact figure.
+    leverage, centered = model.fit.leverage[series.labels].mean(), scores - scores.mean()
+    hidden = leverage / max(1 - model.fit.leverage.mean(), 1e-3)
+    if np.mean(centered[first] * centered[first + 1]) / (scores.var() or 1) + hidden > least:
+        own = series.correlations([1, far] if far > 4 else [1], scores)
+        near, *drift = own.found - own.expected
+        if near > least:
+            return bool(near > 2 * max(drift, default=0))
     if groups > 1 or (detail := series.detail()) is None:
         return False
     whole = _scores(series.residuals + detail)

@@ -3,7 +3,6 @@
 import numpy as np
 from scipy import stats
 from scipy.cluster import hierarchy
-from scipy.spatial import KDTree
 
 from semireg._data.splitters import GivenFolds
 from semireg._inference.autocorrelation import has_runs
@@ -114,7 +113,8 @@ def _alike_at_sites(model: Model) -> bool:
         return False
     points = predictors.expand(sample.x[sample.labeled]) * predictors.standard_scales
     spread, some = np.abs(sample.y - sample.center).mean(), sample.some_labels(100)
-    pairs = sample.y[KDTree(points).query(points[some], 2)[1]]
+    gaps = (points**2).sum(axis=1) - 2 * points[some] @ points.T  # squared, less a constant
+    pairs = sample.y[np.argpartition(gaps, 1, axis=1)[:, :2]]
     if np.median(np.ptp(pairs, axis=1)) > np.median(np.abs(sample.y - sample.center)) / 2:
         return False  # which saves finding the clusters
     if (site := _clusters(points)) is None:

@@ -99,7 +99,7 @@ class Plane(Basis):
         self.has_compact = self.size <= 4
 
     def columns(self, z: Floats) -> Floats:
-        return with_constant(z)[:, self.kept]
+        return with_constant(z)[:, self.kept] if self.kept[0] else z[:, self.kept[1:]]
 
     def slopes(self, z: Floats, coefficients: Floats) -> Floats:
         plane = np.zeros(len(self.kept))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -25,6 +26,11 @@ class SmoothTest(NamedTuple):
     p_value: float
 
 
+_REPORTED: "WeakKeyDictionary[PenalizedFit, tuple[Reported, dict[Term, Floats]]]" = (
+    WeakKeyDictionary()
+)
+
+
 def _linear_rows(fit: PenalizedFit, predictor: int) -> tuple[list[str], dict[Term, Floats]]:
     """One linear predictor's intercept and linear columns, and the rows that give them."""
     terms = fit.linear_predictors[predictor].coefficients
@@ -44,6 +50,12 @@ def _linear_rows(fit: PenalizedFit, predictor: int) -> tuple[list[str], dict[Ter
 
 def _reported(fit: PenalizedFit) -> tuple[Reported, dict[Term, Floats]]:
     """Those of all the linear predictors as the family reports them, and their loadings."""
+    if fit not in _REPORTED:
+        _REPORTED[fit] = _report(fit)
+    return _REPORTED[fit]
+
+
+def _report(fit: PenalizedFit) -> tuple[Reported, dict[Term, Floats]]:
     parts = [_linear_rows(fit, k) for k in range(len(fit.linear_predictors))]
     values = [
         sum((rows[t] @ one.coefficients[t][:, 0] for t in rows), np.zeros(len(names)))
