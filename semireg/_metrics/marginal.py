@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 from scipy.spatial.distance import cdist
 
 from semireg._types import Floats, Ints
@@ -24,7 +24,8 @@ Kernel = Callable[[Floats], tuple[Floats, Floats]]
 
 def gaussian_kernel(squares: Floats) -> tuple[Floats, Floats]:
     """The correlation at some squared distances, and -2 times its derivative by them."""
-    correlation = np.exp(np.maximum(squares / -2, -50))  # subnormal products are slow
+    correlation = np.minimum(squares, 100)  # subnormal products are slow
+    np.exp(np.multiply(correlation, -0.5, out=correlation), out=correlation)
     return correlation, correlation
 
 
@@ -80,11 +81,13 @@ class Marginal:
         self._variances = 1 / (1 / parameters[1:at] @ design.diagonals)
         self.noise = (parameters[0] + LEAST_NOISE) * response.variances
         scaled = design.columns * np.sqrt(self._variances)
-        covariance = scaled @ scaled.T + response.flat
+        covariance = response.flat.copy()  # which BLAS adds to in place, on the side that is read
+        if scaled.size:
+            blas.dsyrk(1, scaled, 1, covariance.T, lower=True, overwrite_c=True)
         if design.kernel:
             self._z = design.x * np.sqrt(parameters[at + 1 :])[design.term]
             self._correlation, self._slope = design.kernel(cdist(self._z, self._z, "sqeuclidean"))
-            covariance += parameters[at] * self._correlation
+            blas.daxpy(self._correlation.ravel(), covariance.ravel(), a=parameters[at])
         covariance.flat[:: len(covariance) + 1] += self.noise
         self._root, failed = lapack.dpotrf(covariance.T, lower=True, overwrite_a=True)
         self.cost = np.inf
@@ -97,9 +100,11 @@ class Marginal:
         """By the logs of the parameters: the gradient, and a root of the average information."""
         design, parameters, solved = self._design, self._parameters, self.solved
         half = lapack.dtrtri(self._root, lower=True)[0]
-        inverse, at, columns = half.T @ half, design.surface, design.columns
-        self.precisions = inverse.diagonal()  # of each label, given the others
-        pulls = solved.shape[1] * inverse - solved @ solved.T
+        inverse, at, columns = lapack.dlauum(half, lower=True)[0], design.surface, design.columns
+        self.precisions = inverse.diagonal().copy()  # of each label, given the others
+        lower = blas.dsyrk(-1, solved, solved.shape[1], inverse, lower=True, overwrite_c=True)
+        pulls = np.add(lower, lower.T, order="C")
+        np.fill_diagonal(pulls, lower.diagonal())
         # Each derivative of the covariance is summed against the pulls, and multiplies `solved`.
         each = solved.T[:, :, None]  # responses by labels
         gradient, moves = np.zeros(len(parameters)), np.zeros((*solved.T.shape, len(parameters)))
@@ -112,7 +117,7 @@ class Marginal:
             z, of_term = self._z, design.term[:, None] == np.arange(len(parameters) - at - 1)
             gradient[at] = np.vdot(pulls, self._correlation)
             moves[..., at] = solved.T @ self._correlation
-            pairs = self._slope * pulls
+            pairs = np.multiply(pulls, self._slope, out=pulls)
             by_column = (z * (pairs @ z)).sum(axis=0) - pairs.sum(axis=1) @ z**2
             gradient[at + 1 :] = by_column @ of_term
             squares = self._slope @ (each * z**2) + self._slope @ each * z**2

@@ -1,6 +1,7 @@
 """Whether the labeled rows look like a random sample of the table."""
 
 from collections.abc import Iterator
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
@@ -20,6 +21,7 @@ SHUFFLES = 499
 TESTED_LABELS, TESTED_OTHERS = 1000, 2000
 DESCRIBED_OTHERS = 20_000  # unlabeled rows whose means stand for those of all
 MOST_LEVELS = 30  # of a factor, the commonest
+_TESTED: "WeakKeyDictionary[Model, dict[str | None, pd.Series]]" = WeakKeyDictionary()
 REMEDY = (
     "If they were drawn in strata or with unequal chances, give the estimates strata= or "
     "probability=. Otherwise add a random sample, from suggest_labels(goal='estimate')."
@@ -79,6 +81,13 @@ def _p_values(values: Floats, count: int, strata: Ints, seed: int) -> Floats:
 
 
 def _tests(table: Table, strata: str | None) -> pd.Series:
+    """They are kept, since the summary and every estimate ask for them."""
+    if strata not in (known := _TESTED.setdefault(table.model, {})):
+        known[strata] = _new_tests(table, strata)
+    return known[strata]
+
+
+def _new_tests(table: Table, strata: str | None) -> pd.Series:
     """The p-value of each term. If whole groups were labeled, each counts once, at its mean."""
     model, sample, held = table.model, table.model.sample, table.held
     by_group = are_clustered(sample, sample.groups)

@@ -62,7 +62,7 @@ class PosteriorErrors:
         self._terms = [term for term in self._every if not term.predictor]
         self._gradient: Callable[[Floats], Floats] | None = None
         self._random = [term for term in self._terms if isinstance(term, RandomTerm)]
-        self._latest: tuple[Floats, Loadings] | None = None
+        self._latest: list[tuple[Floats, Loadings]] = []  # at most one, which copies may share
         self._width = sum(one.layout.size - one.layout.eliminated + 4 for _, one in mixture)
 
     def along(
@@ -71,7 +71,7 @@ class PosteriorErrors:
         """For another link, which has this ``gradient`` by the linear predictors at some points."""
         other, random = copy(self), [one for one in self._every if isinstance(one, RandomTerm)]
         vars(other).update(_gradient=gradient, _slope=slope, _terms=self._every, _random=random)
-        vars(other).update(_latest=None)
+        vars(other).update(_latest=[])
         return other
 
     def combined(self, shares: Floats) -> "PosteriorErrors":
@@ -80,6 +80,11 @@ class PosteriorErrors:
 
     def _points(self, x: Floats, shares: sparse.csr_array | None = None) -> Points:
         return Points(x, shares, self._gradient(x) if self._gradient else None)
+
+    def sharing_columns(self, other: "PosteriorErrors") -> "PosteriorErrors":
+        """Itself, using the columns that ``other`` evaluates. The two must have the same terms."""
+        self._latest = other._latest
+        return self
 
     def without_new_levels(self) -> "PosteriorErrors":
         """The errors if each level that has no label had the effect 0."""
@@ -137,11 +142,11 @@ class PosteriorErrors:
 
     def _columns(self, x: Floats) -> Loadings:
         """The latest are kept, since a variance and its df are asked for at the same rows."""
-        if (latest := self._latest) is None or not np.array_equal(latest[0], x):
+        if (latest := next(iter(self._latest), None)) is None or not np.array_equal(latest[0], x):
             points, own = self._points(x), {term.source for term in self._terms}
             known = {term: term.columns(x) for term in own}
             rows = {term: points.scaled(term, known[term.source]) for term in self._terms}
-            self._latest = latest = x.copy(), rows
+            self._latest[:] = [latest := (x.copy(), rows)]
         return latest[1]
 
     def link_df(self, x: Floats, noise: Floats | float = 0.0) -> Floats:

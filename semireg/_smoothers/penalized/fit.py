@@ -398,7 +398,8 @@ class PenalizedFit(Fit):
     def posterior_errors(self) -> PosteriorErrors:
         """Those of the posterior alone, at the chosen penalties and whatever the ``cov_type``."""
         has_scale = self.family.has_scale
-        return PosteriorErrors(self.mixture, self._mean_slope, self._posterior_df, has_scale)
+        own = PosteriorErrors(self.mixture, self._mean_slope, self._posterior_df, has_scale)
+        return own.sharing_columns(self.errors)
 
     def _mean_slope(self, x: Floats) -> Floats:
         if self.family.link == "identity":
