@@ -83,7 +83,7 @@ class PosteriorErrors:
 
     def sharing_columns(self, other: "PosteriorErrors") -> "PosteriorErrors":
         """Itself, using the columns that ``other`` evaluates. The two must have the same terms."""
-        self._latest = other._latest
+        self._latest = other._latest  # noqa: SLF001 (its own class)
         return self
 
     def without_new_levels(self) -> "PosteriorErrors":
