@@ -101,10 +101,12 @@ def random_levels(runs: int = 1) -> None:
 def growth(labels: int = 100_000, runs: int = 1) -> None:
     """Seconds for three smooths in each family, with a tenth of the labels and with all."""
     frame, eta = additive(labels)
-    seconds = {}
+    seconds, rng = {}, np.random.default_rng(1)
+    ones = np.ones(labels)
+    grades = np.digitize(rng.logistic(2 * eta), [0, 2])
     for name, family in ((name, build()) for name, build in FAMILIES.items()):
-        rng, parameters = np.random.default_rng(1), np.full(len(family.parameter_names), 0.3)
-        frame["y"] = family.sample(eta, parameters, np.ones(labels), rng)
+        parameters = np.array([0.1, 1.5])[: len(family.parameter_names)]
+        frame["y"] = grades if family.class_kind else family.sample(eta, parameters, ones, rng)
         tables = frame.head(labels // 10), frame
         seconds[name] = [ours(ADDITIVE, table, runs, family=name)[0] for table in tables]
     table = pd.DataFrame(seconds, [labels // 10, labels]).T

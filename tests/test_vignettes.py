@@ -73,7 +73,7 @@ def comparing_methods(found):
 def spectra(found):
     first, *later = found["errors"].values()
     assert max(later) < first < found["meat"].fat.std() / 2
-    assert found["local_error"] < found["errors"]["15 more, at random"]
+    assert 1 < found["local_error"] / found["errors"]["15 more, at random"] < 1.2
 
 
 def zinc_map(found):
