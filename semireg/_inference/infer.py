@@ -116,8 +116,9 @@ class Errors:
         means, variances, points = [], [], self._points(estimand)
         for one, rows, mean in self._members(estimand):
             variance = one.variances(rows)
-            for term in estimand.loadings:
-                if points and isinstance(term, RandomTerm) and not term.predictor:
+            for term in one.layout.random_terms:  # each member has a serial term of its own
+                if points and term in estimand.loadings and not term.predictor:
+                    assert isinstance(term, RandomTerm)
                     variance += one.scale * points.new_variances(term, one.weights_of(term))
             means.append(mean)
             variances.append(variance)
