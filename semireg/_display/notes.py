@@ -17,6 +17,10 @@ from semireg._smoothers.fit import Fit
 from semireg._smoothers.penalized.fit import PenalizedFit
 
 FINER_CURVE = "Raise its k=, or give any cycle a term with period=."
+SHARED_NOISE = (
+    "dispersion= describes only the noise that ar1() leaves. Its standard errors and p-values do "
+    "not allow for that, and can be far too small unless each time has several labels."
+)
 FAR_ORIGIN = 5  # in SDs from the mean: a slope about so far a zero is nearly an intercept
 
 
@@ -80,7 +84,7 @@ def _flexibility(model: Model) -> list[str]:
             "a predictor was computed from the response, or rows are repeated."
         ]
     if is_serial(model):  # its term follows each label, and takes up what a smooth misses
-        return []
+        return [SHARED_NOISE] if "dispersion" in sample.family.predictors else []
     if adequacy.interpolates(model):
         return [
             "The fit passes through its labels, or nearly, so only the held-out error says how "

@@ -153,9 +153,16 @@ class Model:
                 f"standard errors or p-values. {self._remedy}"
             ]
         if not (self.fit.converged and self.choice.converged):
+            remedy = "Use fewer terms, or check that the family and link suit the labels."
+            is_serial = any(term.rules.is_serial for term in self.frame.design.model_terms)
+            if is_serial and "dispersion" in self.sample.family.predictors:
+                remedy = (
+                    "The likely cause is that ar1() follows every label, and leaves no noise for "
+                    "dispersion= to describe. Leave out dispersion=."
+                )
             return [
                 "The fit did not converge, so its coefficients have no standard errors or "
-                "p-values. Use fewer terms, or check that the family and link suit the labels."
+                f"p-values. {remedy}"
             ]
         return []
 

@@ -1,0 +1,31 @@
+"""ar1() beside a joint smooth under a link, and beside dispersion=."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import signal
+
+from semireg import llsr
+
+
+def series(rho, size, seed):
+    rng = np.random.default_rng(seed)
+    noise = signal.lfilter([1], [1, -rho], rng.normal(0, (1 - rho**2) ** 0.5, size))
+    return pd.DataFrame({"t": range(size), "x": rng.normal(size=size), "y": noise})
+
+
+def test_an_average_of_models_with_ar1_has_effects_on_the_scale_of_counts():
+    table = series(0.6, 60, 2)
+    table["y"] = np.random.default_rng(1).poisson(np.exp(1.5 + 0.5 * (table.x + table.y)))
+    joint, linear = (llsr(f"y ~ {x} + ar1(t)", table, family="poisson") for x in ("x", "linear(x)"))
+    assert "Average effect" in str(joint.summary())
+    ours, theirs = (fit.marginal_effects().iloc[0] for fit in (joint, linear))
+    assert ours.estimate == pytest.approx(theirs.estimate, abs=theirs.std_error)
+    assert ours.std_error == pytest.approx(theirs.std_error, rel=0.2)
+
+
+def test_dispersion_with_no_noise_beside_ar1_names_the_cause():
+    with pytest.warns(UserWarning, match="no noise for dispersion= to describe"):
+        fit = llsr("y ~ linear(x) + ar1(t)", series(0.9, 30, 0), dispersion="~ x")
+    assert fit.coefficients.std_error.isna().all()
+    assert "only the noise that ar1() leaves" in " ".join(str(fit.summary()).split())
