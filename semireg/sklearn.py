@@ -148,9 +148,6 @@ class LLSRClassifier(ClassifierMixin, BaseEstimator):
     classes_ : ndarray
     result_ : Result
         The fit that predicts. Its response is each class's position in `classes_`.
-    results_ : list of Result
-        A binomial fit of each class against the rest; with two classes, only `result_`. With more,
-        they are fitted when first asked for, and play no part in the predictions.
     n_features_in_ : int
     feature_names_in_ : ndarray of str
         Only if ``X`` had column names.
@@ -215,6 +212,10 @@ class LLSRClassifier(ClassifierMixin, BaseEstimator):
 
     @property
     def results_(self) -> list[Result]:
+        """A binomial fit of each class against the rest; with two classes, only ``result_``.
+
+        With more, they are fitted when first asked for, and play no part in the predictions.
+        """
         fit = self.result_
         if not self._against_rest:
             data, name = (frame := model_of(fit).frame).data, frame.design.response
