@@ -169,8 +169,8 @@ class StudyMethods:
         >>> from semireg import datasets, llsr
         >>> cars = datasets.hide_labels(datasets.load_auto_mpg(), "mpg", 60, seed=0)
         >>> share = llsr("mpg ~ weight + model_year", cars).estimate_share(above=30)
-        >>> share.conf_low < (datasets.load_auto_mpg().mpg > 30).mean() < share.conf_high
-        np.True_
+        >>> bool(share.conf_low < (datasets.load_auto_mpg().mpg > 30).mean() < share.conf_high)
+        True
         """
         alpha, study = (
             require_alpha(alpha),

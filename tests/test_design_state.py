@@ -13,6 +13,9 @@ from numpy.testing import assert_array_equal
 from semireg._formula import design_state, model_frame, restore_design, update_formula
 from semireg._storage.values import decode, encode
 
+# pandas 2.2 cannot read dateutil's zones from a slim zoneinfo file.
+OTHER_ZONE = "dateutil/" * (not pd.__version__.startswith("2.2.")) + "America/Chicago"
+
 
 def table(rows=60, seed=0):
     rng, turn = np.random.default_rng(seed), np.arange(rows)
@@ -26,7 +29,7 @@ def table(rows=60, seed=0):
         day=days,
         week=days[turn % 7].to_numpy(),
         zoned=days.dt.tz_localize("Europe/Paris"),
-        other_zone=days.dt.tz_localize("dateutil/America/Chicago"),
+        other_zone=days.dt.tz_localize(OTHER_ZONE),
         pair=[(i % 2, i % 3) for i in range(rows)],
         word=np.where(df.y > 3, "yes", "no"),
     )

@@ -102,7 +102,7 @@ def _new_tests(table: Table, strata: str | None) -> pd.Series:
         units = pd.factorize(sample.groups[rows])[0]
     count, codes = units[: len(labels)].max() + 1, np.zeros(len(rows), int)
     if strata is not None:
-        codes = pd.factorize(column_of(held.data, strata, "strata").array[held.kept[rows]])[0]
+        codes = pd.factorize(column_of(held.data, strata, "strata").iloc[held.kept[rows]])[0]
     most = count + TESTED_OTHERS
     values = pd.DataFrame(dict(_terms(model, rows, not by_group)), units).groupby(level=0).mean()
     codes = codes[np.unique(units, return_index=True)[1]][:most]

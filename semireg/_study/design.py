@@ -85,7 +85,7 @@ def _other_groups(table: Table, probability: Any, drawn: Bools) -> Iterator[str]
     told = [getattr(one, "attrs", {}).get(DRAWN_GROUPS) for one in _rounds(probability)]
     for name in dict.fromkeys([*filter(None, told), *table.model.frame.design.group_variables]):
         if name in held.data:
-            codes = pd.factorize(held.data[name].array[held.kept], use_na_sentinel=False)[0]
+            codes = pd.factorize(held.data[name].iloc[held.kept], use_na_sentinel=False)[0]
             spans = pd.Series(sample.turns[drawn]).groupby(codes[sample.labeled[drawn]]).nunique()
             if not ((spans > 1).any() and are_clustered(sample, codes, drawn)):
                 continue
