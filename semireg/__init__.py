@@ -6,28 +6,28 @@ from semireg._comparison.compare import compare
 from semireg._comparison.comparison import Comparison
 from semireg._comparison.evaluate import evaluate
 from semireg._comparison.evaluation import Evaluation
-from semireg._display.means import AdjustedMeans
-from semireg._estimators.harmonic import harmonic
-from semireg._estimators.interval_lwr import interval_lwr
-from semireg._estimators.llr import llr
-from semireg._estimators.llreg import llreg
-from semireg._estimators.llsr import llsr
-from semireg._estimators.lwr import lwr
-from semireg._estimators.wkr import wkr
-from semireg._exceptions import (
+from semireg._geometry.metric import Metric
+from semireg._inference.gain import UnlabeledGain
+from semireg._inference.prediction import Prediction
+from semireg._inference.validation import CrossValidation
+from semireg._loading import load
+from semireg._methods.harmonic import harmonic
+from semireg._methods.interval_lwr import interval_lwr
+from semireg._methods.llr import llr
+from semireg._methods.llreg import llreg
+from semireg._methods.llsr import llsr
+from semireg._methods.lwr import lwr
+from semireg._methods.wkr import wkr
+from semireg._report.means import AdjustedMeans
+from semireg._result.result import Result
+from semireg._study.mean import MeanEstimate
+from semireg._study.suggest import suggest_labels
+from semireg._utils.exceptions import (
     ConvergenceWarning,
     SemiregWarning,
     SizeLimitError,
     UnavailableError,
 )
-from semireg._inference.gain import UnlabeledGain
-from semireg._inference.prediction import Prediction
-from semireg._inference.validation import CrossValidation
-from semireg._loading import load
-from semireg._metrics.metric import Metric
-from semireg._result import Result
-from semireg._study.mean import MeanEstimate
-from semireg._study.suggest import suggest_labels
 from semireg._version import __version__ as __version__
 
 __all__ = [

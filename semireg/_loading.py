@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from semireg._estimators import METHODS
-from semireg._result import Result, as_result
-from semireg._storage.archive import PathLike
-from semireg._storage.loading import read_model
+from semireg._methods import METHODS
+from semireg._result.result import Result, as_result
+from semireg._saving.archive import PathLike
+from semireg._saving.loading import read_model
 
 
 def load(path: PathLike, functions: Mapping[str, Any] | None = None) -> Result:

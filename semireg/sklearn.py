@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from semireg._estimators.llsr import llsr
-from semireg._exceptions import warn
-from semireg._metrics.metric import Scaling
-from semireg._result import Result, model_of
-from semireg._search.request import Setting
-from semireg._types import Bools, Floats
+from semireg._geometry.metric import Scaling
+from semireg._methods.llsr import llsr
+from semireg._papers.search.request import Setting
+from semireg._result.result import Result, model_of
+from semireg._utils.exceptions import warn
+from semireg._utils.types import Bools, Floats
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier

@@ -4,19 +4,19 @@ import numpy as np
 import pandas as pd
 
 from semireg._comparison.nesting import added_terms, term_key
-from semireg._data.model_term import ModelTerm
-from semireg._display.tidy import glance
+from semireg._core.model_term import ModelTerm
+from semireg._gam.fit import PenalizedFit
+from semireg._gam.score_tests import added_tests
 from semireg._inference.averaging import joint_terms
 from semireg._inference.goodness import deviance
 from semireg._inference.infer import Errors
 from semireg._inference.score_test import score_test
 from semireg._inference.term_tests import joint_test
 from semireg._model.model import Model
-from semireg._result import Result, model_of
-from semireg._runtime import single_threaded
-from semireg._smoothers.penalized.added import added_tests
-from semireg._smoothers.penalized.fit import PenalizedFit
-from semireg._types import Bools, Floats
+from semireg._report.tidy import glance
+from semireg._result.result import Result, model_of
+from semireg._utils.runtime import single_threaded
+from semireg._utils.types import Bools, Floats
 
 TESTED_LABELS = 1500
 FEWEST_LABELS = 10

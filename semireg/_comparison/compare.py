@@ -6,28 +6,28 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from semireg._checks import require_count
 from semireg._comparison.attempts import Attempt, attempt
 from semireg._comparison.comparison import Comparison
 from semireg._comparison.entrants import Methods
 from semireg._comparison.facts import caveats, measure
 from semireg._comparison.fitted import contest_of, read_fits
 from semireg._comparison.runners import Contest, Runner, enter
-from semireg._data.loss import error, mse, usual_error
-from semireg._data.sample import Sample
-from semireg._data.splitters import Fold, by_label, fold_numbers, make_folds, tested_labels
-from semireg._display.heading import Heading
+from semireg._core.estimator import Estimator
+from semireg._core.loss import error, mse, usual_error
+from semireg._core.refit import refit
+from semireg._core.sample import Sample
+from semireg._core.splitters import Fold, by_label, fold_numbers, make_folds, tested_labels
+from semireg._geometry.metric import Scaling
 from semireg._inference.paired import error_gap
-from semireg._metrics.metric import Scaling
 from semireg._model.call import Options
 from semireg._model.fitting import fit_model
 from semireg._model.folds import read_folds
 from semireg._model.frames import label_index
-from semireg._result import Result, as_result, model_of
-from semireg._runtime import run_jobs
-from semireg._search.estimator import Estimator
-from semireg._search.refit import refit
-from semireg._types import Floats
+from semireg._report.heading import Heading
+from semireg._result.result import Result, as_result, model_of
+from semireg._utils.checks import require_count
+from semireg._utils.runtime import run_jobs
+from semireg._utils.types import Floats
 
 GAP, OF_WHOLE = ("difference", "difference_se"), ("loocv_rmse", "edf", "seconds")
 

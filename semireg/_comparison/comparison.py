@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from semireg._display.heading import Heading
-from semireg._display.printable import Printable
-from semireg._markup import number
-from semireg._result import Result
+from semireg._report.heading import Heading
+from semireg._report.printable import Printable
+from semireg._result.result import Result
+from semireg._utils.markup import number
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from semireg._display.report import Report
+    from semireg._report.report import Report
 
 LOSS_NOTE = (
     "The cross-validated {} is from the same folds for every method, with any search repeated in "
@@ -112,12 +112,12 @@ class Comparison(Printable):
         >>> found.plot(Figure().subplots()).get_xlabel()
         'Cross-validated RMSE of accel (g)'
         """
-        from semireg._display.plots.comparisons import plot_comparison
+        from semireg._report.plots.comparisons import plot_comparison
 
         return plot_comparison(self._table, self._margins, self._heading, ax)
 
     def _report(self) -> "Report":
-        from semireg._display.report import Report
+        from semireg._report.report import Report
 
         rows = self._table.reset_index().to_dict("records")
         several = self._table["formula"].nunique() > 1

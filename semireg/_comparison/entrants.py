@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
 
-from semireg._estimators import METHODS
+from semireg._core.estimator import Arguments
+from semireg._methods import METHODS
 from semireg._model.call import Call, Method, Options
-from semireg._search.estimator import Arguments
 
 DEFAULT = ("llsr", "wkr", "llr", "llreg", "interval_lwr")
 

@@ -6,20 +6,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from semireg._checks import require_count
 from semireg._comparison import scoring
 from semireg._comparison.attempts import attempt
 from semireg._comparison.entrants import Methods
 from semireg._comparison.evaluation import Evaluation, Outcome
 from semireg._comparison.runners import enter
 from semireg._comparison.splits import draw_splits, learns_response
-from semireg._data.loss import usual_error
-from semireg._display.heading import Heading
-from semireg._memory import require_memory
-from semireg._metrics.metric import Scaling
+from semireg._core.loss import usual_error
+from semireg._geometry.metric import Scaling
 from semireg._model.call import Options
 from semireg._model.frames import label_index
-from semireg._runtime import run_jobs
+from semireg._report.heading import Heading
+from semireg._utils.checks import require_count
+from semireg._utils.memory import require_memory
+from semireg._utils.runtime import run_jobs
 
 
 def evaluate(

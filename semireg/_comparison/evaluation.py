@@ -6,16 +6,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from semireg._display.heading import Heading
-from semireg._display.printable import Printable
 from semireg._inference.paired import mean_gap
-from semireg._markup import number
-from semireg._types import Floats, Ints
+from semireg._report.heading import Heading
+from semireg._report.printable import Printable
+from semireg._utils.markup import number
+from semireg._utils.types import Floats, Ints
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from semireg._display.report import Report
+    from semireg._report.report import Report
 
 LOSS_NOTE = (
     "The {} is on the hidden labels: the mean ± SD over the repeats. Behind is the difference from "
@@ -141,12 +141,12 @@ class Evaluation(Printable):
         >>> found.plot(Figure().subplots()).get_ylabel()
         'RMSE of hidden weight (lb)'
         """
-        from semireg._display.plots.comparisons import plot_evaluation
+        from semireg._report.plots.comparisons import plot_evaluation
 
         return plot_evaluation(self._table, self.scores, self._heading, ax)
 
     def _report(self) -> "Report":
-        from semireg._display.report import Report
+        from semireg._report.report import Report
 
         has_opt = bool(self._table["opt"].notna().any())
         grids, reasons, loss = [], [], self._heading.short_loss

@@ -11,8 +11,8 @@ from semireg._comparison.runners import Contest, Runner, judging_family
 from semireg._inference.levels import read_levels
 from semireg._model.fitting import require_in_range
 from semireg._model.model import Model
-from semireg._result import Result, model_of
-from semireg._types import Ints
+from semireg._result.result import Result, model_of
+from semireg._utils.types import Ints
 
 
 def read_fits(fits: Mapping[Any, Any] | Sequence[Any]) -> dict[str, Result]:

@@ -1,6 +1,6 @@
 """Which terms one formula adds to another."""
 
-from semireg._data.model_term import ModelTerm, NamedTerm
+from semireg._core.model_term import ModelTerm, NamedTerm
 from semireg._formula import Design
 
 

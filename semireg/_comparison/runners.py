@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from semireg._comparison.entrants import Methods, read_methods
-from semireg._data.sample import Sample
+from semireg._core.estimator import Arguments
+from semireg._core.sample import Sample
 from semireg._families import GAUSSIAN, Family, read_family
 from semireg._formula import ModelFrame, plain_formula, read_frame
 from semireg._model.call import Call, Options
 from semireg._model.fitting import require_in_range
 from semireg._model.frames import sample_of
-from semireg._search.estimator import Arguments
 
 
 class Runner(NamedTuple):

@@ -9,14 +9,14 @@ import numpy as np
 
 from semireg._comparison.runners import Runner
 from semireg._comparison.splits import Split
-from semireg._data.loss import error, mse
-from semireg._data.sample import Sample
-from semireg._exceptions import SizeLimitError
+from semireg._core.estimator import Estimator
+from semireg._core.loss import error, mse
+from semireg._core.refit import refit
+from semireg._core.sample import Sample
 from semireg._model.fitting import require_supported
-from semireg._runtime import heartbeat, single_threaded
-from semireg._search.estimator import Estimator
-from semireg._search.refit import refit
-from semireg._types import Floats, Ints
+from semireg._utils.exceptions import SizeLimitError
+from semireg._utils.runtime import heartbeat, single_threaded
+from semireg._utils.types import Floats, Ints
 
 OPT_ROWS = 2000  # past this many hidden labels, a sample of them picks the best candidate
 

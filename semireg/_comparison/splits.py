@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from semireg._data.sample import Sample
+from semireg._core.sample import Sample
 from semireg._formula import ModelFrame, model_frame
-from semireg._types import Ints
+from semireg._utils.types import Ints
 
 
 class Split(NamedTuple):

@@ -8,7 +8,7 @@ from scipy.optimize.elementwise import find_root
 
 from semireg._families.family import Family, Labels, Leverages, Working, trigamma
 from semireg._families.links import LOGIT
-from semireg._types import Bools, Floats
+from semireg._utils.types import Bools, Floats
 
 FARTHEST = 230.0  # a logit is held within this, so that both shapes stay above 0
 MOST_PRECISION = 1e9  # past this, rounding swamps the derivatives of the likelihood

@@ -5,7 +5,7 @@ from scipy import special
 
 from semireg._families.family import Family, Labels, Loss, Working, deviance_loss
 from semireg._families.links import IDENTITY, LOGIT, Link
-from semireg._types import Floats
+from semireg._utils.types import Floats
 
 
 def _times(share: Floats, values: Floats) -> Floats:

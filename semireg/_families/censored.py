@@ -7,7 +7,7 @@ from scipy import special
 
 from semireg._families.family import LEAST_VARIANCE, Family, Labels, Leverages, Working
 from semireg._families.gaussian import Gaussian
-from semireg._types import Floats
+from semireg._utils.types import Floats
 
 FINEST = 0.02  # the least SD that intervals can show, as a share of their usual width
 LEAST_INFORMATION = 1e-12  # of an interval, beside an exact label's; it bounds each step

@@ -8,7 +8,7 @@ import numpy as np
 
 from semireg._families.family import LARGEST_PEARSON, MARGIN, Family, Labels, Loss, Working, solved
 from semireg._families.links import LOGIT
-from semireg._types import Bools, Floats
+from semireg._utils.types import Bools, Floats
 
 # Added to each label's information, as a share of its trace and of the label's weight, so that a
 # class whose chance is next to nothing leaves the matrix positive.

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from semireg._families.family import Family, Labels, Leverages, Reported, Working, solved
-from semireg._types import Bools, Floats
+from semireg._utils.types import Bools, Floats
 
 REACH = 15.0  # the log of the spread is held this near to that of the labels as a whole
 UNIT_SCALE = np.ones(1)

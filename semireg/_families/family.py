@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from semireg._families.links import IDENTITY, Link
-from semireg._records import record
-from semireg._types import Bools, Floats
+from semireg._utils.records import record
+from semireg._utils.types import Bools, Floats
 
 LEAST_VARIANCE = 1e-14  # of the noise, as a share of the labels' usual squared deviation
 FREE_STEP = 0.01  # for derivatives by a parameter on its free scale

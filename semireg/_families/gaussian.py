@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from semireg._families.family import Family, Labels, Leverages, Working, pearson_scale
-from semireg._types import Floats
+from semireg._utils.types import Floats
 
 
 class LinkedGaussian(Family):

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from semireg._types import Floats
+from semireg._utils.types import Floats
 
 Function = Callable[[Floats], Floats]
 

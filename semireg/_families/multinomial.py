@@ -9,7 +9,7 @@ from scipy import linalg
 
 from semireg._families.classes import Classes, own_class
 from semireg._families.family import Labels, Reported, Working
-from semireg._types import Floats
+from semireg._utils.types import Floats
 
 
 class Multinomial(Classes):

@@ -6,7 +6,7 @@ from scipy import special
 from semireg._families.family import Family, Labels, Leverages, Working
 from semireg._families.links import LOG, Link
 from semireg._families.power import Poisson
-from semireg._types import Floats
+from semireg._utils.types import Floats
 
 LEAST_EXCESS = 1e-3  # of the variance over Poisson's, at the labels' mean
 

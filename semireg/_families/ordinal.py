@@ -9,7 +9,7 @@ from scipy import special
 
 from semireg._families.classes import Classes
 from semireg._families.family import Labels, Reported
-from semireg._types import Floats
+from semireg._utils.types import Floats
 
 LOG_GAPS = -100.0, 10.0  # a gap is held within these, so that every chance stays above 0
 

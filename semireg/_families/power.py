@@ -17,7 +17,7 @@ from semireg._families.family import (
     trigamma,
 )
 from semireg._families.links import IDENTITY, LOG, Link
-from semireg._types import Bools, Floats
+from semireg._utils.types import Bools, Floats
 
 FARTHEST = 230.0  # the log of a mean is held within this, so that its powers stay finite
 LARGE_SHAPE = 1e6  # past this a gamma is normal, and its own formulas lose their digits

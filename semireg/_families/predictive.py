@@ -7,8 +7,8 @@ from scipy import special
 from scipy.optimize.elementwise import find_root
 
 from semireg._families.family import Family, Labels
-from semireg._memory import blocks
-from semireg._types import Floats
+from semireg._utils.memory import blocks
+from semireg._utils.types import Floats
 
 # Standard errors of the linear predictor to average over, and their masses. A few suffice where
 # that error is below this share of a label's own SD, and of a unit of any link.

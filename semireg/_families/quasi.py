@@ -15,7 +15,7 @@ from semireg._families.family import (
     pearson_scale,
 )
 from semireg._families.links import IDENTITY, Link
-from semireg._types import Floats
+from semireg._utils.types import Floats
 
 
 class Quasi(Family):

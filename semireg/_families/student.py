@@ -15,7 +15,7 @@ from semireg._families.family import (
     per_residual_df,
     usual_square,
 )
-from semireg._types import Floats
+from semireg._utils.types import Floats
 
 DF = 4  # heavy enough to resist wild labels, and nearly efficient without them
 INFORMATION = (DF + 1) / (DF + 3)  # expected, since the observed information can be negative

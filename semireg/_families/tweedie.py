@@ -10,7 +10,7 @@ from semireg._families.family import Family, Labels, Leverages, Loss, deviance_l
 from semireg._families.gaussian import LinkedGaussian
 from semireg._families.links import IDENTITY, LOG, Link
 from semireg._families.power import Gamma, InverseGaussian, PowerVariance
-from semireg._types import Floats
+from semireg._utils.types import Floats
 
 SUMMANDS = 32  # counts of gammas over which a density or distribution function is summed
 REACH = 6.0  # in SDs of that count

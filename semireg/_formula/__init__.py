@@ -9,7 +9,7 @@ term. Its parser and matrix builder are not used: they recurse once a term, loop
 Python, turn failed transforms into missing values, and keep a state that cannot be pickled.
 """
 
-from semireg._formula.coding import Term
+from semireg._formula.coding import CodedTerm
 from semireg._formula.design import Design, check_portable, plain_formula, update_formula
 from semireg._formula.frame import ModelFrame, Totals, formula_columns, model_frame, weights_in
 from semireg._formula.gather import read_frame, standing_for
@@ -24,11 +24,11 @@ from semireg._formula.wording import rows as describe_rows
 
 __all__ = [
     "STAND_IN",
+    "CodedTerm",
     "Contrast",
     "Design",
     "ModelFrame",
     "Shifts",
-    "Term",
     "Totals",
     "as_frame",
     "caller_namespace",

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from semireg._formula.layout import Operands, Part
+from semireg._formula.layout import Operands, TermGroup
 from semireg._formula.parser import distinct_products
 from semireg._formula.syntax import Expression, Product
 from semireg._formula.wording import listing
-from semireg._types import Bools, Floats
+from semireg._utils.types import Bools, Floats
 
 TOLERANCE = 1e-7  # the share of a column that the earlier ones must leave, as in R's lm
 ROUNDING = 1e-14  # a column that varies by less than this share of its size is constant
@@ -40,7 +40,7 @@ def require_full_rank(
         seen[expression], shown[expression] = operand, known
     left = (tuple(e for e in product if e in seen) for product in products)
     if terms := distinct_products(product for product in left if product):
-        part, count = Part(terms, seen, int(labeled.sum()), intercept), int(labeled.sum())
+        part, count = TermGroup(terms, seen, int(labeled.sum()), intercept), int(labeled.sum())
         filled = [shown, *(own for one in terms for own in _empty_cells(one, seen, shown))]
         x = [part.build(own, len(next(iter(own.values())))) for own in filled]
         x = x[:1] if len(part.coding.columns) + intercept > count + sum(map(len, x[1:])) else x

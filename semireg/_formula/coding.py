@@ -19,12 +19,12 @@ import patsy.builtins
 from semireg._formula.evaluate import Operand
 from semireg._formula.transforms import CONTRAST_FAULTS
 from semireg._formula.wording import listing
-from semireg._memory import require_memory
-from semireg._types import Floats, Ints
+from semireg._utils.memory import require_memory
+from semireg._utils.types import Floats, Ints
 
 
 @dataclass(frozen=True)
-class Term:
+class CodedTerm:
     """One term: its slice of the design's columns, and its slice of the full coding."""
 
     name: str
@@ -61,7 +61,7 @@ class Coding:
         _require_room(n_rows, widths, names)
         self.blocks: list[Block] = []
         self.columns: list[str] = []
-        self.terms: list[Term] = []
+        self.terms: list[CodedTerm] = []
         n_full = 0
         subterms = _subterms(operands, products, intercept)
         for term, name, width, parts in zip(products, names, widths, subterms, strict=True):
@@ -72,7 +72,7 @@ class Coding:
             kind = "mixed" if len(flags) == 2 else "factor" if True in flags else "numeric"
             variables = dict.fromkeys(v for i in term for v in operands[i].expression.variables)
             own, full = slice(start, len(self.columns)), slice(n_full, n_full + width)
-            self.terms.append(Term(name, tuple(variables), own, full, kind))
+            self.terms.append(CodedTerm(name, tuple(variables), own, full, kind))
             n_full += width
 
     def _add_block(

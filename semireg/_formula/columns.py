@@ -12,10 +12,10 @@ from uuid import UUID
 import numpy as np
 import pandas as pd
 
-from semireg._exceptions import warn
 from semireg._formula.text import canonical, misread
 from semireg._formula.wording import listing, rows
-from semireg._types import Bools, Floats, Ints
+from semireg._utils.exceptions import warn
+from semireg._utils.types import Bools, Floats, Ints
 
 Kind = Literal["numeric", "date", "boolean", "text", "category", "group"]
 

@@ -17,11 +17,11 @@ from semireg._formula.columns import (
     require_finite,
     reread_column,
 )
-from semireg._formula.evaluate import Operand, Rows
+from semireg._formula.evaluate import Operand, TableRows
 from semireg._formula.groups import Grouping
 from semireg._formula.impute import Imputer
 from semireg._formula.inverse import inverse_of
-from semireg._formula.layout import Groupings, Layout
+from semireg._formula.layout import ColumnLayout, Groupings
 from semireg._formula.names import Functions, caller_namespace, require_column
 from semireg._formula.parser import Formula, parse_formula
 from semireg._formula.response import Response, read_response
@@ -29,9 +29,9 @@ from semireg._formula.safety import require_allowed
 from semireg._formula.specials import Span, Special
 from semireg._formula.syntax import Expression, product_text
 from semireg._formula.tables import as_frame, header_of, select
-from semireg._types import Bools, Floats
+from semireg._utils.types import Bools, Floats
 
-NO_ROWS = Rows({}, pd.RangeIndex(0), np.empty(0, np.intp))
+NO_ROWS = TableRows({}, pd.RangeIndex(0), np.empty(0, np.intp))
 
 
 class Seen(NamedTuple):
@@ -51,7 +51,7 @@ class Seen(NamedTuple):
         cls,
         parsed: Formula,
         operands: Sequence[Operand],
-        data: Rows,
+        data: TableRows,
         imputer: Imputer | None,
         binary: bool,
         trials: str | None,
@@ -128,14 +128,14 @@ class Design:
         operands: Sequence[Operand],
         options: Sequence[Operand],
         seen: Seen,
-        data: Rows = NO_ROWS,
+        data: TableRows = NO_ROWS,
     ) -> None:
         """Lay out a design whose operands have learned. There must be room for ``data``."""
         self.parsed, self.header, self.seen = parsed, tuple(header), seen
         self.sides, self.operands, self.options = tuple(sides), tuple(operands), tuple(options)
         self._read_as = seen.variables
         by_expression = {o.expression: o for o in (*options, *operands)}
-        self._layout = Layout(parsed, by_expression, seen.groupings, seen.spans, data)
+        self._layout = ColumnLayout(parsed, by_expression, seen.groupings, seen.spans, data)
 
         self.formula = formula
         self.response = parsed.response.name
@@ -200,9 +200,9 @@ class Design:
         unread = () if random else (*self.group_variables, *self.time_variables)
         columns, index = self.read(newdata, [name for name in self.variables if name not in unread])
         kept = complete_rows(columns, index)
-        return self.replay(Rows(columns, index, np.flatnonzero(kept)), random), kept, index
+        return self.replay(TableRows(columns, index, np.flatnonzero(kept)), random), kept, index
 
-    def replay(self, data: Rows, random: bool = True) -> Floats:
+    def replay(self, data: TableRows, random: bool = True) -> Floats:
         if not len(data):
             return np.empty((0, len(self.columns)))
         unread = set() if random else set(self.time_variables)
@@ -219,12 +219,12 @@ class Design:
     def labels(self, newdata: Any) -> Response:
         """As `bounds`, with the number of trials in each row of ``cbind`` or of a share."""
         columns, index = self.read(newdata, self.response_variables, fill=False)
-        data = Rows(columns, index, np.arange(len(index)))
+        data = TableRows(columns, index, np.arange(len(index)))
         binary, name = self.seen.binary, self.seen.trials
         found = read_response(self.sides, data, False, binary, self.parsed.is_counts, bool(name))
         return found._replace(trials=_numbers_in(newdata, name)) if name else found
 
-    def matrix(self, values: Sequence[Any], data: Rows, random: bool = True) -> Floats:
+    def matrix(self, values: Sequence[Any], data: TableRows, random: bool = True) -> Floats:
         """Multiply out the operands' values. Each is finite, but a product may overflow."""
         pairs = zip(self.operands, values, strict=True)
         x = self._layout.build(
@@ -269,7 +269,7 @@ def _numbers_in(newdata: Any, name: str) -> Floats:
     return np.where(column.missing, np.nan, column.values)
 
 
-def _range_of(names: Sequence[str], data: Rows) -> tuple[float, float] | None:
+def _range_of(names: Sequence[str], data: TableRows) -> tuple[float, float] | None:
     if any(data.columns[name].variable.kind != "numeric" for name in names):
         return None
     values = np.concatenate([data[name] for name in names])

@@ -16,11 +16,11 @@ from semireg._formula.syntax import MARK, Expression
 from semireg._formula.text import misread, require_factor
 from semireg._formula.transforms import BUILT_IN, Declared, FixedContrast
 from semireg._formula.wording import listing, rows
-from semireg._types import Bools, Floats, Ints
+from semireg._utils.types import Bools, Floats, Ints
 
 
 @dataclass(frozen=True)
-class Rows:
+class TableRows:
     """Some rows of a table's columns, chosen by position since labels may repeat."""
 
     columns: Mapping[str, Column]
@@ -33,8 +33,8 @@ class Rows:
     def __getitem__(self, name: str) -> Any:
         return self.columns[name].values[self.positions]
 
-    def subset(self, which: Any) -> "Rows":
-        return Rows(self.columns, self.labels, self.positions[which])
+    def subset(self, which: Any) -> "TableRows":
+        return TableRows(self.columns, self.labels, self.positions[which])
 
     def cells(self, values: Any) -> pd.Series:
         """One value for each of these rows, on the caller's labels."""
@@ -64,7 +64,7 @@ class Operand:
     def fixed_contrast(self) -> FixedContrast | None:
         return None if self.contrast is None else FixedContrast.of(self.contrast, self.levels or ())
 
-    def learn(self, data: Rows, screen: bool = True) -> Floats | Ints:
+    def learn(self, data: TableRows, screen: bool = True) -> Floats | Ints:
         """Level codes for a factor, and otherwise a matrix of finite numbers.
 
         ``screen`` refuses text that is unlikely to be meant as a factor.
@@ -90,7 +90,7 @@ class Operand:
         self.unused = tuple(level for level in wanted if level not in present)
         return self._recode(codes, found, data)
 
-    def replay(self, data: Rows) -> Floats | Ints:
+    def replay(self, data: TableRows) -> Floats | Ints:
         result = self.run(data)
         if self.levels is not None:
             return self._recode(*self._codes(result, data), data)
@@ -101,7 +101,7 @@ class Operand:
             )
         return self._finite(result, data)
 
-    def constant(self, data: Rows) -> float | None:
+    def constant(self, data: TableRows) -> float | None:
         """The value of an expression that reads no column, if it is one number."""
         try:
             value = self._evaluate(data)
@@ -109,7 +109,7 @@ class Operand:
             return None
         return float(value) if _is_number(value) and value.shape == () else None
 
-    def run(self, data: Rows, learn: bool = False) -> Any:
+    def run(self, data: TableRows, learn: bool = False) -> Any:
         """The expression's values as an array, a Categorical or a Declared factor."""
         if self.expression.column is not None:
             return data[self.expression.column]
@@ -131,7 +131,7 @@ class Operand:
             self._require_rowwise(_values(result), data)
         return result
 
-    def _evaluate(self, data: Rows, learn: bool = False) -> Any:
+    def _evaluate(self, data: TableRows, learn: bool = False) -> Any:
         scope = {**BUILT_IN, **self.functions}
         states = iter(self.states)
         for name in {node.id for node in free_names(self.expression.tree)}:
@@ -170,7 +170,7 @@ class Operand:
 
         return call
 
-    def _failure(self, error: Exception, data: Rows) -> str:
+    def _failure(self, error: Exception, data: TableRows) -> str:
         if isinstance(error, _NotFinite):
             return self.undefined(error.args[0], data)
         message = f"Cannot compute {self.expression.name}: {str(error).rstrip('.')}."
@@ -192,7 +192,7 @@ class Operand:
             return f"{message} Combine conditions as in (a > 1) & (b < 2), with the brackets."
         return f"{message} Check its arguments; a function must accept a whole column at once."
 
-    def _require_rowwise(self, whole: Any, data: Rows) -> None:
+    def _require_rowwise(self, whole: Any, data: TableRows) -> None:
         """Refuse an expression whose value for a row changes with the rows around it.
 
         No inspection of a caller's function can show that, so rows are tried alone and in small
@@ -217,7 +217,7 @@ class Operand:
                     "which remember the training rows, or compute it as a column."
                 )
 
-    def undefined(self, bad: Bools, data: Rows) -> str:
+    def undefined(self, bad: Bools, data: TableRows) -> str:
         first = data.subset([np.argmax(bad)])
         inputs = [f"{name} = {first[name].tolist()[0]!r}" for name in self.expression.variables]
         return (
@@ -225,13 +225,13 @@ class Operand:
             f"{', '.join(inputs[:5])}. Change the transform, or correct or drop the row."
         )
 
-    def _finite(self, result: Floats, data: Rows) -> Floats:
+    def _finite(self, result: Floats, data: TableRows) -> Floats:
         numbers = result.reshape(len(data), -1)
         if not np.isfinite(numbers).all():
             raise ValueError(self.undefined(~np.isfinite(np.abs(numbers).max(axis=1)), data))
         return numbers
 
-    def _codes(self, result: Any, data: Rows) -> tuple[Ints, list[Any]]:
+    def _codes(self, result: Any, data: TableRows) -> tuple[Ints, list[Any]]:
         values = _values(result)
         if values.ndim > 1:
             raise ValueError(f"{self.expression.name} must be one column to be a factor.")
@@ -242,7 +242,7 @@ class Operand:
             raise ValueError(self.undefined(bad, data))
         return codes, found
 
-    def _recode(self, codes: Ints, found: list[Any], data: Rows) -> Ints:
+    def _recode(self, codes: Ints, found: list[Any], data: TableRows) -> Ints:
         labels = data.labels[data.positions]
         return recode(self.expression.name, codes, found, self.levels or (), labels)
 

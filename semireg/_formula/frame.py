@@ -10,7 +10,7 @@ import pandas as pd
 from semireg._formula.aliasing import require_full_rank
 from semireg._formula.columns import Column, group_key, read_column, read_group
 from semireg._formula.design import Design, Seen, complete_rows, variables_of
-from semireg._formula.evaluate import Operand, Rows
+from semireg._formula.evaluate import Operand, TableRows
 from semireg._formula.groups import Grouping
 from semireg._formula.impute import Imputer
 from semireg._formula.names import (
@@ -35,8 +35,8 @@ from semireg._formula.syntax import Expression
 from semireg._formula.tables import as_frame, header_of, index_advice, select, shifted_advice
 from semireg._formula.text import misread, spelling_notes, twin_notes
 from semireg._formula.wording import listing, no_column, rows
-from semireg._memory import require_memory
-from semireg._types import Bools, Floats, Ints
+from semireg._utils.memory import require_memory
+from semireg._utils.types import Bools, Floats, Ints
 
 LARGEST = 1e153  # squares overflow not far above this, and vanish not far below its inverse
 
@@ -151,12 +151,12 @@ def model_frame(
     needed = {name: columns[name] for name in right if columns[name].variable.kind != "group"}
     kept = _kept(needed, frame, missing)
     loss = _loss(parsed, observed, needed, kept, screen)
-    train = Rows(columns, frame.index, np.flatnonzero(kept))
+    train = TableRows(columns, frame.index, np.flatnonzero(kept))
     for name in right:
         if count := int(observed[name].missing[kept].sum()) * (columns[name] is not observed[name]):
             imputed[name] = count
 
-    labels = Rows(observed, frame.index, train.positions)  # no label rests on an imputed value
+    labels = TableRows(observed, frame.index, train.positions)  # no label rests on an imputed value
     lower, upper, trials = read_response(
         sides, labels, True, binary, parsed.is_counts, weights is not None, classes
     )
@@ -334,7 +334,7 @@ def _read(frame: pd.DataFrame, parsed: Formula, groups: str | None) -> dict[str,
     return columns
 
 
-def _grouping(design: Design, groups: str | None, train: Rows) -> Grouping | None:
+def _grouping(design: Design, groups: str | None, train: TableRows) -> Grouping | None:
     if groups is not None:
         grouping = Grouping.of([groups], train)
         grouping.require_several("groups=", "Leave the argument out.")
@@ -403,7 +403,7 @@ def _kept(columns: Mapping[str, Column], frame: pd.DataFrame, missing: str) -> B
     )
 
 
-def _weights(name: str, frame: pd.DataFrame, labeled: Rows) -> Floats:
+def _weights(name: str, frame: pd.DataFrame, labeled: TableRows) -> Floats:
     raw = select(frame, [name])[name].iloc[labeled.positions]
     column = read_column(name, raw)
     if column.variable.kind not in ("numeric", "boolean"):
@@ -428,5 +428,5 @@ def weights_in(newdata: Any, name: str) -> Floats:
     present = np.flatnonzero(~read_column(name, raw).missing)
     weights = np.full(len(frame), np.nan)
     if len(present):
-        weights[present] = _weights(name, frame, Rows({}, frame.index, present))
+        weights[present] = _weights(name, frame, TableRows({}, frame.index, present))
     return weights

@@ -14,8 +14,6 @@ import numpy as np
 import pandas as pd
 from narwhals.dependencies import is_dask_dataframe
 
-from semireg._checks import require_count
-from semireg._exceptions import SizeLimitError
 from semireg._formula.columns import factorize, read_column
 from semireg._formula.frame import (
     ModelFrame,
@@ -28,7 +26,9 @@ from semireg._formula.frame import (
 from semireg._formula.names import caller_namespace
 from semireg._formula.notes import loss_note
 from semireg._formula.tables import as_frame, header_of
-from semireg._types import Bools, Floats
+from semireg._utils.checks import require_count
+from semireg._utils.exceptions import SizeLimitError
+from semireg._utils.types import Bools, Floats
 
 SAMPLE_ROWS, SAMPLE_CELLS, FEWEST_ROWS = 50_000, 300_000, 10_000
 MOST_LABELS, LABEL_CELLS = 1_000_000, 20_000_000

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from semireg._formula.columns import Variable, group_key
-from semireg._formula.evaluate import Rows
-from semireg._types import Ints
+from semireg._formula.evaluate import TableRows
+from semireg._utils.types import Ints
 
 
 class Grouping:
@@ -27,7 +27,7 @@ class Grouping:
         self.levels = tuple(map(":".join, zip(*names, strict=True)))
 
     @classmethod
-    def of(cls, columns: Sequence[str], data: Rows) -> Self:
+    def of(cls, columns: Sequence[str], data: TableRows) -> Self:
         for name in columns:
             if (gaps := data[group_key(name)].codes < 0).any():
                 raise ValueError(
@@ -37,7 +37,7 @@ class Grouping:
         cells = _cells(columns, data).unique().sort_values().to_frame().to_numpy()
         return cls([data.columns[group_key(name)].variable for name in columns], cells)
 
-    def codes(self, data: Rows) -> Ints:
+    def codes(self, data: TableRows) -> Ints:
         """Positions in ``levels``, and -1 for a group that is new or missing."""
         return self._known.get_indexer(_cells(self.columns, data))
 
@@ -49,5 +49,5 @@ class Grouping:
             )
 
 
-def _cells(columns: Sequence[str], data: Rows) -> Any:
+def _cells(columns: Sequence[str], data: TableRows) -> Any:
     return pd.MultiIndex.from_arrays([data[group_key(n)].codes.astype(np.int64) for n in columns])

@@ -14,8 +14,8 @@ import pandas as pd
 
 from semireg._formula.columns import Column, require_finite
 from semireg._formula.text import MAX_LEVELS
-from semireg._memory import require_memory
-from semireg._types import Bools, Floats, Ints
+from semireg._utils.memory import require_memory
+from semireg._utils.types import Bools, Floats, Ints
 
 EM_TOLERANCE = 1e-4  # in the covariances of standardized columns
 EM_STEPS = 3, 50  # the fewest and the most; a table with many gaps a row gets fewer

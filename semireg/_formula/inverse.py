@@ -14,8 +14,8 @@ import pandas as pd
 from scipy.optimize.elementwise import find_root
 
 from semireg._formula.columns import Column, Variable
-from semireg._formula.evaluate import Operand, Rows
-from semireg._types import Floats
+from semireg._formula.evaluate import Operand, TableRows
+from semireg._utils.types import Floats
 
 POINTS = 65  # in each stretch of the table
 ZOOMS = 12  # each finds the ends of the domain 32 times more closely
@@ -52,7 +52,7 @@ def _evaluate(side: Operand, y: Floats) -> Floats:
     column = Column(Variable(name, "numeric"), y, np.zeros(len(y), bool))
     try:
         with warnings.catch_warnings(action="ignore"):
-            result = side.run(Rows({name: column}, pd.RangeIndex(len(y)), np.arange(len(y))))
+            result = side.run(TableRows({name: column}, pd.RangeIndex(len(y)), np.arange(len(y))))
         return np.asarray(result, dtype=float).reshape(len(y))
     except (TypeError, ValueError):
         if len(y) < 2:

@@ -11,21 +11,21 @@ from typing import Any
 
 import numpy as np
 
-from semireg._data.model_term import ModelTerm
-from semireg._formula.coding import Coding, Term
-from semireg._formula.evaluate import Operand, Rows
+from semireg._core.model_term import ModelTerm
+from semireg._formula.coding import CodedTerm, Coding
+from semireg._formula.evaluate import Operand, TableRows
 from semireg._formula.groups import Grouping
 from semireg._formula.parser import Formula
 from semireg._formula.specials import Span, Special
 from semireg._formula.syntax import Expression, Product
 from semireg._formula.wording import listing
-from semireg._types import Floats
+from semireg._utils.types import Floats
 
 Operands = Mapping[Expression, Operand]
 Groupings = Mapping[tuple[str, ...], Grouping]
 
 
-class Part:
+class TermGroup:
     """Terms that are coded together, as one patsy formula would code them."""
 
     def __init__(
@@ -54,7 +54,7 @@ class Part:
         return tuple(j for one in products for j in self.places[self._spans[frozenset(one)]])
 
 
-class Layout:
+class ColumnLayout:
     """The columns of the design matrix, and the model's terms as positions among them."""
 
     def __init__(
@@ -63,13 +63,13 @@ class Layout:
         operands: Operands,
         groupings: Groupings,
         spans: Mapping[str, float],
-        data: Rows,
+        data: TableRows,
     ) -> None:
         self.columns: list[str] = []
-        self.terms: list[Term] = []
-        self._parts: list[Part] = []
+        self.terms: list[CodedTerm] = []
+        self._parts: list[TermGroup] = []
         self._place: dict[Any, int] = {}
-        self._full: list[tuple[Part, slice]] = []
+        self._full: list[tuple[TermGroup, slice]] = []
         specials = [term for term in parsed.specials if term.role != "linear" or term.predictor]
         for term in specials:
             _require_numbers(term, operands)
@@ -110,7 +110,7 @@ class Layout:
     ) -> Any:
         if not products:
             return None
-        part, shared = Part(products, operands, n_rows, intercept), set(self._place)
+        part, shared = TermGroup(products, operands, n_rows, intercept), set(self._place)
         keys = [
             (tuple(part.expressions[i] for i in block.operands), name)
             for block in part.coding.blocks
@@ -139,7 +139,7 @@ class Layout:
         return full
 
     def _model_terms(
-        self, parsed: Formula, operands: Operands, data: Rows, joint: Any, linear: Any
+        self, parsed: Formula, operands: Operands, data: TableRows, joint: Any, linear: Any
     ) -> Iterator[ModelTerm]:
         pending = joint is not None
         for product in (*parsed.written, *parsed.implied):
@@ -162,7 +162,7 @@ class Layout:
             for one in found.rules.placed(found, self.columns):
                 yield replace(one, name=f"dispersion: {one.name}", predictor=term.predictor)
 
-    def _model_term(self, term: Special, operands: Operands, data: Rows) -> ModelTerm:
+    def _model_term(self, term: Special, operands: Operands, data: TableRows) -> ModelTerm:
         options = dict(term.options)
         for name, value in term.options.items():
             if isinstance(value, Expression):
@@ -181,7 +181,7 @@ class Layout:
         by = self._by.get(term)
         return ModelTerm(term.kind, term.name, self._own[term], group, levels, by, options)
 
-    def build(self, values: Mapping[Expression, Any], data: Rows, random: bool) -> Floats:
+    def build(self, values: Mapping[Expression, Any], data: TableRows, random: bool) -> Floats:
         """The design matrix, from each operand's numbers or level codes."""
         if len(self._parts) == 1 and not self.auxiliary:
             return self._parts[0].build(values, len(data))

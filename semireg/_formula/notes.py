@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from semireg._exceptions import warn
 from semireg._formula.columns import Column
 from semireg._formula.design import Design
 from semireg._formula.evaluate import Operand
 from semireg._formula.text import spelling_notes
 from semireg._formula.wording import listing, quoted
-from semireg._types import Bools, Floats
+from semireg._utils.exceptions import warn
+from semireg._utils.types import Bools, Floats
 
 COSTLY = 1 / 3  # to lose more than this share of the rows or labels to gaps is worth a remark
 NEARLY_ALL = 0.9

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from semireg._data.model_term import KINDS, TermKind
+from semireg._core.model_term import KINDS, TermKind
 from semireg._formula.specials import Special
 from semireg._formula.syntax import (
     DEPTH,

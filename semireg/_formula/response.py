@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from semireg._formula.columns import factorize, plain_levels, require_finite
-from semireg._formula.evaluate import Operand, Rows
+from semireg._formula.evaluate import Operand, TableRows
 from semireg._formula.text import misread
 from semireg._formula.transforms import Declared
 from semireg._formula.wording import listing
-from semireg._types import Floats
+from semireg._utils.types import Floats
 
 SLACK = 1e-3  # R's glm also takes a share times its trials for whole within this
 MOST_CLASSES = 50  # a fit's size grows with the square of their number
@@ -28,7 +28,7 @@ class Response(NamedTuple):
 
 def read_response(
     sides: Sequence[Operand],
-    data: Rows,
+    data: TableRows,
     learn: bool,
     binary: bool,
     is_counts: bool,
@@ -76,7 +76,7 @@ def read_response(
     return Response(np.where(np.isnan(y), -np.inf, y), np.where(np.isnan(y), np.inf, y), trials)
 
 
-def trials_of(side: Operand, shares: Floats, name: str, weights: Floats, data: Rows) -> Floats:
+def trials_of(side: Operand, shares: Floats, name: str, weights: Floats, data: TableRows) -> Floats:
     """The weights of binomial shares, once they are seen to be trials, as they are in R."""
     yes = np.where(np.isfinite(shares), shares, 0) * weights
     if (bad := (np.abs(yes - yes.round()) > SLACK) | (weights % 1 > 0)).any():
@@ -89,7 +89,7 @@ def trials_of(side: Operand, shares: Floats, name: str, weights: Floats, data: R
     return weights
 
 
-def _count(side: Operand, data: Rows, learn: bool, names: str) -> Floats:
+def _count(side: Operand, data: TableRows, learn: bool, names: str) -> Floats:
     counts = _side(side, data, learn, None)
     whole = counts.round()  # a share times its trials is whole only up to rounding
     if (bad := (whole < 0) | (np.abs(counts - whole) > 1e-6)).any():
@@ -100,7 +100,7 @@ def _count(side: Operand, data: Rows, learn: bool, names: str) -> Floats:
     return whole
 
 
-def _interval(sides: Sequence[Operand], data: Rows, learn: bool) -> tuple[Floats, Floats]:
+def _interval(sides: Sequence[Operand], data: TableRows, learn: bool) -> tuple[Floats, Floats]:
     lower, upper = _side(sides[0], data, learn, -np.inf), _side(sides[1], data, learn, np.inf)
     names = [side.expression.name for side in sides]
     if any(side.states for side in sides):
@@ -118,7 +118,7 @@ def _interval(sides: Sequence[Operand], data: Rows, learn: bool) -> tuple[Floats
 
 def _side(
     side: Operand,
-    data: Rows,
+    data: TableRows,
     learn: bool,
     open_end: float | None,
     binary: bool = False,
@@ -145,7 +145,7 @@ def _side(
     return bound
 
 
-def _numbers(side: Operand, data: Rows, learn: bool, binary: bool) -> Floats:
+def _numbers(side: Operand, data: TableRows, learn: bool, binary: bool) -> Floats:
     name, result = side.expression.name, side.run(data, learn)
     if not learn and side.levels:
         return side.replay(data).astype(float)
@@ -177,7 +177,7 @@ def _numbers(side: Operand, data: Rows, learn: bool, binary: bool) -> Floats:
     return result.astype(float).ravel()
 
 
-def _classes(side: Operand, data: Rows, kind: str) -> Floats:
+def _classes(side: Operand, data: TableRows, kind: str) -> Floats:
     """The classes are those that have a label, in their declared order or else sorted."""
     name, found, result = side.expression.name, side.learn(data), side.run(data)
     if side.levels is None:

@@ -10,10 +10,10 @@ import pandas as pd
 
 from semireg._formula.columns import Column, plain_levels
 from semireg._formula.design import Design, complete_rows
-from semireg._formula.evaluate import Operand, Rows
+from semireg._formula.evaluate import Operand, TableRows
 from semireg._formula.specials import Special
 from semireg._formula.syntax import Expression
-from semireg._types import Bools, Floats, Ints
+from semireg._utils.types import Bools, Floats, Ints
 
 STEP = 0.05  # to each side, in SDs
 CYCLE_STEP = 0.002  # the longest step along a cycle, as a share of its period
@@ -38,7 +38,7 @@ class Training:
     def __init__(self, design: Design, table: pd.DataFrame, kept: Bools) -> None:
         self.design = design
         self._given, index = design.read(table, design.variables, fill=False)
-        self.rows = Rows(design.fill(self._given), index, np.flatnonzero(kept))
+        self.rows = TableRows(design.fill(self._given), index, np.flatnonzero(kept))
         self._distinct: dict[str, Floats] = {}
         self._codes: dict[str, Ints] = {}
         self.written: dict[str, set[Expression]] = {name: set() for name in design.variables}
@@ -122,7 +122,7 @@ class Shifts:
         self._training, self._design = training, (design := training.design)
         columns, self.index = design.read(table, design.variables)
         self.kept: Bools = complete_rows(columns, self.index)
-        self.rows = Rows(columns, self.index, np.flatnonzero(self.kept))
+        self.rows = TableRows(columns, self.index, np.flatnonzero(self.kept))
         self._values = [one.replay(self.rows) for one in design.operands]
         self.x, self._bare = self._matrix({}, {}), _bare_columns(design)
 
@@ -147,7 +147,7 @@ class Shifts:
     def each(self, settings: pd.DataFrame) -> Iterator[Floats]:
         """With its columns set, in every row, to each row of ``settings`` in turn."""
         columns, index = self._design.read(settings, list(settings.columns), fill=False)
-        own = Rows(columns, index, np.arange(len(index)))
+        own = TableRows(columns, index, np.arange(len(index)))
         whole = {
             place: one.replay(own)
             for place, one in enumerate(self._design.operands)

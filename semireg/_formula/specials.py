@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
-from semireg._data.model_term import KINDS, Role, TermKind
+from semireg._core.model_term import KINDS, Role, TermKind
 from semireg._formula.syntax import Expression, Product, product_text, split
 from semireg._formula.wording import quoted
 

@@ -12,7 +12,7 @@ import numpy as np
 import patsy
 from patsy.splines import BS
 
-from semireg._types import Floats
+from semireg._utils.types import Floats
 
 CONTRAST_FAULTS = (patsy.PatsyError, AttributeError, IndexError, TypeError, ValueError)
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from semireg._types import Bools
+from semireg._utils.types import Bools
 
 STAND_IN = "semireg_response"  # a column that is added to read a formula that has no response
 

@@ -5,12 +5,12 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy import stats
 
+from semireg._gam.bases.functions import Curves, KernelBasis, Surfaces
+from semireg._gam.fit import PenalizedFit
+from semireg._gam.terms.term import BasisTerm
 from semireg._inference.strays import raw_response
 from semireg._model.model import Model
-from semireg._smoothers.penalized.bases import Bumps, Curves, Surfaces
-from semireg._smoothers.penalized.fit import PenalizedFit
-from semireg._smoothers.penalized.terms import BasisTerm
-from semireg._types import Floats
+from semireg._utils.types import Floats
 
 CHECKED_ROWS = 5000
 MARGIN = 0.1  # in SDs of the labels; a fit that passes a limit by less needs no other family
@@ -106,7 +106,9 @@ def full_smooths(model: Model) -> list[FullSmooth]:
         return []  # an overdispersed fit fills its basis with noise
     found: dict[str, FullSmooth] = {}
     for term, place in fit.leader.layout.places.items():
-        if not isinstance(term, BasisTerm) or not isinstance(term.basis, Bumps | Curves | Surfaces):
+        if not isinstance(term, BasisTerm) or not isinstance(
+            term.basis, KernelBasis | Curves | Surfaces
+        ):
             continue
         is_curve, edf = isinstance(term.basis, Curves), fit.leader.coefficient_edf[place].sum()
         if edf <= FULL_BASIS * term.size or (is_curve and fit.assembly.joint):

@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy import signal, sparse, stats
 
+from semireg._gam.fit import PenalizedFit
+from semireg._gam.layout import MatrixRows
+from semireg._gam.terms.serial import SerialEffects
 from semireg._model.model import Model
-from semireg._runtime import single_threaded
-from semireg._smoothers.penalized.fit import PenalizedFit
-from semireg._smoothers.penalized.layout import Rows
-from semireg._smoothers.penalized.serial import SerialEffects
-from semireg._types import Floats, Ints
+from semireg._utils.runtime import single_threaded
+from semireg._utils.types import Floats, Ints
 
 MOST_LABELS = 5000  # the first so many show any correlation that matters
 LEAST_CORRELATION, LEVEL = 0.3, 1e-3  # of successive residuals, and of its test
@@ -100,7 +100,7 @@ class Series:
         scaled = sparse.diags_array(roots, format="csr")
         sums, gaps = (
             one.factor.variances(
-                Rows(None if rows.random is None else by @ rows.random, by @ rows.dense)
+                MatrixRows(None if rows.random is None else by @ rows.random, by @ rows.dense)
             )
             for by in (scaled[first] + scaled[second], scaled[first] - scaled[second])
         )

@@ -10,14 +10,14 @@ import numpy as np
 import pandas as pd
 from scipy import linalg, sparse
 
-from semireg._formula import Shifts, Term, unknown_effects
+from semireg._formula import CodedTerm, Shifts, unknown_effects
 from semireg._formula.shifts import Training, level_codes
+from semireg._gam.fit import PenalizedFit
+from semireg._gam.undetermined import is_unknown_at
+from semireg._inference.estimand import Averager, Cells, Estimand
 from semireg._inference.levels import members
 from semireg._model.model import Model
-from semireg._smoothers.estimand import Averager, Cells, Estimand
-from semireg._smoothers.penalized.fit import PenalizedFit
-from semireg._smoothers.penalized.undetermined import is_unknown_at
-from semireg._types import Bools, Floats, Ints
+from semireg._utils.types import Bools, Floats, Ints
 
 AVERAGED_ROWS, FEWEST_ROWS, LEVEL_ROWS = 5000, 300, 40
 WORK = 4e6  # a penalized fit averages fewer rows where rows x variables x basis would exceed this
@@ -317,7 +317,7 @@ def cycle_of(model: Model, name: str) -> float | None:
     return longest if all(one and (longest / one).is_integer() for one in periods) else None
 
 
-def joint_terms(model: Model) -> list[Term]:
+def joint_terms(model: Model) -> list[CodedTerm]:
     """The written terms that the joint smooth of a penalized fit is made of."""
     design = model.frame.design
     columns = {j for term in design.model_terms if term.role == "joint" for j in term.columns}

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from semireg._model.model import Model
-from semireg._types import Floats
+from semireg._utils.types import Floats
 
 
 def spread_rows(values: Any, kept: Any, fill: Any = np.nan) -> Any:

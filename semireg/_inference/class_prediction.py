@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from semireg._checks import require_alpha, require_levels
-from semireg._exceptions import UnavailableError
 from semireg._families.predictive import MANY
 from semireg._inference.by_row import class_column, class_table
 from semireg._inference.prediction import Prediction
+from semireg._utils.checks import require_alpha, require_levels
+from semireg._utils.exceptions import UnavailableError
 
 
 class ClassPrediction(Prediction):

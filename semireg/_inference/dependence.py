@@ -4,11 +4,11 @@ import numpy as np
 from scipy import stats
 from scipy.cluster import hierarchy
 
-from semireg._data.splitters import GivenFolds
+from semireg._core.splitters import GivenFolds
+from semireg._gam.fit import PenalizedFit
 from semireg._inference.autocorrelation import has_runs
 from semireg._model.model import Model
-from semireg._smoothers.penalized.fit import PenalizedFit
-from semireg._types import Floats, Ints
+from semireg._utils.types import Floats, Ints
 
 FEWEST_SITES = 10  # with fewer, the fit between them is in doubt whatever the labels are like
 MOST_LABELS = 5000  # for the check at the same predictors, which refits

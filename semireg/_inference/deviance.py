@@ -5,7 +5,7 @@ from scipy import optimize, stats
 
 from semireg._families import Dispersed
 from semireg._model.model import Model
-from semireg._types import Floats
+from semireg._utils.types import Floats
 
 TAIL = 1e-15  # probabilities are kept this far from 0 and 1, which is about 8 SDs
 

@@ -4,9 +4,9 @@ from typing import Any
 
 import pandas as pd
 
-from semireg._exceptions import UnavailableError
 from semireg._model.model import Model
-from semireg._smoothers.interval.query import IntervalLWRFit
+from semireg._papers.interval.query import IntervalLWRFit
+from semireg._utils.exceptions import UnavailableError
 
 
 def disambiguate(model: Model, newdata: Any) -> pd.DataFrame:

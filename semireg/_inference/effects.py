@@ -8,8 +8,9 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import pandas as pd
 
-from semireg._checks import require_alpha
 from semireg._formula import as_frame, listing
+from semireg._gam.estimates import linear_coefficients, linear_names
+from semireg._gam.fit import PenalizedFit
 from semireg._inference.averaging import (
     Averaging,
     Effect,
@@ -20,15 +21,14 @@ from semireg._inference.averaging import (
     usable_rows,
     written_contrasts,
 )
+from semireg._inference.estimand import Estimand, class_names, link_rows
 from semireg._inference.infer import Errors, Inferred
 from semireg._inference.levels import read_levels
 from semireg._inference.rows import spread_rows
-from semireg._memory import blocks
 from semireg._model.model import Model
-from semireg._runtime import progress_bar, single_threaded
-from semireg._smoothers.estimand import Estimand, class_names, link_rows
-from semireg._smoothers.penalized.estimates import linear_coefficients, linear_names
-from semireg._smoothers.penalized.fit import PenalizedFit
+from semireg._utils.checks import require_alpha
+from semireg._utils.memory import blocks
+from semireg._utils.runtime import progress_bar, single_threaded
 
 MOST_LEVELS = 1000
 SLOPE_FLOATS = 2**22  # the working size of the gradients for one block of rows

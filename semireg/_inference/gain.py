@@ -4,16 +4,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from semireg._checks import require_alpha
-from semireg._data.loss import error, mse
-from semireg._exceptions import UnavailableError
+from semireg._core.loss import error, mse
+from semireg._gam.columns import SHAPING_ROWS
+from semireg._gam.fit import PenalizedFit
 from semireg._inference.paired import error_gap
 from semireg._inference.standard_errors import critical_value
 from semireg._inference.validation import Retuned, default_splitter
-from semireg._markup import number
 from semireg._model.model import Model
-from semireg._smoothers.penalized.fit import PenalizedFit
-from semireg._smoothers.penalized.rows import SHAPING_ROWS
+from semireg._utils.checks import require_alpha
+from semireg._utils.exceptions import UnavailableError
+from semireg._utils.markup import number
 
 
 @dataclass(frozen=True, repr=False)

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from semireg._data.loss import mean_square, mse
+from semireg._core.loss import mean_square, mse
+from semireg._core.scores import generalized_cv
+from semireg._gam.fit import PenalizedFit
 from semireg._inference.deviance import deviance_explained, has_level
 from semireg._model.model import Model
-from semireg._search.scores import generalized_cv
-from semireg._smoothers.penalized.fit import PenalizedFit
 
 
 def edf(model: Model) -> float:

@@ -8,19 +8,19 @@ import numpy as np
 import pandas as pd
 from scipy import sparse, special
 
+from semireg._gam.errors import Points, mixed
+from semireg._gam.fit import PenalizedFit
+from semireg._gam.layout import MatrixRows
+from semireg._gam.posterior import Posterior
+from semireg._gam.terms.term import RandomTerm
+from semireg._gam.undetermined import is_unknown
+from semireg._gam.unshrunk import unshrunk, unshrunk_df
 from semireg._inference import standard_errors
+from semireg._inference.estimand import OTHER, POINTS, Estimand
 from semireg._inference.multiplicity import t_limit
 from semireg._model.model import Model
-from semireg._runtime import single_threaded
-from semireg._smoothers.estimand import OTHER, POINTS, Estimand
-from semireg._smoothers.penalized.errors import Points, mixed
-from semireg._smoothers.penalized.fit import PenalizedFit
-from semireg._smoothers.penalized.layout import Rows
-from semireg._smoothers.penalized.posterior import Posterior
-from semireg._smoothers.penalized.terms import RandomTerm
-from semireg._smoothers.penalized.undetermined import is_unknown
-from semireg._smoothers.penalized.unshrunk import unshrunk, unshrunk_df
-from semireg._types import Floats
+from semireg._utils.runtime import single_threaded
+from semireg._utils.types import Floats
 
 DISTINCT = 1e-9  # a combination of standardized estimates with less variance than this is none
 
@@ -79,7 +79,7 @@ class Errors:
         vars(other).update(_mixture=mixture, is_freed=True)
         return other
 
-    def _members(self, estimand: Estimand) -> Iterator[tuple[Posterior, Rows, Floats]]:
+    def _members(self, estimand: Estimand) -> Iterator[tuple[Posterior, MatrixRows, Floats]]:
         """Each with its rows, and what it adds to the fit's values."""
         assert self._fit
         count, last = len(estimand.values), self._fit.leader.layout.terms[-1]
@@ -192,7 +192,7 @@ class Errors:
         return Test(count, df, statistic, special.fdtrc(count, df, statistic))
 
 
-def _covariance(one: Posterior, rows: Rows) -> Floats:
+def _covariance(one: Posterior, rows: MatrixRows) -> Floats:
     """As `Posterior.variances`, between the rows too."""
     dense = rows.dense if rows.random is None else np.hstack([rows.random.toarray(), rows.dense])
     solved = one.factor.solve(dense.T)

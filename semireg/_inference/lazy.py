@@ -14,11 +14,11 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 import numpy as np
 import pandas as pd
 
-from semireg._data.predictors import Predictors
-from semireg._data.sample import Sample
+from semireg._core.predictors import Predictors
+from semireg._core.sample import Sample
 from semireg._formula import ModelFrame
-from semireg._memory import scratch_space
 from semireg._model.model import Model
+from semireg._utils.memory import scratch_space
 
 Work = Callable[[Model, pd.DataFrame], Any]
 

@@ -7,7 +7,7 @@ import pandas as pd
 
 from semireg._formula import select
 from semireg._model.model import Model
-from semireg._types import Bools, Ints
+from semireg._utils.types import Bools, Ints
 
 
 class Levels(NamedTuple):

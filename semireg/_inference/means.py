@@ -11,10 +11,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse, special
 
-from semireg._checks import require_alpha, require_choice
-from semireg._exceptions import SizeLimitError
 from semireg._formula import listing
 from semireg._formula.shifts import level_codes
+from semireg._gam.fit import PenalizedFit
 from semireg._inference.averaging import (
     Averaging,
     Labeled,
@@ -26,14 +25,15 @@ from semireg._inference.averaging import (
     usable_rows,
     written_contrasts,
 )
+from semireg._inference.estimand import Estimand, class_names, link_rows
 from semireg._inference.infer import Errors, Inferred
 from semireg._inference.multiplicity import ADJUSTMENTS, adjusted, t_limit
-from semireg._memory import require_memory
 from semireg._model.model import Model
-from semireg._runtime import progress_bar, single_threaded
-from semireg._smoothers.estimand import Estimand, class_names, link_rows
-from semireg._smoothers.penalized.fit import PenalizedFit
-from semireg._types import Floats
+from semireg._utils.checks import require_alpha, require_choice
+from semireg._utils.exceptions import SizeLimitError
+from semireg._utils.memory import require_memory
+from semireg._utils.runtime import progress_bar, single_threaded
+from semireg._utils.types import Floats
 
 MOST_DISTINCT, STEPS = 12, 25  # a number with more values than the first is set to so many steps
 MOST_MEANS, MOST_CONTRASTS, LARGEST_GRID = 5000, 50_000, 100_000

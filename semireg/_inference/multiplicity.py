@@ -6,8 +6,8 @@ import numpy as np
 from scipy import optimize, special
 from scipy.interpolate import CubicSpline
 
-from semireg._memory import blocks
-from semireg._types import Floats
+from semireg._utils.memory import blocks
+from semireg._utils.types import Floats
 
 ADJUSTMENTS = ("tukey", "holm", "bonferroni", "none")
 WIDEST, NODES = 40.0, 401  # of a range of standard normals; of each trapezoidal rule

@@ -5,18 +5,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import stats
 
-from semireg._exceptions import warn
+from semireg._core.digests import digest
+from semireg._core.fit import Fit
 from semireg._families import Dispersed
 from semireg._families.predictive import predictive_quantile
+from semireg._gam.fit import PenalizedFit
+from semireg._geometry.noise import LocalNoise, NoiseProfile
 from semireg._inference.support import support_of
 from semireg._inference.validation import Retuned
 from semireg._model.model import Model
-from semireg._records import record
-from semireg._smoothers.digests import digest
-from semireg._smoothers.fit import Fit
-from semireg._smoothers.noise import LocalNoise, NoiseProfile
-from semireg._smoothers.penalized.fit import PenalizedFit
-from semireg._types import Floats, Ints
+from semireg._utils.exceptions import warn
+from semireg._utils.records import record
+from semireg._utils.types import Floats, Ints
 
 CALIBRATION_LABELS = 2000
 DOUBT = 0.05  # the level at which held-out errors must show that a t quantile is too wide
@@ -28,7 +28,7 @@ class NewRows(NamedTuple):
 
 
 @record("held-out scores")
-class Scores(NamedTuple):
+class ConformalScores(NamedTuple):
     """The sizes of held-out errors over the profile of the noise, in order."""
 
     sizes: Floats
@@ -51,12 +51,12 @@ class Scores(NamedTuple):
 
 def scores_of(
     fit: Fit, labels: Ints, errors: Floats, groups: Ints | None, fitted: Floats | None = None
-) -> Scores:
+) -> ConformalScores:
     """`NoiseProfile` explains the arguments."""
     profile = NoiseProfile(fit, labels, errors, groups, fitted)
     sizes, local = np.sort(np.abs(errors) / profile.at_labels), profile.local
     count = len(labels if groups is None else np.unique(groups[labels]))
-    return Scores(sizes, local and local.pooled(), count)
+    return ConformalScores(sizes, local and local.pooled(), count)
 
 
 @digest("usual weight")
@@ -125,7 +125,7 @@ def held_out_cases(fit: PenalizedFit) -> list[tuple[bool]]:
 
 
 @digest("scores", held_out_cases)
-def _posterior_scores(fit: PenalizedFit, by_group: bool) -> Scores | None:
+def _posterior_scores(fit: PenalizedFit, by_group: bool) -> ConformalScores | None:
     sample, (link, variances) = fit.sample, fit.held_out_posterior(by_group)
     noise, labels = fit.scale / sample.labels().weights, sample.some_labels(CALIBRATION_LABELS)
     errors = ((sample.y - link) / np.sqrt(variances + noise + 1e-300))[labels]

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import stats
 
-from semireg._data.loss import FLOOR, losses, mean_loss
-from semireg._data.sample import Sample
-from semireg._types import Floats, Ints
+from semireg._core.loss import FLOOR, losses, mean_loss
+from semireg._core.sample import Sample
+from semireg._utils.types import Floats, Ints
 
 # Each label helps to predict the others, so the errors of a cross-validation are correlated, which
 # their standard error cannot see. A verdict takes their variance to be this many times as large.

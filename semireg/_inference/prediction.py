@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from semireg._checks import require_alpha, require_levels
 from semireg._formula import as_frame, weights_in
+from semireg._gam.errors import PosteriorErrors
+from semireg._gam.fit import PenalizedFit
 from semireg._inference.observations import (
     NewRows,
     conformal_margin,
@@ -19,10 +20,9 @@ from semireg._inference.standard_errors import critical_value, error_model, simu
 from semireg._inference.support import coarse_support, support_of
 from semireg._inference.validation import Retuned
 from semireg._model.model import Model
-from semireg._runtime import progress_bar
-from semireg._smoothers.penalized.errors import PosteriorErrors
-from semireg._smoothers.penalized.fit import PenalizedFit
-from semireg._types import Bools, Floats
+from semireg._utils.checks import require_alpha, require_levels
+from semireg._utils.runtime import progress_bar
+from semireg._utils.types import Bools, Floats
 
 ROW_FIELDS = "_retuned", "_x", "_kept", "_index", "_weights", "_random"
 

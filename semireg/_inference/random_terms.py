@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 
-from semireg._data.model_term import ModelTerm
+from semireg._core.model_term import ModelTerm
+from semireg._gam import components
+from semireg._gam.fit import PenalizedFit
+from semireg._gam.terms.term import GroupTerm, RandomTerm
 from semireg._model.model import Model
-from semireg._smoothers.penalized import components
-from semireg._smoothers.penalized.fit import PenalizedFit
-from semireg._smoothers.penalized.terms import GroupTerm, RandomTerm
 
 
 def fitted_terms(fit: PenalizedFit) -> list[ModelTerm]:
@@ -33,7 +33,7 @@ def variance_components(model: Model) -> pd.Series:
 def covariance_parameters(model: Model, alpha: float = 0.05) -> pd.DataFrame:
     fit, rows = model.require_penalized("covariance parameters"), list[tuple]()
     if terms := fitted_terms(fit):
-        intervals = components.Intervals(fit, alpha)
+        intervals = components.ComponentIntervals(fit, alpha)
         for term in terms:
             found = components.parameters(fit, term.name)
             for one, ends in zip(found, intervals.of_term(term.name, found), strict=True):

@@ -6,18 +6,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from semireg._checks import require_count
-from semireg._exceptions import UnavailableError
+from semireg._gam.estimates import linear_loadings
 from semireg._inference.effects import TESTED_COLUMNS, effects_table
+from semireg._inference.estimand import Estimand
 from semireg._inference.infer import Errors
 from semireg._inference.rows import known_rows, spread_rows
 from semireg._inference.term_estimates import coefficients
-from semireg._memory import require_memory
 from semireg._model.model import Model
-from semireg._runtime import single_threaded
-from semireg._smoothers.estimand import Estimand
-from semireg._smoothers.penalized.estimates import linear_loadings
-from semireg._types import Floats
+from semireg._utils.checks import require_count
+from semireg._utils.exceptions import UnavailableError
+from semireg._utils.memory import require_memory
+from semireg._utils.runtime import single_threaded
+from semireg._utils.types import Floats
 
 RATIO_LINKS = ("log", "logit", "cloglog")
 

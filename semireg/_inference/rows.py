@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from semireg._exceptions import UnavailableError, warn
 from semireg._formula import describe_rows
+from semireg._gam.fit import PenalizedFit
+from semireg._gam.terms.term import INTERCEPT
+from semireg._gam.undetermined import is_unknown_at
 from semireg._inference.by_row import by_row, class_column, class_table, spread_rows
 from semireg._inference.smearing import original_means
-from semireg._memory import require_memory
 from semireg._model.model import Model
-from semireg._smoothers.penalized.fit import PenalizedFit
-from semireg._smoothers.penalized.terms import INTERCEPT
-from semireg._smoothers.penalized.undetermined import is_unknown_at
-from semireg._types import Bools, Floats
+from semireg._utils.exceptions import UnavailableError, warn
+from semireg._utils.memory import require_memory
+from semireg._utils.types import Bools, Floats
 
 ABSENT = 1e-12  # the variance of the indicator of a cell that no row is in
 

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import linalg, stats
 from scipy.spatial.distance import cdist
 
-from semireg._types import Floats, Ints
+from semireg._utils.types import Floats, Ints
 
 DRAWS = 1999
 MOST_FEATURES = 30

@@ -11,14 +11,14 @@ import numpy as np
 from scipy import stats
 from scipy.interpolate import PchipInterpolator
 
-from semireg._data.splitters import RandomFolds
-from semireg._exceptions import UnavailableError, warn
+from semireg._core.digests import digest
+from semireg._core.splitters import RandomFolds
+from semireg._gam.fit import PenalizedFit
 from semireg._inference.observations import held_out_cases
-from semireg._memory import blocks
 from semireg._model.model import Model
-from semireg._smoothers.digests import digest
-from semireg._smoothers.penalized.fit import PenalizedFit
-from semireg._types import Floats
+from semireg._utils.exceptions import UnavailableError, warn
+from semireg._utils.memory import blocks
+from semireg._utils.types import Floats
 
 Curve = Callable[[Floats], Floats]
 Smear = tuple[Floats, Floats, float, float]  # errors, their shares, and the fit's likely range

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from semireg._exceptions import warn
+from semireg._core.fit import ErrorModel
 from semireg._model.model import Model
-from semireg._runtime import single_threaded
-from semireg._smoothers.fit import ErrorModel
-from semireg._types import Floats
+from semireg._utils.exceptions import warn
+from semireg._utils.runtime import single_threaded
+from semireg._utils.types import Floats
 
 TAIL_DRAWS = 200  # that should pass a simultaneous band, which fixes its width to about 1%
 DRAWS = (4000, 40000)  # the fewest and the most

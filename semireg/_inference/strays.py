@@ -14,9 +14,9 @@ from scipy import stats
 from scipy.spatial import KDTree
 
 from semireg._families import Dispersed
+from semireg._gam.fit import PenalizedFit
 from semireg._model.model import Model
-from semireg._smoothers.penalized.fit import PenalizedFit
-from semireg._types import Bools, Floats, Ints
+from semireg._utils.types import Bools, Floats, Ints
 
 FEWEST_LABELS = 8
 FALSE_ALARM = 1e-3  # the chance that any of some Gaussian labels passes the limit

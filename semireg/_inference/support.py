@@ -6,13 +6,13 @@ import numpy as np
 from scipy import stats
 from scipy.spatial import KDTree
 
-from semireg._data.sample import Sample
-from semireg._metrics.metric import scaled_metric
-from semireg._records import record
-from semireg._smoothers.cells import cells_of
-from semireg._smoothers.digests import digest
-from semireg._smoothers.fit import Fit
-from semireg._types import Bools, Floats
+from semireg._core.digests import digest
+from semireg._core.fit import Fit
+from semireg._core.sample import Sample
+from semireg._geometry.cells import cells_of
+from semireg._geometry.metric import scaled_metric
+from semireg._utils.records import record
+from semireg._utils.types import Bools, Floats
 
 CHECKED_ROWS = 5000
 # In more columns than these a tree saves no work, so a note's rows x labels x columns are capped.

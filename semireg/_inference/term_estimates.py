@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from semireg._gam import estimates
 from semireg._inference.standard_errors import critical_value
 from semireg._model.model import Model
-from semireg._smoothers.penalized import estimates
 
 
 def coefficients(model: Model, alpha: float = 0.05) -> pd.DataFrame:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from semireg._formula import Shifts
+from semireg._gam.terms.term import INTERCEPT
 from semireg._inference.averaging import (
     Averaging,
     Labeled,
@@ -16,16 +17,15 @@ from semireg._inference.averaging import (
     sampled_rows,
     usable_rows,
 )
+from semireg._inference.estimand import Cells, Estimand, link_rows
 from semireg._inference.infer import Errors
 from semireg._inference.random_terms import variance_components
 from semireg._model.model import Model
-from semireg._smoothers.estimand import Cells, Estimand, link_rows
-from semireg._smoothers.penalized.terms import INTERCEPT
 
 AVERAGED_ROWS = 40  # over which a part's other variables are averaged, at each point of its curve
 
 
-class Part(NamedTuple):
+class PartialEffect(NamedTuple):
     """Some terms of the model, along one or two of their variables."""
 
     title: str
@@ -37,23 +37,23 @@ class Part(NamedTuple):
     predictor: int = 0
 
 
-def parts_of(model: Model) -> list[Part]:
+def parts_of(model: Model) -> list[PartialEffect]:
     """In the formula's order. Each effect of a random term is a part that has no variables."""
-    design, found = model.frame.design, list[Part]()
+    design, found = model.frame.design, list[PartialEffect]()
     written = {j: one for one in design.terms for j in range(*one.columns.indices(2**31))}
     linear: list[tuple[int, list[Any]]] = []  # columns that share variables, with their place
 
     def variables(*columns: int) -> tuple[str, ...]:
         return tuple(dict.fromkeys(name for j in columns for name in written[j].variables))
 
-    def split(part: Part, own: tuple[str, ...]) -> list[Part]:
+    def split(part: PartialEffect, own: tuple[str, ...]) -> list[PartialEffect]:
         own = tuple(sorted(own, key=lambda name: name in design.levels))
         if len(own) <= 2:
             return [part._replace(along=own)]
         return [part._replace(along=(name,), is_whole=False) for name in own]
 
     for term in design.model_terms:
-        part = Part(term.name, frozenset([term.name]), (), predictor=term.predictor)
+        part = PartialEffect(term.name, frozenset([term.name]), (), predictor=term.predictor)
         if term.role == "joint":
             names = dict.fromkeys(name for one in joint_terms(model) for name in one.variables)
             found += [part._replace(title=n, along=(n,), is_whole=len(names) == 1) for n in names]
@@ -87,12 +87,16 @@ def parts_of(model: Model) -> list[Part]:
         columns = [term.columns[0] for term in terms]
         prefix = terms[0].name.removesuffix(design.columns[columns[0]])
         title = prefix + " + ".join(dict.fromkeys(written[j].name for j in columns))
-        part = Part(title, frozenset(t.name for t in terms), (), predictor=terms[0].predictor)
+        part = PartialEffect(
+            title, frozenset(t.name for t in terms), (), predictor=terms[0].predictor
+        )
         found[place:place] = split(part, variables(*columns))
     return found
 
 
-def part_table(model: Model, part: Part, values: Mapping[str, Any], alpha: float) -> pd.DataFrame:
+def part_table(
+    model: Model, part: PartialEffect, values: Mapping[str, Any], alpha: float
+) -> pd.DataFrame:
     """At each combination of ``values``, and for each linear predictor that shares the terms.
 
     It is centred over the fit's rows, unless it is the coefficient of a multiplier.

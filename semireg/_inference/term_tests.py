@@ -7,7 +7,11 @@ import numpy as np
 import pandas as pd
 from scipy import linalg
 
-from semireg._formula import Term
+from semireg._formula import CodedTerm
+from semireg._gam.estimates import term_edf, tested
+from semireg._gam.fit import PenalizedFit
+from semireg._gam.score_tests import dropped_test
+from semireg._gam.undetermined import ROUNDING, undetermined_parts
 from semireg._inference.averaging import (
     Averaging,
     against,
@@ -19,15 +23,11 @@ from semireg._inference.averaging import (
     usable_rows,
     written_contrasts,
 )
+from semireg._inference.estimand import Estimand, link_rows
 from semireg._inference.infer import NO_TEST, Errors, Test
 from semireg._model.model import Model
-from semireg._runtime import progress_bar, single_threaded
-from semireg._smoothers.estimand import Estimand, link_rows
-from semireg._smoothers.penalized.added import dropped_test
-from semireg._smoothers.penalized.estimates import term_edf, tested
-from semireg._smoothers.penalized.fit import PenalizedFit
-from semireg._smoothers.penalized.undetermined import ROUNDING, undetermined_parts
-from semireg._types import Floats
+from semireg._utils.runtime import progress_bar, single_threaded
+from semireg._utils.types import Floats
 
 CURVE_POINTS = 4  # at which a number in the joint smooth is compared; two would miss a U
 
@@ -91,15 +91,15 @@ def _linear_test(errors: Errors, fit: PenalizedFit, own: list[str], within: list
     return errors.test(both, len(given.values))
 
 
-def _distinct(model: Model) -> list[Term]:
+def _distinct(model: Model) -> list[CodedTerm]:
     """The joint smooth is one function of x, whatever transforms of x it was given."""
-    found: dict[frozenset[str], Term] = {}
+    found: dict[frozenset[str], CodedTerm] = {}
     for term in joint_terms(model):
         found.setdefault(frozenset(term.variables), term)
     return list(found.values())
 
 
-def joint_test(errors: Errors, terms: Sequence[Term]) -> Test:
+def joint_test(errors: Errors, terms: Sequence[CodedTerm]) -> Test:
     """Whether the adjusted means on the link's scale show any of these effects or interactions."""
     model = errors.model
     every = {frozenset(term.variables) for term in joint_terms(model)}

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from semireg._data.loss import error, mse
-from semireg._data.splitters import RandomFolds, Splitter, fold_numbers, tested_labels
+from semireg._core.loss import error, mse
+from semireg._core.splitters import RandomFolds, Splitter, fold_numbers, tested_labels
 from semireg._inference.by_row import by_row
 from semireg._model.folds import read_folds
 from semireg._model.model import HeldOutFits, Model

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from inspect import signature
 from typing import Any, NamedTuple, Self
 
-from semireg._search.estimator import Arguments, Estimator
+from semireg._core.estimator import Arguments, Estimator
 
 
 class Method(NamedTuple):

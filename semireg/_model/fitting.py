@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from semireg._data.sample import Sample
-from semireg._exceptions import warn
+from semireg._core.estimator import FEWEST_TO_FIT
+from semireg._core.sample import Sample
 from semireg._formula import ModelFrame, describe_rows
-from semireg._memory import require_memory
 from semireg._model.call import Call
 from semireg._model.frames import label_index, row_counts, sample_of
 from semireg._model.model import Model
-from semireg._search.estimator import FEWEST_TO_FIT
+from semireg._utils.exceptions import warn
+from semireg._utils.memory import require_memory
 
 
 def fit_model(call: Call, frame: ModelFrame) -> Model:

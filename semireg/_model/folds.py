@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from semireg._checks import require_count
-from semireg._data.sample import Sample
-from semireg._data.splitters import Fold, GivenFolds, RandomFolds, Splitter, tested_labels
-from semireg._exceptions import warn
+from semireg._core.sample import Sample
+from semireg._core.splitters import Fold, GivenFolds, RandomFolds, Splitter, tested_labels
 from semireg._formula import ModelFrame, describe_rows
+from semireg._utils.checks import require_count
+from semireg._utils.exceptions import warn
 
 KINDS = "a count of 2 or more, 'loo', a column's name, a Series or a scikit-learn splitter"
 

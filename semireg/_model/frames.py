@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from semireg._checks import require_count
-from semireg._data.predictors import Indicators, Predictors
-from semireg._data.sample import Sample
+from semireg._core.predictors import Indicators, Predictors
+from semireg._core.sample import Sample
 from semireg._families import GAUSSIAN, Family
 from semireg._formula import ModelFrame, read_frame
 from semireg._model.call import Call, Options
+from semireg._utils.checks import require_count
 
 
 class RowCounts(NamedTuple):

@@ -8,21 +8,21 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from semireg._data.sample import Sample
-from semireg._data.splitters import Fold, RandomFolds, Splitter, by_label, make_folds
-from semireg._exceptions import UnavailableError
+from semireg._core.estimator import FEWEST_TO_FIT, Choice, Description
+from semireg._core.fit import Fit, SurfaceValues
+from semireg._core.refit import refit
+from semireg._core.sample import Sample
+from semireg._core.splitters import Fold, RandomFolds, Splitter, by_label, make_folds
 from semireg._families import BINOMIAL
 from semireg._formula import ModelFrame, describe_rows
+from semireg._gam.fit import PenalizedFit
+from semireg._gam.one_class import OneClass
+from semireg._gam.undetermined import is_local, runaway_labels
 from semireg._model.call import Call
 from semireg._model.frames import RowCounts, label_index, row_counts
-from semireg._runtime import run_jobs
-from semireg._search.estimator import FEWEST_TO_FIT, Choice, Description
-from semireg._search.refit import refit
-from semireg._smoothers.fit import Fit, SurfaceValues
-from semireg._smoothers.penalized.fit import PenalizedFit
-from semireg._smoothers.penalized.one_class import OneClass
-from semireg._smoothers.penalized.undetermined import is_local, runaway_labels
-from semireg._types import Bools, Floats, Ints
+from semireg._utils.exceptions import UnavailableError
+from semireg._utils.runtime import run_jobs
+from semireg._utils.types import Bools, Floats, Ints
 
 NO_ROWS = np.empty(0, np.intp)
 MOST_REFITTED_GROUPS = 50  # more groups than this share that many folds, to bound the refits

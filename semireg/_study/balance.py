@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 from scipy import sparse, stats
 
-from semireg._data.sample import ALL, Sample
-from semireg._exceptions import UnavailableError
+from semireg._core.sample import ALL, Sample
 from semireg._formula import select
 from semireg._inference.support import unlabeled_outside
-from semireg._markup import number
 from semireg._model.model import Model
 from semireg._study.table import Table, column_of
-from semireg._types import Bools, Floats, Ints
+from semireg._utils.exceptions import UnavailableError
+from semireg._utils.markup import number
+from semireg._utils.types import Bools, Floats, Ints
 
 LEVEL = 0.01  # of the test behind the note
 SHUFFLES = 499

@@ -3,9 +3,9 @@
 import numpy as np
 from scipy import special
 
-from semireg._smoothers.penalized.fit import PenalizedFit
+from semireg._gam.fit import PenalizedFit
 from semireg._study.study import Study
-from semireg._types import Floats
+from semireg._utils.types import Floats
 
 NODES = 65  # fitted values at which a family's distribution is computed, since that can be slow
 SPANNED_ROWS = 1000  # whose fitted values place those

@@ -6,9 +6,9 @@ from scipy.linalg.blas import dger
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
-from semireg._data.predictors import Predictors
-from semireg._runtime import heartbeat
-from semireg._types import Floats, Ints
+from semireg._core.predictors import Predictors
+from semireg._utils.runtime import heartbeat
+from semireg._utils.types import Floats, Ints
 
 SHAPING_POINTS = 2000  # that set the principal axes
 CURVE_AXES = 40  # a wider table has one-column curves along this many principal axes

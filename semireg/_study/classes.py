@@ -10,7 +10,7 @@ import pandas as pd
 from semireg._model.model import Model
 from semireg._study.mean import MeanEstimate, estimate_mean
 from semireg._study.study import Study
-from semireg._types import Bools
+from semireg._utils.types import Bools
 
 StudyOf = Callable[[Bools], Study]  # of whether a row is in one of the chosen classes
 

@@ -15,13 +15,13 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from semireg._exceptions import UnavailableError, warn
 from semireg._families import Family, Labels, read_family
 from semireg._formula import Design, caller_namespace, listing, product_text, read_frame
 from semireg._study.quantile import COLUMNS
 from semireg._study.study import Study, excess_of
 from semireg._study.table import Part, Table, twin_levels
-from semireg._types import Bools, Floats
+from semireg._utils.exceptions import UnavailableError, warn
+from semireg._utils.types import Bools, Floats
 
 MOST_STEPS, TOLERANCE = 40, 1e-8
 LONGEST_STEP = 2.0  # in the root mean square of a linear predictor that is not the mean itself

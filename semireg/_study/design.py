@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 from scipy import optimize, special
 
-from semireg._data.sample import Sample
+from semireg._core.sample import Sample
 from semireg._formula import describe_rows, listing, twin_notes
 from semireg._study.balance import are_clustered, imbalance_note
 from semireg._study.choosing import leading_axes, standard_columns
 from semireg._study.sampling import Plan, effective_count
 from semireg._study.table import Part, Table, column_of
-from semireg._types import Bools, Floats, Ints
+from semireg._utils.types import Bools, Floats, Ints
 
 PROBABILITY, GAIN = ".probability", ".gain"  # the columns that suggest_labels adds
 DRAWN_GROUPS = "drawn groups"  # the key in their attrs for the column by which groups were drawn
@@ -22,14 +22,14 @@ COMPARED_ROWS, COMPARED_AXES = 5000, 30  # of the unlabeled rows, when the chanc
 SHORTFALL = 4.0  # standard errors by which the weights may miss the table's size
 
 
-class Design(NamedTuple):
+class SamplingDesign(NamedTuple):
     plan: Plan
     is_clustered: bool  # whether groups were drawn, and not rows
     notes: list[str]  # what was assumed
     doubts: list[str]  # what speaks against it
 
 
-def read_design(table: Table, probability: Any, strata: str | None) -> Design:
+def read_design(table: Table, probability: Any, strata: str | None) -> SamplingDesign:
     model, sample, count = table.model, table.model.sample, table.model.counts.labeled
     names, codes, rest = _strata(table, strata)
     within = "" if strata is None else f" within each level of {strata}"
@@ -70,7 +70,7 @@ def read_design(table: Table, probability: Any, strata: str | None) -> Design:
         notes = ["Every row is labeled."]
     if dropped := model.counts.dropped:
         notes.append(f"Rows that lack a predictor ({dropped:,}) are not covered.")
-    return Design(Plan(others, codes, units, sample.turns), is_clustered, notes, doubts)
+    return SamplingDesign(Plan(others, codes, units, sample.turns), is_clustered, notes, doubts)
 
 
 def _rounds(probability: Any) -> list[Any]:

@@ -12,12 +12,12 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from semireg._checks import require_count
-from semireg._exceptions import UnavailableError
 from semireg._study.mean import estimate_mean
 from semireg._study.study import Study
 from semireg._study.table import Table
-from semireg._types import Ints
+from semireg._utils.checks import require_count
+from semireg._utils.exceptions import UnavailableError
+from semireg._utils.types import Ints
 
 SMOOTH_RATE = 0.7  # that power for a smooth; for a model with a fixed set of columns it is 1
 

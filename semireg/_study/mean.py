@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from semireg._data.sample import Sample
-from semireg._exceptions import UnavailableError
-from semireg._markup import number
+from semireg._core.sample import Sample
 from semireg._study.chances import Chances
 from semireg._study.sampling import Domain
 from semireg._study.study import Rest, Study
-from semireg._types import Floats
+from semireg._utils.exceptions import UnavailableError
+from semireg._utils.markup import number
+from semireg._utils.types import Floats
 
 
 @dataclass(frozen=True, repr=False)

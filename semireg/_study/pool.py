@@ -9,8 +9,7 @@ import numpy as np
 import pandas as pd
 from narwhals.dependencies import is_dask_dataframe
 
-from semireg._data.predictors import Predictors
-from semireg._exceptions import warn
+from semireg._core.predictors import Predictors
 from semireg._formula import (
     STAND_IN,
     Design,
@@ -24,7 +23,8 @@ from semireg._model.call import Options
 from semireg._model.frames import sample_of
 from semireg._model.model import Model
 from semireg._study.table import Part, Table, column_of
-from semireg._types import Bools, Floats, Ints
+from semireg._utils.exceptions import warn
+from semireg._utils.types import Bools, Floats, Ints
 
 POOL_ROWS = 20_000  # of a Dask table, and at least ten for each that is to be chosen
 FEWEST_UNITS = 20  # of each stratum of a Dask table, on average

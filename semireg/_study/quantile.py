@@ -4,12 +4,12 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from semireg._memory import blocks
 from semireg._study.chances import Chances
 from semireg._study.mean import require_sides_known, share_between, sides_of
 from semireg._study.sampling import Domain
 from semireg._study.study import Rest, Study
-from semireg._types import Floats
+from semireg._utils.memory import blocks
+from semireg._utils.types import Floats
 
 COLUMNS = ["estimate", "std_error", "conf_low", "conf_high", "labels_only"]
 KNOTS = 200  # at which the fit's smooth part of the distribution is computed, of each of two kinds

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from semireg._types import Floats, Ints
+from semireg._utils.types import Floats, Ints
 
 
 def sums_by(codes: Ints, values: Floats, count: int = 0) -> Floats:

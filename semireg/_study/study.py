@@ -13,19 +13,19 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from semireg._data.splitters import GivenFolds
-from semireg._exceptions import UnavailableError, warn
+from semireg._core.splitters import GivenFolds
 from semireg._formula import Design, twin_notes
+from semireg._gam.fit import PenalizedFit
+from semireg._gam.latent import LatentValues
 from semireg._inference.levels import members
 from semireg._inference.validation import PROBED_ROWS, Retuned
-from semireg._markup import number
-from semireg._smoothers.penalized.fit import PenalizedFit
-from semireg._smoothers.penalized.latent import LatentValues
 from semireg._study.choosing import curve_features, standard_columns
 from semireg._study.design import read_design
 from semireg._study.sampling import Domain, sums_by
 from semireg._study.table import Part, Table
-from semireg._types import Floats
+from semireg._utils.exceptions import UnavailableError, warn
+from semireg._utils.markup import number
+from semireg._utils.types import Floats
 
 BINS = 500  # the fitted values of more rows than four times this are pooled into so many bins
 ROW_FOLDS = 10

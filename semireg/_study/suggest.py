@@ -11,21 +11,21 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from semireg._checks import require_choice, require_count
-from semireg._exceptions import warn
 from semireg._formula import describe_rows
+from semireg._gam.fit import PenalizedFit
+from semireg._geometry.noise import NoiseProfile
 from semireg._inference.levels import members
-from semireg._memory import require_memory
 from semireg._model.model import Model
-from semireg._runtime import progress_bar, single_threaded
-from semireg._smoothers.noise import NoiseProfile
-from semireg._smoothers.penalized.fit import PenalizedFit
 from semireg._study import choosing
 from semireg._study.design import DRAWN_GROUPS, GAIN, PROBABILITY
 from semireg._study.pool import Pool, Wanted, fit_pool, formula_pool
 from semireg._study.sampling import sums_by
 from semireg._study.table import column_of, twin_levels
-from semireg._types import Floats, Ints
+from semireg._utils.checks import require_choice, require_count
+from semireg._utils.exceptions import warn
+from semireg._utils.memory import require_memory
+from semireg._utils.runtime import progress_bar, single_threaded
+from semireg._utils.types import Floats, Ints
 
 CANDIDATES, KNOWN_LABELS = 2000, 2000  # for prediction, whose cost is the square of their sum
 FIRST_PHASE = 4000  # a random sample of this size, or of five for each choice, is thinned to spread

@@ -12,7 +12,7 @@ from semireg._formula import Design, as_frame, select, twin_notes
 from semireg._inference.lazy import map_fit
 from semireg._inference.levels import require_column_name
 from semireg._model.model import Model
-from semireg._types import Bools, Floats, Ints
+from semireg._utils.types import Bools, Floats, Ints
 
 T = TypeVar("T")
 

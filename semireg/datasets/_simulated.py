@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pandas as pd
 
-from semireg._types import Floats
+from semireg._utils.types import Floats
 from semireg.datasets._labels import require_count
 
 

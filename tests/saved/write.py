@@ -8,7 +8,7 @@ from statsmodels.genmod.families import Gamma
 from statsmodels.genmod.families.links import Log
 
 from semireg import Result, datasets, harmonic, interval_lwr, llr, llreg, llsr, lwr, wkr
-from semireg._storage.archive import VERSION
+from semireg._saving.archive import VERSION
 
 FORMULA = "ozone ~ temp + wind + half"
 SMALL = {"landmarks": 20}  # a file holds the bases, which grow with the square of this

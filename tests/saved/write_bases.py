@@ -128,7 +128,7 @@ def numbers(fit, new):
 
 
 def main():
-    from semireg._storage.archive import VERSION
+    from semireg._saving.archive import VERSION
 
     folder, lines = Path(__file__).with_name(f"v{VERSION}_bases"), []
     folder.mkdir(exist_ok=True)

@@ -1,0 +1,1 @@
+"""The default model of `llsr`: a Gaussian process under one hierarchical prior."""

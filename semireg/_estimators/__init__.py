@@ -1,8 +1,0 @@
-"""The public fitting functions: a file for each, and an entry in ``METHODS``."""
-
-from semireg._estimators import harmonic, interval_lwr, llr, llreg, llsr, lwr, wkr
-
-METHODS = {
-    module.METHOD.name: module.METHOD
-    for module in (llsr, llr, wkr, llreg, harmonic, lwr, interval_lwr)
-}

@@ -1,0 +1,1 @@
+"""The penalized model: terms, bases, penalized likelihood, REML and the posterior."""

@@ -1,0 +1,133 @@
+"""From the terms of a formula to the terms of a penalized model."""
+
+from collections.abc import Set
+from dataclasses import replace
+from functools import cached_property
+from itertools import product
+
+import numpy as np
+
+from semireg._core.model_term import ModelTerm, Role
+from semireg._core.sample import Sample
+from semireg._default.joint import JointTerms
+from semireg._gam.bases.functions import Plane
+from semireg._gam.factor import gram_rows
+from semireg._gam.layout import Layout
+from semireg._gam.pirls import Likelihood
+from semireg._gam.settings import Member
+from semireg._gam.terms.term import INTERCEPT, BasisTerm, CoordinateMap, Multiplier, Term
+from semireg._utils.memory import blocks
+from semireg._utils.types import Floats, Ints
+
+
+class Assembly:
+    """The terms for one sample. ``labels`` are those that will be fitted: by default all.
+
+    A loaded fit has its terms already, and gives their ``names``. It may have no rows, so making
+    an assembly reads none.
+    """
+
+    def __init__(
+        self, sample: Sample, labels: Ints | None = None, names: Set[str] | None = None
+    ) -> None:
+        self.sample, self.formula = sample, sample.predictors.terms
+        self._labels, self._names = labels, names
+        self.offsets = [term.columns[0] for term in self.formula if term.role == "offset"]
+        self._fixed: dict[int, tuple[list[Term], list[Term]]] = {}  # for each linear predictor
+        self._smooths: dict[tuple[int, int, str], list[Term]] = {}
+        self._copies: dict[tuple[Term, int], Term] = {}  # for the further linear predictors
+
+    @cached_property
+    def labels(self) -> Ints:
+        return np.arange(len(self.sample.labeled)) if self._labels is None else self._labels
+
+    @cached_property
+    def x(self) -> Floats:
+        return self.sample.x[self.sample.labeled[self.labels]]
+
+    @cached_property
+    def joint(self) -> JointTerms | None:
+        plain = [JointTerms(self.sample, term) for term in self.of_role("joint")]
+        return plain[0] if plain and plain[0].count else None
+
+    @cached_property
+    def _used(self) -> list[ModelTerm]:
+        if (names := self._names) is not None:
+            return [one for one in self.formula if one.role != "random" or one.name in names]
+        return [one for one in self.formula if not one.rules.left_out(one, self.sample)]
+
+    def of_role(self, role: Role) -> list[ModelTerm]:
+        """Those of the formula's terms that the fit does not leave out."""
+        return [term for term in self._used if term.role == role]
+
+    def has_intercept(self, predictor: int) -> bool:
+        return predictor > 0 or self.sample.predictors.has_intercept
+
+    def offset(self, x: Floats) -> Floats:
+        return x[:, self.offsets].sum(axis=1)
+
+    @cached_property
+    def likelihood(self) -> Likelihood:
+        sample = self.sample
+        return Likelihood(sample.likelihood, sample.labels(self.labels), self.offset(self.x))
+
+    def layout(self, member: Member, joint: list[BasisTerm] | None = None) -> Layout:
+        """``joint`` stands in for the member's own joint smooth."""
+        if joint is None and self.joint and member.joint:
+            joint = self.joint.terms(member.joint, member.landmarks)
+        terms = first = [*(joint or ()), *self._terms(0, member)]
+        family = self.sample.family
+        for number in range(1, len(family.predictors)):
+            own = first if family.shares_terms else self._terms(number, member)
+            for key in product(own, [number]):
+                if key not in self._copies:
+                    self._copies[key] = key[0].for_predictor(number)
+                terms = [*terms, self._copies[key]]
+        return Layout(terms)
+
+    def _terms(self, predictor: int, member: Member) -> list[Term]:
+        """What the kinds build for one linear predictor. Only a smooth depends on the member."""
+
+        def built(role: Role) -> list[Term]:
+            own = (term for term in self.of_role(role) if term.predictor == predictor)
+            return [part for term in own for part in term.rules.build(term, self, member)]
+
+        if predictor not in self._fixed:
+            nowhere = CoordinateMap(np.zeros(0, np.intp), np.zeros(0), np.zeros((0, 0)))
+            constant = Plane(np.array([self.has_intercept(predictor)]))
+            linear = [*built("linear"), BasisTerm(INTERCEPT, nowhere, constant)]
+            self._fixed[predictor] = built("random"), [term for term in linear if term.size]
+        random, linear = self._fixed[predictor]
+        if (key := (predictor, member.landmarks, member.scaling)) not in self._smooths:
+            self._smooths[key] = self._without_repeats(built("smooth"), linear)
+        return [*random, *self._smooths[key], *linear]
+
+    def multiplier(self, column: int) -> Multiplier:
+        size = np.sqrt(np.mean(self.sample.predictors.winsorized.x[:, column] ** 2))
+        return Multiplier(column, unit=float(size) or 1.0)
+
+    def _without_repeats(self, parts: list[Term], linear: list[Term]) -> list[Term]:
+        """Drop each column of a smooth's plane that the linear terms or earlier planes span."""
+        if not (planes := [part for part in parts if _is_plane(part) and part.size]):
+            return parts
+        terms, x = [*linear, *planes], self.sample.predictors.winsorized.x
+        width = sum(term.size for term in terms)
+        rows = (np.hstack([term.columns(x[at]) for term in terms]) for at in blocks(len(x), width))
+        gram = sum((own.T @ own for own in rows), np.zeros((width, width)))
+        span, is_new = np.zeros((len(reduced := gram_rows(gram, gram.diagonal())), 0)), []
+        for column in reduced.T:
+            rest = column - span @ (span.T @ column)
+            is_new.append(np.linalg.norm(rest) > 1e-6 * np.linalg.norm(column))
+            if is_new[-1]:
+                span = np.column_stack([span, rest / np.linalg.norm(rest)])
+        flags, found = iter(is_new[len(linear) :]), []
+        for part in parts:
+            if isinstance(part, BasisTerm) and isinstance(part.basis, Plane):
+                kept = np.array([one and next(flags) for one in part.basis.kept])
+                part = replace(part, basis=Plane(kept))
+            found.append(part)
+        return found
+
+
+def _is_plane(term: Term) -> bool:
+    return isinstance(term, BasisTerm) and isinstance(term.basis, Plane)

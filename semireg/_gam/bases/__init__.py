@@ -1,0 +1,1 @@
+"""The sets of functions from which smooth terms are made."""

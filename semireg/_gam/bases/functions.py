@@ -1,0 +1,275 @@
+"""Sets of functions of a few coordinates, from which the terms of a model are made."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.polynomial import chebyshev
+from scipy import sparse
+
+from semireg._utils.records import record
+from semireg._utils.types import Bools, Floats, Ints
+
+STEP = 1e-5  # for numerical slopes, in coordinates whose spread is about 1
+
+
+class Compact(NamedTuple):
+    """Columns as ``left @ right``, where ``left`` is sparse or narrow."""
+
+    left: Any
+    right: Floats | None
+
+    def columns(self, rows: Any = None) -> Any:
+        own = self.left if rows is None else self.left[rows]
+        return own if self.right is None else own @ self.right
+
+    def times(self, coefficients: Floats) -> Floats:
+        return self.left @ (coefficients if self.right is None else self.right @ coefficients)
+
+    def total(self, shares: Floats) -> Floats:
+        sums = self.left.T @ shares
+        return sums if self.right is None else sums @ self.right
+
+    def scaled(self, factors: Floats) -> "Compact":
+        return Compact(sparse.diags_array(factors, format="csr") @ self.left, self.right)
+
+
+class Basis(ABC):
+    size: int  # the number of functions
+    has_compact = False
+    floats_per_point = 1  # the working size of ``values``, for one set of coefficients
+
+    @abstractmethod
+    def columns(self, z: Floats) -> Floats:
+        """Points by functions."""
+
+    def compact(self, z: Floats) -> Compact:
+        """Asked for only if it ``has_compact``, which says that this takes little memory."""
+        return Compact(self.columns(z), None)
+
+    def values(self, z: Floats, coefficients: Floats) -> Floats:
+        """``columns(z) @ coefficients``, where the coefficients are a matrix."""
+        return self.columns(z) @ coefficients
+
+    def total(self, z: Floats, shares: Floats) -> Floats:
+        """``shares @ columns(z)``."""
+        return shares @ self.columns(z)
+
+    def slopes(self, z: Floats, coefficients: Floats) -> Floats:
+        """The gradient of one combination of the functions: points by coordinates."""
+        steps, one = STEP * np.eye(z.shape[1]), coefficients[:, None]
+        rises = [self.values(z + step, one) - self.values(z - step, one) for step in steps]
+        return np.hstack(rises) / (2 * STEP)
+
+
+class Bounded(Basis):
+    """Functions that carry on beyond the box of the rows, but each by less than its own SD.
+
+    So a broad trend is followed a long way and a quick wiggle is not, as in a Gaussian process.
+    """
+
+    box: tuple[Floats, Floats]
+    farthest: Floats  # how far each may move beyond the box
+
+    @abstractmethod
+    def _unbounded(self, z: Floats) -> Floats: ...
+
+    def _outside(self, z: Floats) -> Bools:
+        return np.asarray(((z < self.box[0]) | (z > self.box[1])).any(axis=1))
+
+    def columns(self, z: Floats) -> Floats:
+        columns = self._unbounded(z)
+        if (outside := self._outside(z)).any():
+            edge, most = self._unbounded(np.clip(z[outside], *self.box)), self.farthest
+            columns[outside] = edge + np.clip(columns[outside] - edge, -most, most)
+        return columns
+
+
+def with_constant(z: Floats) -> Floats:
+    return np.column_stack([np.ones(len(z)), z])
+
+
+@record("plane")
+class Plane(Basis):
+    """Some of the constant and the coordinates themselves."""
+
+    def __init__(self, kept: Bools) -> None:
+        self.kept, self.size, self.floats_per_point = kept, int(kept.sum()), len(kept)
+        self.has_compact = self.size <= 4
+
+    def columns(self, z: Floats) -> Floats:
+        return with_constant(z)[:, self.kept] if self.kept[0] else z[:, self.kept[1:]]
+
+    def slopes(self, z: Floats, coefficients: Floats) -> Floats:
+        plane = np.zeros(len(self.kept))
+        plane[self.kept] = coefficients
+        return np.broadcast_to(plane[1:], z.shape)
+
+
+@record("surfaces")
+@dataclass(eq=False)
+class Surfaces(Bounded):
+    """For each function, a kernel-weighted blend of one plane at each landmark."""
+
+    landmarks: Floats
+    precisions: Floats  # of each landmark's Gaussian kernel
+    totals: Floats  # what divides each kernel
+    planes: Floats  # landmarks by (height at 0, slopes) by functions
+    roughness: Floats
+    box: tuple[Floats, Floats]
+    farthest: Floats
+
+    def __post_init__(self) -> None:
+        landmarks, precisions = self.landmarks, self.precisions
+        self.size, self.floats_per_point = len(self.roughness), 2 * len(landmarks)
+        # The log of a landmark's weight is linear in 1, z and |z|^2.
+        level = -np.log(self.totals) - precisions * (landmarks**2).sum(axis=1) / 2
+        self._exponents = np.vstack([level, landmarks.T * precisions, -precisions / 2])
+
+    def _weights(self, z: Floats) -> Floats:
+        weights = np.column_stack([np.ones(len(z)), z, (z * z).sum(axis=1)]) @ self._exponents
+        weights -= weights.max(axis=1, keepdims=True)
+        np.exp(np.maximum(weights, -50, out=weights), out=weights)
+        weights /= weights.sum(axis=1, keepdims=True)
+        return weights
+
+    def _blend(self, z: Floats, planes: Floats) -> Floats:
+        weights = self._weights(z)
+        blended = weights @ planes.reshape(len(planes), -1)
+        return (with_constant(z)[:, None] @ blended.reshape(len(z), *planes.shape[1:]))[:, 0]
+
+    def _unbounded(self, z: Floats) -> Floats:
+        step = max(1, 2**21 // max(1, self.planes[0].size))
+        parts = [self._blend(z[at : at + step], self.planes) for at in range(0, len(z), step)]
+        return np.vstack([np.empty((0, self.size)), *parts])
+
+    def values(self, z: Floats, coefficients: Floats) -> Floats:
+        values = self._blend(z, self.planes @ coefficients)
+        if (outside := self._outside(z)).any():
+            values[outside] = super().values(z[outside], coefficients)
+        return values
+
+    def total(self, z: Floats, shares: Floats) -> Floats:
+        sums = self._weights(z).T @ (shares[:, None] * with_constant(z))
+        return np.tensordot(sums, self.planes, 2)
+
+    def slopes(self, z: Floats, coefficients: Floats) -> Floats:
+        weights, planes = self._weights(z), self.planes @ coefficients
+        heights = with_constant(z) @ planes.T
+        heights -= (weights * heights).sum(axis=1, keepdims=True)
+        pulls = weights * heights * self.precisions
+        slopes = weights @ planes[:, 1:] + pulls @ self.landmarks - pulls.sum(axis=1)[:, None] * z
+        if (outside := self._outside(z)).any():
+            slopes[outside] = super().slopes(z[outside], coefficients)
+        return slopes
+
+
+@record("curves")
+@dataclass(eq=False)
+class Curves(Bounded):
+    """Cubic splines of one coordinate, which repeat if they have a ``period``."""
+
+    knots: Floats
+    pieces: Floats  # by falling powers of the distance from the piece's first knot, by functions
+    period: float | None
+    box: tuple[Floats, Floats]
+    farthest: Floats
+
+    has_compact, floats_per_point = True, 12
+
+    def __post_init__(self) -> None:
+        self.size = self.pieces.shape[2]
+
+    def _powers(self, z: Floats) -> tuple[Ints, Floats]:
+        """Each point's piece, and what multiplies its coefficients. The ends go straight."""
+        knots, t = self.knots, z[:, 0] % self.period if self.period else z[:, 0]
+        inside = t if self.period else np.clip(t, knots[0], knots[-1])
+        piece = (np.searchsorted(knots, inside, "right") - 1).clip(0, len(knots) - 2)
+        d, beyond = inside - knots[piece], t - inside
+        return piece, np.column_stack(
+            [d * d * (d + 3 * beyond), d * (d + 2 * beyond), d + beyond, np.ones(len(d))]
+        )
+
+    def _unbounded(self, z: Floats) -> Floats:
+        return self._compact(*self._powers(z), np.empty((0, self.size))).columns()
+
+    def _compact(self, piece: Ints, powers: Floats, more: Floats) -> Compact:
+        right = np.vstack([self.pieces.reshape(-1, self.size), more])
+        places = (4 * piece[:, None] + np.arange(4)).astype(np.int32).ravel()
+        starts = np.arange(0, len(places) + 1, 4, dtype=np.int32)
+        left = sparse.csr_array((powers.ravel(), places, starts), (len(piece), len(right)))
+        return Compact(left, right)
+
+    def compact(self, z: Floats) -> Compact:
+        """A point beyond the rows gets a constant piece of its own."""
+        (piece, powers), outside = self._powers(z), np.flatnonzero(self._outside(z))
+        more = np.zeros((len(outside), 4, self.size))
+        if len(outside):
+            more[:, 3], powers[outside, :3] = self.columns(z[outside]), 0
+            piece[outside] = len(self.pieces) + np.arange(len(outside))
+        return self._compact(piece, powers, more.reshape(-1, self.size))
+
+    def values(self, z: Floats, coefficients: Floats) -> Floats:
+        return self.compact(z).times(coefficients)
+
+    def total(self, z: Floats, shares: Floats) -> Floats:
+        return self.compact(z).total(shares)
+
+
+@record("waves")
+@dataclass(eq=False)
+class CosineBasis(Basis):
+    """Cosines of one coordinate between ``low`` and ``high``, and level beyond them."""
+
+    low: float
+    high: float
+    means: Floats  # which are subtracted
+
+    def __post_init__(self) -> None:
+        self.size = self.floats_per_point = len(self.means)
+
+    def _first(self, z: Floats) -> Floats:
+        """The slowest cosine. The others are Chebyshev's polynomials of it."""
+        return np.cos(np.pi * np.clip((z[:, 0] - self.low) / (self.high - self.low), 0, 1))
+
+    def columns(self, z: Floats) -> Floats:
+        return np.sqrt(2) * chebyshev.chebvander(self._first(z), self.size)[:, 1:] - self.means
+
+    def values(self, z: Floats, coefficients: Floats) -> Floats:
+        series = np.vstack([-self.means @ coefficients, np.sqrt(2) * coefficients])
+        return np.asarray(chebyshev.chebvander(self._first(z), self.size) @ series, float)
+
+
+def _gaussians(z: Floats, centers: Floats) -> Floats:
+    """Points by centres: the Gaussian kernel of length 1."""
+    left = np.column_stack([z, (z * z).sum(axis=1) / -2, np.ones(len(z))])
+    kernel = left @ np.vstack([centers.T, np.ones(len(centers)), (centers**2).sum(axis=1) / -2])
+    return np.exp(np.clip(kernel, -50, 0, out=kernel), out=kernel)  # subnormal products are slow
+
+
+@record("bumps")
+@dataclass(eq=False)
+class KernelBasis(Basis):
+    """Combinations of Gaussian kernels at some ``centers``, less their ``means``."""
+
+    centers: Floats
+    mixing: Floats  # centres by functions
+    means: Floats
+
+    def __post_init__(self) -> None:
+        self.size = self.floats_per_point = len(self.centers)
+
+    def columns(self, z: Floats) -> Floats:
+        return (_gaussians(z, self.centers) - self.means) @ self.mixing
+
+    def values(self, z: Floats, coefficients: Floats) -> Floats:
+        heights = self.mixing @ coefficients
+        return _gaussians(z, self.centers) @ heights - self.means @ heights
+
+    def total(self, z: Floats, shares: Floats) -> Floats:
+        return (shares @ _gaussians(z, self.centers) - shares.sum() * self.means) @ self.mixing
+
+    def slopes(self, z: Floats, coefficients: Floats) -> Floats:
+        pulls = _gaussians(z, self.centers) * (self.mixing @ coefficients)
+        return pulls @ self.centers - pulls.sum(axis=1)[:, None] * z

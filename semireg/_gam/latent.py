@@ -1,0 +1,57 @@
+"""The posterior of the values that lie behind censored labels."""
+
+import numpy as np
+
+from semireg._gam.fit import PenalizedFit
+from semireg._utils.types import Floats, Ints
+
+STEP = 1e-4  # for derivatives: in the log of the noise variance, or in SDs of the noise
+
+
+class LatentValues:
+    """Given the fit, each value is normal and truncated to its interval. Exact labels are known."""
+
+    def __init__(self, fit: PenalizedFit) -> None:
+        self._fit, labels = fit, fit.assembly.likelihood.labels
+
+        def means(log_change: float) -> Floats:
+            parameters, eta = fit.parameters * np.exp(log_change), fit.link_at_labels
+            residuals, weights = fit.family.working(labels, eta, parameters)
+            return eta + residuals * weights / labels.weights
+
+        information = fit.family.working(labels, fit.link_at_labels, fit.parameters).weights
+        self._by_link = 1 - information / labels.weights  # the derivatives of the means
+        self._by_dispersion = (means(STEP) - means(-STEP)) / (2 * STEP)
+        self.means = means(0) + self._second_order(information)
+        self.variances = self._by_link * fit.scale / labels.weights
+        self.held_out_residuals = self.means - fit.held_out_link
+
+    def _second_order(self, information: Floats) -> Floats:
+        """What the means gain when they are averaged over the posterior, not taken at its mode.
+
+        It matters for a group whose labels are mostly censored, whose own effect is skewed.
+        """
+        fit, labels = self._fit, self._fit.assembly.likelihood.labels
+        step = STEP * np.sqrt(fit.scale / labels.weights)
+        rises = fit.family.weight_slopes(labels, fit.link_at_labels, fit.parameters, step)
+        skew = fit.scale * fit.leverage * rises / (2 * step * information)
+        shift = -fit.bind((skew / information)[:, None])(fit.assembly.x)[:, 0]
+        return self._by_link * shift - skew / labels.weights
+
+    def is_bounded(self, labels: Ints) -> bool:
+        """Whether any of these labels has a lower bound, and any an upper one."""
+        known = self._fit.assembly.likelihood.labels
+        return all(np.isfinite(side[labels]).any() for side in (known.lower, known.upper))
+
+    def variance_of_sum(self, labels: Ints) -> float:
+        """With the errors of the coefficients and of the noise variance, to first order."""
+        fit, leader = self._fit, self._fit.leader
+        x, shares = fit.assembly.x[labels], self._by_link[labels]
+        rows = {term: term.total(x, shares)[None] for term in fit.coefficients}
+        assert leader.parameter_shifts is not None
+        assert leader.parameter_errors is not None
+        # One error of the noise variance moves the means both through the fit and directly.
+        through = (leader.layout.join(rows) @ leader.parameter_shifts)[0, 0]
+        direct = leader.parameter_errors[0, 0] * self._by_dispersion[labels].sum()
+        of_fit = fit.errors.of_loadings(rows)[0] + direct * (direct + 2 * through)
+        return float(self.variances[labels].sum() + max(of_fit, 0))

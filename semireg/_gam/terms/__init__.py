@@ -1,0 +1,1 @@
+"""The terms of a penalized model, as columns and penalties."""

@@ -1,0 +1,120 @@
+"""Several random effects for each level of a group, with any covariance between them."""
+
+from itertools import combinations
+
+import numpy as np
+from scipy import linalg, sparse
+
+from semireg._gam.terms.term import (
+    LOG_STEP,
+    GroupTerm,
+    Parameter,
+    Penalty,
+    Term,
+)
+from semireg._utils.records import record
+from semireg._utils.types import Floats, Ints
+
+NUGGET = 1e-6  # of the total variance, so that a correlation of 1 still has a precision
+
+
+@record("correlated effects")
+class CorrelatedEffects(GroupTerm):
+    """A level's effects are those of a constant and the columns ``slopes``, times ``matrix``.
+
+    The matrix makes them orthonormal over the rows. The parameters are the entries of the matrix
+    logarithm of their covariance (Pinheiro and Bates, 1996), which are free, and which a rotation
+    only mixes. So the search is the same whatever the origin and units of the columns.
+
+    ``names`` are those of the effects as written: one for each slope, after any for the constant.
+    """
+
+    def __init__(
+        self,
+        label: str,
+        group: int,
+        levels: Ints,
+        slopes: Ints,
+        matrix: Floats,
+        names: tuple[str, ...],
+    ) -> None:
+        super().__init__(label, group, levels)
+        self.slopes, self.matrix, self.names = slopes, matrix, names
+        self.bandwidth = self.floats_per_point = count = len(names)
+        self.size, self._pairs = count * len(levels), list(combinations(range(count), 2))
+        self.penalties = (
+            *(Penalty(f"{label}[{i}]", "random") for i in range(count)),
+            *(Penalty(f"{label}[{i}, {j}]", "correlation") for i, j in self._pairs),
+        )
+
+    @property
+    def reads(self) -> list[int]:
+        return [self.group, *self.slopes.tolist()]
+
+    def moved(self, label: str, shift: int) -> Term:
+        parts = self.levels, self.slopes + shift, self.matrix, self.names
+        return CorrelatedEffects(label, self.group + shift, *parts).for_predictor(self.predictor)
+
+    def _covariance(self, weights: Floats) -> Floats:
+        count, entries = self.bandwidth, -np.log(weights)
+        logarithm = np.diag(entries[:count])
+        logarithm[np.triu_indices(count, 1)] = entries[count:]
+        logs, axes = np.linalg.eigh(logarithm, "U")
+        return (axes * (np.exp(logs) + NUGGET * np.exp(logs).sum())) @ axes.T
+
+    def _band(self, block: Floats) -> Floats:
+        rows = [np.r_[block.diagonal(-d), np.zeros(d)] for d in range(len(block))]
+        return np.tile(rows, len(self.levels))
+
+    def precision(self, weights: Floats) -> Floats:
+        return self._band(linalg.inv(self._covariance(weights)))
+
+    def precision_slopes(self, weights: Floats) -> Floats:
+        """Through the covariance, whose differences lose no digits where it is near singular."""
+        inverse, found = np.linalg.inv(self._covariance(weights)), []
+        for step in np.exp(LOG_STEP * np.eye(len(weights))):
+            fall = self._covariance(weights / step) - self._covariance(weights * step)
+            found.append(self._band(inverse @ fall @ inverse))
+        return np.array(found) / (2 * LOG_STEP)
+
+    def _loadings(self, x: Floats) -> Floats:
+        return self.matrix[0] + x[:, self.slopes] @ self.matrix[1:]
+
+    def columns(self, x: Floats) -> sparse.csr_array:
+        places, count = self.positions(x), len(self.levels)
+        return _blocks(places, self._loadings(x), places < count, count)
+
+    def innovations(self, x: Floats, weights: Floats) -> sparse.csr_array:
+        codes, places = np.unique(x[:, self.group], return_inverse=True)
+        loadings = self._loadings(x) @ np.linalg.cholesky(self._covariance(weights))
+        return _blocks(places, loadings, self.positions(x) == len(self.levels), len(codes))
+
+    def add_slopes(self, x: Floats, coefficients: Floats, slopes: Floats) -> None:
+        effects = np.vstack([coefficients.reshape(-1, self.bandwidth), np.zeros(self.bandwidth)])
+        slopes[:, self.slopes] += effects[self.positions(x)] @ self.matrix[1:].T
+
+    def effects(self) -> dict[str, sparse.csr_array]:
+        each, rows = sparse.eye_array(len(self.levels)), self.matrix[-self.bandwidth :]
+        pairs = zip(self.names, rows, strict=True)
+        return {name: sparse.csr_array(sparse.kron(each, row[None])) for name, row in pairs}
+
+    def parameters(self, weights: Floats) -> list[Parameter]:
+        rows, names = self.matrix[-self.bandwidth :], self.names
+        covariance = rows @ self._covariance(weights) @ rows.T
+        sds = np.sqrt(covariance.diagonal())
+        correlations = covariance / sds / sds[:, None]
+        return [
+            *(Parameter("sd", name, sd) for name, sd in zip(names, sds, strict=True)),
+            *(
+                Parameter("cor", f"{names[i]}, {names[j]}", correlations[i, j])
+                for i, j in self._pairs
+            ),
+        ]
+
+
+def _blocks(places: Ints, values: Floats, is_used: np.ndarray, count: int) -> sparse.csr_array:
+    """Each row of ``values`` in the block of columns at its place, if it ``is_used``."""
+    width = values.shape[1]
+    at = (places[is_used, None] * width + np.arange(width)).ravel()
+    starts = np.r_[0, np.cumsum(is_used)] * width
+    return sparse.csr_array((values[is_used].ravel(), at, starts), (len(places), count * width))

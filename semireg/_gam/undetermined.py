@@ -1,0 +1,67 @@
+"""What the labels leave open: directions that no label loads on, or in which the fit runs off."""
+
+from typing import Any
+
+import numpy as np
+
+from semireg._gam.errors import Loadings
+from semireg._gam.fit import PenalizedFit
+from semireg._gam.layout import MatrixRows
+from semireg._gam.matrix import ModelMatrix
+from semireg._utils.types import Bools, Floats
+
+ROUNDING = 1e-4  # of a row's length, along an undetermined direction
+LABELS_LEFT = 3  # for each effective df, if the rest of a separated fit is to count as sound
+
+
+def _unpenalized(fit: PenalizedFit, rows: MatrixRows) -> Floats:
+    return rows.dense[:, fit.leader.layout.penalized - fit.leader.layout.random :]
+
+
+def undetermined_parts(fit: PenalizedFit, loadings: Loadings) -> Floats:
+    """Of some linear functions of the coefficients, along each direction of either kind."""
+    return _unpenalized(fit, fit.leader.layout.join(loadings)) @ fit.leader.undetermined
+
+
+def unseen_directions(fit: PenalizedFit) -> Floats:
+    """Of the unpenalized coefficients, as columns. Those of a separation are not among them."""
+    directions, layout = fit.leader.undetermined, fit.leader.layout
+    if not (directions.size and fit.is_separated):
+        return directions
+    gram: Any = 0
+    for _, rows in ModelMatrix(layout, fit.assembly.x).blocks():
+        for predictor in range(layout.predictors):
+            own = layout.predictor[layout.penalized :] == predictor
+            along = _unpenalized(fit, rows) * own @ directions
+            gram += along.T @ along
+    sizes, axes = np.linalg.eigh(gram)
+    return directions @ axes[:, sizes < ROUNDING**2 * fit.leader.count]
+
+
+def runaway_labels(fit: PenalizedFit) -> Bools:
+    """Which labels are fitted at an infinite extreme."""
+    parts = ModelMatrix(fit.leader.layout, fit.assembly.x).blocks()
+    return np.concatenate([fit.leader.is_undetermined(rows) for _, rows in parts])
+
+
+def is_local(fit: PenalizedFit) -> bool:
+    """Whether the fit is separated, but enough labels are left to determine some of it."""
+    if not fit.is_separated:
+        return False
+    runs = runaway_labels(fit)
+    return bool(runs.any() and np.count_nonzero(~runs) >= LABELS_LEFT * fit.edf > 0)
+
+
+def is_unknown(fit: PenalizedFit, loadings: Loadings) -> Bools:
+    """Whether the labels say nothing of each of these linear functions of the coefficients."""
+    own = _unpenalized(fit, fit.leader.layout.join(loadings))
+    along = np.linalg.norm(own @ unseen_directions(fit), axis=1)
+    return np.asarray(along > ROUNDING * np.linalg.norm(own, axis=1))
+
+
+def is_unknown_at(fit: PenalizedFit, x: Floats) -> Bools:
+    """Whether the labels say nothing of the fit at each row."""
+    if not fit.leader.undetermined.size:
+        return np.zeros(len(x), bool)
+    terms = [term for term in fit.leader.layout.terms if not (term.penalties or term.predictor)]
+    return is_unknown(fit, {term: term.columns(x) for term in terms})

@@ -1,0 +1,1 @@
+"""Distances, kernels, neighbour graphs and local planes, which every method builds on."""

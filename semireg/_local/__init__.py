@@ -1,1 +1,0 @@
-"""Kernel weights and local least-squares planes, on which metrics and smoothers are built."""

@@ -1,0 +1,74 @@
+"""Weighted kernel regression."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from semireg._core.estimator import Arguments
+from semireg._geometry.metric import Scaling
+from semireg._model.call import Call, Method, Options
+from semireg._papers.estimators.local import LocalEstimator
+from semireg._papers.search.request import Setting
+from semireg._result.result import Result, estimate
+
+
+class WKR(LocalEstimator):
+    title = "Weighted Kernel Regression"
+
+    def own_values(self, arguments: Arguments, paper: bool) -> dict[str, Any]:
+        return {}
+
+
+def wkr(
+    formula: str,
+    data: Any,
+    *,
+    h: Setting = None,
+    neighbors: Setting = None,
+    kernel: str | None = None,
+    scaling: Scaling | None = None,
+    average: bool | Sequence[Mapping[str, Any]] | None = None,
+    criterion: str | None = None,
+    search: str = "auto",
+    weights: str | None = None,
+    groups: str | None = None,
+    missing: str = "drop",
+    seed: int = 0,
+    progress: bool | None = None,
+) -> Result:
+    """Weighted kernel regression (Nadaraya-Watson): the kernel-weighted mean of the labels.
+
+    The local fit is a constant, so ``params`` holds only the intercept. Unlabeled rows serve only
+    to scale the predictors, and get fitted values.
+
+    A setting given as a number is fixed, a sequence is searched, and None is chosen.
+
+    Parameters
+    ----------
+    formula, data
+        As in `llsr`, with plain terms only.
+    h, neighbors, kernel, scaling, average, criterion, search
+        As in the local form of `llsr`.
+    weights, missing, seed, progress
+        As in `llsr`.
+    groups : str, optional
+        A column that marks dependent rows, such as those of one subject. The search and
+        cross-validation leave out whole groups. No random effect is fitted.
+
+    Returns
+    -------
+    Result
+
+    Examples
+    --------
+    >>> from semireg import datasets, wkr
+    >>> fit = wkr("accel ~ times", datasets.load_mcycle(), h=[0.5, 1, 2, 4], scaling="none")
+    >>> fit.settings["h"]
+    1.0
+    """
+    smoothing = {"h": h, "neighbors": neighbors, "kernel": kernel}
+    tuning = {"scaling": scaling, "average": average, "criterion": criterion, "search": search}
+    options = Options(weights, groups, missing, seed, progress)
+    return estimate(Call(METHOD, formula, smoothing | tuning, options), data)
+
+
+METHOD = Method(wkr, "WKR", WKR)

@@ -1,0 +1,1 @@
+"""Each local method's arguments, search and fit, joined as an `Estimator`."""

@@ -1,0 +1,1 @@
+"""The graph methods that the LLSR paper compares itself with."""

@@ -1,0 +1,198 @@
+"""Locally weighted regression under absolute loss, and Lu and Hüllermeier's interval LWR.
+
+Both fit a plane f for each query. With d_i the distance from the query to row i, and precision
+weights w_i scaled to average 1, they minimise
+
+    lwr:       sum_i k_i |y_i - f(x_i)|                     + shrinkage D(f, global plane)
+    interval:  sum_i w_i loss(distance from f(x_i) to Y_i)  + shrinkage D(f, anchor)
+
+where k_i is w_i exp(-lam^2 d_i^2) scaled to a maximum of 1, and Y_i is row i's interval widened on
+both sides by exp(lam^2 d_i^2) - 1.
+
+The last term is not in the paper, whose minimiser is not unique when few rows have any weight or
+when a plane can pass through every interval. D(f, g) is the w-weighted mean of (f(x_i) - g(x_i))^2,
+so ``shrinkage`` is a fraction of one row's weight. A ridge on the slopes would also break ties,
+but would bend noise-free linear data, which these targets reproduce:
+
+- The global plane is the least-squares fit to all rows. For intervals it is the squared-loss fit
+  at lam = 0, with ties going to the plane through their midpoints (or their one finite end).
+- The anchor is the squared-loss lwr fit, with a shrinkage of one whole row to keep it stable, to
+  each interval's point nearest to the global plane.
+
+Slopes are zero along any direction in which the rows do not vary.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from semireg._papers.interval.newton import IntervalProblems
+from semireg._papers.interval.superset import SharedRows, alternate, least_squares, multipliers
+from semireg._utils.exceptions import ConvergenceWarning, warn
+from semireg._utils.memory import blocks, require_memory
+from semireg._utils.types import Bools, Floats
+
+KERNEL_SHRINKAGE = 1e-6
+GLOBAL_SHRINKAGE = 1e-8
+INTERVAL_SHRINKAGE = 1e-4
+ANCHOR_SHRINKAGE = 1.0
+MAX_EXPONENT = 50.0
+SOLVERS = {
+    ("squared", "newton"): least_squares,
+    ("squared", "alternating"): alternate,
+    ("absolute", "newton"): multipliers,
+}
+
+
+class _Planes:
+    """Coordinates for planes over the rows, in which D(f, g) is the squared Euclidean distance."""
+
+    def __init__(self, x: Floats, weights: Floats) -> None:
+        n, d = x.shape
+        require_memory(
+            6 * n * (d + 1),
+            f"A local fit to {n:,} labeled rows and {d:,} columns",
+            "Use fewer rows or predictors.",
+        )
+        self.weights = weights / weights.mean()
+        self.centre = self.weights @ x / n
+        centred = x - self.centre
+        scaled = np.sqrt(self.weights / n)[:, None] * centred
+        _, spread, axes = np.linalg.svd(scaled, full_matrices=False)
+        varies = spread > 1e-10 * np.abs(x).max(initial=0)
+        self.whiten = axes[varies].T / spread[varies]
+        self.design = SharedRows(np.column_stack([np.ones(n), centred @ self.whiten]))
+
+    def blocks(self, queries: Floats) -> Iterator[slice]:
+        n, p = self.design.rows.shape
+        return blocks(len(queries), 12 * n + p * p)
+
+    def values(self, planes: Floats) -> Floats:
+        return planes @ self.design.rows.T
+
+    def least_squares(self, y: Floats) -> Floats:
+        return (self.weights * y) @ self.design.rows / len(y)
+
+    def kernel(self, exponents: Floats) -> Floats:
+        logs = np.log(self.weights) - (exponents - exponents.min(axis=1, keepdims=True))
+        logs -= logs.max(axis=1, keepdims=True)
+        # Far smaller weights change nothing, and as subnormal numbers they slow the products down.
+        return np.exp(np.maximum(logs, -100)) * (logs > -100)
+
+    def local_least_squares(
+        self, kernel: Floats, y: Floats, plane: Floats, shrinkage: float
+    ) -> Floats:
+        rhs = (kernel * (y - self.values(plane))) @ self.design.rows
+        return plane + self.design.solve(kernel, shrinkage, rhs)
+
+    def around(
+        self, planes: Floats, lower: Floats, upper: Floats, weights: Floats
+    ) -> IntervalProblems:
+        """The problem of finding the change from ``planes``, which the solvers shrink to zero."""
+        fit = self.values(planes)
+        lower, upper, weights = np.broadcast_arrays(
+            lower - fit, upper - fit, np.atleast_2d(weights)
+        )
+        return IntervalProblems(lower, upper, weights)
+
+    def coefficients(self, planes: Floats, queries: Floats) -> Floats:
+        slopes = planes[:, 1:] @ self.whiten.T
+        values = planes[:, 0] + np.einsum("qd,qd->q", queries - self.centre, slopes)
+        return np.column_stack([values, slopes])
+
+
+def _exponents(x: Floats, queries: Floats, lam: float) -> Floats:
+    """lam^2 d^2 for each query and row, with both factors capped so that it stays finite."""
+    return min(float(lam), 1e75) ** 2 * np.minimum(cdist(queries, x, "sqeuclidean"), 1e150)
+
+
+def _widen(lower: Floats, upper: Floats, exponents: Floats) -> tuple[Floats, Floats]:
+    widths = np.expm1(np.minimum(exponents, MAX_EXPONENT))
+    return lower - widths, upper + widths
+
+
+def require_solver(loss: str, solver: str) -> None:
+    if (loss, solver) == ("absolute", "alternating"):
+        raise ValueError(
+            "solver='alternating' needs loss='squared'. Under absolute loss the alternation stalls "
+            "short of the optimum, because every row it fits exactly holds the plane in place. "
+            "Use solver='newton'."
+        )
+    if loss not in ("squared", "absolute"):
+        raise ValueError(f"loss must be 'squared' or 'absolute', not {loss!r}.")
+    if (loss, solver) not in SOLVERS:
+        raise ValueError(f"solver must be 'newton' or 'alternating', not {solver!r}.")
+
+
+def _warn_unless(converged: Bools, remedy: str) -> None:
+    if not converged.all():
+        warn(
+            f"The solver reached its step limit at {np.sum(~converged):,} of {len(converged):,} "
+            f"query points, so those fits are approximate. {remedy}",
+            ConvergenceWarning,
+        )
+
+
+def absolute_lwr_coefficients(
+    x: Floats, y: Floats, weights: Floats, queries: Floats, *, lam: float
+) -> Floats:
+    """The kernel-weighted plane at each query, as (q, d + 1): its value there, then its slopes."""
+    space = _Planes(x, weights)
+    overall = space.least_squares(y)
+    result = np.empty((len(queries), x.shape[1] + 1))
+    converged = np.ones(len(queries), dtype=bool)
+    for block in space.blocks(queries):
+        data = space.around(overall, y, y, space.kernel(_exponents(x, queries[block], lam)))
+        change, converged[block] = multipliers(space.design, data, KERNEL_SHRINKAGE)
+        result[block] = space.coefficients(overall + change, queries[block])
+    _warn_unless(converged, "Try a smaller lam.")
+    return result
+
+
+def _global_plane(space: _Planes, lower: Floats, upper: Floats) -> Floats:
+    ends = np.where(np.isinf([lower, upper]), [upper, lower], [lower, upper])
+    plane = space.least_squares(ends.mean(axis=0))
+    data = space.around(plane, lower, upper, space.weights)
+    return plane + least_squares(space.design, data, GLOBAL_SHRINKAGE)[0][0]
+
+
+def interval_lwr_coefficients(
+    x: Floats,
+    lower: Floats,
+    upper: Floats,
+    weights: Floats,
+    queries: Floats,
+    *,
+    lam: float,
+    loss: str,
+    solver: str,
+) -> Floats:
+    """The interval plane at each query, as (q, d + 1): its value there, then its slopes.
+
+    An exact label has lower == upper, and at most one side of an interval may be infinite.
+    """
+    require_solver(loss, solver)
+    space = _Planes(x, weights)
+    overall = _global_plane(space, lower, upper)
+    plausible = np.clip(space.values(overall), lower, upper)
+    result = np.empty((len(queries), x.shape[1] + 1))
+    converged = np.ones(len(queries), dtype=bool)
+    for block in space.blocks(queries):
+        exponents = _exponents(x, queries[block], lam)
+        anchor = space.local_least_squares(
+            space.kernel(exponents), plausible, overall, ANCHOR_SHRINKAGE
+        )
+        data = space.around(anchor, *_widen(lower, upper, exponents), space.weights)
+        change, converged[block] = SOLVERS[loss, solver](space.design, data, INTERVAL_SHRINKAGE)
+        result[block] = space.coefficients(anchor + change, queries[block])
+    _warn_unless(converged, "Try a smaller lam." if solver == "newton" else "Use solver='newton'.")
+    return result
+
+
+def disambiguate(
+    x: Floats, lower: Floats, upper: Floats, query: Floats, coefficients: Floats, *, lam: float
+) -> tuple[Floats, Floats, Floats]:
+    """Each row's widened bounds for one query, and the response between them nearest its plane."""
+    lower, upper = _widen(lower, upper, _exponents(x, query[None], lam)[0])
+    return lower, upper, np.clip(coefficients[0] + (x - query) @ coefficients[1:], lower, upper)

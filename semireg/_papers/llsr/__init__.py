@@ -1,0 +1,1 @@
+"""Local linear semi-supervised regression (Rwebangira and Lafferty, 2009)."""

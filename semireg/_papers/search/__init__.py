@@ -1,0 +1,1 @@
+"""The search for a local method's settings, by held-out error."""

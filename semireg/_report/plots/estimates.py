@@ -1,0 +1,124 @@
+"""Estimates with their intervals, one to a line: average effects, and random effects."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.dates import ConciseDateFormatter
+
+from semireg._gam.terms.serial import SerialEffects
+from semireg._inference import effect_sizes
+from semireg._inference.effects import effects_table
+from semireg._inference.random_terms import first_rows, random_effects
+from semireg._inference.standard_errors import critical_value
+from semireg._model.model import Model
+from semireg._report.plots.layout import finish, short_names
+from semireg._report.plots.style import BLUE, GREY, PALETTE, get_axes, plain, response_label
+from semireg._utils.checks import require_alpha
+from semireg._utils.exceptions import UnavailableError
+from semireg._utils.markup import number
+from semireg._utils.types import Floats
+
+MOST_EFFECTS, MOST_NAMED = 20, 30
+
+
+def plot_effects(model: Model, alpha: float, ax: Axes | None) -> Axes:
+    alpha, variables = require_alpha(alpha), list(model.frame.design.effect_variables)
+    if is_wide := len(variables) > MOST_EFFECTS and model.fit.has_slopes:
+        variables = effect_sizes.strongest_variables(model, variables, MOST_EFFECTS)
+    effects = effects_table(model, alpha, variables=variables)
+    if effects.empty:
+        raise UnavailableError(
+            "The formula has no predictor that varies, so there are no average effects. Use plot()."
+        )
+    notes = ["Each is the average slope times one SD, or the step between two levels."]
+    if is_wide or len(effects) > MOST_EFFECTS:
+        effects = effect_sizes.largest(model, effects, MOST_EFFECTS)
+        notes.append(f"Showing the {len(effects)} largest.")
+    changes = effect_sizes.usual_changes(model, effects.index)
+    table = effects[["estimate", "conf_low", "conf_high"]].mul(changes, axis=0)
+    if not model.is_sound:
+        table[["conf_low", "conf_high"]] = np.nan
+    table.index = [
+        name if change == 1 else f"{name} (+{number(change, 2)})"
+        for name, change in zip(short_names(effects.index, 28), changes, strict=True)
+    ]
+    ax = get_axes(ax, (6.4, 1.7 + 0.28 * len(table)))
+    order = np.argsort(table["estimate"].abs().fillna(-1).to_numpy(), kind="stable")
+    _draw(ax, table.iloc[order])
+    ax.set_xlabel(f"Change in {response_label(model)}")
+    finish(None, ax, {}, [*notes, _bars(table, alpha)])
+    return ax
+
+
+def draw_random_effects(ax: Axes, model: Model, term: str, alpha: float) -> str:
+    """Draw one term's levels in the order of their effects, and return a note."""
+    table, family = random_effects(model), model.sample.family
+    if family.shares_terms:
+        names = {f"{term} [{one}]": one for one in family.predictors}
+        table = table.loc[list(names)]
+        table.index = pd.Index([f"{level} [{names[name]}]" for name, level in table.index])
+    else:
+        table = table.loc[[term]].droplevel(0)
+    margin = critical_value(model, alpha) * table["std_error"] if model.is_sound else np.nan
+    table = table.assign(conf_low=table["estimate"] - margin, conf_high=table["estimate"] + margin)
+    link = model.sample.family.link
+    name = plain(term) + f", {link} scale" * (link != "identity")
+    terms = model.require_penalized("random effects").leader.layout.random_terms
+    serial = [one for one in terms if one.label == term and isinstance(one, SerialEffects)]
+    if serial and not family.shares_terms:
+        ax.set_ylabel(name)
+        return _draw_series(ax, table, first_rows(model, serial[0]), serial[0].knots[:, 0], alpha)
+    table = table.sort_values("estimate", kind="stable")
+    table.index = short_names(table.index)
+    _draw(ax, table)
+    ax.set_xlabel(name)
+    return _bars(table, alpha)
+
+
+def _draw_series(
+    ax: Axes, table: pd.DataFrame, rows: pd.DataFrame, series: Floats, alpha: float
+) -> str:
+    """The effects at the labels' times, joined within each series."""
+    times: Any = rows.iloc[:, -1]
+    times = times.dt.to_timestamp() if isinstance(times.dtype, pd.PeriodDtype) else times
+    times = (
+        times / pd.Timedelta(days=1)
+        if times.dtype.kind == "m"
+        else times.astype(object).infer_objects()
+    )
+    codes = np.unique(series)
+    ax.axhline(0, color=GREY, linestyle=":", linewidth=1)
+    for code, color in zip(codes, PALETTE, strict=False):
+        own = series == code
+        ax.plot(times[own], table["estimate"][own], color=color, linewidth=1, gid="estimate")
+    ax.set_xlabel(plain(str(times.name)))
+    if times.dtype.kind == "M":
+        ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))
+    if len(codes) > 1:
+        return (
+            f"Lines: {min(len(codes), len(PALETTE))} of the {len(codes):,} series that have labels."
+        )
+    ax.fill_between(times, table["conf_low"], table["conf_high"], color=BLUE, alpha=0.2, lw=0)
+    return _bars(table, alpha).replace("Bars", "Band")
+
+
+def _bars(table: pd.DataFrame, alpha: float) -> str:
+    if table["conf_low"].isna().all():
+        return "No intervals: the fit has no sound standard errors."
+    return f"Bars: {100 * (1 - alpha):g}% intervals."
+
+
+def _draw(ax: Axes, table: pd.DataFrame) -> None:
+    places, is_named = np.arange(len(table)), len(table) <= MOST_NAMED
+    ax.axvline(0, color=GREY, linestyle=":", linewidth=1)
+    ends = table["conf_low"], table["conf_high"]
+    ax.hlines(places, *ends, BLUE, linewidth=2 if is_named else 0.7, alpha=0.6, gid="interval")
+    ax.plot(table["estimate"], places, "o", color=BLUE, ms=5 if is_named else 2, gid="estimate")
+    ax.set_ylim(-0.7, len(table) - 0.3)
+    if is_named:
+        size = "medium" if ax.bbox.height / ax.figure.dpi > 0.17 * len(table) else "xx-small"
+        ax.set_yticks(places, [plain(name) for name in table.index], fontsize=size)
+    else:
+        ax.set(yticks=[], ylabel=f"{len(table):,} levels, in order")

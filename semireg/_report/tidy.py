@@ -1,0 +1,81 @@
+"""A fit as DataFrames, in the manner of R's broom."""
+
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from semireg._families import Labels
+from semireg._formula import as_frame
+from semireg._gam.fit import PenalizedFit
+from semireg._inference import goodness
+from semireg._inference.by_row import class_column, spread_rows
+from semireg._inference.rows import checked_means, own_fitted
+from semireg._model.model import Model
+from semireg._utils.types import Bools, Floats
+
+
+def settings_of(model: Model) -> dict[str, Any]:
+    options = model.call.options
+    extras = {"weights": options.weights, "groups": options.groups, "seed": options.seed}
+    if options.missing == "impute":
+        extras["missing"] = options.missing
+    return deepcopy(model.fit.settings) | {name: value for name, value in extras.items() if value}
+
+
+def search_table(model: Model) -> pd.DataFrame:
+    if model.choice.tried:
+        tried = pd.DataFrame(list(model.choice.tried))
+        return tried[sorted(tried, key=lambda name: name not in ("neighbors", "h"))]
+    scores = (
+        dict.fromkeys(("loocv", "score"), goodness.loocv(model)) if model.fit.has_leverage else {}
+    )
+    return pd.DataFrame([model.description.row | scores | {"weight": 1.0}])
+
+
+def glance(model: Model) -> pd.DataFrame:
+    row: dict[str, Any] = {"method": model.call.method.name}
+    row |= zip(("nobs", "n_unlabeled", "n_dropped"), model.counts, strict=True)
+    row["rsquared"] = goodness.rsquared(model) if model.sample.is_exact else np.nan
+    for name in ("edf", "df_resid", "scale", "loocv", "gcv"):
+        row[name] = getattr(goodness, name)(model) if model.fit.has_leverage else np.nan
+    row["sigma"] = row.pop("scale") ** 0.5
+    if isinstance(model.fit, PenalizedFit) and not model.fit.linear:
+        row["family"] = model.fit.family.name
+        row |= {name: getattr(goodness, name)(model) for name in ("deviance", "llf", "aic")}
+    return pd.DataFrame([row])
+
+
+def augment(model: Model, newdata: Any) -> pd.DataFrame:
+    if newdata is not None:
+        return _augment_new(model, as_frame(newdata, "newdata"))
+    labeled = spread_rows(model.sample.is_labeled, model.frame.kept, False)
+    added = _fitted(model, own_fitted(model), model.frame.kept) | {".labeled": labeled}
+    by_label = {".resid": model.residuals}
+    if model.fit.has_leverage:
+        by_label |= {".loo_resid": model.loo_residuals, ".hat": model.fit.leverage}
+    for name, values in by_label.items():
+        added[name] = spread_rows(values, labeled)
+    return model.frame.data.assign(**added)
+
+
+def _fitted(model: Model, values: Floats, kept: Bools) -> dict[str, Any]:
+    if not (classes := model.sample.family.classes):
+        return {".fitted": spread_rows(values, kept)}
+    likeliest = class_column(model, values.argmax(axis=1), kept, pd.RangeIndex(len(kept)))
+    chances = zip(classes, spread_rows(values, kept).T, strict=True)
+    return {".fitted": likeliest.array} | {f".prob_{name}": own for name, own in chances}
+
+
+def _augment_new(model: Model, table: pd.DataFrame) -> pd.DataFrame:
+    design, (x, kept, _) = model.frame.design, model.frame.design.transform(table)
+    added = _fitted(model, fitted := checked_means(model, x, model.progress), kept)
+    if set(design.response_variables) <= set(map(str, table.columns)):
+        lower, upper = design.bounds(table)
+        known = kept & (np.isfinite(lower) | np.isfinite(upper))
+        labels = Labels(lower, lower, upper, *np.ones((2, len(lower)))).take(known)
+        added[".resid"] = spread_rows(
+            model.sample.family.residuals(labels, fitted[known[kept]]), known
+        )
+    return table.assign(**added)

@@ -1,0 +1,1 @@
+"""`Result`, the object that a user holds."""

@@ -1,0 +1,78 @@
+"""A penalized fit without its rows, which is what ``save(path, data=False)`` keeps.
+
+Whatever held rows is replaced by a `Withheld`. So an answer that needs no rows is computed by the
+same code as ever, and any other is refused when it reaches for them.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import fields, replace
+from typing import Any, NoReturn
+
+import numpy as np
+
+from semireg._core.digests import all_digests
+from semireg._formula import Design, ModelFrame
+from semireg._gam.fit import PenalizedFit
+from semireg._gam.posterior import Posterior
+from semireg._model.call import Call
+from semireg._model.frames import RowCounts, sample_of
+from semireg._model.model import Model
+from semireg._utils.exceptions import UnavailableError
+from semireg._utils.records import record
+
+
+@Mapping.register  # so that it passes for a table of columns, until one is read
+@record("withheld")
+class Withheld(np.lib.mixins.NDArrayOperatorsMixin):
+    """Stands for rows, and refuses to be used."""
+
+    def _refuse(self, *arguments: Any, **options: Any) -> NoReturn:
+        raise UnavailableError(
+            "This needs the training rows, and the fit was saved with data=False. It has predict("
+            "newdata), get_prediction(newdata) and coefficients. For the rest, load a file saved "
+            "with its data, or fit again with update(data=table)."
+        )
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("__"):  # pickle and NumPy ask what an object supports
+            raise AttributeError(name)
+        self._refuse()
+
+    __array__ = __array_ufunc__ = __len__ = __iter__ = __getitem__ = _refuse
+
+
+def without_labels(posteriors: Sequence[Posterior]) -> list[Posterior]:
+    absent: Any = Withheld()
+    return [replace(one, eta=absent, working=absent) for one in posteriors]
+
+
+def outline_of(model: Model) -> dict[str, Any]:
+    if not isinstance(fit := model.fit, PenalizedFit):
+        raise UnavailableError(
+            f"This {model.call.method.name} fit cannot be saved with data=False: a local fit "
+            "predicts from its rows. Save it whole, or fit with llsr and form='penalized'."
+        )
+    frame = {one.name: getattr(model.frame, one.name) for one in fields(ModelFrame)}
+    return {
+        "present": [name for name, value in frame.items() if value is not None],
+        "counts": tuple(model.counts),
+        "cautions": model.cautions,
+        "sample": {"is_exact": model.sample.is_exact, "spread": model.sample.spread},
+        "digests": all_digests(fit),
+    }
+
+
+def outlined_model(
+    call: Call, design: Design, outline: Mapping[str, Any], state: Mapping[str, Any]
+) -> Model:
+    absent: Any = Withheld()
+    parts: Any = {"design": design, "totals": None, "x": np.empty((0, 0))}
+    blank = ModelFrame(**dict.fromkeys(outline["present"], absent) | parts)
+    sample = sample_of(blank, call.options, call.estimator.family)
+    sample = replace(sample, predictors=replace(sample.predictors, x=absent))
+    vars(sample).update(outline["sample"])
+    choice, fit = call.estimator.restore(sample, state)
+    fit.digests.update(outline["digests"])
+    model = Model(call, replace(blank, x=absent), choice, fit, has_rows=False)
+    vars(model).update(counts=RowCounts(*outline["counts"]), cautions=list(outline["cautions"]))
+    return model

@@ -1,1 +1,0 @@
-"""Choosing settings: the contract of an estimator, refits with labels hidden, and the search."""

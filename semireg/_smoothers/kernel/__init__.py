@@ -1,1 +1,0 @@
-"""Kernel regression on the labeled rows alone."""

@@ -1,1 +1,0 @@
-"""The penalized form of LLSR: terms built from all rows, and a likelihood for the labels."""

@@ -1,0 +1,1 @@
+"""Small helpers that know no statistics: checks, errors, memory limits, threads and markup."""

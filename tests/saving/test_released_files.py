@@ -1,0 +1,70 @@
+"""Penalized fits saved by a release load with the numbers that the release gave."""
+
+import json
+import runpy
+import sys
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+from semireg import load
+
+FOLDER = Path(__file__).parents[1] / "saved" / "v2_bases"
+EXPECTED = json.loads((FOLDER / "expected.json").read_text())
+numbers = runpy.run_path(str(FOLDER.parent / "write_bases.py"))["numbers"]
+WRITER = runpy.run_path(str(FOLDER.parent / "write.py"))
+
+
+@pytest.mark.filterwarnings("error:The fit loaded from")
+@pytest.mark.parametrize("name", EXPECTED)
+def test_format_2_keeps_its_predictions_errors_edf_and_loocv(name):
+    expected = EXPECTED[name]
+    found = numbers(load(FOLDER / f"{name}.semireg"), pd.DataFrame(**expected["new"]))
+    for quantity, values in found.items():
+        assert_allclose(values, expected[quantity], 1e-5, 1e-6, equal_nan=False, err_msg=quantity)
+
+
+@pytest.mark.filterwarnings("error:The fit loaded from")
+@pytest.mark.parametrize("name", ["intercept", "responses", "remainder", "scale"])
+def test_a_format_2_formula_keeps_the_meaning_that_it_had(name, tmp_path):
+    folder = FOLDER.with_name("v2_readings")
+    (fit := load(folder / f"{name}.semireg")).save(tmp_path / "again")
+    for one in (fit, load(tmp_path / "again")):
+        assert_allclose(one.fittedvalues, pd.read_csv(folder / "expected.csv")[name], rtol=1e-8)
+
+
+@pytest.mark.filterwarnings("error:The fit loaded from")
+@pytest.mark.parametrize("name", ["graph", "curves", "wide", "smooths", "by"])
+def test_format_2_owes_nothing_to_the_constants_that_build_a_basis_today(name, monkeypatch):
+    expected = EXPECTED[name]
+    live = ("semireg._geometry.", "semireg._default.", "semireg._gam.")
+    solver = ("pirls", "layout", "factor", "posterior", "reml", "held_out")
+    for module in [one for key, one in sys.modules.items() if key.startswith(live)]:
+        for key, value in vars(module).items() if not module.__name__.endswith(solver) else ():
+            if key.isupper() and type(value) in (int, float):
+                monkeypatch.setattr(module, key, value * 2)
+    found = load(FOLDER / f"{name}.semireg").predict(pd.DataFrame(**expected["new"]))
+    assert_allclose(found, expected["predicted"], 1e-5, 1e-6)
+
+
+@pytest.mark.parametrize("name", ["graph", "curves", "slopes"])
+def test_a_format_2_fit_does_all_that_a_new_one_does(name, tmp_path):
+    fit = load(FOLDER / f"{name}.semireg")
+    assert fit.formula in str(fit.summary())
+    assert fit.plot() is not None
+    plt.close("all")
+    for retune in (False, True):
+        assert fit.cross_validate(2, retune=retune).rmse < 2 * fit.fittedvalues.std()
+    assert fit.update().fittedvalues.corr(fit.fittedvalues) > 0.9
+    fit.save(tmp_path / "again")
+    assert load(tmp_path / "again").fittedvalues.equals(fit.fittedvalues)
+
+
+@pytest.mark.parametrize("file", sorted(FOLDER.parent.glob("v3_*.semireg")), ids=lambda f: f.stem)
+def test_format_3_keeps_its_predictions_errors_and_intervals(file):
+    expected, name = pd.read_csv(file.with_name("v3_expected.csv")), file.name[3:].split(".")[0]
+    for ending, values in WRITER["numbers"](load(file)).items():
+        assert_allclose(values, expected[name + ending], rtol=1e-6, err_msg=ending)
