@@ -14,9 +14,11 @@ from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipFile
 
 import numpy as np
 
+from semireg._saving.old_formats import format3
 from semireg._saving.values import decode
+from semireg._utils.records import rebuilt
 
-FORMAT, VERSION, MANIFEST = "semireg", 3, "fit.json"
+FORMAT, VERSION, MANIFEST = "semireg", 4, "fit.json"
 PathLike = str | os.PathLike[str]
 
 
@@ -90,9 +92,12 @@ def _read(file: BinaryIO, path: PathLike) -> dict[str, Any]:
         if manifest["version"] <= VERSION:
             members = (archive.read(f"arrays/{n}.npy") for n in range(manifest["arrays"]))
             arrays = [np.load(io.BytesIO(member), allow_pickle=False) for member in members]
-            content = {key: decode(node, arrays) for key, node in manifest["content"].items()}
-            if manifest["version"] == 1 and content["method"] == "llsr":
-                content["arguments"]["form"] = "local"  # the only form that version 1 had
+            is_current = manifest["version"] == VERSION
+            build = rebuilt if is_current else format3.rebuilt_record
+            nodes = manifest["content"]
+            content = {key: decode(node, arrays, build) for key, node in nodes.items()}
+            if not is_current:
+                content = format3.upgraded(content, manifest["version"])
             return content | {"version": manifest["version"]}
     raise ValueError(
         f"{str(path)!r} has format version {manifest['version']}, and this semireg reads up to "

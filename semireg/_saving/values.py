@@ -81,7 +81,9 @@ def _array(value: np.ndarray, arrays: list[np.ndarray]) -> Any:
     return {"array": [len(arrays) - 1]}
 
 
-def decode(node: Any, arrays: Sequence[np.ndarray]) -> Any:
+def decode(
+    node: Any, arrays: Sequence[np.ndarray], build: Callable[[str, Any], Any] = rebuilt
+) -> Any:
     records: dict[int, Any] = {}
 
     def value(node: Any) -> Any:
@@ -92,7 +94,7 @@ def decode(node: Any, arrays: Sequence[np.ndarray]) -> Any:
         ((tag, parts),) = node.items()
         if tag == "record":
             number, kind, named = parts
-            records[number] = rebuilt(kind, {name: value(one) for name, one in named.items()})
+            records[number] = build(kind, {name: value(one) for name, one in named.items()})
         if tag in ("record", "same"):
             return records[parts[0]]
         return arrays[parts[0]] if tag == "array" else _BUILDERS[tag](*value(parts))

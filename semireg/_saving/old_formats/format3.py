@@ -1,0 +1,29 @@
+"""Migrations from the files of format 3, and of earlier ones, to what the code holds today."""
+
+from collections.abc import Callable
+from typing import Any
+
+from semireg._utils.records import rebuilt
+
+Parts = dict[str, Any]
+
+# For each tag, the saved arguments whose names have changed. None drops an argument.
+RENAMED_ARGUMENTS: dict[str, dict[str, str | None]] = {}
+
+# For each tag whose class has changed in other ways, what builds its object from the arguments.
+BUILDERS: dict[str, Callable[[Parts], Any]] = {}
+
+
+def rebuilt_record(tag: str, parts: Parts) -> Any:
+    """Build today's object from a record of an old file."""
+    new_names = RENAMED_ARGUMENTS.get(tag, {})
+    renamed = {new_names.get(name, name): part for name, part in parts.items()}
+    kept = {name: part for name, part in renamed.items() if name is not None}
+    return BUILDERS[tag](kept) if tag in BUILDERS else rebuilt(tag, kept)
+
+
+def upgraded(content: Parts, version: int) -> Parts:
+    """Give the decoded content of an old file the keys and meanings of the current format."""
+    if version == 1 and content["method"] == "llsr":
+        content["arguments"]["form"] = "local"  # the only form that version 1 had
+    return content
