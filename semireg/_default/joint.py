@@ -17,7 +17,7 @@ from semireg._gam.bases.landmarks import spread_landmarks
 from semireg._gam.bases.roughness import Neighborhood
 from semireg._gam.columns import Columns, can_curve, roughness_penalties
 from semireg._gam.settings import JointSettings
-from semireg._gam.terms.term import BasisTerm, CoordinateMap, Penalty
+from semireg._gam.term import BasisTerm, CoordinateMap, Penalty
 from semireg._geometry.log_scale import LogScale
 from semireg._geometry.metric import Metric
 from semireg._geometry.standardized import StandardFrame

@@ -19,7 +19,7 @@ from semireg._gam.hyperprior import REFINING_SD, by_reml
 from semireg._gam.layout import Layout
 from semireg._gam.posterior import Posterior
 from semireg._gam.settings import JointSettings, Member
-from semireg._gam.terms.term import BasisTerm, CoordinateMap, Penalty, Term
+from semireg._gam.term import BasisTerm, CoordinateMap, Penalty, Term
 from semireg._utils.types import Floats
 
 LOG_ODDS = {

@@ -33,7 +33,7 @@ from semireg._gam.settings import (
     Member,
     Members,
 )
-from semireg._gam.terms.term import Term
+from semireg._gam.term import Term
 from semireg._geometry.metric import Metric, Scaling, resolve_scaling
 from semireg._utils.types import Floats, Ints
 

@@ -15,7 +15,7 @@ from semireg._gam.factor import gram_rows
 from semireg._gam.layout import Layout
 from semireg._gam.pirls import Likelihood
 from semireg._gam.settings import Member
-from semireg._gam.terms.term import INTERCEPT, BasisTerm, CoordinateMap, Multiplier, Term
+from semireg._gam.term import INTERCEPT, BasisTerm, CoordinateMap, Multiplier, Term
 from semireg._utils.memory import blocks
 from semireg._utils.types import Floats, Ints
 

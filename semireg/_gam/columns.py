@@ -15,7 +15,7 @@ from semireg._gam.bases.functions import Curves, Surfaces
 from semireg._gam.bases.landmarks import line_landmarks, spread_landmarks
 from semireg._gam.bases.nodes import NodeFunctions
 from semireg._gam.bases.roughness import Neighborhood
-from semireg._gam.terms.term import CoordinateMap, Penalty
+from semireg._gam.term import CoordinateMap, Penalty
 from semireg._geometry.log_scale import LogScale, unskewing
 from semireg._geometry.metric import Metric
 from semireg._utils.types import Floats

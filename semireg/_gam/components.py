@@ -11,7 +11,7 @@ from semireg._gam.errors import mixed
 from semireg._gam.fit import PenalizedFit
 from semireg._gam.posterior import Posterior
 from semireg._gam.satterthwaite import Satterthwaite
-from semireg._gam.terms.term import LOG_STEP, GroupTerm, Parameter, RandomTerm
+from semireg._gam.term import LOG_STEP, GroupTerm, Parameter, RandomTerm
 from semireg._utils.runtime import single_threaded
 from semireg._utils.types import Floats
 

@@ -11,7 +11,7 @@ from scipy import sparse
 from semireg._gam.layout import MatrixRows
 from semireg._gam.posterior import Posterior
 from semireg._gam.satterthwaite import Satterthwaite
-from semireg._gam.terms.term import LOG_STEP, RandomTerm, Term
+from semireg._gam.term import LOG_STEP, RandomTerm, Term
 from semireg._utils.memory import blocks
 from semireg._utils.runtime import heartbeat, single_threaded
 from semireg._utils.types import Bools, Floats

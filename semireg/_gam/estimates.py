@@ -10,7 +10,7 @@ from semireg._families.family import Reported
 from semireg._gam.fit import PenalizedFit
 from semireg._gam.posterior import Posterior
 from semireg._gam.smooth_test import WorkingProblem, smooth_test
-from semireg._gam.terms.term import INTERCEPT, BasisTerm, Term
+from semireg._gam.term import INTERCEPT, BasisTerm, Term
 from semireg._utils.runtime import single_threaded
 from semireg._utils.types import Floats
 

@@ -12,7 +12,7 @@ from semireg._gam.layout import Layout
 from semireg._gam.matrix import ModelMatrix
 from semireg._gam.pirls import Estimate, Likelihood
 from semireg._gam.reml import Hyperprior
-from semireg._gam.terms.term import Term
+from semireg._gam.term import Term
 from semireg._utils.types import Floats
 
 MEAN, SD = -10.0, 10.0  # weak, and centred where a term is as good as absent

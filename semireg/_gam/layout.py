@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from semireg._gam.banded import band_times, band_trace
-from semireg._gam.terms.term import INTERCEPT, Term
+from semireg._gam.term import INTERCEPT, Term
 from semireg._utils.memory import require_memory
 from semireg._utils.records import record
 from semireg._utils.types import Floats

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from semireg._core.fit import POINT_FLOATS
-from semireg._gam.terms.term import Term
+from semireg._gam.term import Term
 from semireg._utils.memory import blocks
 from semireg._utils.runtime import map_blocks
 from semireg._utils.types import Floats

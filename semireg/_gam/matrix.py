@@ -9,7 +9,7 @@ from scipy import sparse
 from semireg._gam.banded import sparse_band
 from semireg._gam.factor import NormalEquations
 from semireg._gam.layout import Layout, MatrixRows
-from semireg._gam.terms.term import Term
+from semireg._gam.term import Term
 from semireg._utils.memory import blocks
 from semireg._utils.runtime import heartbeat
 from semireg._utils.types import Floats, Ints

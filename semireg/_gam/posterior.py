@@ -9,7 +9,7 @@ from semireg._families import Working
 from semireg._gam.factor import Factor, Sandwich
 from semireg._gam.layout import Layout, MatrixRows
 from semireg._gam.matrix import ModelMatrix
-from semireg._gam.terms.term import Term
+from semireg._gam.term import Term
 from semireg._utils.memory import blocks
 from semireg._utils.records import record
 from semireg._utils.types import Bools, Floats, Ints

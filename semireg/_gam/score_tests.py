@@ -14,8 +14,8 @@ from semireg._gam.layout import Layout
 from semireg._gam.matrix import ModelMatrix
 from semireg._gam.reml import Hyperprior
 from semireg._gam.smooth_test import WorkingProblem, exceeds, smooth_test
+from semireg._gam.term import BasisTerm, Term
 from semireg._gam.terms.serial import SerialEffects
-from semireg._gam.terms.term import BasisTerm, Term
 from semireg._utils.memory import require_memory
 from semireg._utils.types import Floats
 

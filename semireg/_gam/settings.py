@@ -7,7 +7,7 @@ import numpy as np
 
 from semireg._gam.bases.roughness import Neighborhood
 from semireg._gam.layout import Layout
-from semireg._gam.terms.term import Penalty
+from semireg._gam.term import Penalty
 from semireg._geometry.metric import Metric
 from semireg._utils.types import Floats
 

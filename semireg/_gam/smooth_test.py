@@ -16,7 +16,7 @@ from semireg._gam.factor import gram_rows, penalized_triangle
 from semireg._gam.layout import Layout
 from semireg._gam.matrix import ModelMatrix
 from semireg._gam.posterior import Posterior
-from semireg._gam.terms.term import BasisTerm, Term
+from semireg._gam.term import BasisTerm, Term
 from semireg._utils.types import Floats, Ints
 
 TESTED_PER_DIMENSION, MOST_TESTED = 10, 60  # functions of one term, or of one level of its by=

@@ -7,7 +7,7 @@ from scipy import stats
 
 from semireg._gam.bases.functions import Curves, KernelBasis, Surfaces
 from semireg._gam.fit import PenalizedFit
-from semireg._gam.terms.term import BasisTerm
+from semireg._gam.term import BasisTerm
 from semireg._inference.strays import raw_response
 from semireg._model.model import Model
 from semireg._utils.types import Floats

@@ -14,7 +14,7 @@ from scipy import sparse
 from semireg._core.fit import Fit
 from semireg._families import Classes
 from semireg._gam.fit import PenalizedFit
-from semireg._gam.terms.term import RandomTerm, Term
+from semireg._gam.term import RandomTerm, Term
 from semireg._utils.runtime import heartbeat
 from semireg._utils.types import Bools, Floats, Ints
 

@@ -12,7 +12,7 @@ from semireg._gam.errors import Points, mixed
 from semireg._gam.fit import PenalizedFit
 from semireg._gam.layout import MatrixRows
 from semireg._gam.posterior import Posterior
-from semireg._gam.terms.term import RandomTerm
+from semireg._gam.term import RandomTerm
 from semireg._gam.undetermined import is_unknown
 from semireg._gam.unshrunk import unshrunk, unshrunk_df
 from semireg._inference import standard_errors

@@ -6,7 +6,7 @@ import pandas as pd
 from semireg._core.model_term import ModelTerm
 from semireg._gam import components
 from semireg._gam.fit import PenalizedFit
-from semireg._gam.terms.term import GroupTerm, RandomTerm
+from semireg._gam.term import GroupTerm, RandomTerm
 from semireg._model.model import Model
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from semireg._formula import describe_rows
 from semireg._gam.fit import PenalizedFit
-from semireg._gam.terms.term import INTERCEPT
+from semireg._gam.term import INTERCEPT
 from semireg._gam.undetermined import is_unknown_at
 from semireg._inference.by_row import by_row, class_column, class_table, spread_rows
 from semireg._inference.smearing import original_means

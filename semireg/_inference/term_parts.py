@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from semireg._formula import Shifts
-from semireg._gam.terms.term import INTERCEPT
+from semireg._gam.term import INTERCEPT
 from semireg._inference.averaging import (
     Averaging,
     Labeled,

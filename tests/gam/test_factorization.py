@@ -18,7 +18,7 @@ from semireg._gam.pirls import Likelihood
 from semireg._gam.reml import Hyperprior
 from semireg._gam.robust import with_sandwich
 from semireg._gam.satterthwaite import Satterthwaite
-from semireg._gam.terms.term import INTERCEPT, BasisTerm, CoordinateMap, Penalty, RandomTerm
+from semireg._gam.term import INTERCEPT, BasisTerm, CoordinateMap, Penalty, RandomTerm
 
 ROWS = 90
 

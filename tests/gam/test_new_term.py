@@ -16,7 +16,7 @@ from semireg._formula.specials import Special, arguments
 from semireg._gam.assembly import Assembly
 from semireg._gam.bases.functions import Plane
 from semireg._gam.settings import Member
-from semireg._gam.terms.term import BasisTerm, CoordinateMap, Penalty
+from semireg._gam.term import BasisTerm, CoordinateMap, Penalty
 from semireg._result.result import model_of
 
 

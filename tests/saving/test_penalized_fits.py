@@ -18,7 +18,7 @@ from semireg._families import FAMILIES
 from semireg._gam.assembly import Assembly
 from semireg._gam.bases.functions import Basis
 from semireg._gam.pirls import Likelihood
-from semireg._gam.terms.term import Term
+from semireg._gam.term import Term
 from semireg._saving.archive import read_archive
 from semireg._saving.values import decode, encode
 from semireg._utils import records as _records

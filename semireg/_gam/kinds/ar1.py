@@ -12,8 +12,8 @@ from semireg._formula.syntax import Expression, split
 from semireg._gam.assembly import Assembly
 from semireg._gam.kinds.random import groups_in
 from semireg._gam.settings import Member
+from semireg._gam.term import Term
 from semireg._gam.terms.serial import Clock, SerialEffects
-from semireg._gam.terms.term import Term
 
 FEWEST_STEPS = 3  # between labels of one series: as many as there are parameters, with the noise
 REPEATS = 3  # labels at a time, with which the noise shows apart from the term

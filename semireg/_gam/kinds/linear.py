@@ -12,7 +12,7 @@ from semireg._formula.syntax import Product
 from semireg._gam.assembly import Assembly
 from semireg._gam.bases.functions import Plane
 from semireg._gam.settings import Member
-from semireg._gam.terms.term import BasisTerm, CoordinateMap, Term
+from semireg._gam.term import BasisTerm, CoordinateMap, Term
 
 
 class Linear(TermKind):

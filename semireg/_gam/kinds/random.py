@@ -13,8 +13,8 @@ from semireg._formula.syntax import Product, split
 from semireg._formula.wording import listing, no_column
 from semireg._gam.assembly import Assembly
 from semireg._gam.settings import Member
+from semireg._gam.term import INTERCEPT, LevelEffects, Term
 from semireg._gam.terms.correlated import CorrelatedEffects
-from semireg._gam.terms.term import INTERCEPT, LevelEffects, Term
 from semireg._utils.types import Floats
 
 MOST_EFFECTS = 12  # in one term, which then has 78 parameters

@@ -18,7 +18,7 @@ from semireg._gam.bases.functions import Basis, Plane
 from semireg._gam.columns import Columns, roughness_penalties
 from semireg._gam.kinds.random import RANDOM
 from semireg._gam.settings import NEIGHBORHOOD, Member
-from semireg._gam.terms.term import BasisTerm, CoordinateMap, Multiplier, Penalty, Term
+from semireg._gam.term import BasisTerm, CoordinateMap, Multiplier, Penalty, Term
 from semireg._geometry.metric import resolve_scaling
 
 SMOOTH_CURVES = 30  # functions in an s() of one column

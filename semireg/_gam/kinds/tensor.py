@@ -15,8 +15,8 @@ from semireg._gam.assembly import Assembly
 from semireg._gam.columns import Columns
 from semireg._gam.kinds.smooth import Smooth, curve_count, multipliers, require_options
 from semireg._gam.settings import Member
+from semireg._gam.term import BasisTerm, CoordinateMap, Penalty, Term
 from semireg._gam.terms.tensor import Tensor
-from semireg._gam.terms.term import BasisTerm, CoordinateMap, Penalty, Term
 from semireg._utils.types import Floats
 
 MARGIN_SIZES = {2: 8, 3: 5, 4: 4}  # the default k, by the number of columns

@@ -5,7 +5,7 @@ from itertools import combinations
 import numpy as np
 from scipy import linalg, sparse
 
-from semireg._gam.terms.term import (
+from semireg._gam.term import (
     LOG_STEP,
     GroupTerm,
     Parameter,

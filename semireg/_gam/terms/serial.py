@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy import sparse, special
 
-from semireg._gam.terms.term import Parameter, Penalty, RandomTerm, Term
+from semireg._gam.term import Parameter, Penalty, RandomTerm, Term
 from semireg._utils.records import record
 from semireg._utils.types import Floats, Ints
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from semireg._gam.bases.functions import Basis, Curves
-from semireg._gam.terms.term import CoordinateMap
+from semireg._gam.term import CoordinateMap
 from semireg._utils.records import record
 from semireg._utils.types import Floats, Ints
 

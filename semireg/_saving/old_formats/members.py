@@ -14,7 +14,7 @@ from semireg._gam.bases.functions import Basis, Curves, Plane, Surfaces
 from semireg._gam.factor import gram_rows
 from semireg._gam.fit import MemberTerms
 from semireg._gam.layout import Layout
-from semireg._gam.terms.term import (
+from semireg._gam.term import (
     INTERCEPT,
     BasisTerm,
     CoordinateMap,
