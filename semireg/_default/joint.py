@@ -10,7 +10,6 @@ import numpy as np
 from semireg._core.model_term import ModelTerm
 from semireg._core.sample import Sample
 from semireg._default.prior import Role
-from semireg._default.views import View, Views
 from semireg._gam.bases.builders import build_bumps, build_waves
 from semireg._gam.bases.functions import KernelBasis, Plane
 from semireg._gam.bases.landmarks import spread_landmarks
@@ -21,6 +20,7 @@ from semireg._gam.term import BasisTerm, CoordinateMap, Penalty
 from semireg._geometry.log_scale import LogScale
 from semireg._geometry.metric import Metric
 from semireg._geometry.standardized import StandardFrame
+from semireg._geometry.views import View, Views
 from semireg._utils.types import Ints
 
 MOST_SEPARATE = 40  # with more numeric columns than this, none has its own curve

@@ -10,12 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from semireg._core.sample import Sample
-from semireg._default.marginal import ProcessParts, matern_kernel, standardized
+from semireg._default.marginal import ProcessParts, standardized
 from semireg._default.prior import Role
 from semireg._default.process import Process
-from semireg._default.views import View, Views, principal_axes
+from semireg._geometry.correlation import matern_kernel
 from semireg._geometry.metric import Metric
 from semireg._geometry.standardized import MAX_DIRECTIONS, StandardFrame
+from semireg._geometry.views import View, Views, principal_axes
 
 FEWEST_LABELS, MOST_LABELS = 10, 400
 SHAPING_ROWS = 3000

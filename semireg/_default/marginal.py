@@ -5,7 +5,6 @@ with a length for each term. Its parameters come in that order: the variance of 
 penalty and of the surface, and then each term's rate, which is one over its squared length.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -13,26 +12,12 @@ from scipy import linalg
 from scipy.linalg import blas, lapack
 from scipy.spatial.distance import cdist
 
+from semireg._geometry.correlation import Correlation
 from semireg._utils.types import Floats, Ints
 
 FLAT = 10.0  # the variance of an unpenalized part, which is as good as flat
 LEAST_NOISE = 1e-10  # with less, rounding would decide the likelihood
 LEAST_WEIGHT = 1e-6  # of a label, beside the mean
-
-Kernel = Callable[[Floats], tuple[Floats, Floats]]
-
-
-def gaussian_kernel(squares: Floats) -> tuple[Floats, Floats]:
-    """The correlation at some squared distances, and -2 times its derivative by them."""
-    correlation = np.minimum(squares, 100)  # subnormal products are slow
-    np.exp(np.multiply(correlation, -0.5, out=correlation), out=correlation)
-    return correlation, correlation
-
-
-def matern_kernel(squares: Floats) -> tuple[Floats, Floats]:
-    r = np.sqrt(5 * squares)
-    decay = np.exp(-r)
-    return (1 + r + r * r / 3) * decay, 5 / 3 * (1 + r) * decay
 
 
 class ProcessResponse(NamedTuple):
@@ -67,7 +52,7 @@ class ProcessParts(NamedTuple):
     term: Ints  # of each coordinate
     columns: Floats
     diagonals: Floats  # penalties by columns
-    kernel: Kernel | None  # None for no surface
+    kernel: Correlation | None  # None for no surface
 
     @property
     def surface(self) -> int:

@@ -9,7 +9,7 @@ from scipy import linalg, sparse
 
 from semireg._default.graph_models import shape_candidates
 from semireg._default.joint import MODELS, SURFACE
-from semireg._default.marginal import ProcessParts, gaussian_kernel, standardized
+from semireg._default.marginal import ProcessParts, standardized
 from semireg._default.prior import Role
 from semireg._default.process import MOST_STEPS, Mode, Process
 from semireg._gam.assembly import Assembly
@@ -20,6 +20,7 @@ from semireg._gam.layout import Layout
 from semireg._gam.posterior import Posterior
 from semireg._gam.settings import JointSettings, Member
 from semireg._gam.term import BasisTerm, CoordinateMap, Penalty, Term
+from semireg._geometry.correlation import gaussian_kernel
 from semireg._utils.types import Floats
 
 LOG_ODDS = {

@@ -8,16 +8,16 @@ import numpy as np
 
 from semireg._core.fit import column_limits
 from semireg._core.sample import Sample
-from semireg._default.graph_bases import RowGraph
-from semireg._default.views import principal_axes
 from semireg._gam.bases.builders import CURVE_POWER, build_curves, build_surfaces
 from semireg._gam.bases.functions import Curves, Surfaces
+from semireg._gam.bases.graph import RowGraph
 from semireg._gam.bases.landmarks import line_landmarks, spread_landmarks
 from semireg._gam.bases.nodes import NodeFunctions
 from semireg._gam.bases.roughness import Neighborhood
 from semireg._gam.term import CoordinateMap, Penalty
 from semireg._geometry.log_scale import LogScale, unskewing
 from semireg._geometry.metric import Metric
+from semireg._geometry.views import principal_axes
 from semireg._utils.types import Floats
 
 SHAPING_ROWS = 3000  # with more rows, this many that are spread through them shape the bases

@@ -9,7 +9,7 @@ from scipy.spatial.distance import cdist
 
 from semireg._core.sample import Sample
 from semireg._default.learned_metrics import surface_process, views_of
-from semireg._default.marginal import matern_kernel
+from semireg._geometry.correlation import matern_kernel
 from semireg._utils.types import Floats
 
 

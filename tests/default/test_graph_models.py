@@ -10,7 +10,7 @@ from scipy.stats import spearmanr
 
 import semireg
 from semireg import datasets, llsr
-from semireg._default.graph_bases import build_blend, graph_penalty
+from semireg._gam.bases.graph import build_blend, graph_penalty
 from semireg._geometry.neighbors import NeighborGraph
 
 

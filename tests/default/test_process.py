@@ -7,16 +7,11 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 from semireg._default.learned_metrics import learn_metrics
-from semireg._default.marginal import (
-    Marginal,
-    ProcessParts,
-    gaussian_kernel,
-    matern_kernel,
-    standardized,
-)
+from semireg._default.marginal import Marginal, ProcessParts, standardized
 from semireg._default.prior import Role, fixed_draws
 from semireg._default.process import Process
 from semireg._formula import model_frame
+from semireg._geometry.correlation import gaussian_kernel, matern_kernel
 from semireg._geometry.log_scale import unskewing
 from semireg._model.call import Options
 from semireg._model.frames import sample_of

@@ -7,7 +7,6 @@ from scipy.interpolate import CubicSpline
 from scipy.linalg import lapack
 from scipy.spatial.distance import cdist
 
-from semireg._default.marginal import gaussian_kernel
 from semireg._gam.bases.functions import (
     CosineBasis,
     Curves,
@@ -17,6 +16,7 @@ from semireg._gam.bases.functions import (
 )
 from semireg._gam.bases.landmarks import EVEN_SHARE, line_landmarks
 from semireg._gam.bases.roughness import Neighborhood, roughness_spectrum
+from semireg._geometry.correlation import gaussian_kernel
 from semireg._utils.memory import require_memory
 from semireg._utils.types import Floats
 

@@ -5,8 +5,8 @@ from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
 
 from semireg._default.joint import MOST_SEPARATE
-from semireg._default.views import principal_axes
 from semireg._gam.fit import PenalizedFit
+from semireg._geometry.views import principal_axes
 from semireg._model.model import Model
 from semireg._report.plots.classes import class_colors, class_keys, draw_classes
 from semireg._report.plots.layout import Keys
