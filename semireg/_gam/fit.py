@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from semireg._core.digests import digest
-from semireg._core.fit import Fit, SurfaceValues
-from semireg._core.model_term import Role
+from semireg._core.fit import Failure, Fit, SurfaceValues
+from semireg._core.model_term import ModelTerm, Role
 from semireg._gam.assembly import Assembly
 from semireg._gam.bases.functions import KernelBasis, Surfaces
 from semireg._gam.bases.nodes import NodeFunctions
@@ -27,9 +27,10 @@ from semireg._gam.terms.term import BasisTerm, CoordinateMap, Term
 from semireg._utils.memory import blocks
 from semireg._utils.records import record
 from semireg._utils.runtime import single_threaded
-from semireg._utils.types import Floats
+from semireg._utils.types import Bools, Floats
 
 RELEVANCE_ROWS = 500
+LABELS_LEFT = 3  # for each effective df, if the rest of a separated fit is to count as sound
 
 
 @record("built member")
@@ -73,8 +74,6 @@ class PenalizedFit(Fit):
     several linear predictors, ``eta`` has them all, and a ``link`` is the first.
     """
 
-    leaves_out_groups = True
-
     def __init__(
         self,
         assembly: Assembly,
@@ -107,8 +106,7 @@ class PenalizedFit(Fit):
         self.converged = all(one.converged for one in posteriors)
         self.parameters: Floats = self._average(one.parameters for one in posteriors)
         self.scale = self.family.scale(self.parameters)
-        if self.family.classes:
-            self.value_shape, self.has_slopes = (len(self.family.classes),), False
+        self.has_slopes = not self.family.classes
 
     @cached_property
     def eta(self) -> Floats:
@@ -139,6 +137,14 @@ class PenalizedFit(Fit):
         known: dict[Term, Any] = {}
         for _, one in self.mixture:
             yield one, ModelMatrix(one.layout, self.assembly.x, known)
+
+    @property
+    def formula_terms(self) -> Sequence[ModelTerm]:
+        return self.assembly.formula
+
+    @property
+    def terms(self) -> Sequence[Term]:
+        return self.leader.layout.terms
 
     def terms_of(self, role: Role) -> list[Any]:
         """The heaviest member's terms for the formula's parts of one role, in the formula's order.
@@ -186,6 +192,12 @@ class PenalizedFit(Fit):
     def term_values(self, label: str, x: Floats) -> Floats:
         """What one part of the formula adds to the linear predictor."""
         return self.link.part(label)(x)[:, 0]
+
+    def predict_without(self, x: Floats, labels: Collection[str]) -> Floats:
+        if not labels:
+            return self.predict(x)
+        left_out = sum(self.term_values(label, x) for label in labels)
+        return self.family.mean(self.link_values(x) - left_out)
 
     def surface(self, x: Floats, slopes: bool) -> SurfaceValues:
         if self.family.classes:
@@ -286,6 +298,9 @@ class PenalizedFit(Fit):
     @cached_property
     def loo_residuals(self) -> Floats:
         return self.sample.residuals(self.predicted(self.held_out_eta()))
+
+    def held_out_residuals(self) -> Floats:
+        return self.loo_residuals
 
     @property
     def is_plain(self) -> bool:
@@ -408,6 +423,25 @@ class PenalizedFit(Fit):
 
     def link_variances(self, x: Floats) -> Floats:
         return self.errors.of_link(x)
+
+    def in_labeled_group(self, x: Floats) -> Bools:
+        return self.errors.is_known(x)
+
+    def failure(self) -> Failure | None:
+        """A separation is no failure if enough labels are left to determine the rest of the fit."""
+        if self.converged and self.is_separated:
+            runs_away = self.runaway_labels()
+            if runs_away.any() and np.count_nonzero(~runs_away) >= LABELS_LEFT * self.edf > 0:
+                return None
+        if not self.sample.is_exact:
+            labels = self.sample.labels()
+            if self.is_separated or labels.lower.max() <= labels.upper.min():
+                return "wide labels"
+        return "separation" if self.is_separated else super().failure()
+
+    def runaway_labels(self) -> Bools:
+        parts = ModelMatrix(self.leader.layout, self.assembly.x).blocks()
+        return np.concatenate([self.leader.is_undetermined(rows) for _, rows in parts])
 
     @property
     @digest("is separated")

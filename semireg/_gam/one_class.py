@@ -25,7 +25,7 @@ class OneClass(PenalizedFit):
             whole.assembly, whole.members, [p for _, p in whole.mixture], whole.settings
         )
         self._whole, self._classes, self._chosen = whole, whole.family, chosen
-        self.sample, self.family, self.value_shape = sample, sample.family, ()
+        self.sample, self.family = sample, sample.family
         self.digests, self._held_out = whole.digests, whole._held_out  # noqa: SLF001 (its own base)
 
     def link_of(self, eta: Floats) -> Floats:

@@ -11,7 +11,6 @@ from semireg._gam.matrix import ModelMatrix
 from semireg._utils.types import Bools, Floats
 
 ROUNDING = 1e-4  # of a row's length, along an undetermined direction
-LABELS_LEFT = 3  # for each effective df, if the rest of a separated fit is to count as sound
 
 
 def _unpenalized(fit: PenalizedFit, rows: MatrixRows) -> Floats:
@@ -36,20 +35,6 @@ def unseen_directions(fit: PenalizedFit) -> Floats:
             gram += along.T @ along
     sizes, axes = np.linalg.eigh(gram)
     return directions @ axes[:, sizes < ROUNDING**2 * fit.leader.count]
-
-
-def runaway_labels(fit: PenalizedFit) -> Bools:
-    """Which labels are fitted at an infinite extreme."""
-    parts = ModelMatrix(fit.leader.layout, fit.assembly.x).blocks()
-    return np.concatenate([fit.leader.is_undetermined(rows) for _, rows in parts])
-
-
-def is_local(fit: PenalizedFit) -> bool:
-    """Whether the fit is separated, but enough labels are left to determine some of it."""
-    if not fit.is_separated:
-        return False
-    runs = runaway_labels(fit)
-    return bool(runs.any() and np.count_nonzero(~runs) >= LABELS_LEFT * fit.edf > 0)
 
 
 def is_unknown(fit: PenalizedFit, loadings: Loadings) -> Bools:

@@ -17,7 +17,6 @@ from semireg._families import BINOMIAL
 from semireg._formula import ModelFrame, describe_rows
 from semireg._gam.fit import PenalizedFit
 from semireg._gam.one_class import OneClass
-from semireg._gam.undetermined import is_local, runaway_labels
 from semireg._model.call import Call
 from semireg._model.frames import RowCounts, label_index, row_counts
 from semireg._utils.exceptions import UnavailableError
@@ -75,11 +74,21 @@ class Model:
     @cached_property
     def loo_residuals(self) -> Floats:
         """Without each label or group: by the fit's own formula if it has one, else by refits."""
-        is_grouped = self.sample.groups is not None
-        if self.fit.has_leverage and (self.fit.leaves_out_groups or not is_grouped):
-            return self.fit.loo_residuals
-        splitter = RandomFolds(MOST_REFITTED_GROUPS if is_grouped else None)
+        residuals = self.fit.held_out_residuals()
+        if residuals is not None:
+            return residuals
+        splitter = RandomFolds(None if self.sample.groups is None else MOST_REFITTED_GROUPS)
         return self.sample.residuals(self.held_out(splitter, retune=False).predicted)
+
+    def held_out_scores(self) -> Floats:
+        """Compute each label's held-out score, standardized. For a Gaussian it is the residual."""
+        fit, sample = self.fit, self.sample
+        if fit.family.is_quadratic:
+            return self.loo_residuals * np.sqrt(sample.weights) / sample.spread
+        working = fit.family.working(sample.labels(), fit.held_out_eta(), fit.parameters)
+        scores = working.scores.reshape(len(sample.labeled), -1)[:, : fit.family.freedom]
+        variances = fit.family.scale(fit.parameters) * fit.family.information(working)
+        return scores / np.sqrt(variances)[:, None]
 
     def held_out(
         self,
@@ -133,26 +142,23 @@ class Model:
     @cached_property
     def cautions(self) -> list[str]:
         """What makes the fit's standard errors and tests unsound."""
-        if isinstance(self.fit, PenalizedFit) and self.fit.converged and is_local(self.fit):
-            return []
-        if isinstance(self.fit, PenalizedFit) and not self.sample.is_exact:
-            _, lower, upper, *_ = self.sample.labels()
-            if self.fit.is_separated or lower.max() <= upper.min():
-                return [
-                    f"The labels of {self.frame.design.response} are too wide or too one-sided, "
-                    "everywhere or in one level, to determine the fit: many fits suit them "
-                    "equally, so the coefficients have no standard errors or p-values. Add "
-                    "narrower labels, or merge levels. If each label says only above or below one "
-                    "limit, fit that with family='binomial'."
-                ]
-        if self.fit.is_separated:
+        failure = self.fit.failure()
+        if failure == "wide labels":
+            return [
+                f"The labels of {self.frame.design.response} are too wide or too one-sided, "
+                "everywhere or in one level, to determine the fit: many fits suit them "
+                "equally, so the coefficients have no standard errors or p-values. Add "
+                "narrower labels, or merge levels. If each label says only above or below one "
+                "limit, fit that with family='binomial'."
+            ]
+        if failure == "separation":
             level = ", or one level's labels are all at an extreme" * bool(self.frame.design.levels)
             return [
                 f"The terms separate the labels of {self.frame.design.response!r} perfectly"
                 f"{level}, so the likelihood has no finite maximum. The coefficients have no "
                 f"standard errors or p-values. {self._remedy}"
             ]
-        if not (self.fit.converged and self.choice.converged):
+        if failure or not (self.choice.converged or self.fit.is_separated):
             remedy = "Use fewer terms, or check that the family and link suit the labels."
             is_serial = any(term.rules.is_serial for term in self.frame.design.model_terms)
             if is_serial and "dispersion" in self.sample.family.predictors:
@@ -169,9 +175,9 @@ class Model:
     @property
     def separation_notes(self) -> list[str]:
         """If some labels are fitted at an infinite extreme, and the others leave the fit sound."""
-        if not (isinstance(self.fit, PenalizedFit) and self.fit.is_separated and self.is_sound):
+        if not (self.fit.is_separated and self.is_sound):
             return []
-        rows = describe_rows(self.label_index, runaway_labels(self.fit))
+        rows = describe_rows(self.label_index, self.fit.runaway_labels())
         return [
             f"Some labels of {self.frame.design.response!r} are fitted at an infinite extreme "
             f"({rows}), as when one level's labels are all at an extreme. What depends on those "

@@ -17,6 +17,7 @@ from scipy import linalg
 
 from semireg._core.fit import Fit
 from semireg._geometry.noise import NoiseProfile
+from semireg._papers.matern_prior import Prior
 from semireg._papers.smoother import probe_matrix
 from semireg._papers.space import Space
 from semireg._utils.memory import blocks, require_memory
@@ -34,7 +35,7 @@ class MaternErrors:
     """The ``ErrorModel`` of a linear fit whose true function is drawn from its Matérn prior."""
 
     def __init__(self, fit: Fit, space: Space) -> None:
-        self._prior = prior = fit.prior
+        self.prior = prior = Prior(fit.sample)
         sample = fit.sample
         some, x = sample.some_labels(ANCHORS), sample.x[sample.labeled]
         require_memory(
@@ -68,7 +69,7 @@ class MaternErrors:
             self.scale = np.clip(self.scale, seen / expected, TUNING_ALLOWANCE * seen / expected)
 
     def _features(self, x: Floats) -> Floats:
-        covariance = self._prior.covariance(self._prior.project(x), self._anchors)
+        covariance = self.prior.covariance(self.prior.project(x), self._anchors)
         return linalg.solve_triangular(self._root, covariance.T, lower=True, check_finite=False).T
 
     def _smooth(self, x: Floats) -> Floats:
@@ -92,7 +93,7 @@ class MaternErrors:
     def of_values(self, x: Floats) -> Floats:
         variance = np.empty(len(x))
         for part in self._blocks(len(x)):
-            variance[part] = self._total(*self._parts(x[part]), self._prior.signal)
+            variance[part] = self._total(*self._parts(x[part]), self.prior.signal)
         return variance
 
     def draws(self, x: Floats, count: int, rng: np.random.Generator) -> Iterator[Floats]:
@@ -100,8 +101,8 @@ class MaternErrors:
         for start in range(0, len(x), JOINT_ROWS):
             heartbeat()
             own = x[start : start + JOINT_ROWS]
-            (loadings, features), points = self._parts(own), self._prior.project(own)
-            rest = self._prior.covariance(points, points) - features @ features.T
+            (loadings, features), points = self._parts(own), self.prior.project(own)
+            rest = self.prior.covariance(points, points) - features @ features.T
             sizes, axes = np.linalg.eigh(rest)
             root = axes * np.sqrt(np.maximum(sizes, 0)) @ axes.T
             yield np.sqrt(self.scale) * (
@@ -109,7 +110,7 @@ class MaternErrors:
             )
 
     def of_differences(self, a: Floats, b: Floats) -> Floats:
-        variance, prior = np.empty(len(a)), self._prior
+        variance, prior = np.empty(len(a)), self.prior
         for part in self._blocks(len(a)):
             (high, above), (low, below) = self._parts(a[part]), self._parts(b[part])
             whole = prior.gap_variance(prior.project(a[part]), prior.project(b[part]))
@@ -122,13 +123,13 @@ class MaternErrors:
         In an average the noise fades and the bias does not, and a search favours a fit that is
         biased for these very labels. So this is no less than the mean squared error given them.
         """
-        (loadings, features), points = self._parts(x), self._prior.project(x)
-        whole = coefficients @ self._prior.covariance(points, points) @ coefficients
+        (loadings, features), points = self._parts(x), self.prior.project(x)
+        whole = coefficients @ self.prior.covariance(points, points) @ coefficients
         loadings = coefficients @ loadings
         variance = float(self._total(loadings, coefficients @ features, whole))
         columns, y = self._seen
         shared = columns @ loadings
-        covariance = columns @ columns.T + 1e-9 * self._prior.signal * np.eye(len(y))
+        covariance = columns @ columns.T + 1e-9 * self.prior.signal * np.eye(len(y))
         regression = np.linalg.solve(covariance, shared)
         surprise = float((regression @ y) ** 2 - self.scale * regression @ shared)
         return variance + max(surprise, 0.0)

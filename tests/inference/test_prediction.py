@@ -42,7 +42,11 @@ def test_the_error_model_is_the_literal_variance_under_its_prior(anchors, monkey
     df = curve(labels=40, rows=70)
     fit = llsr("y ~ x", df, h=0.25, gamma=0.5)
     model = model_of(fit).fit.errors
-    prior, x, s = model_of(fit).fit.prior, df[["x"]].to_numpy(), fit.smoother_matrix().to_numpy()
+    prior, x, s = (
+        model_of(fit).fit.errors.prior,
+        df[["x"]].to_numpy(),
+        fit.smoother_matrix().to_numpy(),
+    )
     miss = np.pad(s, ((0, 0), (0, 30))) - np.eye(70)
     covariance = miss @ prior.covariance(prior.project(x), prior.project(x)) @ miss.T
     covariance = model.scale * (covariance + prior.noise * s @ s.T)
