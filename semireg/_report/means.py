@@ -3,26 +3,20 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pandas as pd
 
+from semireg._formula import units_of
 from semireg._inference.effects import gap_notes
-from semireg._inference.means import Estimates, label
+from semireg._inference.means import Estimates
+from semireg._report.estimate_table import EstimateTable
 from semireg._report.printable import Printable
-from semireg._utils.markup import aligned, p_value
+from semireg._report.wording import response_name
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
     from semireg._report.report import Report
-
-MOST_ROWS, MOST_DF = 100, 1e6  # that are printed; more df are as good as infinite
-ADJUSTED = {
-    "tukey": "P-values and intervals are adjusted by Tukey's method",
-    "holm": "P-values are adjusted by Holm's method, and intervals by Bonferroni's",
-    "bonferroni": "P-values and intervals are adjusted by Bonferroni's method",
-}
 
 
 class AdjustedMeans(Printable):
@@ -93,50 +87,59 @@ class AdjustedMeans(Printable):
         Axes or Figure
             The Axes of a single panel, or the Figure of several.
         """
-        from semireg._report.plots.means import plot_means
+        from semireg._report.plots.means import plot_estimates
 
-        return plot_means(self._estimates, ax)
+        return plot_estimates(_as_table(self._estimates), ax)
 
     def _report(self) -> "Report":
         from semireg._report.report import Report
 
-        own, table = self._estimates, self._estimates.table
-        names, half = list(own.axes), own.alpha / 2
-        header = [", ".join(names), (own.ratio or "estimate").capitalize(), "Std. error", "df"]
-        header += [f"[{half:g}", f"{1 - half:g}]", *["p-value"] * bool(own.contrasts)]
-        rows = [header]
-        for key, row in zip(table.index, table.head(MOST_ROWS).to_numpy().tolist(), strict=False):
-            estimate, error, df, low, high, *test = row
-            cells = aligned([estimate, error, low, high], error)
-            shown = "inf" if df > MOST_DF else f"{df:.1f}".removesuffix(".0")
-            cells.insert(2, "NA" if np.isnan(df) else shown)
-            name = ", ".join(map(label, key if names[1:] else [key]))
-            rows.append([name, *cells, *map(p_value, test[1:])])
-        title = "Contrasts of adjusted means" if own.contrasts else "Adjusted means"
-        return Report(title, own.model.call.formula, [], [rows], _notes(own))
+        estimates = self._estimates
+        table = _as_table(estimates)
+        title = "Contrasts of adjusted means" if estimates.contrasts else "Adjusted means"
+        notes = [*estimates.notes, *_scale_notes(estimates), *table.notes(), *_na_notes(estimates)]
+        return Report(title, estimates.model.call.formula, [], [table.cells()], notes)
 
 
-def _notes(own: Estimates) -> list[str]:
-    model, table, found = own.model, own.table, list(own.notes)
+def _as_table(estimates: Estimates) -> EstimateTable:
+    model = estimates.model
     link = model.sample.family.link
-    if own.scale == "link" and link != "identity":
-        found.append(f"The estimates are on the {link} scale.")
-    elif own.scale == "back":
-        made = "Intervals and tests are" if own.contrasts else "Intervals are"
-        found.append(f"{made} made on the {link} scale, and transformed back.")
-    size = int(np.prod([len(own.axes[name]) for name in own.contrasts]))
-    if own.adjust != "none" and size > 1:
-        within = [
-            name for name, axis in own.axes.items() if name not in own.contrasts and axis[1:].size
-        ]
-        scope = f" within each {' and '.join(within)}" if within else ""
-        found.append(f"{ADJUSTED[own.adjust]}, for {size} contrasts{scope}.")
-    elif size > 1:
-        found.append("P-values and intervals are not adjusted for the number of contrasts.")
-    if table["estimate"].isna().any():
-        found += gap_notes(model) or ["NA: the estimate needs a level that has no label."]
-    if (table["std_error"].isna() & table["estimate"].notna()).any():
-        found += model.cautions or model.separation_notes or ["This fit has no standard errors."]
-    if len(table) > MOST_ROWS:
-        found.append(f"These are the first {MOST_ROWS} of {len(table):,} rows; see to_frame().")
-    return found
+    quantity = response_name(model)
+    if estimates.ratio:
+        quantity = f"{estimates.ratio.capitalize()} of {quantity}"
+    elif estimates.contrasts:
+        quantity = f"Difference in {quantity}"
+    if estimates.scale == "link" and link != "identity":
+        quantity += f", {link} scale"
+    return EstimateTable(
+        estimates.table,
+        quantity,
+        estimates.alpha,
+        contrasts=estimates.contrasts,
+        ratio=estimates.ratio,
+        adjust=estimates.adjust,
+        factors=model.frame.design.levels,
+        units=units_of(model.frame.data),
+    )
+
+
+def _scale_notes(estimates: Estimates) -> list[str]:
+    link = estimates.model.sample.family.link
+    if estimates.scale == "link" and link != "identity":
+        return [f"The estimates are on the {link} scale."]
+    if estimates.scale == "back":
+        made = "Intervals and tests are" if estimates.contrasts else "Intervals are"
+        return [f"{made} made on the {link} scale, and transformed back."]
+    return []
+
+
+def _na_notes(estimates: Estimates) -> list[str]:
+    """Why some estimates, or some of their standard errors, are missing."""
+    model = estimates.model
+    is_estimated = estimates.table["estimate"].notna()
+    notes = []
+    if not is_estimated.all():
+        notes += gap_notes(model) or ["NA: the estimate needs a level that has no label."]
+    if estimates.table["std_error"][is_estimated].isna().any():
+        notes += model.cautions or model.separation_notes or ["This fit has no standard errors."]
+    return notes

@@ -22,10 +22,6 @@ WIDTH = 78
 NAME_WIDTH = 20  # a longer name gets a line of its own in the list of details
 
 
-def numbered(notes: Sequence[str]) -> list[str]:
-    return [f"[{place}] {note}" for place, note in enumerate(notes, 1)]
-
-
 def wrap(text: str, indent: int = 4) -> list[str]:
     return textwrap.wrap(text, WIDTH, subsequent_indent=" " * indent, break_on_hyphens=False)
 
@@ -67,15 +63,19 @@ class Report(Summary):
         details: Facts = (),
     ) -> None:
         super().__init__()
-        self.title, self.notes = title, tuple(notes)
-        self._formula, self._grids, self._details = f"Formula: {formula}", grids, details
+        self.title = title
+        self.notes = tuple(notes)
+        self._formula = f"Formula: {formula}"
+        self._grids = grids
+        self._details = details
         self._panels = [
             [[*left, *right] for left, right in zip_longest(*panel, fillvalue=("", ""))]
             for panel in panels
         ]
         self.tables = [SummaryTable(rows) for rows in self._panels]
         self.tables += [SummaryTable(rows[1:], headers=list(rows[0])) for rows in grids]
-        self._note_lines = ["Notes:", *numbered(notes)] if notes else []
+        numbered = [f"[{place}] {note}" for place, note in enumerate(notes, 1)]
+        self._note_lines = ["Notes:", *numbered] if notes else []
         self.extra_txt = "\n".join(self._note_lines) or None
 
     def _closing_lines(self) -> list[str]:
@@ -84,21 +84,24 @@ class Report(Summary):
         return [*self._note_lines, *added.strip("\n").splitlines()]
 
     def as_text(self) -> str:
-        lines = [self.title.center(WIDTH), "=" * WIDTH, *wrap(self._formula, 9)]
+        lines = [line.center(WIDTH) for line in wrap(self.title, 0)]
+        lines += ["=" * WIDTH, *wrap(self._formula, 9)]
         for panel in self._panels:
             lines.append("-" * WIDTH)
             lines += [f"{_fact(a, b, 35)}    {_fact(c, d, 39)}" for a, b, c, d in panel]
-        for header, *rows in self._grids:
-            lines += ["=" * WIDTH, *_grid([header, *rows])]
+        for rows in self._grids:
+            lines += ["=" * WIDTH, *_grid(rows)]
         lines += ["=" * WIDTH, *self._detail_lines()]
         lines += [line for text in self._closing_lines() for line in wrap(text) or [""]]
         return "\n".join(line.rstrip() for line in lines)
 
     def _detail_lines(self) -> list[str]:
         lengths = [len(name) for name, _ in self._details if len(name) <= NAME_WIDTH]
-        indent, lines = " " * (max(lengths, default=2) + 2), []
-        for name, detail in self._details:
-            if len(name := " ".join(name.split())) > NAME_WIDTH:
+        indent = " " * (max(lengths, default=2) + 2)
+        lines = []
+        for written, detail in self._details:
+            name = " ".join(written.split())
+            if len(name) > NAME_WIDTH:
                 lines += wrap(name)
                 name = ""
             first = name.ljust(len(indent))
@@ -112,7 +115,8 @@ class Report(Summary):
         parts += [html_table(rows, _alignment(rows), header=True) for rows in self._grids]
         if self._details:
             parts.append(html_table(self._details, "ll"))
-        if closing := self._closing_lines():
+        closing = self._closing_lines()
+        if closing:
             parts.append(f"<p>{'<br/>'.join(map(to_html, closing))}</p>")
         return "\n".join(parts)
 
@@ -124,11 +128,13 @@ class Report(Summary):
         details = [
             rf"\textbf{{{to_latex(name)}}}: {to_latex(text)}" for name, text in self._details
         ]
-        notes = map(to_latex, self._closing_lines()[bool(self.notes) :])
+        closing = self._closing_lines()
+        notes = map(to_latex, closing[1:] if self.notes else closing)  # without their heading
         return "\n\n".join([_centred("\n\n\\medskip\n".join(parts)), *details, *notes])
 
     def as_csv(self) -> str:
-        heading, closing = [[self.title], [self._formula]], [[x] for x in self._closing_lines()]
+        heading = [[self.title], [self._formula]]
+        closing = [[line] for line in self._closing_lines()]
         parts = [heading, *self._panels, *self._grids, self._details, closing]
         return "\n\n".join(csv_table(rows) for rows in parts if rows)
 
@@ -149,16 +155,18 @@ def _fact(name: str, value: str, width: int) -> str:
 
 
 def _grid(rows: Cells) -> list[str]:
-    """Right-aligned cells after a name; a name that does not fit gets a line of its own."""
+    """Lay out a table as text. A name that does not fit beside its cells gets its own line."""
     widths = [max(len(cell) for cell in column) + 1 for column in zip(*rows, strict=True)]
     spare = max(0, WIDTH - sum(widths)) // len(widths)
     widths = [width + spare for width in widths[1:]]
-    room, lines = WIDTH - sum(widths), []
-    for name, *cells in rows:
-        if len(name := " ".join(name.split())) > room:
+    room = WIDTH - sum(widths)
+    lines = []
+    for place, (written, *cells) in enumerate(rows):
+        name = " ".join(written.split())
+        if len(name) > room:
             lines += wrap(name)
             name = ""
         lines.append(name.ljust(room) + "".join(map(str.rjust, cells, widths)))
-        if cells == list(rows[0][1:]):
+        if place == 0:
             lines.append("-" * WIDTH)
     return lines

@@ -12,9 +12,9 @@ from semireg._inference.validation import Retuned
 from semireg._model.model import Model
 from semireg._report.plots.curves import draw_labels, place_ticks
 from semireg._report.plots.effects import held_note
-from semireg._report.plots.layout import finish, name_ticks
+from semireg._report.plots.layout import finish, get_axes, name_ticks
 from semireg._report.plots.slices import PlotVariable, Slicer
-from semireg._report.plots.style import BLACK, BLUE, get_axes
+from semireg._report.plots.style import BLACK, BLUE
 from semireg._utils.checks import require_levels
 from semireg._utils.types import Floats
 

@@ -10,16 +10,14 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import NullLocator
 
 from semireg._report.heading import Heading
+from semireg._report.plots.layout import add_legend, caption, get_axes
 from semireg._report.plots.style import (
     BLACK,
     BLUE,
     GREY,
     SKY,
     VERMILION,
-    add_legend,
     axis_label,
-    caption,
-    get_axes,
     plain,
     series_style,
 )

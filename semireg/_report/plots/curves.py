@@ -10,9 +10,9 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from semireg._report.plots.layout import Keys, log_axis, name_ticks
+from semireg._report.plots.layout import Keys, add_legend, log_axis, name_ticks
 from semireg._report.plots.slices import FADE_NOTE, PlotVariable, Slice, Slicer
-from semireg._report.plots.style import BLACK, GREY, PALETTE, VERMILION, add_legend, series_style
+from semireg._report.plots.style import BLACK, GREY, PALETTE, VERMILION, series_style
 from semireg._utils.types import Floats
 
 STEPS, STEPS_A_TURN, MOST_STEPS = 300, 16, 6000  # along a curve; the second is for a cycle

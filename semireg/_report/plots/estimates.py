@@ -13,8 +13,8 @@ from semireg._inference.effects import effects_table
 from semireg._inference.random_terms import first_rows, random_effects
 from semireg._inference.standard_errors import critical_value
 from semireg._model.model import Model
-from semireg._report.plots.layout import finish, short_names
-from semireg._report.plots.style import BLUE, GREY, PALETTE, get_axes, plain, response_label
+from semireg._report.plots.layout import finish, get_axes, short_names
+from semireg._report.plots.style import BLUE, GREY, PALETTE, plain, response_label
 from semireg._utils.checks import require_alpha
 from semireg._utils.exceptions import UnavailableError
 from semireg._utils.markup import number

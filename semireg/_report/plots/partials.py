@@ -17,10 +17,17 @@ from semireg._inference.means import label
 from semireg._inference.term_parts import PartialEffect, part_table, parts_of
 from semireg._model.model import Model
 from semireg._report.plots.estimates import draw_random_effects
-from semireg._report.plots.layout import finish, get_panels, log_axis, share_y, short_names
+from semireg._report.plots.layout import (
+    add_legend,
+    finish,
+    get_panels,
+    log_axis,
+    share_y,
+    short_names,
+)
 from semireg._report.plots.means import draw_series
 from semireg._report.plots.slices import MOST_LEVELS, TOO_FAR
-from semireg._report.plots.style import BLACK, GREY, PALETTE, add_legend, axis_label, plain
+from semireg._report.plots.style import BLACK, GREY, PALETTE, axis_label, plain
 from semireg._utils.checks import require_alpha
 from semireg._utils.exceptions import UnavailableError
 from semireg._utils.runtime import single_threaded

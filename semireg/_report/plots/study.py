@@ -6,8 +6,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from semireg._model.model import Model
-from semireg._report.plots.layout import Keys, finish, get_panels, short_names
-from semireg._report.plots.style import BLUE, GREY, VERMILION, get_axes, plain, response_label
+from semireg._report.plots.layout import Keys, finish, get_axes, get_panels, short_names
+from semireg._report.plots.style import BLUE, GREY, VERMILION, plain, response_label
 from semireg._study.balance import LEVEL
 from semireg._utils.exceptions import UnavailableError
 
