@@ -216,7 +216,7 @@ def test_a_record_from_outside_needs_only_its_decorator_and_stays_shared(monkeyp
     first, rest = decode(node, arrays)
     assert first is rest["again"]
     assert first.cuts.tolist() == [0, 1, 2]
-    with pytest.raises(ValueError, match="'chart' already belongs to Chart"):
+    with pytest.raises(ValueError, match="'chart' already belongs to CoordinateMap"):
         _records.record("chart")(Steps)
     del _records.CLASSES["steps"]
     with pytest.raises(ImportError, match="'steps'.*Import the module"):

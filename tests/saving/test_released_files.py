@@ -16,6 +16,9 @@ FOLDER = Path(__file__).parents[1] / "saved" / "v2_bases"
 EXPECTED = json.loads((FOLDER / "expected.json").read_text())
 numbers = runpy.run_path(str(FOLDER.parent / "write_bases.py"))["numbers"]
 WRITER = runpy.run_path(str(FOLDER.parent / "write.py"))
+MODELS = FOLDER.with_name("v3_models")
+MODEL_NUMBERS = json.loads((MODELS / "expected.json").read_text())
+model_numbers = runpy.run_path(str(FOLDER.parent / "write_models.py"))["numbers"]
 
 
 @pytest.mark.filterwarnings("error:The fit loaded from")
@@ -68,3 +71,21 @@ def test_format_3_keeps_its_predictions_errors_and_intervals(file):
     expected, name = pd.read_csv(file.with_name("v3_expected.csv")), file.name[3:].split(".")[0]
     for ending, values in WRITER["numbers"](load(file)).items():
         assert_allclose(values, expected[name + ending], rtol=1e-6, err_msg=ending)
+
+
+@pytest.mark.parametrize("name", MODEL_NUMBERS)
+def test_format_3_keeps_every_family_and_kind_of_term(name):
+    fit = load(MODELS / f"{name}.semireg")
+    loaded = model_numbers(fit, has_data=not name.endswith(".light"))
+    for quantity, expected in MODEL_NUMBERS[name].items():
+        assert_allclose(loaded[quantity], expected, 1e-6, 1e-9, err_msg=quantity)
+
+
+@pytest.mark.parametrize("name", [name for name in MODEL_NUMBERS if not name.endswith(".light")])
+def test_a_format_3_fit_has_a_summary_and_can_be_saved_again(name, tmp_path):
+    fit = load(MODELS / f"{name}.semireg")
+    assert fit.formula.split(" ~ ")[0] in str(fit.summary())
+    fit.save(tmp_path / "again.semireg")
+    loaded = model_numbers(load(tmp_path / "again.semireg"), has_data=True)
+    for quantity, expected in MODEL_NUMBERS[name].items():
+        assert_allclose(loaded[quantity], expected, 1e-6, 1e-9, err_msg=quantity)
