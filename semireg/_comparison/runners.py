@@ -10,7 +10,7 @@ from semireg._comparison.entrants import Methods, read_methods
 from semireg._core.estimator import Arguments
 from semireg._core.sample import Sample
 from semireg._families import GAUSSIAN, Family, read_family
-from semireg._formula import ModelFrame, plain_formula, read_frame
+from semireg._formula import ModelFrame, Reading, plain_formula, read_frame
 from semireg._model.call import Call, Options
 from semireg._model.fitting import require_in_range
 from semireg._model.frames import sample_of
@@ -60,17 +60,22 @@ def enter(
     judged, notes = judging_family(family, families)
     frames: dict[tuple, ModelFrame] = {}
 
-    def read(text: str, **reading: Any) -> ModelFrame:
-        given: dict[str, Any] = {"dispersion": None, "random_groups": False}
-        given |= options._asdict() | reading
-        given["random_groups"] &= given["groups"] is not None
-        del given["progress"]
-        if (key := (text, *sorted(given.items()))) not in frames:
-            frames[key] = read_frame(text, data, **given)
-        return frames[key]
+    def read(text: str, reading: Reading) -> ModelFrame:
+        if reading.groups is None:
+            reading = replace(reading, random_groups=False)
+        if (text, reading) not in frames:
+            frames[text, reading] = read_frame(text, data, reading)
+        return frames[text, reading]
 
-    is_binary = any(one.is_binary for one in (judged, *families))
-    frame = read(formula, binary=is_binary, classes=judged.class_kind)
+    common = Reading(
+        weights=options.weights,
+        groups=options.groups,
+        missing=options.missing,
+        seed=options.seed,
+        binary=any(family.is_binary for family in (judged, *families)),
+        classes=judged.class_kind,
+    )
+    frame = read(formula, common)
     judge, design = sample_of(frame, options, judged), frame.design
     for one in (judged, *families):
         require_in_range(frame, replace(judge, family=one))
@@ -86,7 +91,7 @@ def enter(
         call = replace(call, formula=plain_formula(design, is_numeric, not estimator.takes_terms))
         if not estimator.takes_terms and frame.group_name in design.header:
             call = replace(call, options=options._replace(groups=frame.group_name))
-        own = read(call.formula, **call.reading | {"random_groups": estimator.takes_terms})
+        own = read(call.formula, replace(call.reading, random_groups=estimator.takes_terms))
         if not np.array_equal(own.kept, frame.kept):
             raise ValueError("It would use other rows. Drop those that lack an offset.")
         if own not in samples:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from semireg._core.sample import Sample
-from semireg._formula import ModelFrame, model_frame
+from semireg._formula import ModelFrame, Reading, model_frame
 from semireg._utils.types import Ints
 
 
@@ -61,10 +61,10 @@ def _relearn(frame: ModelFrame, split: Split, missing: str) -> Split:
     for name in design.response_variables:
         if name not in design.variables:
             table[name] = frame.data[name].where(shown)
-    binary, functions = sample.family.is_binary, design.functions
-    relearned = model_frame(
-        design.formula, table, missing=missing, binary=binary, namespace=functions
+    reading = Reading(
+        missing=missing, binary=sample.family.is_binary, namespace=design.functions, screen=False
     )
+    relearned = model_frame(design.formula, table, reading)
     lower, upper = sample.lower.copy(), sample.upper.copy()
     lower[sample.labeled], upper[sample.labeled] = relearned.design.bounds(frame.data.iloc[rows])
     return split._replace(sample=replace(sample, lower=lower, upper=upper))

@@ -11,11 +11,12 @@ Python, turn failed transforms into missing values, and keep a state that cannot
 
 from semireg._formula.coding import CodedTerm
 from semireg._formula.design import Design, check_portable, plain_formula, update_formula
-from semireg._formula.frame import ModelFrame, Totals, formula_columns, model_frame, weights_in
+from semireg._formula.frame import ModelFrame, Totals, model_frame, weights_in
 from semireg._formula.gather import read_frame, standing_for
 from semireg._formula.names import caller_namespace
+from semireg._formula.reading import Reading, formula_columns
 from semireg._formula.shifts import Contrast, Shifts, unknown_effects
-from semireg._formula.state import design_state, require_allowed_call, restore_design
+from semireg._formula.state import design_state, restore_design
 from semireg._formula.syntax import product_text
 from semireg._formula.tables import as_frame, select, units_of
 from semireg._formula.text import twin_notes
@@ -28,6 +29,7 @@ __all__ = [
     "Contrast",
     "Design",
     "ModelFrame",
+    "Reading",
     "Shifts",
     "Totals",
     "as_frame",
@@ -41,7 +43,6 @@ __all__ = [
     "plain_formula",
     "product_text",
     "read_frame",
-    "require_allowed_call",
     "restore_design",
     "select",
     "standing_for",

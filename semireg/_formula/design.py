@@ -59,7 +59,7 @@ class Seen(NamedTuple):
         variables = {name: column.variable for name, column in data.columns.items()}
         coded = {o.expression.declared_factor: o.levels for o in operands if o.levels}
         levels = {}
-        for name in variables_of(parsed, list(variables))[1]:
+        for name in parsed.columns_in(list(variables))[1]:
             kind = variables[name].kind
             if kind != "date" and (kind != "numeric" or name in coded):
                 occurring = plain_levels(pd.factorize(data[name], sort=True)[1])
@@ -142,7 +142,7 @@ class Design:
         self.is_interval = len(sides) == 2 and not parsed.is_counts
         self.has_intercept = parsed.has_intercept
         self.response_levels = tuple(map(str, sides[0].levels or ())) or None
-        self.response_variables, self.variables = map(tuple, variables_of(parsed, header))
+        self.response_variables, self.variables = map(tuple, parsed.columns_in(header))
         written = (
             name
             for expression in parsed.operands_in(parsed.written)
@@ -275,17 +275,6 @@ def _range_of(names: Sequence[str], data: TableRows) -> tuple[float, float] | No
     values = np.concatenate([data[name] for name in names])
     values = values[np.isfinite(values)]
     return (values.min(), values.max()) if len(values) else None
-
-
-def variables_of(parsed: Formula, header: Sequence[str]) -> tuple[list[str], list[str]]:
-    """The columns of each side in the order of the data, which narrowing the data preserves."""
-    order = {name: i for i, name in enumerate(header)}
-    right = {name for operand in parsed.operands for name in operand.variables}
-    right.update(parsed.group_columns)
-    return (
-        sorted(parsed.response.variables, key=order.__getitem__),
-        sorted(right, key=order.__getitem__),
-    )
 
 
 def complete_rows(columns: Mapping[str, Column], index: pd.Index) -> Bools:

@@ -55,7 +55,6 @@ class Operand:
     unused: tuple[Any, ...] = ()
     contrast: Any = None
     width: int = 1
-    learners: Mapping[str, type] = field(default_factory=dict)  # that replace built-in transforms
 
     def __getstate__(self) -> dict[str, Any]:
         """patsy's contrasts may refuse pickling, so their matrices stand for them."""
@@ -136,7 +135,6 @@ class Operand:
         states = iter(self.states)
         for name in {node.id for node in free_names(self.expression.tree)}:
             if kind := getattr(scope.get(name), "__patsy_stateful_transform__", None):
-                kind = kind if name in self.functions else self.learners.get(name, kind)
                 scope[name] = self._stateful(kind, None if learn else states)
         for name in self.expression.variables:
             values = data[name]

@@ -9,16 +9,12 @@ import pandas as pd
 
 from semireg._formula.aliasing import require_full_rank
 from semireg._formula.columns import Column, group_key, read_column, read_group
-from semireg._formula.design import Design, Seen, complete_rows, variables_of
-from semireg._formula.evaluate import Operand, TableRows
+from semireg._formula.design import Design, Seen, complete_rows
+from semireg._formula.evaluate import TableRows
 from semireg._formula.groups import Grouping
 from semireg._formula.impute import Imputer
 from semireg._formula.names import (
-    Functions,
-    caller_namespace,
     require_bases,
-    require_column,
-    resolve,
 )
 from semireg._formula.notes import (
     column_notes,
@@ -27,14 +23,13 @@ from semireg._formula.notes import (
     loss_note,
     require_known_unlabeled,
 )
-from semireg._formula.parser import Formula, parse_formula
-from semireg._formula.released import LEARNERS, PLAIN_CALLS, respelt
+from semireg._formula.parser import Formula, require_text
+from semireg._formula.reading import PLAIN, Reading, checked_operands
 from semireg._formula.response import read_response, trials_of
-from semireg._formula.safety import require_allowed
 from semireg._formula.syntax import Expression
 from semireg._formula.tables import as_frame, header_of, index_advice, select, shifted_advice
 from semireg._formula.text import misread, spelling_notes, twin_notes
-from semireg._formula.wording import listing, no_column, rows
+from semireg._formula.wording import listing, rows
 from semireg._utils.memory import require_memory
 from semireg._utils.types import Bools, Floats, Ints
 
@@ -67,69 +62,30 @@ class ModelFrame:
     imputed: dict[str, int] = field(default_factory=dict)  # gaps filled, in each column with any
 
 
-def model_frame(
-    formula: str,
-    data: Any,
-    *,
-    weights: str | None = None,
-    missing: str = "drop",
-    namespace: Mapping[str, Any] | None = None,
-    trusted: bool = True,
-    narrowed: bool = False,
-    binary: bool = False,
-    classes: str = "",
-    dispersion: str | None = None,
-    groups: str | None = None,
-    random_groups: bool = False,
-    released: bool = True,
-) -> ModelFrame:
-    """Learn a design from labeled and unlabeled rows together.
+def model_frame(formula: str, data: Any, reading: Reading = PLAIN) -> ModelFrame:
+    """Learn a design from the labeled and unlabeled rows of a table in memory."""
+    require_text(formula)
+    reading = reading.with_names()
+    frame = as_frame(data)
+    return learn_frame(formula, reading.parse(formula, header_of(frame)), frame, reading)
 
-    ``trusted=False`` is for a formula from a file: it must pass an allow-list, and it sees no
-    name of the caller's that is not in ``namespace``. ``narrowed`` says that ``data`` was cut
-    down to the columns in use, so the ``id`` of ``y ~ . - id`` is absent and not misspelt. That
-    is implied for a formula from a file, and when ``namespace`` is a design's ``functions``.
-    Both rebuild a design that was once accepted, so they also skip the checks for likely mistakes.
-    ``released`` says that the file has format 1 or 2, whose formulas keep the meaning they had.
 
-    ``binary`` and ``classes`` are as in `read_response`, and ``dispersion`` is the formula of a
-    second linear predictor.
-
-    ``groups`` names the column that marks dependent rows, and ``random_groups`` gives it a random
-    intercept. Without ``groups``, the groups are those of the random intercept with the fewest
-    levels, or else of such a random slope.
-    """
-    require_missing(missing)
-    if namespace is None:
-        namespace = caller_namespace() if trusted else {}
-    frame = as_frame(data) if isinstance(formula, str) else pd.DataFrame()
+def learn_frame(formula: str, parsed: Formula, frame: pd.DataFrame, reading: Reading) -> ModelFrame:
+    """Do the work of `model_frame` for a formula that has been parsed."""
     header = header_of(frame)
-    is_old = released and not trusted and isinstance(formula, str)
-    text = respelt(formula, header, namespace) if is_old else formula
-    functions = {**PLAIN_CALLS, **namespace} if is_old else namespace
-    parsed = parse_with(text, header, weights, groups, functions, dispersion)
     if frame.empty:
         raise ValueError(f"data is empty: it has {len(frame):,} rows and {len(header):,} columns.")
-    if not trusted:
-        for expression in (*parsed.bounds, *parsed.operands, *parsed.options):
-            require_allowed(expression, namespace)
-    screen = trusted and not isinstance(namespace, Functions)
-    if groups is not None and random_groups:
-        parsed = parsed.with_random_intercept(groups)
+    screen, weights, groups = reading.screen, reading.weights, reading.groups
+    missing, binary, classes = reading.missing, reading.binary, reading.classes
     try:
-        _require_named(header, weights=weights, groups=groups)
-        sides, operands, options = _operands(
-            parsed, header, namespace, formula, narrowed or not screen
-        )
+        sides, operands, options = checked_operands(formula, parsed, header, reading)
     except ValueError as error:
         named = [n for n in frame.index.names if isinstance(n, str) and repr(n) in str(error)]
         raise ValueError(f"{error}{index_advice(frame, named)}") from None
-    for operand in (*sides, *operands) if is_old else ():
-        operand.learners = LEARNERS
     for operand in operands if screen else ():
         require_bases(operand.expression, operand.functions)
 
-    _, right = variables_of(parsed, header)
+    _, right = parsed.columns_in(header)
     require_memory(
         len(frame) * (len(header) + 4 * len(right) + 12),
         f"A table of {len(frame):,} rows by {len(header):,} columns",
@@ -228,97 +184,6 @@ def model_frame(
         group_name=grouping.name if grouping else None,
         imputed=imputed,
     )
-
-
-def formula_columns(
-    formula: str,
-    columns: Sequence[str],
-    weights: str | None = None,
-    namespace: Mapping[str, Any] | None = None,
-    groups: str | None = None,
-    dispersion: str | None = None,
-) -> tuple[list[str], list[str]]:
-    """The response columns and the predictor columns that a formula reads, without any data."""
-    header = [str(name) for name in columns]
-    namespace = caller_namespace() if namespace is None else namespace
-    parsed = parse_with(formula, header, weights, groups, namespace, dispersion)
-    _require_named(header, weights=weights, groups=groups)
-    _operands(parsed, header, namespace, formula, narrowed=False)
-    return variables_of(parsed, header)
-
-
-def require_missing(missing: Any) -> None:
-    if not isinstance(missing, str) or missing not in ("impute", "drop", "raise"):
-        raise ValueError(f"missing must be 'impute', 'drop' or 'raise', not {missing!r}.")
-
-
-def parse_with(
-    formula: str,
-    header: Sequence[str],
-    weights: Any,
-    groups: Any,
-    namespace: Mapping[str, Any],
-    dispersion: str | None = None,
-) -> Formula:
-    """Parse a formula whose dot leaves out the columns of weights and of groups."""
-    for argument, name in ("weights", weights), ("groups", groups):
-        if name is not None and not isinstance(name, str):
-            raise TypeError(
-                f"{argument} must be the name of a column, not {type(name).__name__}. Add the "
-                f"{argument} to data and pass that column's name."
-            )
-    parsed = parse_formula(formula, header, (weights, groups), namespace)
-    return parsed.with_dispersion(dispersion, header, (weights, groups), namespace)
-
-
-def _require_named(header: Sequence[str], **arguments: str | None) -> None:
-    for argument, name in arguments.items():
-        if name is not None and name not in header:
-            raise ValueError(
-                f"{argument} must name a column. {no_column(name, header, spell=repr)}"
-            )
-
-
-def _operands(
-    parsed: Formula,
-    header: Sequence[str],
-    namespace: Mapping[str, Any],
-    formula: str,
-    narrowed: bool,
-) -> tuple[list[Operand], list[Operand], list[Operand]]:
-    """The operands of each side and the options, once every name in them is accounted for."""
-    known = set(header)
-
-    def operand(expression: Expression, needs_column: bool = True) -> Operand:
-        for name in expression.variables:
-            if name not in known:
-                raise ValueError(no_column(name, header))
-        functions = resolve(expression, namespace, header, formula)
-        if needs_column:
-            require_column(expression, header, formula)
-        return Operand(expression, functions)
-
-    sides = [operand(expression, needs_column=False) for expression in parsed.bounds]
-    require_column(parsed.response, header, formula)
-    operands = [operand(expression) for expression in parsed.operands]
-    options = [operand(expression, needs_column=False) for expression in parsed.options]
-    for expression in (
-        *map(Expression.for_column, parsed.group_columns),
-        *(() if narrowed else parsed.removed),
-    ):
-        operand(expression)
-    is_offset = [term.role == "offset" for term in parsed.specials if not term.predictor]
-    if not parsed.intercept and parsed.written and sum(is_offset) == len(parsed.written):
-        raise ValueError(f"The formula {formula!r} has nothing to estimate. Keep its intercept.")
-    if not parsed.written and not parsed.is_mean:
-        raise ValueError(f"The formula {formula!r} has no predictors. Name one after the ~.")
-    left, right = variables_of(parsed, header)
-    if set(left) <= set(right):
-        raise ValueError(
-            f"The response {left[0]!r} is also on the right side of the formula, where the "
-            "unlabeled rows would lack it. Remove it from the predictors."
-        )
-    return sides, operands, options
 
 
 def _read(frame: pd.DataFrame, parsed: Formula, groups: str | None) -> dict[str, Column]:

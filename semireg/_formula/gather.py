@@ -6,7 +6,7 @@ can be found for each partition and then merged.
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -15,16 +15,9 @@ import pandas as pd
 from narwhals.dependencies import is_dask_dataframe
 
 from semireg._formula.columns import factorize, read_column
-from semireg._formula.frame import (
-    ModelFrame,
-    Totals,
-    formula_columns,
-    model_frame,
-    parse_with,
-    require_missing,
-)
-from semireg._formula.names import caller_namespace
+from semireg._formula.frame import ModelFrame, Totals, model_frame
 from semireg._formula.notes import loss_note
+from semireg._formula.reading import PLAIN, Reading, formula_columns
 from semireg._formula.tables import as_frame, header_of
 from semireg._utils.checks import require_count
 from semireg._utils.exceptions import SizeLimitError
@@ -53,32 +46,15 @@ class _Digest(NamedTuple):
     counts: Any  # of all rows, complete rows, labeled rows, then each required column's gaps
 
 
-def read_frame(
-    formula: str,
-    data: Any,
-    *,
-    weights: str | None,
-    missing: str,
-    seed: int,
-    namespace: Mapping[str, Any] | None = None,
-    narrowed: bool = False,
-    binary: bool = False,
-    classes: str = "",
-    dispersion: str | None = None,
-    groups: str | None = None,
-    random_groups: bool = False,
-) -> ModelFrame:
-    """`model_frame` for any table, Dask's included."""
-    namespace = caller_namespace() if namespace is None else namespace
-    options: dict[str, Any] = {"weights": weights, "missing": missing, "namespace": namespace}
-    options |= {"binary": binary, "groups": groups, "random_groups": random_groups}
-    options |= {"classes": classes, "dispersion": dispersion}
+def read_frame(formula: str, data: Any, reading: Reading = PLAIN) -> ModelFrame:
+    """Do what `model_frame` does, for any table, Dask's included."""
     if not is_dask_dataframe(data):
-        return model_frame(formula, data, narrowed=narrowed, **options)
-    require_missing(missing)
+        return model_frame(formula, data, reading)
+    reading = reading.with_names()
+    weights, groups, missing = reading.weights, reading.groups, reading.missing
     header = header_of(data._meta)
-    left, right = formula_columns(formula, header, weights, namespace, groups, dispersion)
-    parsed = parse_with(formula, header, weights, groups, namespace, dispersion)
+    left, right = formula_columns(formula, header, reading)
+    parsed = reading.parse(formula, header)
     names = [*left, *right, weights, groups]
     table = data[[name for name in data.columns if str(name) in names]]  # no others are read
     used = {name for e in parsed.operands for name in e.variables}
@@ -93,7 +69,7 @@ def read_frame(
         {name for e in parsed.predictors if e.column is None for name in e.variables},
         max(FEWEST_ROWS, min(SAMPLE_ROWS, SAMPLE_CELLS // len(table.columns))),
         min(MOST_LABELS, LABEL_CELLS // len(table.columns)),
-        require_count("seed", seed, 0),
+        require_count("seed", reading.seed, 0),
     )
     digest = _reduce(table, plan)
     rows, complete, labels, *gaps = map(int, digest.counts)
@@ -117,7 +93,9 @@ def read_frame(
     counted = dict(zip(plan.required, gaps, strict=True))
     loss = loss_note(counted, rows - complete, rows, "rows", parsed.dotted, aloud=True)
     try:
-        frame = model_frame(formula, _booleans(digest.table, formula), narrowed=True, **options)
+        frame = model_frame(
+            formula, _booleans(digest.table, formula), replace(reading, narrowed=True)
+        )
     except ValueError as error:
         if " as text, such as " not in str(error):
             raise

@@ -105,6 +105,21 @@ class Formula:
     def group_columns(self) -> list[str]:
         return list(dict.fromkeys(name for term in self.specials for name in term.group))
 
+    @property
+    def expressions(self) -> list[Expression]:
+        """Everything that is run as code."""
+        return [*self.bounds, *self.operands, *self.options]
+
+    def columns_in(self, header: Sequence[str]) -> tuple[list[str], list[str]]:
+        """List the columns of each side in the order of the data, which narrowing preserves."""
+        order = {name: i for i, name in enumerate(header)}
+        right = {name for operand in self.operands for name in operand.variables}
+        right.update(self.group_columns)
+        return (
+            sorted(self.response.variables, key=order.__getitem__),
+            sorted(right, key=order.__getitem__),
+        )
+
     def with_random_intercept(self, column: str) -> "Formula":
         text = f"(1 | {quoted(column)})"
         ((term,),) = Parser(tokenize(text), [column], {}, text, _kinds({})).parse().values()
@@ -150,6 +165,14 @@ def distinct_products(products: Iterable[Product]) -> list[Product]:
     return sorted(_unique(products).values(), key=len)
 
 
+def require_text(formula: Any) -> None:
+    if not isinstance(formula, str):
+        raise TypeError(
+            f"formula must be a string such as 'y ~ x1 + x2', not {type(formula).__name__}. "
+            "The formula comes first and the data second."
+        )
+
+
 def parse_formula(
     text: str,
     header: Sequence[str],
@@ -160,11 +183,7 @@ def parse_formula(
     """Parse a formula. The dot is the same side of ``old``, or else every column that is not
     the response, ``reserved`` or in a special term. A function in ``namespace`` is never special.
     """
-    if not isinstance(text, str):
-        raise TypeError(
-            f"formula must be a string such as 'y ~ x1 + x2', not {type(text).__name__}. "
-            "The formula comes first and the data second."
-        )
+    require_text(text)
     left, right = _sides(text, header)
     known = dict.fromkeys(header)
     if old is not None:

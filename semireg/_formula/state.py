@@ -21,7 +21,6 @@ from semireg._formula.groups import Grouping
 from semireg._formula.impute import Imputer
 from semireg._formula.names import resolve
 from semireg._formula.parser import parse_formula
-from semireg._formula.released import respelt
 from semireg._formula.safety import require_allowed
 from semireg._formula.syntax import Expression, product_text
 from semireg._formula.transforms import FixedContrast
@@ -106,18 +105,6 @@ def restore_design(state: Mapping[str, Any], namespace: Mapping[str, Any]) -> De
             "the same `functions` that the fit was made with."
         )
     return design
-
-
-def require_allowed_call(design: Design, dispersion: Any, namespace: Mapping[str, Any]) -> None:
-    """A file's formulas as they were typed must pass the allow-list too, for `update` runs them."""
-    formula, header = design.formula, design.header
-    try:
-        typed = parse_formula(formula, header, namespace=namespace)
-    except ValueError:  # it may have come from a file of an earlier format
-        typed = parse_formula(respelt(formula, header, namespace), header, namespace=namespace)
-    typed = typed.with_dispersion(dispersion, header, (), namespace)
-    for expression in (*typed.bounds, *typed.operands, *typed.options):
-        require_allowed(expression, namespace)
 
 
 def _seen(state: Mapping[str, Any]) -> Seen:

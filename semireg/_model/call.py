@@ -6,6 +6,7 @@ from inspect import signature
 from typing import Any, NamedTuple, Self
 
 from semireg._core.estimator import Arguments, Estimator
+from semireg._formula import Reading
 
 
 class Method(NamedTuple):
@@ -61,16 +62,18 @@ class Call:
         return cls(method, formula, arguments, options)
 
     @property
-    def reading(self) -> dict[str, Any]:
-        """The keywords of ``model_frame`` that this call sets."""
-        options, estimator = self.options, self.estimator
-        given = {"weights": options.weights, "groups": options.groups, "missing": options.missing}
-        return given | {
-            "binary": estimator.family.is_binary,
-            "classes": estimator.family.class_kind,
-            "dispersion": self.arguments.get("dispersion"),
-            "random_groups": estimator.random_groups,
-        }
+    def reading(self) -> Reading:
+        """How this call reads its table."""
+        return Reading(
+            weights=self.options.weights,
+            groups=self.options.groups,
+            missing=self.options.missing,
+            seed=self.options.seed,
+            binary=self.estimator.family.is_binary,
+            classes=self.estimator.family.class_kind,
+            dispersion=self.arguments.get("dispersion"),
+            random_groups=self.estimator.random_groups,
+        )
 
     @property
     def keywords(self) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """From the model frame, which has the user's rows, to the sample, which has only arrays."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,8 +20,8 @@ class RowCounts(NamedTuple):
     dropped: int  # for want of a predictor
 
 
-def read_data(call: Call, data: Any, **reading: Any) -> ModelFrame:
-    return read_frame(call.formula, data, seed=call.options.seed, **call.reading, **reading)
+def read_data(call: Call, data: Any, **changes: Any) -> ModelFrame:
+    return read_frame(call.formula, data, replace(call.reading, **changes))
 
 
 def sample_of(frame: ModelFrame, options: Options, family: Family = GAUSSIAN) -> Sample:

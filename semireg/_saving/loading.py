@@ -7,13 +7,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from semireg._formula import Design, ModelFrame, Totals, require_allowed_call, restore_design
+from semireg._formula import Design, ModelFrame, Reading, Totals, restore_design
+from semireg._formula.safety import require_allowed
 from semireg._gam.fit import PenalizedFit
 from semireg._model.call import Call, Method
 from semireg._model.frames import sample_of
 from semireg._model.model import Model
 from semireg._saving.archive import PathLike, read_archive, reporting_damage
 from semireg._saving.old_formats.files import old_fit, old_frame
+from semireg._saving.old_formats.formulas import respelt
 from semireg._saving.outline import outlined_model
 from semireg._saving.witness import TOLERANCE, witness
 from semireg._utils.exceptions import warn
@@ -91,7 +93,14 @@ def _table(saved: Mapping[str, Any]) -> pd.DataFrame:
 
 def _design(call: Call, namespace: Mapping[str, Any], saved: Mapping[str, Any]) -> Design:
     design = restore_design(saved["design"], namespace)
-    require_allowed_call(design, call.keywords.get("dispersion"), namespace)
+    # `update` runs the formulas as they were typed, so those must pass the allow-list too.
+    reading = Reading(dispersion=call.keywords.get("dispersion"), namespace=namespace)
+    try:
+        typed = reading.parse(design.formula, design.header)
+    except ValueError:  # the fit was first saved in format 1 or 2
+        typed = reading.parse(respelt(design.formula, design.header, namespace), design.header)
+    for expression in typed.expressions:
+        require_allowed(expression, namespace)
     return design
 
 

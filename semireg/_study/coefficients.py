@@ -16,7 +16,7 @@ import pandas as pd
 from scipy import stats
 
 from semireg._families import Family, Labels, read_family
-from semireg._formula import Design, caller_namespace, listing, product_text, read_frame
+from semireg._formula import Design, Reading, caller_namespace, listing, product_text, read_frame
 from semireg._study.quantile import COLUMNS
 from semireg._study.study import Study, excess_of
 from semireg._study.table import Part, Table, twin_levels
@@ -106,15 +106,13 @@ def read_plain(table: Table, formula: str, named: Any) -> tuple[Plain, list[str]
         )
     if isinstance(formula, str) and re.match(r"\s*~", formula):
         formula = f"{own.parsed.response.source} {formula.strip()}"
-    read = partial(
-        read_frame,
-        data=model.frame.data if table.lazy is None else table.lazy,
-        weights=None,
-        missing="drop",
+    reading = Reading(
         seed=model.sample.seed,
         namespace=ChainMap(dict(own.functions), dict(caller_namespace())),
         binary=model.sample.family.is_binary,
     )
+    data = model.frame.data if table.lazy is None else table.lazy
+    read = partial(read_frame, data=data, reading=reading)
     parsed = (frame := read(formula)).design.parsed
     if parsed.joint and not parsed.intercept:  # only linear() codes its terms for that
         terms = " + ".join(map(product_text, [*parsed.joint, *parsed.linear]))

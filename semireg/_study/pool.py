@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from semireg._core.predictors import Predictors
 from semireg._formula import (
     STAND_IN,
     Design,
+    Reading,
     as_frame,
     caller_namespace,
     formula_columns,
@@ -105,8 +107,9 @@ def formula_pool(formula: str, table: Any, request: Wanted, missing: str) -> Poo
     table = table if is_dask_dataframe(table) else as_frame(table)
     namespace, header, left = caller_namespace(), list(map(str, table.columns)), []
     named = {quoted or plain for quoted, plain in NAMES.findall(sides[1])}
+    reading = Reading(groups=request.groups, missing=missing, namespace=namespace)
     if named & {*header}:
-        left = formula_columns(formula, header, None, namespace, request.groups)[0]
+        left = formula_columns(formula, header, reading)[0]
     data, chances = _thinned(table, request, partial(_has_any, left))
     others = data.loc[:, [name not in left for name in header]]
     if not len(data):
@@ -115,10 +118,7 @@ def formula_pool(formula: str, table: Any, request: Wanted, missing: str) -> Poo
         frame = model_frame(
             f"{STAND_IN} ~{sides[2]}",
             others.copy().assign(**{STAND_IN: np.arange(len(data), dtype=float)}),
-            missing=missing,
-            namespace=namespace,
-            narrowed=bool(left),
-            groups=request.groups,
+            replace(reading, narrowed=bool(left)),
         )
     except ValueError as error:
         raise ValueError(str(error).replace(f"{STAND_IN} ~", f"{sides[1]}~")) from None

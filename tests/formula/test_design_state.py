@@ -10,7 +10,7 @@ import patsy
 import pytest
 from numpy.testing import assert_array_equal
 
-from semireg._formula import design_state, model_frame, restore_design, update_formula
+from semireg._formula import Reading, design_state, model_frame, restore_design, update_formula
 from semireg._saving.values import decode, encode
 
 # pandas 2.2 cannot read dateutil's zones from a slim zoneinfo file.
@@ -80,7 +80,7 @@ def round_trip(design):
 @pytest.mark.parametrize(("formula", "options"), CASES)
 def test_a_restored_design_is_the_same_design(formula, options):
     df = with_gaps(table()) if "missing" in options else table()
-    design = model_frame(formula, df, namespace=OWN, **options).design
+    design = model_frame(formula, df, Reading(namespace=OWN, **options)).design
     again = restore_design(round_trip(design), OWN)
     new = with_gaps(table(40, seed=1)).eval("x = 1.2 * x")
     new = new.assign(**{n: new[n].dt.tz_localize(None) for n in ("zoned", "other_zone")})
@@ -116,7 +116,7 @@ def test_a_fixed_offset_is_kept_as_the_zone():
 def test_the_state_does_not_grow_with_the_rows_or_name_unused_columns():
     def size(rows):
         formula, arrays = "y ~ bs(x, df=4) + poly(z, 2) + g + (1 | k)", []
-        design = model_frame(formula, table(rows), missing="impute", groups="word").design
+        design = model_frame(formula, table(rows), Reading(missing="impute", groups="word")).design
         assert "word" not in json.dumps(encode(design_state(design), arrays))
         return sum(array.size for array in arrays)
 

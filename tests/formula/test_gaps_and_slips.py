@@ -14,7 +14,8 @@ from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 
 from semireg import SemiregWarning, datasets, llr, llsr, load
-from semireg._formula import model_frame
+from semireg._formula import Reading, model_frame
+from semireg._saving.old_formats.formulas import released_frame
 
 N = 60
 
@@ -27,7 +28,7 @@ def df():
 
 
 def notes(formula, data, **options):
-    return " ".join(model_frame(formula, data, **options).notes)
+    return " ".join(model_frame(formula, data, Reading(**options)).notes)
 
 
 def test_imputation_is_close_to_the_regression_on_what_a_row_has():
@@ -36,13 +37,13 @@ def test_imputation_is_close_to_the_regression_on_what_a_row_has():
     g = rng.choice(["p", "q"], 4000)
     whole = pd.DataFrame({"y": noise, "a": a, "b": b, "g": g, "c": a - b + (g == "q") + noise / 9})
     data = whole.assign(c=whole.c.mask(a > 0.5), b=whole.b.mask(rng.random(4000) < 0.2))
-    frame = model_frame("y ~ c + a + b + g", data, missing="impute")
+    frame = model_frame("y ~ c + a + b + g", data, Reading(missing="impute"))
     assert frame.kept.all()
     assert frame.imputed == {"b": data.b.isna().sum(), "c": data.c.isna().sum()}
     assert "imputed" in frame.notes[0]
     new = {"a": [1, 1], "b": [-0.5, None], "g": "q", "c": None}
     assert_allclose(frame.design.transform(new)[0][:, 0], [2.5, 2], atol=0.1)
-    other = model_frame("y ~ c + a + b + g", data.assign(y=a), missing="impute")
+    other = model_frame("y ~ c + a + b + g", data.assign(y=a), Reading(missing="impute"))
     assert_array_equal(other.x, frame.x)
     assert_allclose(frame.design.transform(data[5:9])[0], frame.x[5:9])
 
@@ -56,7 +57,9 @@ def test_imputed_values_suit_their_columns(df, dtype):
         day=pd.Timestamp("2020") + pd.to_timedelta(df.b, "D"),
     )
     data.loc[[0, 7], ["a", "g", "flag", "k", "day"]] = None
-    frame = model_frame("I(y - a) ~ g + flag + C(k) + k + log(a) + day", data, missing="impute")
+    frame = model_frame(
+        "I(y - a) ~ g + flag + C(k) + k + log(a) + day", data, Reading(missing="impute")
+    )
     assert_array_equal(frame.x[[0, 7], :3], [[1, 0, 1]] * 2)
     assert frame.design.levels["k"] == [1, 2, 3, 4, 5]
     assert np.isinf(frame.lower[[0, 7]]).all()
@@ -67,9 +70,9 @@ def test_imputed_values_suit_their_columns(df, dtype):
 
 def test_an_offset_and_an_empty_column_are_not_imputed(df):
     data = df.assign(b=df.b.mask(df.index < 2))
-    assert model_frame("y ~ a + offset(b)", data, missing="impute").kept.sum() == N - 2
+    assert model_frame("y ~ a + offset(b)", data, Reading(missing="impute")).kept.sum() == N - 2
     with pytest.raises(ValueError, match="'b' is missing in every row"):
-        model_frame("y ~ a + b", df.assign(b=np.nan), missing="impute")
+        model_frame("y ~ a + b", df.assign(b=np.nan), Reading(missing="impute"))
 
 
 def test_an_imputed_fit_keeps_its_labels_and_loads(df, tmp_path):
@@ -166,7 +169,7 @@ def test_nearly_a_level_for_each_row_is_refused_but_still_loads(df):
     data = df[:16].assign(v=[*"abcdefghijklmn", "a", "b"])
     with pytest.raises(ValueError, match="'v' has 14 different values in 16 rows"):
         model_frame("y ~ v", data)
-    assert model_frame("y ~ v + te(a, b)", data, trusted=False).x.shape == (16, 14)
+    assert released_frame("y ~ v + te(a, b)", data, Reading(namespace={})).x.shape == (16, 14)
 
 
 @pytest.mark.parametrize("commas", [",", ",,"])

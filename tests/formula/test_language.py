@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from semireg import SizeLimitError
-from semireg._formula import formula_columns, model_frame, update_formula
+from semireg._formula import Reading, formula_columns, model_frame, update_formula
 
 NAN, INF = np.nan, np.inf
 
@@ -113,7 +113,7 @@ def test_full_coding_keeps_scales_apart(df):
     ],
 )
 def test_expressions(df, term, expected):
-    frame = model_frame(f"y ~ {term}", df, namespace={})
+    frame = model_frame(f"y ~ {term}", df, Reading(namespace={}))
     assert_allclose(frame.x[:, 0], expected(df).astype(float))
     assert frame.design.functions == {}
 
@@ -204,7 +204,7 @@ def test_the_callers_functions_and_constants_are_found(df):
 def test_mistakes_name_their_remedy(df, formula, message):
     data = df.assign(**{"temperature": 1.0, "body mass": 2.0, "a-b": 3.0})
     with pytest.raises(ValueError, match=message):
-        model_frame(formula, data, namespace={"outside": df.x})
+        model_frame(formula, data, Reading(namespace={"outside": df.x}))
 
 
 @pytest.mark.parametrize(
@@ -223,7 +223,7 @@ def test_mistakes_name_their_remedy(df, formula, message):
 def test_batch_dependent_terms_are_refused(df, term):
     namespace = {"pd": pd, "zscore": lambda v: (v - v.mean()) / v.std()}
     with pytest.raises(ValueError, match=r"other rows.*center\(\)"):
-        model_frame(f"y ~ {term}", df, namespace=namespace)
+        model_frame(f"y ~ {term}", df, Reading(namespace=namespace))
 
 
 def test_fixed_bins_are_a_factor(df):
@@ -284,7 +284,7 @@ def test_update_refuses_to_remove_a_misspelt_term(df):
 
 def test_columns_from_names_alone():
     names = ["id", "y", "a", "b c", "w"]
-    assert formula_columns("log(y) ~ . - id", names, "w") == (["y"], ["a", "b c"])
+    assert formula_columns("log(y) ~ . - id", names, Reading(weights="w")) == (["y"], ["a", "b c"])
     with pytest.raises(ValueError, match="no column 'q'"):
         formula_columns("y ~ q", names)
 

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pandas.testing import assert_frame_equal
 
 from semireg import SemiregWarning, datasets, harmonic, llr, llsr, load
-from semireg._formula import design_state, model_frame, restore_design, update_formula
+from semireg._formula import Reading, design_state, model_frame, restore_design, update_formula
 
 N = 60
 
@@ -85,7 +85,7 @@ def test_a_predictor_hidden_with_the_labels_is_refused(missing):
     meat.loc[meat.index[60:], ["fat", "water", "protein"]] = np.nan
     with pytest.raises(ValueError, match=r"unlabeled rows alone.*Leave it out.* - water"):
         llsr("fat ~ .", meat, missing=missing)
-    assert model_frame("fat ~ . - water - protein", meat, missing=missing).kept.all()
+    assert model_frame("fat ~ . - water - protein", meat, Reading(missing=missing)).kept.all()
 
 
 def test_blank_rows_and_named_predictors_are_still_dropped(df):

@@ -12,6 +12,7 @@ from scipy import special, stats
 
 from semireg._core.model_term import ModelTerm
 from semireg._formula import (
+    Reading,
     Shifts,
     check_portable,
     model_frame,
@@ -19,6 +20,7 @@ from semireg._formula import (
     update_formula,
 )
 from semireg._formula.shifts import Training
+from semireg._saving.old_formats.formulas import released_frame
 
 EVERYTHING = "y ~ s(a, b) + s(t, by=g, period=24) + a*g + (t || site) + offset(log(days))"
 
@@ -32,7 +34,9 @@ def df():
 
 
 def terms(formula, data, **options):
-    return [(t.kind, t.name) for t in model_frame(formula, data, **options).design.model_terms]
+    return [
+        (t.kind, t.name) for t in model_frame(formula, data, Reading(**options)).design.model_terms
+    ]
 
 
 def test_each_term_points_at_its_columns(df):
@@ -130,29 +134,33 @@ def test_effects_follow_the_formula_and_skip_groups_and_offsets(df):
 
 @pytest.mark.parametrize("name", ["s", "linear", "offset"])
 def test_the_callers_function_wins_and_a_column_may_share_the_name(df, name):
-    own = model_frame(f"y ~ {name}(a, 2)", df, namespace={name: lambda x, k: k * x})
+    own = model_frame(f"y ~ {name}(a, 2)", df, Reading(namespace={name: lambda x, k: k * x}))
     assert_allclose(own.x[:, 0], 2 * df.a)
     assert update_formula(own.design, "~ . + b") == f"y ~ {name}(a, 2) + b"
     data = df.rename(columns={"a": name})
     assert terms(f"y ~ {name}", data) == [("joint", name)]
-    assert_allclose(model_frame(f"y ~ {name}({name})", data, namespace={name: 3}).x[:, 0], df.a)
+    assert_allclose(
+        model_frame(f"y ~ {name}({name})", data, Reading(namespace={name: 3})).x[:, 0], df.a
+    )
 
 
 def test_a_design_is_rebuilt_from_its_columns_and_pickles(df):
-    frame = model_frame(EVERYTHING.replace("24", "2 * half"), df, namespace={"half": 12})
+    frame = model_frame(EVERYTHING.replace("24", "2 * half"), df, Reading(namespace={"half": 12}))
     design = frame.design
     check_portable(design)
     used = df[[*design.variables, *design.response_variables]]
-    again = model_frame(design.formula, used, namespace=design.functions, trusted=False).design
+    again = released_frame(design.formula, used, Reading(namespace=design.functions)).design
     for other in again, pickle.loads(pickle.dumps(design)):
         assert other.model_terms == design.model_terms
         assert_array_equal(other.transform(df)[0], frame.x)
     with pytest.raises(ValueError, match="not allowed"):
-        model_frame("y ~ s(t, period=len('ab'))", df, trusted=False)
+        released_frame("y ~ s(t, period=len('ab'))", df, Reading(namespace={}))
 
 
 def test_update(df):
-    design = model_frame("y ~ s(t) + linear(a:g) + (b || f)", df, groups="site", random_groups=True)
+    design = model_frame(
+        "y ~ s(t) + linear(a:g) + (b || f)", df, Reading(groups="site", random_groups=True)
+    )
     updated = update_formula(design.design, "~ . - (1 | f) + s(b)")
     assert updated == "y ~ s(t) + linear(a:g) + (0 + b | f) + s(b)"
 
@@ -215,7 +223,7 @@ def test_a_level_without_labels_is_not_aliasing(df, bare):
 )
 def test_binary_responses(values, levels):
     data = pd.DataFrame({"y": values, "a": [1, 2, 3]})
-    frame = model_frame("y ~ a", data, binary=True)
+    frame = model_frame("y ~ a", data, Reading(binary=True))
     assert_array_equal(frame.upper, [0, 1, np.inf])
     assert (frame.design.response_levels, frame.trials) == (levels, None)
     assert_array_equal(frame.design.bounds(data[1:])[1], [1, np.inf])
@@ -223,7 +231,7 @@ def test_binary_responses(values, levels):
 
 def test_successes_and_failures():
     data = pd.DataFrame({"dead": [1, 0, None, 0], "n": [4, 2, 5, 0], "a": [1, 2, 3, 4]})
-    frame = model_frame("cbind(dead, n - dead) ~ .", data, binary=True)
+    frame = model_frame("cbind(dead, n - dead) ~ .", data, Reading(binary=True))
     assert_array_equal(frame.upper, [0.25, 0, np.inf, np.inf])
     assert_array_equal(frame.trials, [4, 2, 1, 1])
     assert not frame.design.is_interval
@@ -246,11 +254,11 @@ def test_successes_and_failures():
 )
 def test_unusable_responses(df, left, binary, message):
     with pytest.raises(ValueError, match=message):
-        model_frame(f"{left} ~ a", df, binary=binary)
+        model_frame(f"{left} ~ a", df, Reading(binary=binary))
 
 
 def test_groups(df):
-    frame = model_frame("y ~ a", df.assign(a=df.a.mask(df.site == 0)), groups="site")
+    frame = model_frame("y ~ a", df.assign(a=df.a.mask(df.site == 0)), Reading(groups="site"))
     assert_array_equal(frame.groups, df.site[6:] - 1)
     assert (frame.group_name, frame.x.shape) == ("site", (54, 1))
     for formula in "y ~ a", "y ~ a + (1 | g)":
@@ -259,20 +267,20 @@ def test_groups(df):
     assert model_frame("y ~ (0 + a | f) + (1 | site) + (1 | g)", df).group_name == "g"
     assert model_frame("y ~ (0 + a | g)", df).group_name == "g"
     assert model_frame("y ~ a", df).groups is None
-    for options in {"formula": "y ~ a", "groups": "g"}, {"formula": "y ~ (1 | g)"}:
+    for formula, groups in ("y ~ a", "g"), ("y ~ (1 | g)", None):
         with pytest.raises(ValueError, match="'g' is missing in row 7"):
-            model_frame(data=df.assign(g=df.g.mask(df.index == 7)), **options)
+            model_frame(formula, df.assign(g=df.g.mask(df.index == 7)), Reading(groups=groups))
     with pytest.raises(ValueError, match="groups must name a column"):
-        model_frame("y ~ a", df, groups="subject")
+        model_frame("y ~ a", df, Reading(groups="subject"))
 
 
 @pytest.mark.parametrize("missing", ["drop", "impute"])
 @pytest.mark.parametrize("right", [EVERYTHING[4:], "(1 | g)", "."])
 def test_dask_gives_what_pandas_gives(df, right, missing):
     data = df.assign(y=df.y.round(), a=df.a.mask(df.index % 9 == 0), no=2)
-    options = {"weights": None, "missing": missing, "seed": 0, "groups": "f", "binary": True}
+    reading = Reading(missing=missing, groups="f", binary=True, random_groups=True)
     ours, theirs = (
-        read_frame(f"cbind(y, no) ~ {right}", table, random_groups=True, **options)
+        read_frame(f"cbind(y, no) ~ {right}", table, reading)
         for table in (dd.from_pandas(data, 3), data)
     )
     assert ours.design.model_terms == theirs.design.model_terms
@@ -297,7 +305,7 @@ def test_dask_gives_what_pandas_gives(df, right, missing):
 )
 def test_the_response_is_inverted(df, left, inverse, values):
     names = {"power": lambda y: stats.boxcox(np.r_[y, 1, 2], 0)[:-2]}  # raises below zero
-    invert = model_frame(f"{left} ~ a", df, namespace=names).design.invert_response
+    invert = model_frame(f"{left} ~ a", df, Reading(namespace=names)).design.invert_response
     values = np.array([[*values, np.nan]])
     assert_allclose(invert(values), inverse(values), rtol=1e-9, atol=1e-100)
 

@@ -10,7 +10,8 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import special
 
-from semireg._formula import check_portable, model_frame
+from semireg._formula import Reading, check_portable, model_frame
+from semireg._saving.old_formats.formulas import released_frame
 
 PORTABLE = [
     "y ~ . - id",
@@ -32,7 +33,7 @@ def df():
 @pytest.mark.parametrize("formula", [*PORTABLE, "y ~ special.expit(x) + z.map(erf)"])
 @pytest.mark.parametrize("clone", [copy.deepcopy, lambda frame: pickle.loads(pickle.dumps(frame))])
 def test_pickle_and_deepcopy(df, formula, clone):
-    frame = model_frame(formula, df, namespace=NAMES)
+    frame = model_frame(formula, df, Reading(namespace=NAMES))
     design = clone(frame).design
     assert design.functions == frame.design.functions
     assert_array_equal(design.transform(df[:5])[0], frame.design.transform(df[:5])[0])
@@ -40,13 +41,13 @@ def test_pickle_and_deepcopy(df, formula, clone):
 
 
 @pytest.mark.parametrize("formula", PORTABLE)
-@pytest.mark.parametrize("trusted", [True, False])
-def test_the_used_columns_rebuild_the_design(df, formula, trusted):
-    frame = model_frame(formula, df, namespace=NAMES)
+@pytest.mark.parametrize("read", [model_frame, released_frame])
+def test_the_used_columns_rebuild_the_design(df, formula, read):
+    frame = model_frame(formula, df, Reading(namespace=NAMES))
     design = frame.design
     check_portable(design)
     used = df[[*design.variables, *design.response_variables]]
-    again = model_frame(formula, used, namespace=design.functions, trusted=trusted)
+    again = read(formula, used, Reading(namespace=design.functions, screen=False))
     assert (again.design.columns, again.design.terms) == (design.columns, design.terms)
     assert_array_equal(again.x, frame.x)
 
@@ -80,19 +81,19 @@ def test_an_untrusted_formula_is_checked_before_any_of_it_runs(df, term):
     namespace = {"spy": calls.append, "special": special, "__name__": 1}
     for formula in (f"spy(y) ~ spy(z) + {term}", f"{term} ~ spy(id)"):
         with pytest.raises(ValueError, match="not allowed"):
-            model_frame(formula, df, namespace=namespace, trusted=False)
+            released_frame(formula, df, Reading(namespace=namespace))
     assert not calls
 
 
 def test_an_untrusted_formula_does_not_see_the_caller(df):
     with pytest.raises(ValueError, match=r"erf \(in erf\(x\)\) is not allowed"):
-        model_frame("y ~ erf(x)", df, trusted=False)
+        released_frame("y ~ erf(x)", df, Reading(namespace={}))
 
 
 @pytest.mark.parametrize("term", ["I(x + 9**9**9)", "I(x + [0] * 10)", "I(g * 10)"])
 def test_literals_cannot_grow_without_bound(df, term):
     with pytest.raises(ValueError, match="Cannot compute"):
-        model_frame(f"y ~ {term}", df, trusted=False)
+        released_frame(f"y ~ {term}", df, Reading(namespace={}))
 
 
 def test_saving_reports_what_loading_would_refuse(df):

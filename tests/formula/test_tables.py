@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from semireg._formula import as_frame, model_frame
+from semireg._formula import Reading, as_frame, model_frame
 
 NAN, INF = np.nan, np.inf
 DAYS = pd.date_range("2020-01-01", periods=8)
@@ -34,7 +34,7 @@ def test_labeled_unlabeled_and_dropped_rows(df):
     assert frame.notes == ()
     assert model_frame("y ~ x", df.dropna()).kept.all()
     with pytest.raises(ValueError, match="'x' is missing in row 'x'"):
-        model_frame("y ~ x", df, missing="raise")
+        model_frame("y ~ x", df, Reading(missing="raise"))
 
 
 @pytest.mark.parametrize("gap", [None, NAN, pd.NA, "", "  "])
@@ -188,18 +188,18 @@ def test_arguments_of_the_wrong_kind(df):
     with pytest.raises(TypeError, match="formula comes first"):
         model_frame(df, "y ~ x")
     with pytest.raises(TypeError, match="weights must be the name"):
-        model_frame("y ~ x", df, weights=df.x)
+        model_frame("y ~ x", df, Reading(weights=df.x))
     with pytest.raises(ValueError, match="'drop' or 'raise'"):
-        model_frame("y ~ x", df, missing="omit")
+        model_frame("y ~ x", df, Reading(missing="omit"))
 
 
 def test_weights(df):
-    frame = model_frame("y ~ . - g", df.assign(w=df.y * 2), weights="w")
+    frame = model_frame("y ~ . - g", df.assign(w=df.y * 2), Reading(weights="w"))
     assert frame.design.variables == ("x",)
     assert_array_equal(frame.weights, [2, 4, 1, 8, 1, 1, 16])
     for bad in (0, -1, NAN, INF):
         with pytest.raises(ValueError, match="'w' must be positive.*row 't'"):
-            model_frame("y ~ x", df.assign(w=[1, bad, *[1] * 6]), weights="w")
+            model_frame("y ~ x", df.assign(w=[1, bad, *[1] * 6]), Reading(weights="w"))
 
 
 def test_the_callers_frame_is_neither_changed_nor_shared(df):
@@ -238,6 +238,8 @@ def test_new_rows_keep_their_order_and_labels(df):
     ],
 )
 def test_unusable_new_rows(df, dtype, new, message):
-    design = model_frame("y ~ sqrt(x) + g", df.astype({"g": dtype}), namespace={"x": [1]}).design
+    design = model_frame(
+        "y ~ sqrt(x) + g", df.astype({"g": dtype}), Reading(namespace={"x": [1]})
+    ).design
     with pytest.raises(ValueError, match=message):
         design.transform(new)

@@ -1,0 +1,156 @@
+"""The options with which a formula reads a table, and the formula as they make it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+from semireg._formula.evaluate import Operand
+from semireg._formula.names import caller_namespace, require_column, resolve
+from semireg._formula.parser import Formula, parse_formula
+from semireg._formula.syntax import Expression
+from semireg._formula.wording import no_column
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How to read a table, apart from what the formula says.
+
+    Attributes
+    ----------
+    weights, groups : str, optional
+        The columns that hold precisions, and that mark dependent rows.
+    missing : str
+        What to do with a row that lacks a predictor: "drop", "raise" or "impute".
+    seed : int
+        Chooses the sample of a Dask table's unlabeled rows.
+    binary : bool
+        Whether the response is binomial.
+    classes : str
+        "unordered" or "ordered" for a response of classes, which become 0, 1, ...
+    dispersion : str, optional
+        The formula of a second linear predictor.
+    random_groups : bool
+        Whether ``groups`` gets a random intercept.
+    namespace : mapping, optional
+        The functions and constants that the formula may use. By default they are the caller's.
+    narrowed : bool
+        Whether the table was cut down to the columns in use, so that the ``id`` of ``y ~ . - id``
+        is absent and not misspelt.
+    screen : bool
+        Whether to look for likely mistakes. A table that was accepted once needs no second look.
+    """
+
+    weights: str | None = None
+    groups: str | None = None
+    missing: str = "drop"
+    seed: int = 0
+    binary: bool = False
+    classes: str = ""
+    dispersion: str | None = None
+    random_groups: bool = False
+    namespace: Mapping[str, Any] | None = field(default=None, compare=False)
+    narrowed: bool = False
+    screen: bool = True
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.missing, str) or self.missing not in ("impute", "drop", "raise"):
+            raise ValueError(f"missing must be 'impute', 'drop' or 'raise', not {self.missing!r}.")
+        for argument, name in self.named_columns.items():
+            if not isinstance(name, str):
+                raise TypeError(
+                    f"{argument} must be the name of a column, not {type(name).__name__}. Add the "
+                    f"{argument} to data and pass that column's name."
+                )
+
+    @property
+    def named_columns(self) -> dict[str, str]:
+        """The columns that are named by an argument, which a dot leaves out."""
+        named = {"weights": self.weights, "groups": self.groups}
+        return {argument: name for argument, name in named.items() if name is not None}
+
+    @property
+    def names(self) -> Mapping[str, Any]:
+        """The functions and constants that the formula may use."""
+        return caller_namespace() if self.namespace is None else self.namespace
+
+    def with_names(self) -> "Reading":
+        """Look up the caller's names once, for all the steps that follow."""
+        return replace(self, namespace=self.names)
+
+    def parse(self, formula: str, header: Sequence[str]) -> Formula:
+        """Parse a formula, with its dispersion and the random intercept of ``groups``."""
+        reserved = self.named_columns.values()
+        parsed = parse_formula(formula, header, reserved, self.names)
+        parsed = parsed.with_dispersion(self.dispersion, header, reserved, self.names)
+        if self.groups is not None and self.random_groups:
+            return parsed.with_random_intercept(self.groups)
+        return parsed
+
+
+PLAIN = Reading()
+
+
+class Operands(NamedTuple):
+    """A formula's expressions, ready to be run."""
+
+    sides: list[Operand]  # of the response
+    right: list[Operand]
+    options: list[Operand]  # of special terms, such as the period of a cyclic smooth
+
+
+def checked_operands(
+    formula: str, parsed: Formula, header: Sequence[str], reading: Reading
+) -> Operands:
+    """Find every column and function that a formula names, or say which one is unknown."""
+    columns = set(header)
+    namespace = reading.names
+    for argument, name in reading.named_columns.items():
+        if name not in columns:
+            absence = no_column(name, header, spell=repr)
+            raise ValueError(f"{argument} must name a column. {absence}")
+
+    def operand(expression: Expression, needs_column: bool = True) -> Operand:
+        for name in expression.variables:
+            if name not in columns:
+                raise ValueError(no_column(name, header))
+        functions = resolve(expression, namespace, header, formula)
+        if needs_column:
+            require_column(expression, header, formula)
+        return Operand(expression, functions)
+
+    sides = [operand(expression, needs_column=False) for expression in parsed.bounds]
+    require_column(parsed.response, header, formula)
+    right = [operand(expression) for expression in parsed.operands]
+    options = [operand(expression, needs_column=False) for expression in parsed.options]
+    for name in parsed.group_columns:
+        operand(Expression.for_column(name))
+    if reading.screen and not reading.narrowed:
+        for expression in parsed.removed:
+            operand(expression)
+    _require_a_model(formula, parsed, header)
+    return Operands(sides, right, options)
+
+
+def _require_a_model(formula: str, parsed: Formula, header: Sequence[str]) -> None:
+    offsets = [term for term in parsed.specials if term.role == "offset" and not term.predictor]
+    if not parsed.intercept and parsed.written and len(offsets) == len(parsed.written):
+        raise ValueError(f"The formula {formula!r} has nothing to estimate. Keep its intercept.")
+    if not parsed.written and not parsed.is_mean:
+        raise ValueError(f"The formula {formula!r} has no predictors. Name one after the ~.")
+    left, right = parsed.columns_in(header)
+    if set(left) <= set(right):
+        raise ValueError(
+            f"The response {left[0]!r} is also on the right side of the formula, where the "
+            "unlabeled rows would lack it. Remove it from the predictors."
+        )
+
+
+def formula_columns(
+    formula: str, columns: Sequence[Any], reading: Reading = PLAIN
+) -> tuple[list[str], list[str]]:
+    """List the response columns and the predictor columns of a formula, without any data."""
+    header = [str(name) for name in columns]
+    reading = reading.with_names()
+    parsed = reading.parse(formula, header)
+    checked_operands(formula, parsed, header, reading)
+    return parsed.columns_in(header)
