@@ -65,9 +65,9 @@ def chick_growth(found):
 def comparing_methods(found):
     table = found["comparison"].to_frame()
     assert "failed" not in set(table.verdict)
-    assert table.rmse["LLSR"] == pytest.approx(table.rmse["LLR"], rel=0.15)
+    assert table.rmse["Default"] == pytest.approx(table.rmse["LLR"], rel=0.15)
     assert found["larger"].marginal_effects().conf_low["model_year"] > 0
-    assert found["curve"].to_frame().rmse.xs("LLSR", level="name").is_monotonic_decreasing
+    assert found["curve"].to_frame().rmse.xs("Default", level="name").is_monotonic_decreasing
 
 
 def spectra(found):

@@ -5,10 +5,9 @@ from functools import partial
 from typing import Any
 
 from semireg._core.estimator import Arguments
+from semireg._geometry.metric import Metric
 from semireg._methods import METHODS
 from semireg._model.call import Call, Method, Options
-
-DEFAULT = ("llsr", "wkr", "llr", "llreg", "interval_lwr")
 
 Function = str | Callable[..., Any]
 Entry = Function | tuple[Function, Mapping[str, Any]]
@@ -21,17 +20,36 @@ def read_methods(methods: Any, formula: str, shared: Arguments, family: Any) -> 
     The ``family`` is for the methods that take one.
     """
     if methods is None:
-        methods = DEFAULT
+        methods = _usual_methods(shared)
     if isinstance(methods, Mapping):
-        named = [(str(name), *_read_entry(entry)) for name, entry in methods.items()]
+        names, entries = [str(name) for name in methods], list(methods.values())
     else:
         alone = isinstance(methods, str) or _is_pair(methods) or not isinstance(methods, Iterable)
-        entries = map(_read_entry, [methods] if alone else methods)
-        named = [(_label(method, own), method, own) for method, own in entries]
-    if not named:
+        entries = [methods] if alone else list(methods)
+        names = [""] * len(entries)
+    if not entries:
         raise ValueError(f"`methods` is empty. Name some of {', '.join(METHODS)}.")
-    require_distinct([name for name, _, _ in named], "methods")
-    return {name: _call(name, method, formula, own, shared, family) for name, method, own in named}
+    calls = []
+    for place, entry in enumerate(entries):
+        method, own = _read_entry(entry)
+        calls.append(_call(names[place] or method.name, method, formula, own, shared, family))
+        names[place] = names[place] or _label(calls[-1].estimator.label, own)
+    require_distinct(names, "methods")
+    return dict(zip(names, calls, strict=True))
+
+
+def _usual_methods(shared: Arguments) -> dict[str, Entry]:
+    paper: dict[str, Any] = {"form": "paper"}
+    if shared["scaling"] == "learn" or isinstance(shared["scaling"], Metric):
+        paper["scaling"] = "standardize"
+    return {
+        "Default": ("llsr", {"form": "penalized"}),
+        "LLSR (paper)": ("llsr", paper),
+        "WKR": "wkr",
+        "LLR": "llr",
+        "LL-Reg": "llreg",
+        "Interval LWR": "interval_lwr",
+    }
 
 
 def require_distinct(names: list[str], argument: str) -> None:
@@ -61,9 +79,13 @@ def _read_entry(entry: Any) -> tuple[Method, dict[str, Any]]:
     )
 
 
-def _label(method: Method, own: Mapping[str, Any]) -> str:
-    given = [f"{k}={v}" if isinstance(v, str | int | float) else f"{k}=..." for k, v in own.items()]
-    return f"{method.label} ({', '.join(given)})" if given else method.label
+def _label(label: str, own: Mapping[str, Any]) -> str:
+    given = [
+        f"{k}={v}" if isinstance(v, str | int | float) else f"{k}=..."
+        for k, v in own.items()
+        if k != "form"
+    ]
+    return f"{label} ({', '.join(given)})".replace(") (", ", ", 1) if given else label
 
 
 def _call(

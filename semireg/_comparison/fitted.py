@@ -31,7 +31,7 @@ def read_fits(fits: Mapping[Any, Any] | Sequence[Any]) -> dict[str, Result]:
     if isinstance(fits, Mapping):
         names = [str(name) for name in fits]
     else:
-        names = [model_of(fit).call.method.label for fit in values]
+        names = [model_of(fit).call.estimator.label for fit in values]
     require_distinct(names, "fits")
     for name, fit in zip(names[1:], values[1:], strict=True):
         if problem := _mismatch(model_of(values[0]), model_of(fit)):

@@ -31,6 +31,7 @@ class Choice(Generic[S]):
 class Description(NamedTuple):
     """What summaries and comparisons say about a fit's settings."""
 
+    title: str  # names the model that was fitted, so that a user can cite it
     scaling: str  # how distance is measured, in a word
     line: str  # the settings in one line
     row: dict[str, Any]  # of ``Result.search``, if there was no search
@@ -43,7 +44,7 @@ class Description(NamedTuple):
 class Estimator(ABC, Generic[S]):
     """A way to fit a sample. Its constructor takes the call's ``Arguments``, and checks them."""
 
-    title: str  # of its summary
+    label: str  # names its row in a comparison
     takes_intervals = False
     takes_terms = False  # s(), linear(), offset() and random effects
     random_groups = False  # whether ``groups`` adds a random intercept

@@ -62,7 +62,9 @@ def needs_local_form(arguments: Arguments) -> bool:
     """Whether the local form could fit this call and the penalized form could not."""
     is_plain = (str(arguments["family"]), arguments["cov_type"]) == ("gaussian", "nonrobust")
     is_plain &= arguments["dispersion"] is None
-    return is_plain and (arguments["form"] == "local" or _objection(arguments) is not None)
+    return is_plain and (
+        arguments["form"] in ("local", "paper") or _objection(arguments) is not None
+    )
 
 
 def _read_request(arguments: Arguments) -> Specification:
@@ -176,6 +178,7 @@ def _require_clusters(sample: Sample) -> None:
 class PenalizedLLSR(Estimator[Any]):
     """Its chosen settings are `MemberTerms`. The search's other candidates are `Members`."""
 
+    label = "Default"
     title = "Local Linear Semi-supervised Regression"
     uses_unlabeled = takes_intervals = takes_terms = True
 
@@ -298,7 +301,7 @@ class PenalizedLLSR(Estimator[Any]):
                 f"`landmarks` is {asked:,}, but the penalized form uses at most "
                 f"{MOST_LANDMARKS:,}. Only form='local' takes more."
             )
-        return Description(scaling, line, row, facts, fit_notes=notes)
+        return Description(self.title, scaling, line, row, facts, fit_notes=notes)
 
     def state(self, fit: PenalizedFit, choice: Choice) -> dict[str, Any]:
         solution = {"members": fit.members, "posteriors": [one for _, one in fit.mixture]}

@@ -31,6 +31,7 @@ class HarmonicSettings(BandwidthSettings):
 
 
 class Harmonic(TunedEstimator[HarmonicSettings]):
+    label = "Harmonic"
     title = "Gaussian Fields"
     uses_unlabeled = True
 

@@ -19,6 +19,7 @@ from semireg._utils.checks import require_choice
 
 
 class IntervalLWR(LWR):
+    label = "Interval LWR"
     title = "Interval Locally Weighted Regression"
     takes_intervals, fit_type = True, IntervalLWRFit
 

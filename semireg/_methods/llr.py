@@ -11,6 +11,7 @@ from semireg._result.result import Result, estimate
 
 
 class LLR(LocalEstimator):
+    label = "LLR"
     title = "Local Linear Regression"
 
 

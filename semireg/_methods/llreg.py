@@ -31,6 +31,7 @@ class LLRegSettings(BandwidthSettings):
 
 
 class LLReg(TunedEstimator[LLRegSettings]):
+    label = "LL-Reg"
     title = "Local Learning Regularization"
     uses_unlabeled = True
 

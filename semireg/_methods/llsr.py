@@ -1,4 +1,4 @@
-"""Local linear semi-supervised regression, in its penalized and its local form."""
+"""The package's main function, `llsr`, and the choice among its three forms."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -7,35 +7,43 @@ from semireg._core.estimator import Arguments, Estimator
 from semireg._default.estimator import PenalizedLLSR, needs_local_form
 from semireg._geometry.metric import Scaling
 from semireg._model.call import Call, Method, Options
-from semireg._papers.estimators.llsr import LocalLLSR
+from semireg._papers.estimators.llsr import LocalLLSR, PaperLLSR
 from semireg._papers.search.request import Setting
 from semireg._result.result import Result, estimate
 from semireg._utils.checks import require_choice
 
-# Any of these, given without `form`, asks for the local form.
-SMOOTHING = ("h", "neighbors", "gamma", "ridge", "tangent", "kernel", "average", "criterion")
-METHODS = ("solver", "search")
+FORMS = ("penalized", "paper", "local")
+# Without `form`, a value of one of these other than its default asks for a local fit.
+LOCAL_DEFAULTS = dict.fromkeys(["h", "neighbors", "gamma", "ridge", "tangent", "kernel"]) | {
+    "criterion": None,
+    "solver": "auto",
+    "search": "auto",
+}
+# The values of these that a local fit can honour, as text.
 PENALIZED_ONLY = {
-    "family": "gaussian",
-    "dispersion": None,
-    "penalties": None,
-    "cov_type": "nonrobust",
+    "family": ("None", "gaussian"),
+    "dispersion": ("None",),
+    "penalties": ("None",),
+    "cov_type": ("nonrobust",),
 }
 
 
 def _estimator(arguments: Arguments) -> Estimator:
+    """Pick the estimator that ``form`` names, or that the other arguments imply."""
     if arguments["penalties"] is not None and needs_local_form(arguments):
-        arguments = {**arguments, "form": "local", "penalties": None, "average": None}
-    given = [name for name in SMOOTHING if arguments[name] is not None]
-    given += [name for name in METHODS if str(arguments[name]) != "auto"]
-    form = ("local" if given else "penalized") if arguments["form"] is None else arguments["form"]
-    if require_choice("form", form, ("penalized", "local")) == "penalized":
+        form = "paper" if arguments["form"] == "paper" else "local"
+        arguments = {**arguments, "form": form, "penalties": None, "average": None}
+    form = arguments["form"]
+    if form is not None:
+        require_choice("form", form, FORMS)
+    given = [name for name, usual in LOCAL_DEFAULTS.items() if str(arguments[name]) != str(usual)]
+    if form == "penalized" or (form is None and not given):
         return PenalizedLLSR(arguments)
-    for name, default in PENALIZED_ONLY.items():
-        if str(arguments[name]) != str(default):
-            cause = f", which `{given[0]}` chose," if arguments["form"] is None else ""
-            raise ValueError(f"The local form{cause} takes no `{name}`. Pass form='penalized'.")
-    return LocalLLSR(arguments)
+    for name, allowed in PENALIZED_ONLY.items():
+        if str(arguments[name]) not in allowed:
+            chosen = f"{form} form" if form else f"local form, which `{given[0]}` chose,"
+            raise ValueError(f"The {chosen} takes no `{name}`. Pass form='penalized'.")
+    return PaperLLSR(arguments) if form == "paper" else LocalLLSR(arguments)
 
 
 def llsr(
@@ -65,13 +73,16 @@ def llsr(
     seed: int = 0,
     progress: bool | None = None,
 ) -> Result:
-    """Local linear semi-supervised regression: a smooth fit that unlabeled rows help to shape.
+    """Fit a smooth regression to a table in which only some rows are labeled.
 
-    The penalized form, which is the default, gives plain terms a line and a curve each, and one
-    surface in them all, under one prior that the fit averages over. It takes smooth, linear and
-    random terms, offsets and families. Its ``s()`` terms, and its fits along the shape of the rows,
-    count a function as rough where local planes fit it badly, over all rows, labeled or not. The
-    local form is the estimator of Rwebangira and Lafferty (2009): giving `h` gives their method.
+    The default is a Gaussian process. It gives plain terms a line and a curve each, and one
+    surface in them all, under one prior that the fit averages over. It also takes smooth, linear
+    and random terms, offsets and families, and is then a penalized additive model. Its ``s()``
+    terms, and its fits along the shape of the rows, count a function as rough where local planes
+    fit it badly, over all rows, labeled or not.
+
+    ``form="paper"`` is the local linear semi-supervised regression of Rwebangira and Lafferty
+    (2009). The title of the summary names the model that was fitted.
 
     A setting given as a number is fixed, a sequence is searched, and None is chosen.
 
@@ -90,9 +101,13 @@ def llsr(
         - ``ar1(t)`` and ``ar1(t | g)`` model serial correlation in one series, or in each group.
     data : DataFrame
         A pandas, polars, pyarrow or Dask table. It is never changed.
-    form : {"penalized", "local"}, optional
-        The default is "local" if any of `h`, `neighbors`, `gamma`, `ridge`, `tangent`, `kernel`,
-        `average`, `solver`, `criterion` and `search` is given, and otherwise "penalized".
+    form : {"penalized", "paper", "local"}, optional
+        "penalized" is the default. "paper" is exactly the 2009 estimator, with `h` and `gamma`
+        chosen by leave-one-out error unless they are given. "local" is that estimator with our
+        additions: `neighbors`, `ridge`, `tangent`, other kernels, learned distances, averages
+        and interval responses. Without `form`, giving `h` or `search` means the paper's
+        estimator, and giving `neighbors`, `gamma`, `ridge`, `tangent`, `kernel`, `solver` or
+        `criterion` means the local form. What is said below of the local form holds for both.
     family : str or statsmodels family
         "gaussian", "binomial", "poisson", "negative_binomial", "gamma" (with a log link),
         "student" (t with 4 degrees of freedom, which resists stray labels), "beta" (shares),
@@ -139,7 +154,8 @@ def llsr(
     landmarks : "auto", int or None
         How many points may stand for the rows in the penalty. In the penalized form "auto" is up
         to 500, by the number of labels and the detail that they show, and the most is 1,000. In
-        the local form "auto" is 3,000 and None is every row.
+        the local form "auto" is 3,000 and None is every row. With ``form="paper"`` both mean
+        every row.
     criterion : {"steady", "loocv", "gcv", "kfold"}, optional
         What the local form's search minimises. The default is "loocv" with `h`, and without it
         "steady", a leave-one-out error that discounts labels of high leverage. "kfold" refits on

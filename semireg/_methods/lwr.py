@@ -30,6 +30,7 @@ class LWRSettings(Settings):
 
 
 class LWR(TunedEstimator[LWRSettings]):
+    label = "LWR"
     title = "Locally Weighted Regression"
 
     def read(self, arguments: Arguments) -> Request:

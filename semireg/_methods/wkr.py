@@ -12,6 +12,7 @@ from semireg._result.result import Result, estimate
 
 
 class WKR(LocalEstimator):
+    label = "WKR"
     title = "Weighted Kernel Regression"
 
     def own_values(self, arguments: Arguments, paper: bool) -> dict[str, Any]:

@@ -35,6 +35,11 @@ def fit_model(call: Call, frame: ModelFrame) -> Model:
 def require_supported(call: Call, sample: Sample, response: str) -> None:
     name, estimator = call.method.name, call.estimator
     if not sample.is_exact and not estimator.takes_intervals:
+        if name == "llsr":
+            raise ValueError(
+                f"The paper's estimator needs exact labels, and {response} holds intervals. Leave "
+                "`form` out, or pass form='local'."
+            )
         raise ValueError(
             f"{name} needs exact labels, and {response} holds intervals. Use llsr or interval_lwr."
         )
@@ -45,7 +50,7 @@ def require_supported(call: Call, sample: Sample, response: str) -> None:
         )
     special = [term for term in sample.predictors.terms if term.role != "joint"]
     if special and not estimator.takes_terms:
-        who = "The local form of llsr" if name == "llsr" else name
+        who = "The paper's or local form of llsr" if name == "llsr" else name
         raise ValueError(
             f"{who} fits one smooth of plain terms, so it cannot take the {special[0].role} term "
             f"{special[0].name}. Use llsr with form='penalized', or leave that term out."

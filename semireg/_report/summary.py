@@ -31,7 +31,7 @@ def summarize(model: Model) -> Report:
         grids = [_terms(model, description.bandwidths)]
         remarks = _slope_notes(model, description)
     remarks = [*notes(model, description), *remarks]
-    return Report(model.call.estimator.title, model.call.formula, panels, grids, remarks)
+    return Report(model.description.title, model.call.formula, panels, grids, remarks)
 
 
 def _counts(model: Model) -> list[tuple[str, str]]:

@@ -14,7 +14,7 @@ from semireg._utils import memory
 
 OZONE = "ozone ~ temp + wind"
 QUICK = {"wkr": ("wkr", {"h": [0.2, 0.5, 2]}), "llr": ("llr", {"h": [0.5, 2]})}
-DEFAULT = {"LLSR", "WKR", "LLR", "LL-Reg", "Interval LWR"}
+DEFAULT = {"Default", "LLSR (paper)", "WKR", "LLR", "LL-Reg", "Interval LWR"}
 AWKWARD = r"_a $x$ <b> & 50% \z"
 
 
@@ -50,10 +50,13 @@ def test_the_default_methods_on_airquality(air):
 
 def test_auto_mpg_with_100_labels():
     cars = datasets.hide_labels(datasets.load_auto_mpg(), "mpg", 100)
-    methods = {"LLSR": (llsr, {"h": [1, 10], "gamma": 0.1}), "LL-Reg": ("llreg", {"lam": 0.1})}
+    methods = {
+        "LLSR (paper)": (llsr, {"h": [1, 10], "gamma": 0.1}),
+        "LL-Reg": ("llreg", {"lam": 0.1}),
+    }
     methods |= {"WKR": "wkr", "LLR": "llr", "Interval LWR": "interval_lwr"}
     found = compare("mpg ~ . - car_name", cars, methods=methods, search="grid", folds=3)
-    assert set(found.fits) == DEFAULT
+    assert set(found.fits) == DEFAULT - {"Default"}
     assert found.to_frame()["rmse"].between(2, 5).all()
     assert "lam=0.1, neighbors=10" in found.to_frame().loc["LL-Reg", "settings"]
     assert found.predicted.index.equals(cars.index[cars["mpg"].notna()])

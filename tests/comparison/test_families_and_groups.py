@@ -97,7 +97,7 @@ def test_compare_takes_binomial_responses_of_each_kind(tmp_path):
     word.fits["WKR (h=0.7)"].save(tmp_path / "fit")
     assert load(tmp_path / "fit").nobs == 96
     counts = compare("cbind(yes, no) ~ linear(a)", DF, **arguments)
-    assert list(counts.to_frame().index) == ["LLSR"]
+    assert list(counts.to_frame().index) == ["Default"]
     assert "left out" in str(counts)
     with pytest.raises(ValueError, match="whole numbers"):
         compare("y ~ a", DF, family="poisson")
@@ -107,7 +107,7 @@ def test_compare_takes_binomial_responses_of_each_kind(tmp_path):
 def test_compare_leaves_out_groups_and_counts_them(formula, groups):
     found = compare(formula, DF, methods=["llsr", WKR], groups=groups, folds=4)
     assert found.fold.groupby(DF.g).nunique().eq(1).all()
-    assert list(found.fits["LLSR"].variance_components.index) == ["(1 | g)"]
+    assert list(found.fits["Default"].variance_components.index) == ["(1 | g)"]
     squares = found.predicted.sub(DF.y, axis=0) ** 2
     influence = (squares / (2 * squares.mean() ** 0.5)).diff(axis=1).iloc[:, 1]
     assert found.to_frame().difference_se.iloc[1] == pytest.approx(
@@ -134,7 +134,7 @@ def test_compare_imputes_and_takes_a_splitter():
     df, folds = DF.assign(b=DF.b[5:]), TimeSeriesSplit(3)
     found = compare("y ~ s(a) + b", df, methods=["llsr", WKR], missing="impute", folds=folds)
     own = llsr("y ~ s(a) + b", df, missing="impute").cross_validate(folds)
-    assert found.to_frame().rmse["LLSR"] == pytest.approx(own.rmse)
+    assert found.to_frame().rmse["Default"] == pytest.approx(own.rmse)
     scores = evaluate(
         "center(y) ~ a + b", df, n_labeled=20, repeats=1, methods=WKR, missing="impute"
     )
@@ -158,13 +158,13 @@ def test_a_verdict_allows_for_the_number_of_methods():
 def test_evaluate_hides_whole_groups_and_scores_by_the_family():
     arguments = {"methods": ["llsr", WKR], "family": "poisson", "groups": "g", "repeats": 2}
     found = evaluate(RATE, DF, n_labeled=[27, 48], **arguments)
-    predicted = found.predictions(48, 1)["LLSR"]
+    predicted = found.predictions(48, 1)["Default"]
     for count, groups in ((27, 11), (48, 8)):
         assert DF.g[found.predictions(count).index].value_counts().tolist() == [6] * groups
     shown = DF.assign(n=DF.n.drop(predicted.index))
     fit = llsr(RATE, shown, family="poisson", groups="g")
     assert_allclose(predicted, fit.fittedvalues[predicted.index])
-    row = found.scores.query("n_labeled == 48 and repeat == 1 and name == 'LLSR'").iloc[0]
+    row = found.scores.query("n_labeled == 48 and repeat == 1 and name == 'Default'").iloc[0]
     assert row.loss == pytest.approx(
         metrics.mean_poisson_deviance(DF.n[predicted.index], predicted)
     )

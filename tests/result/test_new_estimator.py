@@ -82,7 +82,7 @@ class RidgeFit(Fit):
 
 
 class Ridge(Estimator):
-    title = "Ridge Regression"
+    label = "Ridge"
 
     def __init__(self, arguments):
         self.is_fixed = arguments["penalty"] is not None
@@ -97,7 +97,9 @@ class Ridge(Estimator):
 
     def describe(self, fit, choice):
         facts = [("Penalty:", f"{choice.settings:g}")]
-        return Description("none", f"penalty={choice.settings:g}", fit.settings, facts)
+        return Description(
+            "Ridge Regression", "none", f"penalty={choice.settings:g}", fit.settings, facts
+        )
 
     def state(self, fit, choice):
         return {"penalty": choice.settings}

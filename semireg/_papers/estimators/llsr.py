@@ -9,6 +9,7 @@ from scipy.spatial import KDTree
 
 from semireg._core.estimator import Arguments, Choice, Description
 from semireg._core.sample import Sample
+from semireg._geometry.metric import Metric
 from semireg._papers.average import AverageFit
 from semireg._papers.estimators.local import MANY_SCORED, LocalEstimator, LocalSettings
 from semireg._papers.interval.llsr import IntervalLLSRSmoother, IntervalLocalSmoother
@@ -31,6 +32,8 @@ PROBES = 48  # columns that estimate the leverages of many labels, in a candidat
 GRAPH_LABELS = 1000  # with more labels than this, the default search leaves gamma at 0
 FEWEST_CLOSED = 20  # labels with two bounds that can tune a fit without the open-sided ones
 FLATTENING_RIDGE = 0.005  # as a share of the whole local sum of squares
+PAPER_TITLE = "Local Linear Semi-supervised Regression (Rwebangira and Lafferty, 2009)"
+LOCAL_TITLE = "Local Linear Semi-supervised Regression, with semireg's Additions"
 INTERVAL_NOTES = (
     "The fit minimises the distance to each interval, so it is not a linear smoother. The "
     "effective df treats each interval as an exact label at its midpoint or its one finite bound, "
@@ -41,8 +44,23 @@ INTERVAL_NOTES = (
 
 
 class LocalLLSR(LocalEstimator):
-    title = "Local Linear Semi-supervised Regression"
     uses_unlabeled = takes_intervals = True
+
+    def __init__(self, arguments: Arguments) -> None:
+        super().__init__(arguments)
+        request = self.request
+        in_use = {
+            "neighbors": "h" not in request.values,
+            "ridge": request.values["ridge"] != (0,),
+            "tangent": request.values["tangent"] != (0,),
+            "kernel": request.options["kernel"] not in (None, "gaussian"),
+            "scaling": request.scaling == "learn" or isinstance(request.scaling, Metric),
+            "criterion": request.criterion != "loocv",
+            "average": bool(request.average or request.others),
+        }
+        self.additions = [name for name, is_used in in_use.items() if is_used]
+        self.label = "LLSR (local)" if self.additions else "LLSR (paper)"
+        self.title = LOCAL_TITLE if self.additions else PAPER_TITLE
 
     def own_values(self, arguments: Arguments, paper: bool) -> dict[str, Any]:
         gamma = setting_values("gamma", arguments.get("gamma"), zero=True)
@@ -127,7 +145,11 @@ class LocalLLSR(LocalEstimator):
         if unused and self.request.is_chosen("gamma"):
             note = "gamma = 0 was chosen: the unlabeled rows serve only to scale the predictors."
             found = found._replace(choice_notes=[note])
-        return found if sample.is_exact else found._replace(fit_notes=INTERVAL_NOTES)
+        return (
+            found
+            if sample.is_exact
+            else found._replace(title=LOCAL_TITLE, fit_notes=INTERVAL_NOTES)
+        )
 
     def handicap(self, sample: Sample, space: Space, settings: LocalSettings) -> float:
         """Past a detection limit only the slope carries the fit, and a ridge would flatten it.
@@ -141,6 +163,26 @@ class LocalLLSR(LocalEstimator):
         ridged = settings.ridge > FLATTENING_RIDGE * space.dimensions
         flattening = 2 * float(np.isinf(high - low).mean()) * (free and ridged)
         return flattening + (settings.gamma > 0 and space.dimensions > FLAT) / len(low) ** 0.5
+
+
+class PaperLLSR(LocalLLSR):
+    """The estimator of the paper alone, over every row. It refuses each of our additions."""
+
+    takes_intervals = False
+
+    def __init__(self, arguments: Arguments) -> None:
+        arguments = dict(arguments)
+        if arguments["h"] is None and arguments["neighbors"] is None:
+            arguments["h"] = "auto"
+        if arguments["landmarks"] == "auto":
+            arguments["landmarks"] = None
+        super().__init__(arguments)
+        if self.additions:
+            name = self.additions[0]
+            raise ValueError(
+                f"{name}={arguments[name]!r} is no part of the paper's estimator. Leave `{name}` "
+                "out, or pass form='local'."
+            )
 
 
 def _explore_graphs(tuner: Tuner[LocalSettings], metric: CandidateMetric) -> None:

@@ -21,6 +21,8 @@ from semireg._utils.types import Ints
 class SmootherEstimator(Estimator[Members[C]]):
     """Builds, scores, describes and saves smoothers. ``TunedEstimator`` adds the search."""
 
+    title: str
+
     def __init__(self, arguments: Arguments) -> None:
         self.request = self.read(arguments)
         self.is_fixed = self.request.is_fixed
@@ -116,4 +118,6 @@ class SmootherEstimator(Estimator[Members[C]]):
         if leader.bandwidth and count == 1 and not learned:
             lengths = np.linalg.norm(metric.matrix, axis=1)
             widths = leader.bandwidth / np.where(lengths > 0, lengths, np.nan)
-        return Description(scaling, line, tuned | {"scaling": metric.name}, facts, widths)
+        return Description(
+            self.title, scaling, line, tuned | {"scaling": metric.name}, facts, widths
+        )

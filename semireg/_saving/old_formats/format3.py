@@ -24,6 +24,9 @@ def rebuilt_record(tag: str, parts: Parts) -> Any:
 
 def upgraded(content: Parts, version: int) -> Parts:
     """Give the decoded content of an old file the keys and meanings of the current format."""
-    if version == 1 and content["method"] == "llsr":
-        content["arguments"]["form"] = "local"  # the only form that version 1 had
+    if content["method"] == "llsr":
+        arguments = content["arguments"]
+        # Version 1 had only the local form, and until version 3 `average` alone asked for it.
+        if version == 1 or (arguments["form"] is None and arguments["average"] is not None):
+            arguments["form"] = "local"
     return content
