@@ -16,119 +16,131 @@ from semireg._utils.runtime import single_threaded
 from semireg._utils.types import Floats
 
 RESIDUAL = "Residual"
-VAGUEST = 2.0  # the standard error of a log SD, past which the labels set it no bounds
-FLAT = 100.0  # and that past which it comes more from rounding than from the labels
+UNBOUNDED_ERROR = 2.0  # the standard error of a log SD, past which the labels set it no bounds
+ROUNDING_ERROR = 100.0  # and that past which it comes more from rounding than from the labels
 
 
-class Effects(NamedTuple):
+class LevelEstimates(NamedTuple):
+    """The estimated effects of a random term's levels."""
+
     term: RandomTerm
     of: str  # as in the `Parameter` that is their SD
     values: Floats
     variances: Floats
 
 
-def random_terms(one: Posterior, label: str) -> list[RandomTerm]:
-    """There is one for each linear predictor that has it, and they share their parameters."""
-    own = [t for t in one.layout.terms if t.label == label and isinstance(t, RandomTerm)]
-    return sorted(own, key=lambda term: term.predictor)
+def random_terms(posterior: Posterior, label: str) -> list[RandomTerm]:
+    """List a random term's copies, one for each linear predictor. They share their parameters."""
+    terms = [t for t in posterior.layout.terms if t.label == label and isinstance(t, RandomTerm)]
+    return sorted(terms, key=lambda term: term.predictor)
 
 
 def parameters(fit: PenalizedFit, label: str) -> list[Parameter]:
-    """On the scale of the link. Of an SD, it is the variance that is averaged over the members."""
+    """Average a term's correlations and variances over the members, on the scale of the link."""
     total = np.zeros(1)
-    for weight, one in fit.mixture:
-        term = random_terms(one, label)[0]
-        own = term.parameters(one.weights_of(term))
-        total = total + [
-            weight * (one.scale * p.value**2 if p.kind == "sd" else p.value) for p in own
-        ]
-    pairs = zip(own, total.tolist(), strict=True)
+    for weight, posterior in fit.mixture:
+        term = random_terms(posterior, label)[0]
+        reported = term.parameters(posterior.weights_of(term))
+        values = [posterior.scale * p.value**2 if p.kind == "sd" else p.value for p in reported]
+        total = total + weight * np.array(values)
+    pairs = zip(reported, total.tolist(), strict=True)
     return [p._replace(value=value**0.5 if p.kind == "sd" else value) for p, value in pairs]
 
 
-def _free(one: Parameter) -> float:
-    """The log of an SD, and Fisher's z of a correlation, stretched over its range."""
-    if one.kind == "sd":
-        return float(np.log(max(one.value, 1e-300)))
-    return float(np.arctanh(2 * (one.value - one.least) / (1 - one.least) - 1))
+def _unconstrained(parameter: Parameter) -> float:
+    """Take the log of an SD, or Fisher's z of a correlation that is stretched over its range."""
+    if parameter.kind == "sd":
+        return float(np.log(max(parameter.value, 1e-300)))
+    return float(np.arctanh(2 * (parameter.value - parameter.least) / (1 - parameter.least) - 1))
 
 
 class ComponentIntervals:
-    """By the delta method, from the expected information of REML in the heaviest member."""
+    """Intervals by the delta method, from REML's expected information in the heaviest member."""
 
     def __init__(self, fit: PenalizedFit, alpha: float) -> None:
-        self._one, self._has_scale, self._alpha = fit.leader, fit.family.has_scale, alpha
+        self._posterior = fit.leader
+        self._alpha = alpha
         with single_threaded():
-            self._covariance = Satterthwaite(self._one, self._has_scale).covariance
+            self._covariance = Satterthwaite(fit.leader, fit.family.has_scale).covariance
 
     def of_noise(self, sd: float) -> tuple[float, float]:
-        return self._ends(Parameter("sd", "", sd), self._covariance[-1, -1] ** 0.5 / 2)
+        return self._wald(Parameter("sd", "", sd), self._covariance[-1, -1] ** 0.5 / 2)
 
-    def of_term(self, label: str, found: list[Parameter]) -> list[tuple[float, float]]:
-        term = random_terms(self._one, label)[0]
-        weights, numbers = self._one.weights_of(term), self._one.layout.numbers[term]
-        rises = [
-            [_free(p) for p in term.parameters(weights * step**side)]
-            for step in np.exp(LOG_STEP * np.eye(len(weights)))
-            for side in (-1, 1)
-        ]
-        slopes = (np.array(rises[::2]) - rises[1::2]) / (2 * LOG_STEP)
+    def of_term(self, label: str, estimates: list[Parameter]) -> list[tuple[float, float]]:
+        term = random_terms(self._posterior, label)[0]
+        weights = self._posterior.weights_of(term)
+        numbers = self._posterior.layout.numbers[term]
+
+        def unconstrained(weights: Floats) -> Floats:
+            return np.array([_unconstrained(parameter) for parameter in term.parameters(weights)])
+
+        steps = np.exp(LOG_STEP * np.eye(len(weights)))
+        rises = [unconstrained(weights / step) - unconstrained(weights * step) for step in steps]
+        slopes = np.array(rises) / (2 * LOG_STEP)
         errors = np.sqrt((self._covariance[np.ix_(numbers, numbers)] @ slopes * slopes).sum(axis=0))
-        if not isinstance(term, GroupTerm):
-            return list(map(self._ends, found, errors))
-        return [
-            self._between(one.value, error, len(term.levels))
-            if one.kind == "sd"
-            else self._ends(one, error)
-            for one, error in zip(found, errors, strict=True)
-        ]
+        intervals = []
+        for estimate, error in zip(estimates, errors, strict=True):
+            if estimate.kind == "sd" and isinstance(term, GroupTerm):
+                intervals.append(self._between_levels(estimate.value, error, len(term.levels)))
+            else:
+                intervals.append(self._wald(estimate, error))
+        return intervals
 
-    def _between(self, sd: float, error: float, levels: int) -> tuple[float, float]:
-        """The variance of the levels' estimates is this one plus noise, and is a scaled chi-square.
+    def _between_levels(self, sd: float, error: float, levels: int) -> tuple[float, float]:
+        """Bound an SD between levels, by an interval that can reach 0.
 
-        Its size follows from its df and the ``error`` of the log SD, so the interval can reach 0.
+        The variance of the levels' estimates is this variance plus noise, and is a scaled
+        chi-square. Its size follows from its df and the ``error`` of the log SD.
         """
-        if not error < FLAT:
+        if not error < ROUNDING_ERROR:
             return 0.0, np.inf
         df = max(levels - 1, 1 / (2 * error**2), 1)
         ratios = df / stats.chi2.isf([self._alpha / 2, 1 - self._alpha / 2], df)
         return tuple(sd * np.sqrt(np.maximum(1 + error * (2 * df) ** 0.5 * (ratios - 1), 0)))
 
-    def _ends(self, one: Parameter, error: float) -> tuple[float, float]:
-        reach = stats.norm.isf(self._alpha / 2) * error * np.array([-1, 1])
-        if one.kind != "sd":
-            return tuple(one.least + (1 - one.least) * (1 + np.tanh(_free(one) + reach)) / 2)
-        return tuple(one.value * np.exp(reach)) if error < VAGUEST else (0.0, np.inf)
+    def _wald(self, estimate: Parameter, error: float) -> tuple[float, float]:
+        """Make a normal interval on the unconstrained scale, and map it back."""
+        margins = stats.norm.isf(self._alpha / 2) * error * np.array([-1, 1])
+        if estimate.kind == "sd":
+            is_bounded = error < UNBOUNDED_ERROR
+            return tuple(estimate.value * np.exp(margins)) if is_bounded else (0.0, np.inf)
+        shares = (1 + np.tanh(_unconstrained(estimate) + margins)) / 2
+        return tuple(estimate.least + (1 - estimate.least) * shares)
 
 
-def effects(fit: PenalizedFit, label: str) -> Iterator[Effects]:
-    """As in lme4, the variances take the unpenalized coefficients as known."""
-    members = []
-    for _, one in fit.mixture:
-        if fit.family.freedom > 1:
-            members.append(list(_shown_effects(one, label, fit.family.shown(fit.parameters))))
-            continue
-        band = one.factor.leading(one.layout.penalized).inverse_band(one.layout.bandwidth)
-        members.append(list(_own_effects(one, label, one.scale * band)))
-    for own in zip(*members, strict=True):
-        moments = mixed(fit.mixture, [one.values for one in own], [one.variances for one in own])
-        yield Effects(own[0].term, own[0].of, *moments)
+def effects(fit: PenalizedFit, label: str) -> Iterator[LevelEstimates]:
+    """Estimate each level's effects. As in lme4, the unpenalized coefficients count as known."""
+    if fit.family.freedom > 1:
+        shown = fit.family.shown(fit.parameters)
+        members = [_shared_effects(posterior, label, shown) for _, posterior in fit.mixture]
+    else:
+        members = [_single_effects(posterior, label) for _, posterior in fit.mixture]
+    for by_member in zip(*members, strict=True):
+        terms, names, values, variances = zip(*by_member, strict=True)
+        yield LevelEstimates(terms[0], names[0], *mixed(fit.mixture, values, variances))
 
 
-def _own_effects(one: Posterior, label: str, band: Floats) -> Iterator[Effects]:
-    for term in random_terms(one, label):
-        place = one.layout.places[term]
-        for name, rows in term.effects().items():  # no row reaches past the band
+def _single_effects(posterior: Posterior, label: str) -> Iterator[LevelEstimates]:
+    """Read the variances from the band of the covariance, since no effect reaches past it."""
+    layout = posterior.layout
+    factor = posterior.factor.leading(layout.penalized)
+    band = posterior.scale * factor.inverse_band(layout.bandwidth)
+    for term in random_terms(posterior, label):
+        place = layout.places[term]
+        for name, rows in term.effects().items():
             variances = quadratic_forms(rows, band[:, place], np.zeros_like)
-            yield Effects(term, name, rows @ one.coefficients[place], variances)
+            yield LevelEstimates(term, name, rows @ posterior.coefficients[place], variances)
 
 
-def _shown_effects(one: Posterior, label: str, shown: Floats) -> Iterator[Effects]:
-    """Of a term that several linear predictors share, in the combinations that are ``shown``."""
-    layout, terms = one.layout, random_terms(one, label)
-    factor = one.factor.leading(layout.penalized)
+def _shared_effects(posterior: Posterior, label: str, shown: Floats) -> Iterator[LevelEstimates]:
+    """Combine the effects of a term that several linear predictors share, as they are ``shown``."""
+    layout = posterior.layout
+    terms = random_terms(posterior, label)
+    factor = posterior.factor.leading(layout.penalized)
+    is_penalized = np.arange(layout.size) < layout.penalized
     for term, shares in zip(terms, shown, strict=True):
-        for name, own in term.effects().items():
-            rows = layout.join({t: share * own for t, share in zip(terms, shares, strict=True)})
-            variances = factor.variances(rows.only(np.arange(layout.size) < layout.penalized))
-            yield Effects(term, name, rows @ one.coefficients, one.scale * variances)
+        for name, loadings in term.effects().items():
+            pairs = zip(terms, shares, strict=True)
+            rows = layout.join({copy: share * loadings for copy, share in pairs})
+            variances = posterior.scale * factor.variances(rows.only(is_penalized))
+            yield LevelEstimates(term, name, rows @ posterior.coefficients, variances)

@@ -9,17 +9,23 @@ STEP = 1e-4  # for derivatives: in the log of the noise variance, or in SDs of t
 
 
 class LatentValues:
-    """Given the fit, each value is normal and truncated to its interval. Exact labels are known."""
+    """The posterior ``means`` and ``variances`` of the labels' true values.
+
+    Given the fit, each value is normal and truncated to its interval. Exact labels are known.
+    """
 
     def __init__(self, fit: PenalizedFit) -> None:
-        self._fit, labels = fit, fit.assembly.likelihood.labels
+        self._fit = fit
+        self._labels = labels = fit.assembly.likelihood.labels
+        eta = fit.link_at_labels
 
         def means(log_change: float) -> Floats:
-            parameters, eta = fit.parameters * np.exp(log_change), fit.link_at_labels
+            """Compute the truncated means, with the log of the noise variance changed."""
+            parameters = fit.parameters * np.exp(log_change)
             residuals, weights = fit.family.working(labels, eta, parameters)
             return eta + residuals * weights / labels.weights
 
-        information = fit.family.working(labels, fit.link_at_labels, fit.parameters).weights
+        information = fit.family.working(labels, eta, fit.parameters).weights
         self._by_link = 1 - information / labels.weights  # the derivatives of the means
         self._by_dispersion = (means(STEP) - means(-STEP)) / (2 * STEP)
         self.means = means(0) + self._second_order(information)
@@ -27,11 +33,12 @@ class LatentValues:
         self.held_out_residuals = self.means - fit.held_out_link
 
     def _second_order(self, information: Floats) -> Floats:
-        """What the means gain when they are averaged over the posterior, not taken at its mode.
+        """Find what the means gain when averaged over the posterior, and not taken at its mode.
 
         It matters for a group whose labels are mostly censored, whose own effect is skewed.
         """
-        fit, labels = self._fit, self._fit.assembly.likelihood.labels
+        fit = self._fit
+        labels = self._labels
         step = STEP * np.sqrt(fit.scale / labels.weights)
         rises = fit.family.weight_slopes(labels, fit.link_at_labels, fit.parameters, step)
         skew = fit.scale * fit.leverage * rises / (2 * step * information)
@@ -39,15 +46,16 @@ class LatentValues:
         return self._by_link * shift - skew / labels.weights
 
     def is_bounded(self, labels: Ints) -> bool:
-        """Whether any of these labels has a lower bound, and any an upper one."""
-        known = self._fit.assembly.likelihood.labels
-        return all(np.isfinite(side[labels]).any() for side in (known.lower, known.upper))
+        """Say whether any of these labels has a lower bound, and any an upper one."""
+        sides = self._labels.lower, self._labels.upper
+        return all(np.isfinite(side[labels]).any() for side in sides)
 
     def variance_of_sum(self, labels: Ints) -> float:
-        """With the errors of the coefficients and of the noise variance, to first order."""
-        fit, leader = self._fit, self._fit.leader
-        x, shares = fit.assembly.x[labels], self._by_link[labels]
-        rows = {term: term.total(x, shares)[None] for term in fit.coefficients}
+        """Compute the variance of a sum of values, with the fit's own errors to first order."""
+        fit = self._fit
+        leader = fit.leader
+        x = fit.assembly.x[labels]
+        rows = {term: term.total(x, self._by_link[labels])[None] for term in fit.coefficients}
         assert leader.parameter_shifts is not None
         assert leader.parameter_errors is not None
         # One error of the noise variance moves the means both through the fit and directly.

@@ -24,125 +24,152 @@ from semireg._gam.layout import MatrixRows, PrecisionDerivative
 from semireg._gam.posterior import Posterior
 from semireg._utils.types import Floats
 
-# The labels say nothing about the log of a variance that is 0. So each has this much information
-# beforehand: next to none for a random term, as in a mixed model, and an SD of 2 for the others.
-RANDOM_INFORMATION, SMOOTH_INFORMATION = 1e-6, 0.25
-
-
-def _slope_times(slope: PrecisionDerivative, right: Floats) -> Floats:
-    product = np.zeros(right.shape)
-    product[slope.place] = band_times(slope.band, right[slope.place])
-    return product
+# The labels say nothing about the log of a variance that is 0, so each gets some prior information.
+RANDOM_INFORMATION = 1e-6  # next to none for a random term, as in a mixed model
+SMOOTH_INFORMATION = 0.25  # an SD of 2 for a smoothing parameter
 
 
 class Satterthwaite:
-    """The parameters are the log variance of each penalty, and last that of any noise.
+    """The `covariance` of a fit's estimated log variances, and the df that follow from it.
 
-    With M the prior covariance less the posterior's, and E_a the slope of the precision for penalty
-    a, the information between two penalties is tr(M E_a M E_b) / 2.
+    The parameters are the log variance of each penalty, and last that of the noise, if the family
+    has one. Let M be the prior covariance of the coefficients less their posterior covariance, and
+    E_a the derivative of the prior's precision by parameter a. Then the expected information
+    between two penalties is tr(M E_a M E_b) / 2.
     """
 
     def __init__(self, posterior: Posterior, has_scale: bool) -> None:
-        self._posterior, self._has_scale, layout = posterior, has_scale, posterior.layout
-        self._slopes = list(layout.slopes(posterior.penalties))
+        layout = posterior.layout
+        self._posterior = posterior
+        self._has_scale = has_scale
+        self._derivatives = list(layout.slopes(posterior.penalties))
         self._dense = slice(layout.random, layout.penalized)
         self._precisions = posterior.penalties[:, None] * layout.diagonals
-        self._is_random = np.array([one.is_random for one in layout.penalties], bool)
-        shares = self._precisions / posterior.precisions[self._dense]
-        spread = (
-            posterior.factor.spread[self._dense] * posterior.precisions[self._dense, None] ** 0.5
-        )
-        learned = np.eye(len(spread)) - spread @ spread.T
-        between, spent = shares @ learned**2 @ shares.T, shares @ learned.diagonal()
-        for slope in (one for one in self._slopes if one.term.is_random):
-            own_spent, own = self._random_information(slope)
-            spent[slope.penalty] += own_spent
-            between[slope.penalty] += own
-            between[~self._is_random, slope.penalty] += own[~self._is_random]
-        is_variance = np.array([one.kind != "correlation" for one in layout.penalties], bool)
-        cross = spent - between @ is_variance
-        rest = max(posterior.count - posterior.coefficient_edf.sum() - cross @ is_variance, 1e-3)
-        information = np.block([[between, cross[:, None]], [cross, np.array([rest])]]) / 2
-        information = (information + information.T) / 2
-        beforehand = np.where([*self._is_random, True], RANDOM_INFORMATION, SMOOTH_INFORMATION)
-        count = len(cross) + has_scale
-        sizes, axes = np.linalg.eigh(information[:count, :count])
-        rounding = (axes * np.minimum(sizes, 0)) @ axes.T
-        self.covariance = np.linalg.inv(
-            (information + np.diag(beforehand))[:count, :count] - rounding
-        )
+        self._is_random = np.array([penalty.is_random for penalty in layout.penalties], bool)
+        self._is_variance = np.array([penalty.is_variance for penalty in layout.penalties], bool)
 
-    def _random_information(self, slope: PrecisionDerivative) -> tuple[float, Floats]:
-        """tr(M E) for one random term's slope E, and tr(M E M E_b) for every penalty b.
+        count = len(layout.penalties) + has_scale
+        information = self._information()[:count, :count]
+        prior = np.where([*self._is_random, True], RANDOM_INFORMATION, SMOOTH_INFORMATION)
+        eigenvalues, axes = np.linalg.eigh(information)
+        rounding = (axes * np.minimum(eigenvalues, 0)) @ axes.T
+        self.covariance = np.linalg.inv(information + np.diag(prior[:count]) - rounding)
 
-        M is N - UU', where N is nonzero only within each term.
+    def _information(self) -> Floats:
+        """Compute the expected information of REML for the penalties and the noise."""
+        posterior = self._posterior
+        precisions = posterior.precisions[self._dense]
+        shares = self._precisions / precisions
+        root = posterior.factor.spread[self._dense] * np.sqrt(precisions[:, None])
+        learned = np.eye(len(root)) - root @ root.T  # M, in units of the prior SDs
+        between = shares @ learned**2 @ shares.T
+        edf = shares @ learned.diagonal()
+        for derivative in self._derivatives:
+            if derivative.term.is_random:
+                trace, traces = self._random_traces(derivative)
+                edf[derivative.penalty] += trace
+                between[derivative.penalty] += traces
+                between[~self._is_random, derivative.penalty] += traces[~self._is_random]
+        # Scaling every variance and the noise together scales the labels' covariance, which gives
+        # the noise's entries from the others.
+        with_noise = edf - between @ self._is_variance
+        residual_df = posterior.count - posterior.coefficient_edf.sum()
+        noise = max(residual_df - with_noise @ self._is_variance, 1e-3)
+        doubled = np.block([[between, with_noise[:, None]], [with_noise, np.array([noise])]])
+        return (doubled + doubled.T) / 4
+
+    def _random_traces(self, derivative: PrecisionDerivative) -> tuple[float, Floats]:
+        """Compute tr(M E) for one random term's derivative E, and tr(M E M E_b) for every b.
+
+        M is N - UU', where U is the factor's ``spread`` and N is nonzero only within each term.
+        Only the band of M E M is needed, since every E_b is banded.
         """
-        one, place, width = self._posterior, slope.place, slope.term.bandwidth
-        layout, factor, spread = one.layout, one.factor, one.factor.spread
-        before = BandFactor(one.precision[:width, place])
+        layout = self._posterior.layout
+        factor = self._posterior.factor
+        spread = factor.spread
+        place = derivative.place
+        width = derivative.term.bandwidth
+        prior = BandFactor(self._posterior.precision[:width, place])
         is_eliminated = place.start == 0
 
         def within(right: Floats) -> Floats:
-            return before.solve(right) - (factor.own.solve(right) if is_eliminated else 0)
+            """Multiply by the term's block of N."""
+            return prior.solve(right) - (factor.own.solve(right) if is_eliminated else 0)
 
-        pulled = band_times(slope.band, spread[place])
-        band = outer_band(spread @ (spread[place].T @ pulled), spread, layout.bandwidth)
-        band[:width, place] -= 2 * outer_band(within(pulled), spread[place], width)
-        if (reach := max(before.longest_block, width)) < PROBES - width:
-            band[:width, place] += probed_band(
-                lambda right: within(band_times(slope.band, within(right))),
-                before.size,
-                width,
-                reach,
-            )
+        def around_derivative(right: Floats) -> Floats:
+            return within(band_times(derivative.band, within(right)))
+
+        product = band_times(derivative.band, spread[place])
+        band = outer_band(spread @ (spread[place].T @ product), spread, layout.bandwidth)
+        band[:width, place] -= 2 * outer_band(within(product), spread[place], width)
+        longest = max(prior.longest_block, width)
+        if longest < PROBES - width:
+            band[:width, place] += probed_band(around_derivative, prior.size, width, longest)
         else:
-            bands = [before.band, factor.own.band][: 1 + is_eliminated]
-            band[:width, place] += band_between(bands, slope.band)
+            bands = [prior.band, factor.own.band] if is_eliminated else [prior.band]
+            band[:width, place] += band_between(bands, derivative.band)
         learned = -factor.inverse_band(width)
-        learned[:, place] += before.inverse
-        return layout.traces([slope], learned)[slope.penalty], layout.traces(self._slopes, band)
+        learned[:, place] += prior.inverse
+        trace = layout.traces([derivative], learned)[derivative.penalty]
+        return trace, layout.traces(self._derivatives, band)
 
     def smoothing_shifts(self) -> Floats:
-        """What independent standard errors of the smoothing parameters do to the coefficients."""
-        one = self._posterior
-        pulls = one.layout.pulls(self._slopes, one.coefficients) * ~self._is_random
-        if self._has_scale:  # a smoothing parameter is a ratio to the noise
-            # Where a random term can stand in for the noise, its log is no less sure than theirs.
+        """Find how far the coefficients move for each independent error of the smoothing."""
+        posterior = self._posterior
+        gradients = posterior.layout.pulls(self._derivatives, posterior.coefficients)
+        gradients = gradients * ~self._is_random
+        if self._has_scale:
+            # A smoothing parameter is a ratio to the noise, so the noise's error moves them all.
+            # Where a random term can stand in for the noise, that error is capped at their own.
             share = min(1.0, (SMOOTH_INFORMATION * self.covariance[-1, -1]) ** -0.5)
-            pulls = np.column_stack([pulls, -share * pulls.sum(axis=1)])
-        return one.factor.solve(pulls) @ np.linalg.cholesky(self.covariance)
+            gradients = np.column_stack([gradients, -share * gradients.sum(axis=1)])
+        return posterior.factor.solve(gradients) @ np.linalg.cholesky(self.covariance)
 
     @cached_property
     def _sandwiches(self) -> list[tuple[int, Sandwich]]:
-        factor, found = self._posterior.factor, []
-        for one in (one for one in self._slopes if one.term.is_random):
-            band = one.band if one.place.start == 0 else np.zeros((1, factor.own.size))
-            found.append((one.penalty, Sandwich(factor, partial(_slope_times, one), band)))
-        return found
+        """For each penalty of a random term, the derivative of the posterior covariance."""
+        factor = self._posterior.factor
+        sandwiches = []
+        for derivative in self._derivatives:
+            if derivative.term.is_random:
+                is_eliminated = derivative.place.start == 0
+                band = derivative.band if is_eliminated else np.zeros((1, factor.own.size))
+                sandwich = Sandwich(factor, partial(_derivative_times, derivative), band)
+                sandwiches.append((derivative.penalty, sandwich))
+        return sandwiches
 
     def df(self, rows: MatrixRows, added: Floats | float, added_slopes: Floats | float) -> Floats:
-        """Of ``rows`` times the coefficients, plus an ``added`` variance.
+        """Compute the df of the variance of ``rows`` times the coefficients, plus ``added``.
 
-        ``added_slopes`` are its derivatives by each penalty's log variance.
+        ``added_slopes`` are the derivatives of that added variance by each penalty's log variance.
         """
-        one, factor = self._posterior, self._posterior.factor
+        factor = self._posterior.factor
+        scale = self._posterior.scale
         white = factor.whiten(rows)
-        parts = (white @ factor.spread[self._dense].T) ** 2 @ self._precisions.T
-        for number, sandwich in self._sandwiches:
-            parts[:, number] += sandwich.forms(rows, white)
-        parts = one.scale * parts + added_slopes
-        total = one.scale * ((white * white).sum(axis=1) + factor.own_variances(rows)) + added
+        variances = scale * ((white * white).sum(axis=1) + factor.own_variances(rows)) + added
+        slopes = (white @ factor.spread[self._dense].T) ** 2 @ self._precisions.T
+        for penalty, sandwich in self._sandwiches:
+            slopes[:, penalty] += sandwich.forms(rows, white)
+        slopes = scale * slopes + added_slopes
         if self._has_scale:
-            is_variance = [penalty.kind != "correlation" for penalty in one.layout.penalties]
-            parts = np.column_stack([parts, total - parts @ is_variance])
-        shares = parts / np.maximum(total, 1e-300)[:, None]
-        return np.fmax(2 / np.maximum((shares @ self.covariance * shares).sum(axis=1), 1e-9), 1)
+            slopes = np.column_stack([slopes, variances - slopes @ self._is_variance])
+        log_slopes = slopes / np.maximum(variances, 1e-300)[:, None]
+        log_variances = (log_slopes @ self.covariance * log_slopes).sum(axis=1)
+        return np.fmax(2 / np.maximum(log_variances, 1e-9), 1)
+
+
+def _derivative_times(derivative: PrecisionDerivative, right: Floats) -> Floats:
+    product = np.zeros(right.shape)
+    product[derivative.place] = band_times(derivative.band, right[derivative.place])
+    return product
 
 
 def with_smoothing_errors(posterior: Posterior, has_scale: bool) -> Posterior:
-    """Random terms add none, so that a mixed model has its usual standard errors."""
+    """Add the errors of the smoothing parameters to a posterior's covariance.
+
+    Random terms add none, so that a mixed model has its usual standard errors.
+    """
     if all(penalty.is_random for penalty in posterior.layout.penalties):
         return posterior
-    return replace(
-        posterior, smoothing_shifts=Satterthwaite(posterior, has_scale).smoothing_shifts()
-    )
+    shifts = Satterthwaite(posterior, has_scale).smoothing_shifts()
+    return replace(posterior, smoothing_shifts=shifts)

@@ -1,4 +1,4 @@
-"""A test that a smooth term is zero.
+"""A score test that a smooth term is zero.
 
 The term's smoothest functions are made orthogonal, in order, to the rest of the model and to each
 other. Under the null hypothesis the response's components along them are independent and normal.
@@ -7,6 +7,7 @@ ones. The weights are fixed in advance, so the term's own estimated smoothness d
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg, optimize, stats
@@ -19,102 +20,122 @@ from semireg._gam.posterior import Posterior
 from semireg._gam.term import BasisTerm, Term
 from semireg._utils.types import Floats, Ints
 
-TESTED_PER_DIMENSION, MOST_TESTED = 10, 60  # functions of one term, or of one level of its by=
+TESTED_PER_DIMENSION = 10  # functions of one term, or of one level of its by=
+MOST_TESTED = 60
+UNSEEN = 1e-7  # of the labels' total weight; a function with less information is not tested
+LARGE_DF = 1e6  # stands for infinite df
+
+
+class Scores(NamedTuple):
+    """The scores of some columns, once the rest of the model has adjusted to them."""
+
+    values: Floats
+    information: Floats  # their covariance, in units of the scale
+    squares: Floats  # the columns' own weighted sums of squares, which set what is rounding
 
 
 class WorkingProblem:
-    """The working problem of a fit, with ``more`` terms beside its own. It takes one pass."""
+    """The weighted least-squares problem of a fit, with ``more`` terms beside its own."""
 
     def __init__(self, posterior: Posterior, x: Floats, more: Sequence[Term]) -> None:
-        self.posterior, own = posterior, posterior.layout
-        self.layout = Layout([*own.terms, *more])
+        self.posterior = posterior
+        self.layout = Layout([*posterior.layout.terms, *more])
         self._system = ModelMatrix(self.layout, x).system(*posterior.working)
-        self._fitted = self.positions(own.terms)
+        self._fitted = self.positions(posterior.layout.terms)
 
     def positions(self, terms: Sequence[Term]) -> Ints:
+        """List the columns of these terms."""
         places = (self.layout.places[term] for term in terms if term.size)
         return np.concatenate([np.zeros(0, np.intp), *(np.r_[place] for place in places)])
 
-    def given_rest(self, columns: Ints, label: str) -> tuple[Floats, Floats, Floats]:
-        """Of these columns, once the fit has lost the terms of ``label`` and its others adjust.
-
-        They are the scores, their information, and the columns' own sums of squares.
-        """
-        one, factor = self.posterior, self.posterior.factor
-        lost = np.zeros(one.layout.size, bool)
-        for term, place in one.layout.places.items():
-            lost[place] = term.label == label
-        chosen = np.zeros((self.layout.size, len(columns) + 1))  # and last, the lost terms' fit
-        chosen[columns, np.arange(len(columns))] = 1
-        chosen[self._fitted[lost], -1] = one.coefficients[lost]
-        products = self._system.times(chosen)
-        across = products[self._fitted] * ~lost[:, None]
-        white, own = factor.spread.T @ across, factor.own.whiten(across[: factor.own.size])
-        if lost.any():
-            axes = np.linalg.qr(factor.spread[lost].T)[0]
-            white -= axes @ (axes.T @ white)
-        left = products[columns] - white[:, :-1].T @ white - own[:, :-1].T @ own
-        return self._system.right[columns] + left[:, -1], left[:, :-1], products[columns].diagonal()
+    def scores(self, columns: Ints, label: str) -> Scores:
+        """Compute the scores of ``columns`` in the fit that lacks the terms of ``label``."""
+        posterior = self.posterior
+        factor = posterior.factor
+        is_dropped = np.zeros(posterior.layout.size, bool)
+        for term, place in posterior.layout.places.items():
+            is_dropped[place] = term.label == label
+        # One vector selects each column, and the last holds the fit of the dropped terms.
+        vectors = np.zeros((self.layout.size, len(columns) + 1))
+        vectors[columns, np.arange(len(columns))] = 1
+        vectors[self._fitted[is_dropped], -1] = posterior.coefficients[is_dropped]
+        products = self._system.times(vectors)
+        with_rest = products[self._fitted] * ~is_dropped[:, None]
+        dense = factor.spread.T @ with_rest
+        eliminated = factor.own.whiten(with_rest[: factor.own.size])
+        if is_dropped.any():
+            axes = np.linalg.qr(factor.spread[is_dropped].T)[0]
+            dense -= axes @ (axes.T @ dense)
+        left = products[columns] - dense[:, :-1].T @ dense - eliminated[:, :-1].T @ eliminated
+        values = self._system.right[columns] + left[:, -1]
+        return Scores(values, left[:, :-1], products[columns].diagonal())
 
 
 def smooth_test(
-    scores: WorkingProblem, parts: Sequence[BasisTerm], df: float, scale: float | None = None
+    problem: WorkingProblem, parts: Sequence[BasisTerm], df: float, scale: float | None = None
 ) -> tuple[float, float]:
-    """The statistic, which is about 1 if the term is zero, and its p-value.
+    """Compute the statistic, which is about 1 if the term is zero, and its p-value.
 
     ``parts`` stand for the term, and must not depend on the labels. ``df`` is that of the
     ``scale``, which is by default the posterior's.
     """
-    posterior, parts = scores.posterior, [part for part in parts if part.size]
+    posterior = problem.posterior
+    parts = [part for part in parts if part.size]
     scale = posterior.scale if scale is None else scale
     if not (parts and scale > 0):
         return np.nan, np.nan
-    planes = any(isinstance(part.basis, Plane) for part in parts)
-    weights = np.concatenate([_weights(part, planes) for part in parts])
-    tested = np.argsort(-weights, kind="stable")[: np.count_nonzero(weights)]
-    tested = tested[: max(1, posterior.count // 2)]
-    found, information, squares = scores.given_rest(scores.positions(parts)[tested], parts[0].label)
-    # The floor keeps a function that the labels cannot see from taking up a component.
-    floor = 1e-9 * posterior.unit * posterior.count
-    triangle = penalized_triangle(gram_rows(information, squares), np.full((1, len(tested)), floor))
-    if not (seen := triangle.diagonal() ** 2 > 100 * floor).any():
+    has_plane = any(isinstance(part.basis, Plane) for part in parts)
+    weights = np.concatenate([_weights(part, has_plane) for part in parts])
+    count = min(np.count_nonzero(weights), max(1, posterior.count // 2))
+    tested = np.argsort(-weights, kind="stable")[:count]
+    scores = problem.scores(problem.positions(parts)[tested], parts[0].label)
+    # A small ridge keeps a function that the labels cannot see from taking up a component.
+    least = UNSEEN * posterior.unit * posterior.count
+    ridge = np.full((1, count), least / 100)
+    triangle = penalized_triangle(gram_rows(scores.information, scores.squares), ridge)
+    is_seen = triangle.diagonal() ** 2 > least
+    if not is_seen.any():
         return np.nan, np.nan
-    components = linalg.solve_triangular(triangle, found, "T")
-    shares = weights[tested][seen] / weights[tested][seen].sum()
-    statistic = float(shares @ components[seen] ** 2 / scale)
-    return statistic, exceeds(shares, statistic, df)
+    components = linalg.solve_triangular(triangle, scores.values, "T")[is_seen]
+    shares = weights[tested][is_seen]
+    shares = shares / shares.sum()
+    statistic = float(shares @ components**2 / scale)
+    return statistic, ratio_tail(shares, statistic, df)
 
 
 def _weights(part: BasisTerm, after_plane: bool) -> Floats:
+    """Weigh a plane's functions by 1, and the others by the inverse of their rank."""
     if isinstance(part.basis, Plane):
         return np.ones(part.size)
-    dimensions, rank = part.chart.matrix.shape[1], np.arange(part.size)
-    tested = rank < min(TESTED_PER_DIMENSION * dimensions, MOST_TESTED)
-    return tested / (1 + after_plane + rank / dimensions)
+    dimensions = part.chart.matrix.shape[1]
+    rank = np.arange(part.size)
+    is_tested = rank < min(TESTED_PER_DIMENSION * dimensions, MOST_TESTED)
+    return is_tested / (1 + after_plane + rank / dimensions)
 
 
-def exceeds(shares: Floats, statistic: float, df: float, is_within: bool = False) -> float:
-    """The chance that sum(shares chi2_1) over chi2_df / df exceeds ``statistic``.
+def ratio_tail(shares: Floats, statistic: float, df: float, is_within: bool = False) -> float:
+    """Compute the chance that sum(shares chi2_1) over chi2_df / df exceeds ``statistic``.
 
     With ``is_within`` the numerator's chi-squares are among those of the denominator.
     It is Barndorff-Nielsen's saddlepoint approximation, which stays accurate far into the tail.
     """
     if not 1e-8 < statistic < 1e100:
         return float(statistic < 1)
-    df = min(df, 1e6)
-    statistic = statistic if abs(statistic - 1) > 1e-3 else 1.001  # the formula is 0/0 at 1
-    weights, counts = np.r_[shares, -statistic / df], np.r_[np.ones(len(shares)), df]
-    if is_within and df < 1e6:
+    if abs(statistic - 1) <= 1e-3:  # the formula is 0/0 at 1
+        statistic = 1.001
+    df = min(df, LARGE_DF)
+    # The event is that a sum of chi-squares, with these weights and these df, is positive.
+    if is_within and df < LARGE_DF:
         shares = np.sort(shares[shares > 1e-9 * shares.max()])[::-1][: int(np.ceil(df)) - 1]
-        weights, counts = (
-            np.r_[shares, 0] - statistic / df,
-            np.r_[np.ones(len(shares)), df - len(shares)],
-        )
-        if weights.max() <= 0:
-            return 0.0
-    ends = (1 - 1e-12) / (2 * np.array([weights.min(), weights.max()]))
-    point = optimize.brentq(lambda t: counts @ (weights / (1 - 2 * t * weights)), *ends)
-    rest = 1 - 2 * point * weights
-    root = np.sign(point) * np.sqrt(counts @ np.log1p(-2 * point * weights))
-    slope = point * np.sqrt(2 * counts @ (weights / rest) ** 2)
-    return float(stats.norm.sf(root + np.log(slope / root) / root))
+        weights = np.r_[shares, 0] - statistic / df
+        counts = np.r_[np.ones(len(shares)), df - len(shares)]
+    else:
+        weights = np.r_[shares, -statistic / df]
+        counts = np.r_[np.ones(len(shares)), df]
+    if weights.max() <= 0:
+        return 0.0
+    poles = (1 - 1e-12) / (2 * np.array([weights.min(), weights.max()]))
+    saddle = optimize.brentq(lambda t: counts @ (weights / (1 - 2 * t * weights)), *poles)
+    signed_root = np.sign(saddle) * np.sqrt(counts @ np.log1p(-2 * saddle * weights))
+    standardized = saddle * np.sqrt(2 * counts @ (weights / (1 - 2 * saddle * weights)) ** 2)
+    return float(stats.norm.sf(signed_root + np.log(standardized / signed_root) / signed_root))

@@ -1,4 +1,4 @@
-"""The terms of a model: columns, penalties on their coefficients, and values at new rows."""
+"""What the fitter asks of a term: its columns, its penalties, and its values at new rows."""
 
 from abc import ABC, abstractmethod
 from copy import copy
@@ -11,7 +11,7 @@ from scipy import sparse
 from semireg._gam.bases.functions import Basis, Compact
 from semireg._geometry.log_scale import LogScale
 from semireg._utils.records import record
-from semireg._utils.types import Floats, Ints
+from semireg._utils.types import Bools, Floats, Ints
 
 INTERCEPT = "Intercept"
 LOG_STEP = 1e-4  # for derivatives by the log of a penalty's weight
@@ -34,12 +34,16 @@ class Penalty(NamedTuple):
         return self.kind in ("random", "correlation")
 
     @property
+    def is_variance(self) -> bool:
+        return self.kind != "correlation"
+
+    @property
     def is_on_curvature(self) -> bool:
         return not (self.kind == "straight" or self.is_random)
 
 
 class Parameter(NamedTuple):
-    """One of a random term's, as it is reported. An SD is a multiple of the root of the scale."""
+    """A random term's parameter as it is reported. An SD is a multiple of the scale's root."""
 
     kind: str  # "sd", "cor" or "rho"
     of: str  # which effects or lag, if that needs saying
@@ -49,7 +53,7 @@ class Parameter(NamedTuple):
 
 @record("chart")
 class CoordinateMap(NamedTuple):
-    """The coordinates of a term, as a map from some columns of the design."""
+    """A term's coordinates: some columns of the design, less their center, times a matrix."""
 
     columns: Ints
     center: Floats
@@ -57,18 +61,19 @@ class CoordinateMap(NamedTuple):
     limits: tuple[Floats, Floats] | None = None  # of the columns; beyond them the term is flat
     bend: LogScale | None = None  # stands in for subtracting the center
 
-    def _held(self, x: Floats) -> Floats:
-        own = x[:, self.columns]
-        return own if self.limits is None else np.clip(own, *self.limits)
+    def _clipped(self, x: Floats) -> Floats:
+        columns = x[:, self.columns]
+        return columns if self.limits is None else np.clip(columns, *self.limits)
 
     def apply(self, x: Floats) -> Floats:
-        own = self._held(x)
-        return (own - self.center if self.bend is None else self.bend.apply(own)) @ self.matrix
+        columns = self._clipped(x)
+        centered = columns - self.center if self.bend is None else self.bend.apply(columns)
+        return centered @ self.matrix
 
     def column_slopes(self, x: Floats, slopes: Floats) -> Floats:
-        """Slopes along the coordinates, as slopes along the columns."""
+        """Turn slopes along the coordinates into slopes along the columns."""
         slopes = slopes @ self.matrix.T
-        return slopes if self.bend is None else slopes * self.bend.derivative(self._held(x))
+        return slopes if self.bend is None else slopes * self.bend.derivative(self._clipped(x))
 
 
 @record("multiplier")
@@ -80,8 +85,8 @@ class Multiplier(NamedTuple):
     unit: float = 1.0
 
     def at(self, x: Floats) -> Floats:
-        own = x[:, self.column]
-        return own / self.unit if self.level is None else (own == self.level).astype(float)
+        values = x[:, self.column]
+        return values / self.unit if self.level is None else (values == self.level).astype(float)
 
     def moved(self, shift: int) -> "Multiplier":
         return self._replace(column=self.column + shift)
@@ -96,7 +101,7 @@ class Term(ABC):
     label: str  # the part of the formula that it belongs to
     size: int
     penalties: tuple[Penalty, ...]
-    floats_per_point = 1
+    floats_per_point = 1  # the memory that `values` needs
     predictor = 0  # which of the family's linear predictors it adds to
     is_random = False  # so that its columns are sparse, and its precision is any band
     is_serial = False  # so that it can take the place of the noise
@@ -106,28 +111,30 @@ class Term(ABC):
 
     @property
     def source(self) -> "Term":
-        """The term whose columns it has: itself, unless it is a copy for another predictor."""
+        """The original, if this is a copy for another linear predictor with the same columns."""
         return self._source or self
 
     def for_predictor(self, predictor: int) -> Self:
+        """Copy the term for another of the family's linear predictors."""
         other = copy(self)
         vars(other).update(predictor=predictor, _source=self.source)
         return other
 
     def settled(self, weights: Floats) -> Self:
-        """Itself, unless its columns away from the labels depend on its penalties' weights."""
+        """Fix the fitted weights in a term whose columns away from the labels depend on them."""
         return self
 
     def precision(self, weights: Floats) -> Floats:
-        """That of the prior as a band, given the weight of each of its penalties."""
+        """Compute the prior's precision as a band, given the weight of each penalty."""
         return self.precision_slopes(weights).sum(axis=0)
 
     def precision_slopes(self, weights: Floats) -> Floats:
-        """The derivative of `precision` by the log of each weight."""
-        return weights[:, None, None] * np.array([[one.diagonal] for one in self.penalties])
+        """Differentiate `precision` by the log of each weight."""
+        diagonals = np.array([[penalty.diagonal] for penalty in self.penalties])
+        return weights[:, None, None] * diagonals
 
     def compact(self, x: Floats) -> Compact | None:
-        """Its columns in a form that takes only a few numbers for each point, if it has one."""
+        """Give the columns in a form that takes a few numbers for each point, if there is one."""
         return None
 
     @property
@@ -137,19 +144,19 @@ class Term(ABC):
 
     @abstractmethod
     def moved(self, label: str, shift: int) -> "Term":
-        """The same term under another label, for a design that has ``shift`` more columns first."""
+        """Copy the term under another label, for a design with ``shift`` more columns first."""
 
     @abstractmethod
     def total(self, x: Floats, shares: Floats) -> Floats:
-        """``shares @ columns(x)``."""
+        """Compute ``shares @ columns(x)``."""
 
     @abstractmethod
     def columns(self, x: Floats) -> Any:
-        """Points by coefficients."""
+        """Evaluate the term's functions, with a row for each point."""
 
     @abstractmethod
     def values(self, x: Floats, coefficients: Floats) -> Floats:
-        """``columns(x) @ coefficients``, where the coefficients are a matrix."""
+        """Compute ``columns(x) @ coefficients``, where the coefficients are a matrix."""
 
     @abstractmethod
     def add_slopes(self, x: Floats, coefficients: Floats, slopes: Floats) -> None:
@@ -169,19 +176,19 @@ class BasisTerm(Term):
     size: int = field(init=False)
 
     def __post_init__(self) -> None:
-        self.size, self.floats_per_point = self.basis.size, self.basis.floats_per_point
+        self.size = self.basis.size
+        self.floats_per_point = self.basis.floats_per_point
 
     @property
     def reads(self) -> list[int]:
-        return [
-            *self.chart.columns.tolist(),
-            *([self.multiplier.column] if self.multiplier else []),
-        ]
+        columns = self.chart.columns.tolist()
+        return [*columns, self.multiplier.column] if self.multiplier else columns
 
     def moved(self, label: str, shift: int) -> Term:
-        chart, by = self.chart._replace(columns=self.chart.columns + shift), self.multiplier
-        own = BasisTerm(label, chart, self.basis, self.penalties, by and by.moved(shift))
-        return own.for_predictor(self.predictor)
+        chart = self.chart._replace(columns=self.chart.columns + shift)
+        multiplier = self.multiplier and self.multiplier.moved(shift)
+        term = BasisTerm(label, chart, self.basis, self.penalties, multiplier)
+        return term.for_predictor(self.predictor)
 
     def total(self, x: Floats, shares: Floats) -> Floats:
         return self.basis.total(self.chart.apply(x), self._multiplied(x, shares[:, None])[:, 0])
@@ -193,17 +200,20 @@ class BasisTerm(Term):
         return self._multiplied(x, self.basis.columns(self.chart.apply(x)))
 
     def compact(self, x: Floats) -> Compact | None:
-        own = self.basis.compact(self.chart.apply(x)) if self.basis.has_compact else None
-        return own.scaled(self.multiplier.at(x)) if own and self.multiplier else own
+        if not self.basis.has_compact:
+            return None
+        columns = self.basis.compact(self.chart.apply(x))
+        return columns.scaled(self.multiplier.at(x)) if self.multiplier else columns
 
     def values(self, x: Floats, coefficients: Floats) -> Floats:
         return self._multiplied(x, self.basis.values(self.chart.apply(x), coefficients))
 
     def add_slopes(self, x: Floats, coefficients: Floats, slopes: Floats) -> None:
         z = self.chart.apply(x)
-        own = self.chart.column_slopes(x, self.basis.slopes(z, coefficients))
-        slopes[:, self.chart.columns] += self._multiplied(x, own)
-        if (by := self.multiplier) and by.level is None:
+        gradient = self.chart.column_slopes(x, self.basis.slopes(z, coefficients))
+        slopes[:, self.chart.columns] += self._multiplied(x, gradient)
+        by = self.multiplier
+        if by and by.level is None:
             slopes[:, by.column] += self.basis.values(z, coefficients[:, None])[:, 0] / by.unit
 
 
@@ -224,17 +234,17 @@ class RandomTerm(Term):
 
     @abstractmethod
     def innovations(self, x: Floats, weights: Floats) -> sparse.csr_array:
-        """The part of each point's effect that no coefficient carries, as for a new level.
+        """Find the part of each point's effect that no coefficient carries, as for a new level.
 
         It is given as loadings on independent normals, whose variance is the scale.
         """
 
     def effects(self) -> dict[str, sparse.csr_array]:
-        """Rows that give each level's effects from the coefficients, named as their SDs are."""
+        """Give the rows that turn coefficients into the levels' effects, named as the SDs are."""
         return {"": sparse.eye_array(self.size, format="csr")}
 
     def parameters(self, weights: Floats) -> list[Parameter]:
-        """By default only an SD, from its first penalty."""
+        """Report the SDs and correlations. By default there is one SD, from the first penalty."""
         return [Parameter("sd", "", weights[0] ** -0.5)]
 
     def precision_slopes(self, weights: Floats) -> Floats:
@@ -252,24 +262,29 @@ class RandomTerm(Term):
         return self.columns(x) @ coefficients
 
 
-def one_each(places: Ints, values: Floats, is_used: Any, width: int) -> sparse.csr_array:
-    """A row for each place, which is empty unless it ``is_used``."""
-    starts = np.r_[0, np.cumsum(is_used)]
-    return sparse.csr_array((values[is_used], places[is_used], starts), (len(places), width))
+def block_rows(blocks: Ints, values: Floats, is_used: Bools, count: int) -> sparse.csr_array:
+    """Put each row of ``values`` that ``is_used`` into one of ``count`` blocks of columns."""
+    width = values.shape[1]
+    columns = (blocks[is_used, None] * width + np.arange(width)).ravel()
+    starts = np.r_[0, np.cumsum(is_used)] * width
+    shape = len(blocks), count * width
+    return sparse.csr_array((values[is_used].ravel(), columns, starts), shape)
 
 
 class GroupTerm(RandomTerm):
-    """It has effects for the ``levels`` that have a label. Those of other levels are 0."""
+    """A random term with effects for the ``levels`` that have a label. Other levels get 0."""
 
     group: int
 
     def __init__(self, label: str, group: int, levels: Ints) -> None:
-        self.label, self.group, self.levels = label, group, levels
+        self.label = label
+        self.group = group
+        self.levels = levels
         self._positions = np.full(levels.max() + 2, len(levels))  # the last is for any other code
         self._positions[levels] = np.arange(len(levels))
 
     def positions(self, x: Floats) -> Ints:
-        """Of each row's level among ``levels``, or their number for a level without a label."""
+        """Find each row's level among ``levels``. A level with no label comes after them all."""
         codes = x[:, self.group]
         is_code = (codes >= 0) & (codes < len(self._positions)) & (codes == np.floor(codes))
         return self._positions[np.where(is_code, codes, -1).astype(np.intp)]
@@ -281,7 +296,9 @@ class LevelEffects(GroupTerm):
 
     def __init__(self, label: str, group: int, levels: Ints, slope: Multiplier | None) -> None:
         super().__init__(label, group, levels)
-        self.slope, self.size, self.penalties = slope, len(levels), (Penalty(label, "random"),)
+        self.slope = slope
+        self.size = len(levels)
+        self.penalties = (Penalty(label, "random"),)
         self._unit = slope.unit if slope else 1.0
 
     @property
@@ -290,8 +307,8 @@ class LevelEffects(GroupTerm):
 
     def moved(self, label: str, shift: int) -> Term:
         slope = self.slope and self.slope.moved(shift)
-        own = LevelEffects(label, self.group + shift, self.levels, slope)
-        return own.for_predictor(self.predictor)
+        term = LevelEffects(label, self.group + shift, self.levels, slope)
+        return term.for_predictor(self.predictor)
 
     def precision(self, weights: Floats) -> Floats:
         return np.full((1, self.size), weights[0])
@@ -302,17 +319,17 @@ class LevelEffects(GroupTerm):
     def parameters(self, weights: Floats) -> list[Parameter]:
         return [Parameter("sd", "", weights[0] ** -0.5 / self._unit)]
 
-    def loadings(self, x: Floats) -> Floats:
-        return np.ones(len(x)) if self.slope is None else self.slope.at(x)
+    def _loadings(self, x: Floats) -> Floats:
+        return np.ones((len(x), 1)) if self.slope is None else self.slope.at(x)[:, None]
 
     def columns(self, x: Floats) -> sparse.csr_array:
         places = self.positions(x)
-        return one_each(places, self.loadings(x), places < self.size, self.size)
+        return block_rows(places, self._loadings(x), places < self.size, self.size)
 
     def innovations(self, x: Floats, weights: Floats) -> sparse.csr_array:
         codes, places = np.unique(x[:, self.group], return_inverse=True)
-        sds = self.loadings(x) / np.sqrt(weights[0])
-        return one_each(places, sds, self.positions(x) == self.size, len(codes))
+        sds = self._loadings(x) / np.sqrt(weights[0])
+        return block_rows(places, sds, self.positions(x) == self.size, len(codes))
 
     def add_slopes(self, x: Floats, coefficients: Floats, slopes: Floats) -> None:
         if self.slope is not None:

@@ -10,7 +10,7 @@ from statsmodels.genmod import families
 
 from semireg import SemiregWarning, llsr, load
 from semireg._gam import pirls as likelihood
-from semireg._gam.smooth_test import exceeds
+from semireg._gam.smooth_test import ratio_tail
 from semireg._result.result import model_of
 
 # For each family: a way to draw labels, and the log likelihood at a link and a dispersion.
@@ -186,7 +186,7 @@ def test_only_the_smooth_with_an_effect_is_significant():
 @pytest.mark.parametrize("statistic", [0.3, 1.0, 2.5, 20.0])
 def test_the_saddlepoint_gives_the_tail_of_an_f_ratio(statistic):
     expected = stats.f.sf(statistic, 6, 30)
-    assert exceeds(np.full(6, 1 / 6), statistic, 30) == pytest.approx(expected, rel=0.03)
+    assert ratio_tail(np.full(6, 1 / 6), statistic, 30) == pytest.approx(expected, rel=0.03)
 
 
 def test_a_new_level_predicts_at_zero_with_a_wider_band():

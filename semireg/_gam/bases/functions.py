@@ -21,8 +21,8 @@ class Compact(NamedTuple):
     right: Floats | None
 
     def columns(self, rows: Any = None) -> Any:
-        own = self.left if rows is None else self.left[rows]
-        return own if self.right is None else own @ self.right
+        left = self.left if rows is None else self.left[rows]
+        return left if self.right is None else left @ self.right
 
     def times(self, coefficients: Floats) -> Floats:
         return self.left @ (coefficients if self.right is None else self.right @ coefficients)
@@ -36,30 +36,33 @@ class Compact(NamedTuple):
 
 
 class Basis(ABC):
+    """A set of functions of the coordinates ``z``, which have a row for each point."""
+
     size: int  # the number of functions
     has_compact = False
     floats_per_point = 1  # the working size of ``values``, for one set of coefficients
 
     @abstractmethod
     def columns(self, z: Floats) -> Floats:
-        """Points by functions."""
+        """Evaluate the functions, with a column for each."""
 
     def compact(self, z: Floats) -> Compact:
-        """Asked for only if it ``has_compact``, which says that this takes little memory."""
+        """Give the columns in little memory. Only a basis that ``has_compact`` is asked."""
         return Compact(self.columns(z), None)
 
     def values(self, z: Floats, coefficients: Floats) -> Floats:
-        """``columns(z) @ coefficients``, where the coefficients are a matrix."""
+        """Compute ``columns(z) @ coefficients``, where the coefficients are a matrix."""
         return self.columns(z) @ coefficients
 
     def total(self, z: Floats, shares: Floats) -> Floats:
-        """``shares @ columns(z)``."""
+        """Compute ``shares @ columns(z)``."""
         return shares @ self.columns(z)
 
     def slopes(self, z: Floats, coefficients: Floats) -> Floats:
-        """The gradient of one combination of the functions: points by coordinates."""
-        steps, one = STEP * np.eye(z.shape[1]), coefficients[:, None]
-        rises = [self.values(z + step, one) - self.values(z - step, one) for step in steps]
+        """Compute the gradient of one combination of the functions, as points by coordinates."""
+        steps = STEP * np.eye(z.shape[1])
+        column = coefficients[:, None]
+        rises = [self.values(z + step, column) - self.values(z - step, column) for step in steps]
         return np.hstack(rises) / (2 * STEP)
 
 
@@ -80,9 +83,10 @@ class Bounded(Basis):
 
     def columns(self, z: Floats) -> Floats:
         columns = self._unbounded(z)
-        if (outside := self._outside(z)).any():
-            edge, most = self._unbounded(np.clip(z[outside], *self.box)), self.farthest
-            columns[outside] = edge + np.clip(columns[outside] - edge, -most, most)
+        outside = self._outside(z)
+        if outside.any():
+            edge = self._unbounded(np.clip(z[outside], *self.box))
+            columns[outside] = edge + (columns[outside] - edge).clip(-self.farthest, self.farthest)
         return columns
 
 
@@ -92,10 +96,12 @@ def with_constant(z: Floats) -> Floats:
 
 @record("plane")
 class Plane(Basis):
-    """Some of the constant and the coordinates themselves."""
+    """Of the constant and the coordinates themselves, those that are ``kept``."""
 
     def __init__(self, kept: Bools) -> None:
-        self.kept, self.size, self.floats_per_point = kept, int(kept.sum()), len(kept)
+        self.kept = kept
+        self.size = int(kept.sum())
+        self.floats_per_point = len(kept)
         self.has_compact = self.size <= 4
 
     def columns(self, z: Floats) -> Floats:
@@ -110,7 +116,7 @@ class Plane(Basis):
 @record("surfaces")
 @dataclass(eq=False)
 class Surfaces(Bounded):
-    """For each function, a kernel-weighted blend of one plane at each landmark."""
+    """Functions that each have a plane at every landmark, and blend those by Gaussian weights."""
 
     landmarks: Floats
     precisions: Floats  # of each landmark's Gaussian kernel
@@ -122,7 +128,8 @@ class Surfaces(Bounded):
 
     def __post_init__(self) -> None:
         landmarks, precisions = self.landmarks, self.precisions
-        self.size, self.floats_per_point = len(self.roughness), 2 * len(landmarks)
+        self.size = len(self.roughness)
+        self.floats_per_point = 2 * len(landmarks)
         # The log of a landmark's weight is linear in 1, z and |z|^2.
         level = -np.log(self.totals) - precisions * (landmarks**2).sum(axis=1) / 2
         self._exponents = np.vstack([level, landmarks.T * precisions, -precisions / 2])
@@ -146,7 +153,8 @@ class Surfaces(Bounded):
 
     def values(self, z: Floats, coefficients: Floats) -> Floats:
         values = self._blend(z, self.planes @ coefficients)
-        if (outside := self._outside(z)).any():
+        outside = self._outside(z)
+        if outside.any():
             values[outside] = super().values(z[outside], coefficients)
         return values
 
@@ -155,12 +163,15 @@ class Surfaces(Bounded):
         return np.tensordot(sums, self.planes, 2)
 
     def slopes(self, z: Floats, coefficients: Floats) -> Floats:
-        weights, planes = self._weights(z), self.planes @ coefficients
+        """Blend the planes' slopes, and add what the changing weights contribute."""
+        weights = self._weights(z)
+        planes = self.planes @ coefficients
         heights = with_constant(z) @ planes.T
         heights -= (weights * heights).sum(axis=1, keepdims=True)
         pulls = weights * heights * self.precisions
         slopes = weights @ planes[:, 1:] + pulls @ self.landmarks - pulls.sum(axis=1)[:, None] * z
-        if (outside := self._outside(z)).any():
+        outside = self._outside(z)
+        if outside.any():
             slopes[outside] = super().slopes(z[outside], coefficients)
         return slopes
 
@@ -176,17 +187,20 @@ class Curves(Bounded):
     box: tuple[Floats, Floats]
     farthest: Floats
 
-    has_compact, floats_per_point = True, 12
+    has_compact = True
+    floats_per_point = 12
 
     def __post_init__(self) -> None:
         self.size = self.pieces.shape[2]
 
     def _powers(self, z: Floats) -> tuple[Ints, Floats]:
-        """Each point's piece, and what multiplies its coefficients. The ends go straight."""
-        knots, t = self.knots, z[:, 0] % self.period if self.period else z[:, 0]
+        """Find each point's piece, and what multiplies its coefficients. The ends go straight."""
+        knots = self.knots
+        t = z[:, 0] % self.period if self.period else z[:, 0]
         inside = t if self.period else np.clip(t, knots[0], knots[-1])
         piece = (np.searchsorted(knots, inside, "right") - 1).clip(0, len(knots) - 2)
-        d, beyond = inside - knots[piece], t - inside
+        d = inside - knots[piece]
+        beyond = t - inside
         return piece, np.column_stack(
             [d * d * (d + 3 * beyond), d * (d + 2 * beyond), d + beyond, np.ones(len(d))]
         )
@@ -202,11 +216,13 @@ class Curves(Bounded):
         return Compact(left, right)
 
     def compact(self, z: Floats) -> Compact:
-        """A point beyond the rows gets a constant piece of its own."""
-        (piece, powers), outside = self._powers(z), np.flatnonzero(self._outside(z))
+        """Store four numbers a point. One beyond the rows gets a constant piece of its own."""
+        piece, powers = self._powers(z)
+        outside = np.flatnonzero(self._outside(z))
         more = np.zeros((len(outside), 4, self.size))
         if len(outside):
-            more[:, 3], powers[outside, :3] = self.columns(z[outside]), 0
+            more[:, 3] = self.columns(z[outside])
+            powers[outside, :3] = 0
             piece[outside] = len(self.pieces) + np.arange(len(outside))
         return self._compact(piece, powers, more.reshape(-1, self.size))
 
@@ -230,7 +246,7 @@ class CosineBasis(Basis):
         self.size = self.floats_per_point = len(self.means)
 
     def _first(self, z: Floats) -> Floats:
-        """The slowest cosine. The others are Chebyshev's polynomials of it."""
+        """Evaluate the slowest cosine. The others are Chebyshev's polynomials of it."""
         return np.cos(np.pi * np.clip((z[:, 0] - self.low) / (self.high - self.low), 0, 1))
 
     def columns(self, z: Floats) -> Floats:
@@ -242,7 +258,7 @@ class CosineBasis(Basis):
 
 
 def _gaussians(z: Floats, centers: Floats) -> Floats:
-    """Points by centres: the Gaussian kernel of length 1."""
+    """Evaluate the Gaussian kernel of length 1, as points by centres."""
     left = np.column_stack([z, (z * z).sum(axis=1) / -2, np.ones(len(z))])
     kernel = left @ np.vstack([centers.T, np.ones(len(centers)), (centers**2).sum(axis=1) / -2])
     return np.exp(np.clip(kernel, -50, 0, out=kernel), out=kernel)  # subnormal products are slow

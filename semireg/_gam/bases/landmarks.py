@@ -10,13 +10,15 @@ EVEN_SHARE = 0.5  # of the landmarks on a line; the others follow the density of
 
 
 def spread_landmarks(points: Floats, count: int) -> Floats:
-    """The means of at most ``count`` cells that cover the points evenly.
+    """Cover the points evenly with at most ``count`` cells, and return the cells' means.
 
     Each cell is seeded at the point farthest from the earlier seeds, starting from the first.
     """
     squares = np.einsum("ij,ij->i", points, points)
     tie = TIE * squares.mean()
-    gap, cell, seed = np.full(len(points), np.inf), np.zeros(len(points), np.intp), 0
+    gap = np.full(len(points), np.inf)  # each point's squared distance to its nearest seed
+    cell = np.zeros(len(points), np.intp)
+    seed = 0
     # A row of the first times the second gives one point's squared distances to all.
     left = np.column_stack([-2 * points, squares, np.ones(len(points))])
     right = np.vstack([points.T, np.ones(len(points)), squares])
@@ -24,7 +26,8 @@ def spread_landmarks(points: Floats, count: int) -> Floats:
         distance = left[seed].dot(right)
         cell[distance < gap - tie] = number
         np.minimum(gap, distance, out=gap)
-        if (farthest := gap[gap.argmax()]) <= 2 * tie:
+        farthest = gap[gap.argmax()]
+        if farthest <= 2 * tie:
             break
         seed = int((gap >= farthest - tie).argmax())
     sizes = np.bincount(cell)
@@ -32,10 +35,11 @@ def spread_landmarks(points: Floats, count: int) -> Floats:
 
 
 def line_landmarks(values: Floats, count: int, even: float = EVEN_SHARE) -> Floats:
-    """Ascending points over the range of ``values``: closer where those are dense, with no gap."""
+    """Space points over the range of ``values``: closer where those are dense, but with no gap."""
     values = np.sort(values)
     starts = np.flatnonzero(np.r_[True, np.diff(values) > SAME_VALUE * np.ptp(values)])
-    distinct, counts = values[starts], np.diff(starts, append=len(values))
+    distinct = values[starts]
+    counts = np.diff(starts, append=len(values))
     rank = np.cumsum(counts) - counts / 2
     position = (1 - even) * (rank - rank[0]) / np.ptp(rank)
     position += even * (distinct - distinct[0]) / np.ptp(distinct)

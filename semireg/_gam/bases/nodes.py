@@ -31,7 +31,7 @@ class Nearby(NamedTuple):
 @record("blend")
 @dataclass(eq=False)
 class Blend:
-    """Carries values at the nodes to any point."""
+    """The interpolation that carries values at the nodes to any point."""
 
     nodes: Floats
     around: Ints  # each node's neighbours; a point blends as many nodes
@@ -39,7 +39,8 @@ class Blend:
     softness: float  # keeps a node's weight finite at the node itself
 
     def __post_init__(self) -> None:
-        self._tree, count = KDTree(self.nodes), self.around.shape[1]
+        self._tree = KDTree(self.nodes)
+        count = self.around.shape[1]
         self.floats_per_point = 2 * count * self.slopes[0].size + 10 * count**2
 
     def nearest(self, z: Floats) -> Ints:
@@ -55,7 +56,7 @@ class Blend:
         return Nearby(nodes[:, :-1], offsets[:, :-1], rim, ratios, weights)
 
     def matrix(self, z: Floats) -> sparse.csr_array:
-        """Points by nodes: what each node's value adds to the blend."""
+        """Find what each node's value adds to the blend, as points by nodes."""
         near = self._nearby(z)
         rises = np.einsum("nkad,nkd->nka", self.slopes[near.nodes], near.offsets)
         shares = np.concatenate([1 - rises.sum(axis=2, keepdims=True), rises], axis=2)
@@ -65,12 +66,12 @@ class Blend:
         return sparse.csr_array((shares.ravel(), nodes.ravel(), starts), (len(z), len(self.nodes)))
 
     def apply(self, z: Floats, heights: Floats) -> Floats:
-        """``heights`` are nodes by functions."""
+        """Interpolate ``heights``, which are nodes by functions."""
         parts = [self.matrix(z[at]) @ heights for at in blocks(len(z), self.floats_per_point)]
         return np.vstack([np.empty((0, heights.shape[1])), *parts])
 
     def gradient(self, z: Floats, heights: Floats) -> Floats:
-        """Of one function: points by coordinates."""
+        """Compute the gradient of one function, as points by coordinates."""
         near = self._nearby(z)
         rises = heights[self.around] - heights[:, None]
         slopes = np.einsum("ja,jad->jd", rises, self.slopes)[near.nodes]
@@ -80,14 +81,16 @@ class Blend:
         soft = self.softness
         pulls = -4 * (1 + soft) * (1 - near.ratios) / (near.ratios + soft) ** 3 * planes
         inverse_square = (near.rim**2).sum(axis=1, keepdims=True)
-        found = np.einsum("nk,nkd->nd", near.weights, slopes)
-        found += np.einsum("nk,nkd->nd", pulls * inverse_square, near.offsets)
-        return (found - (pulls * near.ratios).sum(axis=1, keepdims=True) * near.rim) / total
+        # The planes' slopes, then what the weights add as the nodes and the rim come nearer.
+        gradient = np.einsum("nk,nkd->nd", near.weights, slopes)
+        gradient += np.einsum("nk,nkd->nd", pulls * inverse_square, near.offsets)
+        gradient -= (pulls * near.ratios).sum(axis=1, keepdims=True) * near.rim
+        return gradient / total
 
 
 @record("node functions")
 class NodeFunctions(Basis):
-    """``heights`` are nodes by functions.
+    """Functions that a `Blend` interpolates from their ``heights``, which are nodes by functions.
 
     ``layout`` places the nodes by paths along the graph, and ``clusters`` numbers their clusters.
     """
@@ -95,9 +98,13 @@ class NodeFunctions(Basis):
     def __init__(
         self, blend: Blend, heights: Floats, roughness: Floats, layout: Floats, clusters: Ints
     ) -> None:
-        self.blend, self.heights, self.layout = blend, heights, layout
-        self.roughness, self.clusters = roughness, clusters
-        self.size, self.floats_per_point = heights.shape[1], blend.floats_per_point
+        self.blend = blend
+        self.heights = heights
+        self.roughness = roughness
+        self.layout = layout
+        self.clusters = clusters
+        self.size = heights.shape[1]
+        self.floats_per_point = blend.floats_per_point
 
     def columns(self, z: Floats) -> Floats:
         return self.blend.apply(z, self.heights)

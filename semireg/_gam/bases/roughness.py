@@ -38,7 +38,7 @@ class Spectrum(NamedTuple):
 
 
 def roughness_spectrum(offsets: Floats, neighborhood: Neighborhood) -> Spectrum:
-    """``offsets[j, i]`` is landmark i minus landmark j."""
+    """Solve H v = s D v, where ``offsets[j, i]`` is landmark i minus landmark j."""
     count, _, dimensions = offsets.shape
     squares = np.einsum("jid,jid->ji", offsets, offsets)
     bandwidths = _bandwidths(squares, neighborhood)
@@ -54,7 +54,8 @@ def roughness_spectrum(offsets: Floats, neighborhood: Neighborhood) -> Spectrum:
     rows = np.empty((count, dimensions + 1, count))
     rows[:, 0] = weights
     np.matmul(whiten, weighted.transpose(0, 2, 1), out=rows[:, 1:])
-    flat, root = rows.reshape(-1, count), np.sqrt(weights.sum(axis=0))
+    flat = rows.reshape(-1, count)
+    root = np.sqrt(weights.sum(axis=0))  # of D
     gram = flat.T @ flat / np.outer(root, root) - np.outer(root, root) / count
     smoothness, vectors = linalg.eigh(gram, driver="evd", check_finite=False)
     order = np.flatnonzero(smoothness > LEAST_SMOOTHNESS)[::-1]
@@ -65,27 +66,22 @@ def roughness_spectrum(offsets: Floats, neighborhood: Neighborhood) -> Spectrum:
     return Spectrum(np.minimum(smoothness[order], 1), vectors, planes, bandwidths, totals)
 
 
-def reach(squares: Floats, neighbors: int) -> Floats:
-    """The mean distance from each landmark to the ``2 * neighbors`` that are nearest."""
-    count = min(2 * neighbors, len(squares) - 1)
-    return np.sqrt(np.partition(squares, count, axis=1)[:, : count + 1]).sum(axis=1) / count
-
-
 def _bandwidths(squares: Floats, neighborhood: Neighborhood) -> Floats:
-    """Midway, on a log scale, between each landmark's own reach and the usual one."""
+    """Go midway, on a log scale, from each landmark's distance to its neighbours to the median."""
     if neighborhood.neighbors is None:
         return np.full(len(squares), neighborhood.h)
-    own = reach(squares, neighborhood.neighbors)
-    return np.sqrt(own * np.median(own) / 2)
+    count = min(2 * neighborhood.neighbors, len(squares) - 1)
+    nearest = np.partition(squares, count, axis=1)[:, : count + 1]  # with the landmark itself
+    distances = np.sqrt(nearest).sum(axis=1) / count
+    return np.sqrt(distances * np.median(distances) / 2)
 
 
 def _inverse_roots(covariances: Floats, bandwidths: Floats, neighborhood: Neighborhood) -> Floats:
-    """A matrix G for each landmark, such that G'G inverts its covariance with the ridge added."""
+    """Find a matrix G for each landmark, such that G'G inverts its covariance plus the ridge."""
     dimensions = covariances.shape[1]
     size = np.trace(covariances, axis1=1, axis2=2) + 1e-3 * bandwidths**2
-    ridged = covariances + (max(neighborhood.ridge, 1e-9) * size)[:, None, None] * np.eye(
-        dimensions
-    )
+    ridges = max(neighborhood.ridge, 1e-9) * size
+    ridged = covariances + ridges[:, None, None] * np.eye(dimensions)
     if not 0 < neighborhood.tangent < dimensions:
         return np.linalg.inv(np.linalg.cholesky(ridged))
     values, axes = np.linalg.eigh(ridged)

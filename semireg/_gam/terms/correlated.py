@@ -11,6 +11,7 @@ from semireg._gam.term import (
     Parameter,
     Penalty,
     Term,
+    block_rows,
 )
 from semireg._utils.records import record
 from semireg._utils.types import Floats, Ints
@@ -39,9 +40,12 @@ class CorrelatedEffects(GroupTerm):
         names: tuple[str, ...],
     ) -> None:
         super().__init__(label, group, levels)
-        self.slopes, self.matrix, self.names = slopes, matrix, names
+        self.slopes = slopes
+        self.matrix = matrix
+        self.names = names
         self.bandwidth = self.floats_per_point = count = len(names)
-        self.size, self._pairs = count * len(levels), list(combinations(range(count), 2))
+        self.size = count * len(levels)
+        self._pairs = list(combinations(range(count), 2))
         self.penalties = (
             *(Penalty(f"{label}[{i}]", "random") for i in range(count)),
             *(Penalty(f"{label}[{i}, {j}]", "correlation") for i, j in self._pairs),
@@ -56,13 +60,16 @@ class CorrelatedEffects(GroupTerm):
         return CorrelatedEffects(label, self.group + shift, *parts).for_predictor(self.predictor)
 
     def _covariance(self, weights: Floats) -> Floats:
-        count, entries = self.bandwidth, -np.log(weights)
+        """Compute the covariance of one level's effects, as the exponential of a matrix."""
+        count = self.bandwidth
+        entries = -np.log(weights)
         logarithm = np.diag(entries[:count])
         logarithm[np.triu_indices(count, 1)] = entries[count:]
         logs, axes = np.linalg.eigh(logarithm, "U")
         return (axes * (np.exp(logs) + NUGGET * np.exp(logs).sum())) @ axes.T
 
     def _band(self, block: Floats) -> Floats:
+        """Repeat a block along the diagonal, once for each level, as a band."""
         rows = [np.r_[block.diagonal(-d), np.zeros(d)] for d in range(len(block))]
         return np.tile(rows, len(self.levels))
 
@@ -70,36 +77,39 @@ class CorrelatedEffects(GroupTerm):
         return self._band(linalg.inv(self._covariance(weights)))
 
     def precision_slopes(self, weights: Floats) -> Floats:
-        """Through the covariance, whose differences lose no digits where it is near singular."""
-        inverse, found = np.linalg.inv(self._covariance(weights)), []
+        """Differentiate the covariance, which loses no digits where it is near singular."""
+        inverse = np.linalg.inv(self._covariance(weights))
+        bands = []
         for step in np.exp(LOG_STEP * np.eye(len(weights))):
             fall = self._covariance(weights / step) - self._covariance(weights * step)
-            found.append(self._band(inverse @ fall @ inverse))
-        return np.array(found) / (2 * LOG_STEP)
+            bands.append(self._band(inverse @ fall @ inverse))
+        return np.array(bands) / (2 * LOG_STEP)
 
     def _loadings(self, x: Floats) -> Floats:
         return self.matrix[0] + x[:, self.slopes] @ self.matrix[1:]
 
     def columns(self, x: Floats) -> sparse.csr_array:
-        places, count = self.positions(x), len(self.levels)
-        return _blocks(places, self._loadings(x), places < count, count)
+        places = self.positions(x)
+        count = len(self.levels)
+        return block_rows(places, self._loadings(x), places < count, count)
 
     def innovations(self, x: Floats, weights: Floats) -> sparse.csr_array:
         codes, places = np.unique(x[:, self.group], return_inverse=True)
         loadings = self._loadings(x) @ np.linalg.cholesky(self._covariance(weights))
-        return _blocks(places, loadings, self.positions(x) == len(self.levels), len(codes))
+        return block_rows(places, loadings, self.positions(x) == len(self.levels), len(codes))
 
     def add_slopes(self, x: Floats, coefficients: Floats, slopes: Floats) -> None:
         effects = np.vstack([coefficients.reshape(-1, self.bandwidth), np.zeros(self.bandwidth)])
         slopes[:, self.slopes] += effects[self.positions(x)] @ self.matrix[1:].T
 
     def effects(self) -> dict[str, sparse.csr_array]:
-        each, rows = sparse.eye_array(len(self.levels)), self.matrix[-self.bandwidth :]
-        pairs = zip(self.names, rows, strict=True)
+        each = sparse.eye_array(len(self.levels))
+        pairs = zip(self.names, self.matrix[-self.bandwidth :], strict=True)
         return {name: sparse.csr_array(sparse.kron(each, row[None])) for name, row in pairs}
 
     def parameters(self, weights: Floats) -> list[Parameter]:
-        rows, names = self.matrix[-self.bandwidth :], self.names
+        names = self.names
+        rows = self.matrix[-self.bandwidth :]
         covariance = rows @ self._covariance(weights) @ rows.T
         sds = np.sqrt(covariance.diagonal())
         correlations = covariance / sds / sds[:, None]
@@ -110,11 +120,3 @@ class CorrelatedEffects(GroupTerm):
                 for i, j in self._pairs
             ),
         ]
-
-
-def _blocks(places: Ints, values: Floats, is_used: np.ndarray, count: int) -> sparse.csr_array:
-    """Each row of ``values`` in the block of columns at its place, if it ``is_used``."""
-    width = values.shape[1]
-    at = (places[is_used, None] * width + np.arange(width)).ravel()
-    starts = np.r_[0, np.cumsum(is_used)] * width
-    return sparse.csr_array((values[is_used].ravel(), at, starts), (len(places), count * width))

@@ -31,32 +31,40 @@ class Clock(NamedTuple):
         gaps = gaps[gaps > 1e-13 * np.abs(times).max()]
         if not len(gaps):
             return cls(float(times.min()), 1.0, False)
-        usual, steps = np.quantile(gaps, 0.5, method="lower"), gaps / gaps.min()
+        usual = np.quantile(gaps, 0.5, method="lower")
+        steps = gaps / gaps.min()
         is_grid = FINEST * gaps.min() >= usual and np.abs(steps - steps.round()).max() < 0.01
         step = gaps.sum() / steps.round().sum() if is_grid else usual
         return cls(float(times.min()), float(step), bool(is_grid))
 
     def places(self, series: Floats, times: Floats) -> np.ndarray:
-        """As complex numbers, which sort by series and then by time."""
+        """Code series and times as complex numbers, which sort by series and then by time."""
         return series + 1j * np.round((times - self.origin) / self.step, DECIMALS)
 
 
 @record("serial effects")
 class SerialEffects(RandomTerm):
-    """It has a coefficient at each of its ``knots``: the series and times of the labels.
+    """An autoregression with a coefficient at each knot: a series and time that has a label.
 
     Any other time takes its mean from the knots on either side, which needs the fitted correlation
     ``rho``. The rest of its effect is a bridge between them.
     """
 
     group: int
-    bandwidth, floats_per_point, is_serial = 2, 8, True
+    bandwidth = 2
+    floats_per_point = 8
+    is_serial = True
 
     def __init__(
         self, label: str, group: int, time: int, clock: Clock, knots: Floats, rho: float = 0.0
     ) -> None:
-        self.label, self.group, self.time, self.clock = label, group, time, clock
-        self.knots, self.rho, self.size = knots, rho, len(knots)
+        self.label = label
+        self.group = group
+        self.time = time
+        self.clock = clock
+        self.knots = knots
+        self.rho = rho
+        self.size = len(knots)
         self.penalties = Penalty(label, "random"), Penalty(f"{label}: rho", "correlation")
         self._places = knots[:, 0] + 1j * knots[:, 1]
         self._padded = np.r_[np.inf, self._places, np.inf]  # the ends are in no series
@@ -66,8 +74,8 @@ class SerialEffects(RandomTerm):
         return [self.group, self.time]
 
     def moved(self, label: str, shift: int) -> Term:
-        own = SerialEffects(label, self.group + shift, self.time + shift, self.clock, self.knots)
-        return own.for_predictor(self.predictor)
+        term = SerialEffects(label, self.group + shift, self.time + shift, self.clock, self.knots)
+        return term.for_predictor(self.predictor)
 
     def _rho(self, weights: Floats) -> float:
         free = -np.log(weights[1])
@@ -91,29 +99,38 @@ class SerialEffects(RandomTerm):
         return _correlations(self.rho, a, b)
 
     def columns(self, x: Floats) -> sparse.csr_array:
-        after = np.searchsorted(self._places, places := self.places(x), "right")
+        places = self.places(x)
+        after = np.searchsorted(self._places, places, "right")
         shares, _ = _bridge(self.rho, self._padded[after], places, self._padded[after + 1])
         return _pairs(shares, np.column_stack([after - 1, after]), self.size)
 
     def innovations(self, x: Floats, weights: Floats) -> sparse.csr_array:
-        """The points between two knots are filled in by halving, so each loads on only a few."""
+        """Fill in the points between two knots by bisection, so that each loads on only a few.
+
+        The points of a gap are ranked from 1. A point's parents lie to either side of it, as far
+        away as the largest power of 2 that divides its rank. Past the gap, a knot is the parent.
+        """
         places, of_row = np.unique(self.places(x), return_inverse=True)
-        after, at = np.searchsorted(self._places, places, "right"), np.arange(len(places))
-        first, end = np.searchsorted(after, after), np.searchsorted(after, after, "right")
-        reach = (rank := at - first + 1) & -rank
-        parents = np.column_stack([at - reach, at + reach])
+        gap = np.searchsorted(self._places, places, "right")
+        first = np.searchsorted(gap, gap)
+        end = np.searchsorted(gap, gap, "right")
+        points = np.arange(len(places))
+        rank = points - first + 1
+        distance = rank & -rank
+        parents = np.column_stack([points - distance, points + distance])
         is_point = (parents >= first[:, None]) & (parents < end[:, None])
-        knots = self._padded[np.column_stack([after, after + 1])]
+        knots = self._padded[np.column_stack([gap, gap + 1])]
         left, right = np.where(is_point, places[parents * is_point], knots).T
         shares, variances = _bridge(self._rho(weights), left, places, right)
         inherited = _pairs(shares * is_point, parents, len(places))
-        own = loadings = sparse.diags_array(np.sqrt(variances / weights[0]), format="csr")
+        fresh = sparse.diags_array(np.sqrt(variances / weights[0]), format="csr")
+        loadings = fresh
         for _ in range(int(rank.max(initial=1)).bit_length() - 1):
-            loadings = own + inherited @ loadings
+            loadings = fresh + inherited @ loadings
         return loadings[of_row]
 
     def add_slopes(self, x: Floats, coefficients: Floats, slopes: Floats) -> None:
-        """It has none: its path is not smooth, and its time is no predictor."""
+        """Add nothing, since the path is not smooth, and its time is no predictor."""
 
     def parameters(self, weights: Floats) -> list[Parameter]:
         lag = f"lag {self.clock.step:.4g}".removesuffix("lag 1")
@@ -122,13 +139,13 @@ class SerialEffects(RandomTerm):
         return [*super().parameters(weights), rho]
 
     def neighbors(self) -> sparse.csr_array:
-        """Weights on pairs of successive knots, which fall as the gap between them grows."""
+        """Weigh each pair of successive knots, by less as the gap between them grows."""
         steps = _correlations(0.5, self._places[:-1], self._places[1:])
         return sparse.diags_array([steps, steps], offsets=[-1, 1], format="csr")
 
 
 def _correlations(rho: float, a: np.ndarray, b: np.ndarray) -> Floats:
-    """Between places. Off the grid, a negative one takes the sign of the nearest whole step."""
+    """Correlate places. Off the grid, a negative rho gives the sign of the nearest whole step."""
     odd = (np.floor(a.imag + 0.5) + np.floor(b.imag + 0.5)) % 2 * (rho < 0)
     return (a.real == b.real) * abs(rho) ** np.abs(a.imag - b.imag) * (1 - 2 * odd)
 
@@ -136,14 +153,16 @@ def _correlations(rho: float, a: np.ndarray, b: np.ndarray) -> Floats:
 def _bridge(
     rho: float, left: np.ndarray, at: np.ndarray, right: np.ndarray
 ) -> tuple[Floats, Floats]:
-    """The shares of two neighbours in a place's mean, and the share of its variance left."""
-    a, b = _correlations(rho, left, at), _correlations(rho, at, right)
+    """Find the shares of two neighbours in a place's mean, and the share of its variance left."""
+    a = _correlations(rho, left, at)
+    b = _correlations(rho, at, right)
     whole = 1 - (a * b) ** 2
     shares = np.column_stack([a * (1 - b**2), b * (1 - a**2)]) / whole[:, None]
     return shares, (1 - a**2) * (1 - b**2) / whole
 
 
 def _pairs(values: Floats, places: Ints, width: int) -> sparse.csr_array:
+    """Make a sparse matrix with up to two ``values`` in each row, at these ``places``."""
     is_used = values != 0
     starts = np.r_[0, np.cumsum(is_used.sum(axis=1))]
     return sparse.csr_array((values[is_used], places[is_used], starts), (len(values), width))

@@ -13,10 +13,10 @@ from semireg._utils.types import Floats, Ints
 @record("tensor")
 @dataclass(eq=False)
 class Tensor(Basis):
-    """Each margin has a constant, its chart's coordinate, and then any curves of that.
+    """Products of one function from each margin, which a row of ``picks`` names.
 
-    A function multiplies one from each margin, which its row of ``picks`` names. The coordinates
-    are the margins' columns over their ``spreads``.
+    A margin's functions are a constant, its coordinate, and then any curves of that. The basis
+    takes the margins' columns over their ``spreads``.
     """
 
     margins: tuple[tuple[CoordinateMap, Curves | None], ...]
@@ -25,12 +25,15 @@ class Tensor(Basis):
     scales: Floats
 
     def __post_init__(self) -> None:
-        self.size, self.floats_per_point = len(self.picks), 2 * len(self.picks)
+        self.size = len(self.picks)
+        self.floats_per_point = 2 * self.size
 
     def columns(self, z: Floats) -> Floats:
         product = np.tile(self.scales, (len(z), 1))
         for (chart, curves), picks in zip(self.margins, self.picks.T, strict=True):
-            own = chart.apply(z * self.spreads)
-            functions = [np.ones(len(z)), own, *([curves.columns(own)] if curves else [])]
+            line = chart.apply(z * self.spreads)
+            functions = [np.ones(len(z)), line]
+            if curves:
+                functions.append(curves.columns(line))
             product *= np.column_stack(functions)[:, picks]
         return product
