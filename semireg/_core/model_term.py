@@ -63,7 +63,7 @@ class NamedTerm(NamedTuple):
 
 
 class TermKind:
-    """All that is particular to one kind of term. The kinds are in ``semireg._gam.kinds``.
+    """All that is particular to one kind of term. The kinds are in ``semireg._gam.terms``.
 
     Its ``role`` says how the rest of the package treats it:
 
@@ -117,11 +117,11 @@ class TermKind:
         """The variables to plot it along, as alternatives. The first that fits a panel is drawn."""
         return []
 
-    def holds(self, own: NamedTerm, other: NamedTerm) -> bool:
+    def holds(self, this: NamedTerm, other: NamedTerm) -> bool:
         """Whether it can do all that the ``other`` term can, as `anova` asks."""
-        return own.term.name == other.term.name
+        return this.term.name == other.term.name
 
-    def require_testable(self, own: NamedTerm, smaller: Sequence[NamedTerm]) -> None:
+    def require_testable(self, this: NamedTerm, smaller: Sequence[NamedTerm]) -> None:
         """Raise a ValueError if `anova` cannot test what it adds to the ``smaller`` model."""
 
 

@@ -11,7 +11,8 @@ from semireg._gam.errors import mixed
 from semireg._gam.fit import PenalizedFit
 from semireg._gam.posterior import Posterior
 from semireg._gam.satterthwaite import Satterthwaite
-from semireg._gam.term import LOG_STEP, GroupTerm, Parameter, RandomTerm
+from semireg._gam.term import LOG_STEP, Parameter, RandomTerm
+from semireg._gam.terms.random_effects import GroupTerm
 from semireg._utils.runtime import single_threaded
 from semireg._utils.types import Floats
 

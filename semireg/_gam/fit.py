@@ -23,7 +23,7 @@ from semireg._gam.posterior import Posterior
 from semireg._gam.robust import with_sandwich
 from semireg._gam.satterthwaite import with_smoothing_errors
 from semireg._gam.settings import NEIGHBORHOOD
-from semireg._gam.terms.term import BasisTerm, CoordinateMap, Term
+from semireg._gam.term import BasisTerm, CoordinateMap, Term
 from semireg._utils.memory import blocks
 from semireg._utils.records import record
 from semireg._utils.runtime import single_threaded

@@ -17,7 +17,7 @@ from semireg._gam.posterior import Posterior
 from semireg._gam.reml import Hyperprior
 from semireg._gam.smooth_test import WorkingProblem, ratio_tail, smooth_test
 from semireg._gam.term import BasisTerm, Term
-from semireg._gam.terms.serial import SerialEffects
+from semireg._gam.terms.ar1_effects import SerialEffects
 from semireg._utils.memory import require_memory
 from semireg._utils.types import Floats
 

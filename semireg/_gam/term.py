@@ -11,7 +11,7 @@ from scipy import sparse
 from semireg._gam.bases.functions import Basis, Compact
 from semireg._geometry.log_scale import LogScale
 from semireg._utils.records import record
-from semireg._utils.types import Bools, Floats, Ints
+from semireg._utils.types import Floats, Ints
 
 INTERCEPT = "Intercept"
 LOG_STEP = 1e-4  # for derivatives by the log of a penalty's weight
@@ -260,78 +260,3 @@ class RandomTerm(Term):
 
     def values(self, x: Floats, coefficients: Floats) -> Floats:
         return self.columns(x) @ coefficients
-
-
-def block_rows(blocks: Ints, values: Floats, is_used: Bools, count: int) -> sparse.csr_array:
-    """Put each row of ``values`` that ``is_used`` into one of ``count`` blocks of columns."""
-    width = values.shape[1]
-    columns = (blocks[is_used, None] * width + np.arange(width)).ravel()
-    starts = np.r_[0, np.cumsum(is_used)] * width
-    shape = len(blocks), count * width
-    return sparse.csr_array((values[is_used].ravel(), columns, starts), shape)
-
-
-class GroupTerm(RandomTerm):
-    """A random term with effects for the ``levels`` that have a label. Other levels get 0."""
-
-    group: int
-
-    def __init__(self, label: str, group: int, levels: Ints) -> None:
-        self.label = label
-        self.group = group
-        self.levels = levels
-        self._positions = np.full(levels.max() + 2, len(levels))  # the last is for any other code
-        self._positions[levels] = np.arange(len(levels))
-
-    def positions(self, x: Floats) -> Ints:
-        """Find each row's level among ``levels``. A level with no label comes after them all."""
-        codes = x[:, self.group]
-        is_code = (codes >= 0) & (codes < len(self._positions)) & (codes == np.floor(codes))
-        return self._positions[np.where(is_code, codes, -1).astype(np.intp)]
-
-
-@record("level effects")
-class LevelEffects(GroupTerm):
-    """One independent effect for each level."""
-
-    def __init__(self, label: str, group: int, levels: Ints, slope: Multiplier | None) -> None:
-        super().__init__(label, group, levels)
-        self.slope = slope
-        self.size = len(levels)
-        self.penalties = (Penalty(label, "random"),)
-        self._unit = slope.unit if slope else 1.0
-
-    @property
-    def reads(self) -> list[int]:
-        return [self.group, *([self.slope.column] if self.slope else [])]
-
-    def moved(self, label: str, shift: int) -> Term:
-        slope = self.slope and self.slope.moved(shift)
-        term = LevelEffects(label, self.group + shift, self.levels, slope)
-        return term.for_predictor(self.predictor)
-
-    def precision(self, weights: Floats) -> Floats:
-        return np.full((1, self.size), weights[0])
-
-    def effects(self) -> dict[str, sparse.csr_array]:
-        return {"": sparse.eye_array(self.size, format="csr") / self._unit}
-
-    def parameters(self, weights: Floats) -> list[Parameter]:
-        return [Parameter("sd", "", weights[0] ** -0.5 / self._unit)]
-
-    def _loadings(self, x: Floats) -> Floats:
-        return np.ones((len(x), 1)) if self.slope is None else self.slope.at(x)[:, None]
-
-    def columns(self, x: Floats) -> sparse.csr_array:
-        places = self.positions(x)
-        return block_rows(places, self._loadings(x), places < self.size, self.size)
-
-    def innovations(self, x: Floats, weights: Floats) -> sparse.csr_array:
-        codes, places = np.unique(x[:, self.group], return_inverse=True)
-        sds = self._loadings(x) / np.sqrt(weights[0])
-        return block_rows(places, sds, self.positions(x) == self.size, len(codes))
-
-    def add_slopes(self, x: Floats, coefficients: Floats, slopes: Floats) -> None:
-        if self.slope is not None:
-            effects = np.r_[coefficients, 0][self.positions(x)]
-            slopes[:, self.slope.column] += effects / self.slope.unit

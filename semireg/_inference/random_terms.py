@@ -6,7 +6,8 @@ import pandas as pd
 from semireg._core.model_term import ModelTerm
 from semireg._gam import components
 from semireg._gam.fit import PenalizedFit
-from semireg._gam.term import GroupTerm, RandomTerm
+from semireg._gam.term import RandomTerm
+from semireg._gam.terms.random_effects import GroupTerm
 from semireg._model.model import Model
 
 

@@ -12,7 +12,7 @@ from scipy.signal import lfilter
 
 import semireg
 from semireg import anova, llsr
-from semireg._gam.terms.serial import Clock, SerialEffects
+from semireg._gam.terms.ar1_effects import Clock, SerialEffects
 
 FOLDER = Path(__file__).parents[1] / "r_reference"
 STORED = json.loads((FOLDER / "dependence.json").read_text())

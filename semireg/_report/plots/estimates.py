@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.dates import ConciseDateFormatter
 
-from semireg._gam.terms.serial import SerialEffects
+from semireg._gam.terms.ar1_effects import SerialEffects
 from semireg._inference import effect_sizes
 from semireg._inference.effects import effects_table
 from semireg._inference.random_terms import first_rows, random_effects

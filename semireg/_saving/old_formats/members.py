@@ -18,11 +18,11 @@ from semireg._gam.term import (
     INTERCEPT,
     BasisTerm,
     CoordinateMap,
-    LevelEffects,
     Multiplier,
     Penalty,
     Term,
 )
+from semireg._gam.terms.random_effects import LevelEffects
 from semireg._geometry.log_scale import LogScale
 from semireg._saving.old_formats.bases import (
     OldNeighborhood,

@@ -10,25 +10,28 @@ from semireg._formula.parser import Parser
 from semireg._formula.specials import Special, Spelling
 from semireg._formula.syntax import Expression, split
 from semireg._gam.assembly import Assembly
-from semireg._gam.kinds.random import groups_in
 from semireg._gam.settings import Member
 from semireg._gam.term import Term
-from semireg._gam.terms.serial import Clock, SerialEffects
+from semireg._gam.terms.ar1_effects import Clock, SerialEffects
+from semireg._gam.terms.random import groups_in
 
 FEWEST_STEPS = 3  # between labels of one series: as many as there are parameters, with the noise
 REPEATS = 3  # labels at a time, with which the noise shows apart from the term
 
 
 class Autoregression(TermKind):
-    name, role, functions = "ar1", "random", ("ar1",)
+    name = "ar1"
+    role = "random"
+    functions = ("ar1",)
     is_serial = True
     if_local = "Serial correlation is left out."
 
     def parse(self, function: str, tokens: list[str], parser: Parser) -> list[Special]:
-        sides, written = split(tokens, "|"), f"ar1({' '.join(tokens)})"
+        sides = split(tokens, "|")
+        written = f"ar1({' '.join(tokens)})"
         times = parser.inner(sides[0])[0] if len(split(tokens, ",", "~")) == 1 else []
         groups = groups_in(sides[1], parser, written) if len(sides) == 2 else [()]
-        if len(sides) > 2 or [len(one) for one in times] != [1] or len(groups) != 1:
+        if len(sides) > 2 or [len(product) for product in times] != [1] or len(groups) != 1:
             raise ValueError(
                 f"{written} must name one column of times and at most one group, as in ar1(t), "
                 "ar1(t | site) or ar1(t | site:plot)."
@@ -37,7 +40,8 @@ class Autoregression(TermKind):
 
     def _special(self, time: Expression, group: tuple[str, ...]) -> Special:
         def text(spell: Spelling) -> str:
-            return f"ar1({' | '.join(filter(None, [spell((time,)), ':'.join(map(spell, group))]))})"
+            series = f" | {':'.join(map(spell, group))}" if group else ""
+            return f"ar1({spell((time,))}{series})"
 
         return Special.spelt(self, text, copied=time, group=group)
 
@@ -46,7 +50,8 @@ class Autoregression(TermKind):
 
     def check(self, term: ModelTerm, sample: Sample, response: str) -> None:
         series = _knots(term, sample, sample.x[sample.labeled])[1][:, 0]
-        if (steps := len(series) - len(np.unique(series))) < FEWEST_STEPS:
+        steps = len(series) - len(np.unique(series))
+        if steps < FEWEST_STEPS:
             raise ValueError(
                 f"{term.name} needs at least {FEWEST_STEPS} labels that follow another in their "
                 f"series at a later time, but {response!r} has {steps}. Label more times of the "
@@ -73,9 +78,12 @@ class Autoregression(TermKind):
 
 
 def _knots(term: ModelTerm, sample: Sample, x: np.ndarray) -> tuple[Clock, np.ndarray]:
-    """The clock comes from all rows, so that its correlation means the same in every fold."""
+    """Find the distinct series and times of ``x``.
+
+    The clock comes from all rows, so that its correlation means the same in every fold.
+    """
     assert term.group is not None
-    own = [term.group, *term.columns]
-    clock = sample.predictors.kept(("clock", *own), lambda: Clock.of(*sample.x[:, own].T))
-    places = np.unique(clock.places(*x[:, own].T))
+    read = [term.group, *term.columns]
+    clock = sample.predictors.kept(("clock", *read), lambda: Clock.of(*sample.x[:, read].T))
+    places = np.unique(clock.places(*x[:, read].T))
     return clock, np.column_stack([places.real, places.imag])

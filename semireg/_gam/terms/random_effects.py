@@ -1,4 +1,4 @@
-"""Several random effects for each level of a group, with any covariance between them."""
+"""The columns and priors of random effects: one for each level of a group, or several."""
 
 from itertools import combinations
 
@@ -7,22 +7,98 @@ from scipy import linalg, sparse
 
 from semireg._gam.term import (
     LOG_STEP,
-    GroupTerm,
+    Multiplier,
     Parameter,
     Penalty,
+    RandomTerm,
     Term,
-    block_rows,
 )
 from semireg._utils.records import record
-from semireg._utils.types import Floats, Ints
+from semireg._utils.types import Bools, Floats, Ints
 
 NUGGET = 1e-6  # of the total variance, so that a correlation of 1 still has a precision
 
 
+def block_rows(blocks: Ints, values: Floats, is_used: Bools, count: int) -> sparse.csr_array:
+    """Put each row of ``values`` that ``is_used`` into one of ``count`` blocks of columns."""
+    width = values.shape[1]
+    columns = (blocks[is_used, None] * width + np.arange(width)).ravel()
+    starts = np.r_[0, np.cumsum(is_used)] * width
+    shape = len(blocks), count * width
+    return sparse.csr_array((values[is_used].ravel(), columns, starts), shape)
+
+
+class GroupTerm(RandomTerm):
+    """A random term with effects for the ``levels`` that have a label. Other levels get 0."""
+
+    group: int
+
+    def __init__(self, label: str, group: int, levels: Ints) -> None:
+        self.label = label
+        self.group = group
+        self.levels = levels
+        self._positions = np.full(levels.max() + 2, len(levels))  # the last is for any other code
+        self._positions[levels] = np.arange(len(levels))
+
+    def positions(self, x: Floats) -> Ints:
+        """Find each row's level among ``levels``. A level with no label comes after them all."""
+        codes = x[:, self.group]
+        is_code = (codes >= 0) & (codes < len(self._positions)) & (codes == np.floor(codes))
+        return self._positions[np.where(is_code, codes, -1).astype(np.intp)]
+
+
+@record("level effects")
+class LevelEffects(GroupTerm):
+    """One independent effect for each level."""
+
+    def __init__(self, label: str, group: int, levels: Ints, slope: Multiplier | None) -> None:
+        super().__init__(label, group, levels)
+        self.slope = slope
+        self.size = len(levels)
+        self.penalties = (Penalty(label, "random"),)
+        self._unit = slope.unit if slope else 1.0
+
+    @property
+    def reads(self) -> list[int]:
+        return [self.group, *([self.slope.column] if self.slope else [])]
+
+    def moved(self, label: str, shift: int) -> Term:
+        slope = self.slope and self.slope.moved(shift)
+        term = LevelEffects(label, self.group + shift, self.levels, slope)
+        return term.for_predictor(self.predictor)
+
+    def precision(self, weights: Floats) -> Floats:
+        return np.full((1, self.size), weights[0])
+
+    def effects(self) -> dict[str, sparse.csr_array]:
+        return {"": sparse.eye_array(self.size, format="csr") / self._unit}
+
+    def parameters(self, weights: Floats) -> list[Parameter]:
+        return [Parameter("sd", "", weights[0] ** -0.5 / self._unit)]
+
+    def _loadings(self, x: Floats) -> Floats:
+        return np.ones((len(x), 1)) if self.slope is None else self.slope.at(x)[:, None]
+
+    def columns(self, x: Floats) -> sparse.csr_array:
+        places = self.positions(x)
+        return block_rows(places, self._loadings(x), places < self.size, self.size)
+
+    def innovations(self, x: Floats, weights: Floats) -> sparse.csr_array:
+        codes, places = np.unique(x[:, self.group], return_inverse=True)
+        sds = self._loadings(x) / np.sqrt(weights[0])
+        return block_rows(places, sds, self.positions(x) == self.size, len(codes))
+
+    def add_slopes(self, x: Floats, coefficients: Floats, slopes: Floats) -> None:
+        if self.slope is not None:
+            effects = np.r_[coefficients, 0][self.positions(x)]
+            slopes[:, self.slope.column] += effects / self.slope.unit
+
+
 @record("correlated effects")
 class CorrelatedEffects(GroupTerm):
-    """A level's effects are those of a constant and the columns ``slopes``, times ``matrix``.
+    """Several effects for each level, with any covariance between them.
 
+    The effects are those of a constant and the columns ``slopes``, times ``matrix``.
     The matrix makes them orthonormal over the rows. The parameters are the entries of the matrix
     logarithm of their covariance (Pinheiro and Bates, 1996), which are free, and which a rotation
     only mixes. So the search is the same whatever the origin and units of the columns.
