@@ -13,7 +13,7 @@ from semireg._default.joint import JointTerms
 from semireg._gam.bases.functions import Plane
 from semireg._gam.factor import gram_rows
 from semireg._gam.layout import Layout
-from semireg._gam.pirls import Likelihood
+from semireg._gam.likelihood import Likelihood
 from semireg._gam.settings import Member
 from semireg._gam.term import INTERCEPT, BasisTerm, CoordinateMap, Multiplier, Term
 from semireg._utils.memory import blocks

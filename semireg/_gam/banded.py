@@ -1,4 +1,7 @@
-"""Symmetric banded matrices. A ``band`` holds entry (i + d, i) of its matrix at [d, i]."""
+"""Symmetric banded matrices, such as the precision of random effects or of a series.
+
+A ``band`` holds entry (i + d, i) of its matrix at [d, i], as in LAPACK's lower storage.
+"""
 
 import itertools
 from collections.abc import Callable, Sequence
@@ -16,26 +19,28 @@ PROBES = 96  # entries this far from the diagonal are taken to be 0 by `probed_b
 NUDGE = 1e-3  # of a band that is about the size of the matrix, for a derivative along it
 
 
-def _rows(vector: Floats, like: Floats) -> Floats:
+def _by_row(vector: Floats, like: Floats) -> Floats:
+    """Shape a vector so that it multiplies the rows of ``like``."""
     return vector if like.ndim == 1 else vector[:, None]
 
 
 def band_times(band: Floats, right: Floats) -> Floats:
-    product = _rows(band[0], right) * right
+    """Multiply a vector or a matrix by a banded matrix."""
+    product = _by_row(band[0], right) * right
     for d in range(1, len(band)):
-        own = _rows(band[d, :-d], right)
-        product[d:] += own * right[:-d]
-        product[:-d] += own * right[d:]
+        diagonal = _by_row(band[d, :-d], right)
+        product[d:] += diagonal * right[:-d]
+        product[:-d] += diagonal * right[d:]
     return product
 
 
 def band_trace(a: Floats, b: Floats) -> float:
-    """Of the product of two matrices. The wider needs to be known only on the other's band."""
+    """Give the trace of a product. The wider matrix needs to be known only on the other's band."""
     return float(sum((2 if d else 1) * (a[d] @ b[d]) for d in range(min(len(a), len(b)))))
 
 
 def outer_band(left: Floats, right: Floats, width: int) -> Floats:
-    """That of the symmetric part of ``left @ right.T``."""
+    """Give the band of the symmetric part of ``left @ right.T``."""
     band = np.zeros((width, len(left)))
     band[0] = np.einsum("ij,ij->i", left, right)
     for d in range(1, width):
@@ -52,62 +57,68 @@ def sparse_band(matrix: sparse.csr_array, width: int) -> Floats:
 
 
 def probed_band(times: Callable[[Floats], Floats], size: int, width: int, reach: int) -> Floats:
-    """The band of a symmetric matrix that is known by its products, and is 0 past ``reach``.
+    """Find the band of a symmetric matrix that is known by its products, and is 0 past ``reach``.
 
     Columns that far apart share one product. Along a longer series, whose correlations die away,
     the result is approximate.
     """
-    count, positions = min(reach + width - 1, PROBES, size), np.arange(size)
+    count = min(reach + width - 1, PROBES, size)
+    positions = np.arange(size)
     signs = np.random.default_rng(0).choice([-1.0, 1.0], size)
     probes = np.zeros((size, count))
     probes[positions, positions % count] = signs
-    products, band = times(probes), np.zeros((width, size))
+    products = times(probes)
+    band = np.zeros((width, size))
     for d in range(min(width, size)):
-        own = positions[: size - d]
-        band[d, own] = products[own + d, own % count] * signs[own]
+        columns = positions[: size - d]
+        band[d, columns] = products[columns + d, columns % count] * signs[columns]
     return band
 
 
 def band_between(bands: Sequence[Floats], middle: Floats) -> Floats:
-    """The band of N E N, where N is the inverse of the first band less that of any second.
+    """Find the band of N E N, where N is the inverse of the first band less that of any second.
 
     It is exact however far N reaches. Interleave the bands, and add t E to each and -t E between
     them. The blocks of that matrix's inverse then add up to a sum whose slope in t is -N E N.
     """
-    count, (width, size) = len(bands), middle.shape
+    count = len(bands)
+    width, size = middle.shape
     joined, moved = np.zeros((2, count * width, size, count))
     every = itertools.product(range(width), range(count), range(count))
     entries = [(d, a, b, count * d + a - b) for d, a, b in every if d or a >= b]
     for d, a, b, diagonal in entries:  # row i + d of block a, and column i of block b
-        joined[diagonal, :, b] = bands[a][d] * (a == b)
+        if a == b:
+            joined[diagonal, :, b] = bands[a][d]
         moved[diagonal, :, b] = middle[d] * (-1) ** (a + b)
-    low, high = (
-        BandFactor((joined + t * moved).reshape(count * width, -1)) for t in (-NUDGE, NUDGE)
-    )
-    slopes, band = (low.inverse - high.inverse).reshape(joined.shape), np.zeros(middle.shape)
+    low = BandFactor((joined - NUDGE * moved).reshape(count * width, -1))
+    high = BandFactor((joined + NUDGE * moved).reshape(count * width, -1))
+    slopes = (low.inverse - high.inverse).reshape(joined.shape)
+    band = np.zeros(middle.shape)
     for d, a, b, diagonal in entries:
-        band[d] += slopes[diagonal, :, b] * (1 + (not d and a != b))
+        copies = 2 if d == 0 and a != b else 1  # its mirror image is not among the entries
+        band[d] += copies * slopes[diagonal, :, b]
     return band / (2 * NUDGE)
 
 
 def quadratic_forms(
     rows: sparse.csr_array, band: Floats, times: Callable[[Floats], Floats]
 ) -> Floats:
-    """z'Mz for each row z. M's ``band`` serves the rows within it, and ``times`` the others."""
+    """Give z'Mz for each row z. M's ``band`` serves the rows within it, and ``times`` the rest."""
     rows.sort_indices()
     owner = np.repeat(np.arange(rows.shape[0]), np.diff(rows.indptr))
-    at, values = rows.indices, rows.data
-    found = np.bincount(owner, values**2 * band[0, at], rows.shape[0]).astype(float)
+    at = rows.indices
+    values = rows.data
+    forms = np.bincount(owner, values**2 * band[0, at], rows.shape[0]).astype(float)
     for d in range(1, len(band)):
         gaps = at[d:] - at[:-d]
         pairs = np.flatnonzero((owner[d:] == owner[:-d]) & (gaps < len(band)))
         products = 2 * values[pairs] * values[pairs + d] * band[gaps[pairs], at[pairs]]
-        found += np.bincount(owner[pairs], products, len(found))
+        forms += np.bincount(owner[pairs], products, len(forms))
     wide = np.unique(owner[at - at[rows.indptr[owner]] >= len(band)])
     for part in blocks(len(wide), rows.shape[1]):
         dense = rows[wide[part]].toarray().T
-        found[wide[part]] = np.einsum("ij,ij->j", dense, times(dense))
-    return found
+        forms[wide[part]] = np.einsum("ij,ij->j", dense, times(dense))
+    return forms
 
 
 @record("band factor")
@@ -115,36 +126,39 @@ class BandFactor:
     """The Cholesky factor L of a positive definite band."""
 
     def __init__(self, band: Floats) -> None:
-        self.band, self.size = band, band.shape[1]
-        is_diagonal = len(band) == 1 or not self.size
-        self._root = (
-            np.sqrt(np.abs(band)) if is_diagonal else linalg.cholesky_banded(band, lower=True)
-        )
+        self.band = band
+        self.size = band.shape[1]
+        if len(band) == 1 or not self.size:
+            self._root = np.sqrt(np.abs(band))
+        else:
+            self._root = linalg.cholesky_banded(band, lower=True)
 
     @property
     def logdet(self) -> float:
         return 2 * float(np.log(self._root[0]).sum())
 
     def whiten(self, right: Floats, transposed: bool = False) -> Floats:
-        """The inverse of L, or of its transpose, times ``right``."""
+        """Multiply by the inverse of L, or of its transpose."""
         if len(self.band) == 1 or not right.size:
-            return right / _rows(self._root[0], right)
-        solved = lapack.dtbtrs(self._root, right.reshape(self.size, -1), "L", "NT"[transposed])[0]
+            return right / _by_row(self._root[0], right)
+        columns = right.reshape(self.size, -1)
+        solved = lapack.dtbtrs(self._root, columns, "L", "T" if transposed else "N")[0]
         return solved.reshape(right.shape)
 
     def solve(self, right: Floats) -> Floats:
         return self.whiten(self.whiten(right), transposed=True)
 
     def upper(self) -> Floats:
-        """The transpose of L, as a dense matrix."""
-        root, at = np.zeros((self.size, self.size), order="F"), np.arange(self.size)
+        """Give the transpose of L, as a dense matrix."""
+        root = np.zeros((self.size, self.size), order="F")
+        at = np.arange(self.size)
         for d, values in enumerate(self._root[: self.size]):
             root[at[: self.size - d], at[d:]] = values[: self.size - d]
         return root
 
     @cached_property
     def inverse(self) -> Floats:
-        """The same band of the inverse. Takahashi's recurrences are one triangular system."""
+        """The same band of the inverse, from Takahashi's recurrences as one triangular system."""
         width = len(self.band)
         if width == 1 or not self.size:
             return 1 / self.band

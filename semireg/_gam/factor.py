@@ -1,8 +1,8 @@
-"""The normal equations of a penalized fit, and their factor.
+"""The normal equations of a penalized fit, and the Cholesky factor of their matrix H = X'WX + P.
 
-Let A be the block of the eliminated random term, which is banded, and B its cross-products with
-the other columns. With G = A^-1 B, the information is H = [[A, AG], [G'A, R'R + G'AG]]. Only the
-triangle R is dense. The inverse of H is A^-1 on that block, plus UU' for U = [-G; I] R^-1.
+The largest random term is eliminated first. Let A be its block of H, which is banded, and B its
+cross-products with the other columns. With G = A^-1 B, H = [[A, AG], [G'A, R'R + G'AG]], and only
+the triangle R is dense. The inverse of H is A^-1 on that block, plus UU' for U = [-G; I] R^-1.
 """
 
 from collections.abc import Callable
@@ -14,22 +14,20 @@ import numpy as np
 from scipy import linalg
 from scipy.linalg import lapack
 
-from semireg._gam.banded import (
-    BandFactor,
-    band_times,
-    outer_band,
-    probed_band,
-    quadratic_forms,
-)
-from semireg._gam.layout import MatrixRows
+from semireg._gam.banded import BandFactor, band_times, outer_band, probed_band, quadratic_forms
+from semireg._gam.layout import Layout, MatrixRows
 from semireg._utils.records import record
 from semireg._utils.types import Floats
 
 ROUNDING = 1e-14  # of a column's sum of squares; what others leave of it below this is noise
+QR_BLOCK = 32  # columns that LAPACK works on at a time
 
 
 def gram_rows(gram: Floats, squares: Floats) -> Floats:
-    """The fewest rows with these cross-products. ``squares`` set each column's rounding error."""
+    """Find the fewest rows that have these cross-products, by pivoted Cholesky.
+
+    ``squares`` set each column's rounding error.
+    """
     sizes = np.sqrt(np.where(squares > 0, squares, 1))
     root, order, rank, _ = lapack.dpstrf(gram / sizes / sizes[:, None], ROUNDING)
     rows = np.zeros((max(rank, 1), len(gram)))
@@ -38,96 +36,118 @@ def gram_rows(gram: Floats, squares: Floats) -> Floats:
 
 
 def penalized_triangle(rows: Floats, precision: Floats) -> Floats:
-    """The R of the QR decomposition of ``rows`` under the root of a banded ``precision``."""
+    """Find the upper triangle R for which R'R is the rows' cross-products plus ``precision``.
+
+    It comes from a QR decomposition, which keeps twice the digits that forming that sum would.
+    ``precision`` is a band, and is 0 for any further columns.
+    """
     band = np.zeros((len(precision), rows.shape[1]))
     band[:, : precision.shape[1]] = precision
-    band[0] += 1e-300 * (len(band) > 1)
+    if len(band) > 1:
+        band[0] += 1e-300  # a banded Cholesky refuses a zero
     top = BandFactor(band).upper()
-    return lapack.dtpqrt(0, min(32, len(top)), top, rows, overwrite_a=True)[0]
+    return lapack.dtpqrt(0, min(QR_BLOCK, len(top)), top, rows, overwrite_a=True)[0]
 
 
 @record("factor")
 @dataclass(frozen=True, eq=False)
 class Factor:
-    own: BandFactor  # of A
+    """The factor of H, with the module's names for its parts."""
+
+    eliminated: BandFactor  # of A
     coupling: Floats  # G
     root: Floats  # R
 
     @property
     def logdet(self) -> float:
-        return self.own.logdet + 2 * float(np.log(np.abs(self.root.diagonal())).sum())
+        return self.eliminated.logdet + 2 * float(np.log(np.abs(self.root.diagonal())).sum())
+
+    @property
+    def pivots(self) -> Floats:
+        """A size for each coefficient, which changes whenever H does."""
+        return np.r_[self.eliminated.band[0] ** 0.5, np.abs(self.root.diagonal())]
 
     def leading(self, size: int) -> "Factor":
-        """That of the first coefficients, with the others taken as known."""
-        rest = size - self.own.size
-        return Factor(self.own, self.coupling[:, :rest], self.root[:rest, :rest])
+        """Give the factor for the first coefficients, with the others taken as known."""
+        rest = size - self.eliminated.size
+        return Factor(self.eliminated, self.coupling[:, :rest], self.root[:rest, :rest])
 
     def solve(self, right: Floats) -> Floats:
-        first, rest = right[: self.own.size], right[self.own.size :]
-        rest = linalg.cho_solve((self.root, False), rest - self.coupling.T @ first, False, False)
-        return np.concatenate([self.own.solve(first) - self.coupling @ rest, rest])
+        """Multiply by the inverse of H."""
+        first, rest = np.split(right, [self.eliminated.size])
+        rest = rest - self.coupling.T @ first
+        rest = linalg.cho_solve((self.root, False), rest, check_finite=False)
+        return np.concatenate([self.eliminated.solve(first) - self.coupling @ rest, rest])
 
     def times(self, right: Floats) -> Floats:
-        first, rest = right[: self.own.size], right[self.own.size :]
-        first = band_times(self.own.band, first + self.coupling @ rest)
+        """Multiply by H."""
+        first, rest = np.split(right, [self.eliminated.size])
+        first = band_times(self.eliminated.band, first + self.coupling @ rest)
         return np.concatenate([first, self.coupling.T @ first + self.root.T @ (self.root @ rest)])
 
-    def colored(self, normals: Floats) -> Floats:
-        """Draws with the covariance H, from independent standard normal ones."""
-        first = band_times(self.own.band, self.own.whiten(normals[: self.own.size], True))
-        rest = self.coupling.T @ first + self.root.T @ normals[self.own.size :]
-        return np.concatenate([first, rest])
+    def root_times(self, normals: Floats) -> Floats:
+        """Turn independent standard normal draws into draws with the covariance H."""
+        first, rest = np.split(normals, [self.eliminated.size])
+        first = band_times(self.eliminated.band, self.eliminated.whiten(first, transposed=True))
+        return np.concatenate([first, self.coupling.T @ first + self.root.T @ rest])
 
     @cached_property
-    def spread(self) -> Floats:
-        """U."""
+    def inverse_root(self) -> Floats:
+        """The matrix U. Without random terms, UU' is the inverse of H."""
         inverse = lapack.dtrtri(self.root)[0] if self.root.size else self.root
         return np.vstack([-self.coupling @ inverse, inverse])
 
     def inverse_band(self, width: int) -> Floats:
-        band = outer_band(self.spread, self.spread, width)
-        band[: len(self.own.band), : self.own.size] += self.own.inverse[:width]
+        """Give the first ``width`` diagonals of the inverse of H."""
+        block = self.eliminated
+        band = outer_band(self.inverse_root, self.inverse_root, width)
+        band[: len(block.band), : block.size] += block.inverse[:width]
         return band
 
     def whiten(self, rows: MatrixRows) -> Floats:
-        """``rows`` times U. Without random terms, their inner products are those under H^-1."""
+        """Multiply ``rows`` by U."""
         if rows.random is not None:
-            return rows @ self.spread
+            return rows @ self.inverse_root
         return linalg.solve_triangular(self.root, rows.dense.T, "T", check_finite=False).T
 
-    def own_variances(self, rows: MatrixRows) -> Floats | float:
-        """What A^-1 adds to the squared length of each whitened row."""
+    def eliminated_variances(self, rows: MatrixRows) -> Floats | float:
+        """Give what A^-1 adds to the squared length of each whitened row."""
         if rows.random is None:
             return 0.0
-        return quadratic_forms(rows.random[:, : self.own.size], self.own.inverse, self.own.solve)
+        block = self.eliminated
+        return quadratic_forms(rows.random[:, : block.size], block.inverse, block.solve)
 
     def variances(self, rows: MatrixRows) -> Floats:
-        """z'H^-1 z for each row z."""
+        """Give z'H^-1 z for each row z."""
         white = self.whiten(rows)
-        return np.einsum("ij,ij->i", white, white) + self.own_variances(rows)
+        return np.einsum("ij,ij->i", white, white) + self.eliminated_variances(rows)
 
 
 class Sandwich:
-    """H^-1 M H^-1, for a matrix M that is known by its products, and is banded where A is."""
+    """The matrix H^-1 M H^-1. M is known by its products, and by its ``band`` where A is."""
 
     def __init__(self, factor: Factor, times: Callable[[Floats], Floats], band: Floats) -> None:
-        own, product = factor.own, times(factor.spread)
-        self._dense, self._mixed = factor.spread.T @ product, own.solve(product[: own.size])
-        self._own, self._middle = own, band
-        self._band = band
-        if own.size:
-            self._band = probed_band(self._own_times, own.size, len(own.band), own.longest_block)
+        block = factor.eliminated
+        product = times(factor.inverse_root)
+        self._block = block
+        self._middle = band
+        self._dense = factor.inverse_root.T @ product  # U'MU
+        self._mixed = block.solve(product[: block.size])  # A^-1 MU
+        self._band = band  # of A^-1 M A^-1
+        if block.size:
+            width = len(block.band)
+            self._band = probed_band(self._block_times, block.size, width, block.longest_block)
 
-    def _own_times(self, right: Floats) -> Floats:
-        return self._own.solve(band_times(self._middle, self._own.solve(right)))
+    def _block_times(self, right: Floats) -> Floats:
+        return self._block.solve(band_times(self._middle, self._block.solve(right)))
 
     def forms(self, rows: MatrixRows, white: Floats) -> Floats:
-        """The quadratic form of each row, given the whitened rows."""
+        """Give the quadratic form of each row. ``white`` is the rows times U."""
         if rows.random is None:
             return np.einsum("ij,ij->i", white @ self._dense, white)
-        own = rows.random[:, : self._own.size]
-        found = np.einsum("ij,ij->i", white @ self._dense + 2 * (own @ self._mixed), white)
-        return found + quadratic_forms(own, self._band, self._own_times)
+        first = rows.random[:, : self._block.size]
+        forms = np.einsum("ij,ij->i", white @ self._dense + 2 * (first @ self._mixed), white)
+        return forms + quadratic_forms(first, self._band, self._block_times)
 
 
 class Solution(NamedTuple):
@@ -149,20 +169,27 @@ class NormalEquations:
     gram: Floats | None = None
     rows: Floats | None = None
 
+    @classmethod
+    def of_rows(cls, rows: Floats) -> "NormalEquations":
+        """Set up the equations of some weighted rows that have no random term."""
+        return cls(np.zeros((1, 0)), rows[:0], rows=rows)
+
     @cached_property
     def products(self) -> Floats:
+        """The cross-products of the rest."""
         return self.reduced.T @ self.reduced if self.gram is None else self.gram
 
     @cached_property
     def reduced(self) -> Floats:
-        """Few rows with the cross-products of the rest."""
-        return (
-            gram_rows(self.products, self.products.diagonal()) if self.rows is None else self.rows
-        )
+        """A few rows that have the cross-products of the rest."""
+        if self.rows is not None:
+            return self.rows
+        return gram_rows(self.products, self.products.diagonal())
 
     def times(self, right: Floats) -> Floats:
-        """X'WX times ``right``."""
-        first, rest, cross = right[: len(self.cross)], right[len(self.cross) :], self.cross[:, :-1]
+        """Multiply by X'WX."""
+        first, rest = np.split(right, [len(self.cross)])
+        cross = self.cross[:, :-1]
         top = band_times(self.band, first) + cross @ rest
         return np.concatenate([top, cross.T @ first + self.products[:-1, :-1] @ rest])
 
@@ -171,25 +198,33 @@ class NormalEquations:
         """X'W times the response."""
         return np.r_[self.cross[:, -1], self.products[:-1, -1]]
 
-    def free_sizes(self, count: int) -> Floats:
-        """The eigenvalues for the last ``count`` columns before the response; 0 for rounding."""
-        sizes = np.linalg.eigvalsh(self.products[-1 - count : -1, -1 - count : -1])
+    def unpenalized_sizes(self, layout: Layout) -> Floats:
+        """Give the eigenvalues of X'WX for the unpenalized columns, with 0 for rounding error."""
+        columns = slice(layout.penalized - layout.eliminated, -1)
+        sizes = np.linalg.eigvalsh(self.products[columns, columns])
         return sizes * (sizes > 10 * ROUNDING * sizes.max(initial=0))
 
     def with_response(self, right: Floats, squares: float) -> "NormalEquations":
-        cross, gram = self.cross.copy(), self.products.copy()
+        """Swap in another response, given X'W times it and its weighted sum of squares."""
+        cross = self.cross.copy()
+        gram = self.products.copy()
         cross[:, -1] = right[: len(cross)]
         gram[-1] = gram[:, -1] = np.r_[right[len(cross) :], squares]
         return replace(self, cross=cross, gram=gram, rows=None)
 
     def solve(self, precision: Floats) -> Solution:
+        """Factor H for this band of P, and find the penalized least-squares coefficients."""
         size = len(self.cross)
-        own = BandFactor(self.band + precision[: len(self.band), :size])
-        white, rows = own.whiten(self.cross), None
+        block = BandFactor(self.band + precision[: len(self.band), :size])
+        white = block.whiten(self.cross)
         if size:
             rows = gram_rows(self.products - white.T @ white, self.products.diagonal())
-        triangle = penalized_triangle(self.reduced if rows is None else rows, precision[:, size:])
-        root, solved = np.asfortranarray(triangle[:-1, :-1]), own.whiten(white, transposed=True)
+        else:
+            rows = self.reduced
+        triangle = penalized_triangle(rows, precision[:, size:])
+        root = np.asfortranarray(triangle[:-1, :-1])
+        coupling = block.whiten(white, transposed=True)  # and last, that of the response
         rest = linalg.solve_triangular(root, triangle[:-1, -1], check_finite=False)
-        coefficients = np.r_[solved[:, -1] - solved[:, :-1] @ rest, rest]
-        return Solution(Factor(own, solved[:, :-1], root), coefficients, triangle[-1, -1] ** 2)
+        coefficients = np.r_[coupling[:, -1] - coupling[:, :-1] @ rest, rest]
+        factor = Factor(block, coupling[:, :-1], root)
+        return Solution(factor, coefficients, triangle[-1, -1] ** 2)

@@ -10,8 +10,8 @@ import numpy as np
 
 from semireg._gam.assembly import Assembly
 from semireg._gam.layout import Layout
+from semireg._gam.likelihood import Estimate, Likelihood
 from semireg._gam.matrix import ModelMatrix
-from semireg._gam.pirls import Estimate, Likelihood
 from semireg._gam.reml import Hyperprior
 from semireg._gam.term import Term
 from semireg._utils.types import Floats
@@ -88,7 +88,7 @@ def hyperprior(layout: Layout, likelihood: Likelihood, gamma: float | None) -> H
         is_fixed = np.array([penalty.is_on_curvature for penalty in layout.penalties], bool)
         given = -np.log(gamma * np.where(kinds == "size", SIZE_SHARE, 1))
         low[is_fixed] = high[is_fixed] = mean[is_fixed] = np.minimum(given, high)[is_fixed]
-    return Hyperprior(mean, np.diag(sds**-2.0), low, high, 1.0)
+    return Hyperprior(mean, np.diag(sds**-2.0), low, high)
 
 
 def _starting_points(layout: Layout, unit: float) -> Floats:

@@ -1,6 +1,6 @@
 """Terms side by side: where their coefficients lie, and the precision that their penalties give."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ from semireg._gam.banded import band_times, band_trace
 from semireg._gam.term import INTERCEPT, Term
 from semireg._utils.memory import require_memory
 from semireg._utils.records import record
-from semireg._utils.types import Floats
+from semireg._utils.types import Bools, Floats, Ints
 
 VAGUE = 1e-11  # the precision of an unpenalized coefficient, beside a typical label's
 
@@ -23,6 +23,7 @@ class MatrixRows(NamedTuple):
 
     @property
     def split(self) -> int:
+        """The number of sparse columns."""
         return 0 if self.random is None else self.random.shape[1]
 
     def __matmul__(self, right: Floats) -> Floats:
@@ -36,27 +37,29 @@ class MatrixRows(NamedTuple):
     def take(self, rows: Any) -> "MatrixRows":
         return MatrixRows(None if self.random is None else self.random[rows], self.dense[rows])
 
-    def only(self, kept: Any) -> "MatrixRows":
-        """With only the columns that this mask marks."""
-        random = None if self.random is None else self.random[:, kept[: self.split]]
-        return MatrixRows(random, self.dense[:, kept[self.split :]])
+    def only(self, is_kept: Bools) -> "MatrixRows":
+        """Keep the columns that a mask marks."""
+        random = None if self.random is None else self.random[:, is_kept[: self.split]]
+        return MatrixRows(random, self.dense[:, is_kept[self.split :]])
 
-    def scaled(self, factors: Floats, of_column: Any) -> "MatrixRows":
-        """Each entry times ``factors[row, of_column[column]]``."""
-        is_plain = factors.shape[1] == 1
-        dense = self.dense * (factors if is_plain else factors[:, of_column[self.split :]])
-        if (own := self.random) is None:
+    def scaled(self, factors: Floats, predictor: Ints) -> "MatrixRows":
+        """Multiply each entry by ``factors[row, predictor[column]]``."""
+        is_single = factors.shape[1] == 1
+        dense = self.dense * (factors if is_single else factors[:, predictor[self.split :]])
+        random = self.random
+        if random is None:
             return MatrixRows(None, dense)
-        rows = np.repeat(np.arange(len(dense)), np.diff(own.indptr))
-        values = own.data * factors[rows, 0 if is_plain else of_column[own.indices]]
-        return MatrixRows(sparse.csr_array((values, own.indices, own.indptr), own.shape), dense)
+        rows = np.repeat(np.arange(len(dense)), np.diff(random.indptr))
+        values = random.data * factors[rows, 0 if is_single else predictor[random.indices]]
+        scaled = sparse.csr_array((values, random.indices, random.indptr), random.shape)
+        return MatrixRows(scaled, dense)
 
     @classmethod
     def stacked(cls, parts: Sequence["MatrixRows"]) -> "MatrixRows":
         if len(parts) == 1:
             return parts[0]
-        random = [one.random for one in parts if one.random is not None]
-        dense = np.vstack([one.dense for one in parts])
+        random = [part.random for part in parts if part.random is not None]
+        dense = np.vstack([part.dense for part in parts])
         return cls(sparse.vstack(random, "csr") if random else None, dense)
 
 
@@ -74,20 +77,22 @@ class Layout:
     """The largest random term comes first, then other random terms, then other penalized terms.
 
     The first is eliminated before the rest are solved, so its size costs no more than its rows do.
-    Penalties of one name share one weight.
+    ``eliminated``, ``random``, ``penalized`` and ``size`` count the coefficients up to the end of
+    each of those parts, and of the whole. Penalties of one name share one weight.
     """
 
     def __init__(self, terms: Sequence[Term]) -> None:
-        terms = [one for one in dict.fromkeys(terms) if one.size]
-        self.terms = sorted(terms, key=lambda one: (-one.size * one.is_random, not one.penalties))
-        ends = np.cumsum([0, *(term.size for term in self.terms)]).tolist()
-        self.places = {term: slice(*ends[i : i + 2]) for i, term in enumerate(self.terms)}
-        self.size: int = ends[-1]
+        self.terms = sorted((term for term in dict.fromkeys(terms) if term.size), key=_order)
         self.random_terms = [term for term in self.terms if term.is_random]
         self.dense_terms = self.terms[len(self.random_terms) :]
+        sizes = [term.size for term in self.terms]
+        ends = np.cumsum([0, *sizes]).tolist()
+        self.places = {term: slice(*ends[i : i + 2]) for i, term in enumerate(self.terms)}
+
         self.eliminated = self.random_terms[0].size if self.random_terms else 0
         self.random = sum(term.size for term in self.random_terms)
         self.penalized = sum(term.size for term in self.terms if term.penalties)
+        self.size: int = ends[-1]
         rest = self.size - self.eliminated
         require_memory(
             8 * rest**2 + 4 * rest * self.eliminated,
@@ -95,59 +100,80 @@ class Layout:
             "Use fewer columns, or merge the levels of its factors and smaller random effects.",
         )
         self.bandwidth = max(term.bandwidth for term in self.terms)
-        self.predictor = np.repeat([term.predictor for term in self.terms], np.diff(ends))
+        self.predictor = np.repeat([term.predictor for term in self.terms], sizes)  # of each
         self.predictors = int(self.predictor.max()) + 1
         self.intercepts = [at.start for term, at in self.places.items() if term.label == INTERCEPT]
+
         named = {penalty.name: penalty for term in self.terms for penalty in term.penalties}
-        self.penalties, number = list(named.values()), {name: i for i, name in enumerate(named)}
-        self.numbers = {t: [number[one.name] for one in t.penalties] for t in self.terms}
-        self.diagonals = np.zeros((len(named), self.penalized - self.random))  # of the dense terms
+        self.penalties = list(named.values())
+        self.is_variance = np.array([part.is_variance for part in self.penalties], bool)
+        number = {name: i for i, name in enumerate(named)}
+        # For each term, where its penalties are among all.
+        self.numbers = {t: [number[penalty.name] for penalty in t.penalties] for t in self.terms}
+        # For each penalty, its diagonal on the coefficients that are penalized and not random.
+        self.diagonals = np.zeros((len(named), self.penalized - self.random))
         for term in self.dense_terms:
-            own = slice(self.places[term].start - self.random, self.places[term].stop - self.random)
+            start = self.places[term].start - self.random
             for row, penalty in zip(self.numbers[term], term.penalties, strict=True):
-                self.diagonals[row, own] = penalty.diagonal
+                self.diagonals[row, start : start + term.size] = penalty.diagonal
 
     def precision(self, weights: Floats, unit: float) -> Floats:
-        """As a band. The vague precisions keep a fit finite where no label speaks."""
+        """Give the prior precision as a band, for these weights of the penalties.
+
+        The vague precisions keep a fit finite where no label speaks.
+        """
         band = np.zeros((self.bandwidth, self.size))
         band[0, self.random : self.penalized] = weights @ self.diagonals
-        band[0, self.penalized :], band[0, self.intercepts] = VAGUE * unit, 0
+        band[0, self.penalized :] = VAGUE * unit
+        band[0, self.intercepts] = 0
         for term in self.random_terms:
             band[: term.bandwidth, self.places[term]] = term.precision(weights[self.numbers[term]])
         return band
 
-    def slopes(self, weights: Floats) -> Iterator[PrecisionDerivative]:
-        for term in self.terms:
-            bands = term.precision_slopes(weights[self.numbers[term]]) if term.penalties else ()
-            for number, band in zip(self.numbers[term], bands, strict=True):
-                yield PrecisionDerivative(number, term, self.places[term], band)
+    def derivatives(self, weights: Floats) -> list[PrecisionDerivative]:
+        """Differentiate each term's precision by each of its penalties."""
+        derivatives = []
+        for term, place in self.places.items():
+            numbers = self.numbers[term]
+            bands = term.precision_slopes(weights[numbers]) if numbers else ()
+            for number, band in zip(numbers, bands, strict=True):
+                derivatives.append(PrecisionDerivative(number, term, place, band))
+        return derivatives
 
-    def pulls(self, slopes: Sequence[PrecisionDerivative], coefficients: Floats) -> Floats:
-        """Each penalty's slope times the coefficients, as a column."""
-        pulls = np.zeros((self.size, len(self.penalties)))
-        for one in slopes:
-            pulls[one.place, one.penalty] = band_times(one.band, coefficients[one.place])
-        return pulls
+    def derivatives_times(
+        self, derivatives: Sequence[PrecisionDerivative], coefficients: Floats
+    ) -> Floats:
+        """Multiply the coefficients by the derivative for each penalty, giving a column each."""
+        products = np.zeros((self.size, len(self.penalties)))
+        for penalty, _, place, band in derivatives:
+            products[place, penalty] = band_times(band, coefficients[place])
+        return products
 
-    def traces(self, slopes: Sequence[PrecisionDerivative], band: Floats) -> Floats:
-        """Of each penalty's slope times a matrix that is known on this ``band``."""
+    def derivative_traces(self, derivatives: Sequence[PrecisionDerivative], band: Floats) -> Floats:
+        """Give the trace of each penalty's derivative times a matrix that is known on a band."""
         traces = np.zeros(len(self.penalties))
-        for one in slopes:
-            traces[one.penalty] += band_trace(one.band, band[:, one.place])
+        for derivative in derivatives:
+            traces[derivative.penalty] += band_trace(derivative.band, band[:, derivative.place])
         return traces
 
     def join(self, parts: Mapping[Term, Any]) -> MatrixRows:
-        """From each term's columns. A term that ``parts`` lacks has zeros."""
+        """Set each term's columns side by side. A term that ``parts`` lacks has zeros."""
         count = next(iter(parts.values())).shape[0]
-        random = [sparse.csr_array(parts.get(t, (count, t.size))) for t in self.random_terms]
         dense = [parts[t] if t in parts else np.zeros((count, t.size)) for t in self.dense_terms]
-        joined = sparse.hstack(random, "csr") if random[1:] else next(iter(random), None)
-        return MatrixRows(joined, np.hstack([np.empty((count, 0)), *dense]))
+        joined = np.hstack([np.empty((count, 0)), *dense])
+        random = [sparse.csr_array(parts.get(t, (count, t.size))) for t in self.random_terms]
+        if not random:
+            return MatrixRows(None, joined)
+        return MatrixRows(random[0] if len(random) == 1 else sparse.hstack(random, "csr"), joined)
 
     def columns(self, x: Floats, known: dict[Term, Any] | None = None) -> MatrixRows:
-        """``known`` holds terms that were already evaluated at this ``x``, and gains the rest."""
+        """Evaluate the terms. ``known`` holds those already evaluated at ``x``, and gains more."""
         known = {} if known is None else known
         for term in self.terms:
             if term.source not in known:
                 known[term.source] = term.columns(x)
         return self.join({term: known[term.source] for term in self.terms})
+
+
+def _order(term: Term) -> tuple[int, bool]:
+    return -term.size if term.is_random else 0, not term.penalties

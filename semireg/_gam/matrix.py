@@ -1,4 +1,8 @@
-"""The model matrix of the labeled rows, which is worked through in blocks if it is large."""
+"""The model matrix X of the labeled rows, which is worked through in blocks if it is large.
+
+With several linear predictors, a value at the labels has a column for each, and a label's weight
+is a matrix.
+"""
 
 from collections.abc import Iterator
 from typing import Any
@@ -10,16 +14,15 @@ from semireg._gam.banded import sparse_band
 from semireg._gam.factor import NormalEquations
 from semireg._gam.layout import Layout, MatrixRows
 from semireg._gam.term import Term
-from semireg._utils.memory import blocks
+from semireg._utils.memory import BLOCK_FLOATS, blocks
 from semireg._utils.runtime import heartbeat
 from semireg._utils.types import Floats, Ints
 
 KEPT_FLOATS = 2**24  # a larger matrix is evaluated afresh at each pass, so memory stays bounded
-BLOCK_FLOATS = 2**19
 
 
 def weight_roots(weights: Floats) -> Floats:
-    """For each label a lower triangle T, such that T'T is its matrix of weights."""
+    """Find a lower triangle T for each label, such that T'T is its matrix of weights."""
     if weights.ndim == 1:
         return np.sqrt(weights)[:, None, None]
     lower = np.asarray(np.linalg.cholesky(weights[:, ::-1, ::-1]), float)
@@ -27,105 +30,122 @@ def weight_roots(weights: Floats) -> Floats:
 
 
 class ModelMatrix:
-    """With several linear predictors, values at the labels have one more axis, for those."""
+    """The columns of a layout at the rows ``x``. ``known`` is as in `Layout.columns`."""
 
     def __init__(self, layout: Layout, x: Floats, known: dict[Term, Any] | None = None) -> None:
-        self.layout, self.x, self._width = layout, x, layout.size - layout.random
-        self._whole = layout.columns(x, known) if len(x) * self._width <= KEPT_FLOATS else None
-        compact = () if self._whole else ((term, term.compact(x)) for term in layout.terms)
-        self._compact = {term: own for term, own in compact if own is not None}
-        self._shape = (len(x), layout.predictors)[: 1 + (layout.predictors > 1)]
+        self.layout = layout
+        self.x = x
+        self._whole: MatrixRows | None = None
+        self._compact: dict[Term, Any] = {}  # the terms that can be kept, though the whole is not
+        if len(x) * (layout.size - layout.random) <= KEPT_FLOATS:
+            self._whole = layout.columns(x, known)
+        else:
+            forms = {term: term.compact(x) for term in layout.terms}
+            self._compact = {term: form for term, form in forms.items() if form is not None}
 
     def at(self, rows: slice | Ints) -> MatrixRows:
-        if self._whole:
+        if self._whole is not None:
             return self._whole.take(rows)
-        known = {term.source: own.columns(rows) for term, own in self._compact.items()}
+        known = {term.source: form.columns(rows) for term, form in self._compact.items()}
         return self.layout.columns(self.x[rows], known)
 
     def blocks(self) -> Iterator[tuple[slice, MatrixRows]]:
-        """A block has at least as many rows as columns, or summing its products would cost more."""
-        rest = self.layout.size - self.layout.eliminated + 1
-        for part in blocks(
-            len(self.x), rest, max(BLOCK_FLOATS, min(rest * self.layout.size, 2**23))
-        ):
-            heartbeat()
-            is_all = self._whole and part.stop - part.start == len(self.x)
-            yield part, self._whole if self._whole and is_all else self.at(part)
+        """Yield all the rows, a block at a time.
 
-    def _term_blocks(self, term: Term) -> Iterator[slice]:
-        return blocks(len(self.x), term.floats_per_point)
+        A block has at least as many rows as columns, or summing its products would cost more.
+        """
+        width = self.layout.size - self.layout.eliminated + 1
+        budget = max(BLOCK_FLOATS, min(width * self.layout.size, KEPT_FLOATS // 2))
+        for part in blocks(len(self.x), width, budget):
+            heartbeat()
+            if self._whole is not None and part.stop - part.start == len(self.x):
+                yield part, self._whole
+            else:
+                yield part, self.at(part)
 
     def times(self, coefficients: Floats) -> Floats:
+        """Give the linear predictors at the labels."""
         layout = self.layout
-        if self._whole:
-            own = layout.predictor[:, None] == np.arange(layout.predictors)
-            return (self._whole @ (coefficients[:, None] * own)).reshape(self._shape)
-        values = np.zeros((layout.predictors, len(self.x)))
-        for term, place in layout.places.items():
-            if term in self._compact:
-                values[term.predictor] += self._compact[term].times(coefficients[place])
-                continue
-            for at in self._term_blocks(term):
-                values[term.predictor, at] += term.values(self.x[at], coefficients[place, None])[
-                    :, 0
-                ]
-        return values.T.reshape(self._shape)
+        if self._whole is not None:
+            is_of_predictor = layout.predictor[:, None] == np.arange(layout.predictors)
+            eta = self._whole @ (coefficients[:, None] * is_of_predictor)
+        else:
+            eta = np.zeros((len(self.x), layout.predictors), order="F")
+            for term, place in layout.places.items():
+                eta[:, term.predictor] += self._term_times(term, coefficients[place])
+        return eta if layout.predictors > 1 else eta[:, 0]
+
+    def _term_times(self, term: Term, coefficients: Floats) -> Floats:
+        if term in self._compact:
+            return self._compact[term].times(coefficients)
+        parts = blocks(len(self.x), term.floats_per_point)
+        return np.vstack([term.values(self.x[at], coefficients[:, None]) for at in parts])[:, 0]
 
     def transposed_times(self, values: Floats) -> Floats:
-        layout, values = self.layout, values.reshape(len(self.x), -1)
-        if self._whole:
+        """Sum each column over the labels, times the ``values`` for its linear predictor."""
+        layout = self.layout
+        values = values.reshape(len(self.x), -1)
+        if self._whole is not None:
             return self._whole.transposed_times(values)[np.arange(layout.size), layout.predictor]
-        found = np.zeros(layout.size)
+        totals = np.zeros(layout.size)
         for term, place in layout.places.items():
-            own = np.ascontiguousarray(values[:, term.predictor])
+            shares = np.ascontiguousarray(values[:, term.predictor])
             if term in self._compact:
-                found[place] = self._compact[term].total(own)
+                totals[place] = self._compact[term].total(shares)
                 continue
-            for at in self._term_blocks(term):
-                found[place] += term.total(self.x[at], own[at])
-        return found
+            for at in blocks(len(self.x), term.floats_per_point):
+                totals[place] += term.total(self.x[at], shares[at])
+        return totals
 
     def weighted(self, rows: MatrixRows, roots: Floats) -> MatrixRows:
-        """The rows of the working problem: all the labels' first, then all their second."""
-        return MatrixRows.stacked(
-            [rows.scaled(one, self.layout.predictor) for one in roots.swapaxes(0, 1)]
-        )
+        """Give the rows of the working problem: all the labels' first, then all their second."""
+        parts = [rows.scaled(factors, self.layout.predictor) for factors in roots.swapaxes(0, 1)]
+        return MatrixRows.stacked(parts)
 
     def system(self, response: Floats, weights: Floats) -> NormalEquations:
-        layout, roots, size = self.layout, weight_roots(weights), self.layout.eliminated
+        """Form the normal equations for the weighted least-squares fit of a response."""
+        layout = self.layout
+        roots = weight_roots(weights)
         targets = np.einsum("ikl,il->ki", roots, response.reshape(len(roots), -1))
-        bandwidth = layout.terms[0].bandwidth
-        if not layout.random and targets.size <= layout.size + 1:
-            rows = np.column_stack(
-                [self.weighted(self.at(slice(None)), roots).dense, targets.ravel()]
-            )
-            return NormalEquations(np.zeros((1, 0)), np.zeros((0, layout.size + 1)), rows=rows)
-        products = np.zeros((layout.size + 1, self._width + 1))  # with the dense columns
-        among = sparse.csr_array((layout.random, layout.random)) if layout.random else None
-        for part, columns in self.blocks():
-            if (
-                layout.predictors > 1 and not layout.random
-            ):  # each predictor's own columns at a time
-                pulls = np.einsum("ikl,ki->il", roots[part], targets[:, part])
-                for k in range(layout.predictors):
-                    mine = np.flatnonzero(layout.predictor == k)
-                    right = columns.scaled(weights[part, k], layout.predictor).dense
-                    products[mine] += columns.dense[:, mine].T @ np.column_stack(
-                        [right, pulls[:, k]]
-                    )
-                products[-1, -1] += np.sum(targets[:, part] ** 2)
+        if layout.random:
+            return self._mixed_system(roots, targets)
+        if targets.size <= layout.size + 1:
+            weighted = self.weighted(self.at(slice(None)), roots).dense
+            return NormalEquations.of_rows(np.column_stack([weighted, targets.ravel()]))
+
+        gram = np.zeros((layout.size + 1, layout.size + 1))
+        for part, rows in self.blocks():
+            if layout.predictors == 1:
+                scaled = rows.dense * roots[part, 0]
+                gram[:-1, :-1] += scaled.T @ scaled
+                gram[:-1, -1] += targets[0, part] @ scaled
                 continue
+            scores = np.einsum("ikl,ki->il", roots[part], targets[:, part])
+            for k in range(layout.predictors):
+                places = np.flatnonzero(layout.predictor == k)
+                scaled = rows.scaled(weights[part, k], layout.predictor).dense
+                gram[places] += rows.dense[:, places].T @ np.column_stack([scaled, scores[:, k]])
+        gram[-1] = np.r_[gram[:-1, -1], np.sum(targets**2)]
+        return NormalEquations(np.zeros((1, 0)), gram[:0], gram)
+
+    def _mixed_system(self, roots: Floats, targets: Floats) -> NormalEquations:
+        """Form the equations with random terms, whose products with each other stay sparse."""
+        layout = self.layout
+        among_random = sparse.csr_array((layout.random, layout.random))
+        with_dense = np.zeros((layout.size + 1, layout.size - layout.random + 1))
+        for part, rows in self.blocks():
             for k, target in enumerate(targets[:, part]):
-                own = columns.scaled(roots[part, k], layout.predictor)
-                products[:-1, :-1] += own.transposed_times(own.dense)
-                products[:, -1] += np.r_[own.transposed_times(target), target @ target]
-                if own.random is not None:
-                    among += own.random.T @ own.random
-        products[-1, :-1] = products[layout.random : -1, -1]
-        if among is None:
-            return NormalEquations(np.zeros((1, 0)), products[:0], products)
-        others = np.vstack([among[:, size:].toarray(), products[size : layout.random].T])
-        products = np.hstack([others, products])
-        return NormalEquations(
-            sparse_band(among[:size, :size], bandwidth), products[:size], products[size:]
+                scaled = rows.scaled(roots[part, k], layout.predictor)
+                assert scaled.random is not None
+                among_random += scaled.random.T @ scaled.random
+                with_dense[:-1, :-1] += scaled.transposed_times(scaled.dense)
+                with_dense[:, -1] += np.r_[scaled.transposed_times(target), target @ target]
+        with_dense[-1, :-1] = with_dense[layout.random : -1, -1]
+
+        first = layout.eliminated
+        with_other_random = np.vstack(
+            [among_random[:, first:].toarray(), with_dense[first : layout.random].T]
         )
+        products = np.hstack([with_other_random, with_dense])
+        band = sparse_band(among_random[:first, :first], layout.terms[0].bandwidth)
+        return NormalEquations(band, products[:first], products[first:])

@@ -1,13 +1,12 @@
-"""Penalized likelihood: the coefficients at given penalties, and the penalties by REML.
+"""Penalized iteratively reweighted least squares (PIRLS), at given penalties.
 
-A Gaussian response takes one least-squares solve. Any other is fitted by iteratively reweighted
-least squares. Its penalties take a Newton step on each working problem, with the term that the
-changing weights add to the gradient, so that they converge to the optimum of Laplace's
-approximation to the restricted likelihood.
+The coefficients b minimise the deviance plus b'Pb, where P is the precision of their prior. Each
+iteration forms the working weights W and the scores u at the current fit, and takes Newton's step
+(X'WX + P)^-1 (X'u - Pb), halved until the objective falls. The family's own parameters, such as a
+scale, then take one step of their own.
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -20,345 +19,281 @@ from semireg._gam.factor import Factor, NormalEquations
 from semireg._gam.layout import Layout
 from semireg._gam.matrix import ModelMatrix
 from semireg._gam.posterior import SEPARATED, Posterior, link_covariances, traces
-from semireg._gam.reml import NEGLIGIBLE, Hyperprior, criterion_of
+from semireg._gam.reml import NEGLIGIBLE
 from semireg._gam.shared_columns import SharedColumns
 from semireg._utils.types import Floats
 
 MOST_ITERATIONS = 300
-WARM_UP = 3  # iterations before the penalties move, as a constant fit overstates the dispersion
-PATIENCE = 50  # steps of a parameter, after which a shortened step stays short, to end any cycle
-LONGEST_PENALTY_STEP, LONGEST_PARAMETER_STEP = 2.0, 8.0
-PACE_GROWTH, MOST_PACE, LONGEST_PACED_STEP = 1.3, 100.0, 0.3  # of the log of a scale that creeps
-LEAST_NOISE = 0.01  # of the labels' df; once a serial term leaves it less, it falls no further
-EXACT = 1e-15  # the tolerance of a fit at given penalties, as a gain in log likelihood
-PILOT_LABELS, PILOT_SHARE = 4000, 1 / 16  # a fit to many labels starts from one to some of them
-PILOT_TOLERANCE = 1e-2
-# The cross-products are formed anew once a weight has moved by this share of itself for each label,
-# or by the second share. The coefficients do not depend on that, and their errors by half as much.
+MOST_HALVINGS = 40
+PATIENCE = 50  # steps, after which an iteration that has not settled is taken to be cycling
+EXACT = 1e-15  # the tolerance of a final fit, as a gain in log likelihood
+LONGEST_PARAMETER_STEP = 8.0  # on the free scale of a family's parameter
+
+# With many labels, X'WX is reused until a weight has moved by this share of itself. The
+# coefficients do not depend on that, and their standard errors change by half as much.
 DRIFT_PER_LABEL, MOST_DRIFT = 1e-8, 2e-3
 LEVERAGE_DRIFT = 50  # times that for the leverages, which only correct the smoothing a little
 
 
-class Estimate(NamedTuple):
-    posterior: Posterior  # within the tolerance of the search
-    cost: float  # minus the log of the restricted likelihood and hyperprior, less a constant
-    finished: Callable[[], Posterior]  # the exact fit at those penalties
-
-
-class Likelihood:
-    """Labels under a family, with the offset of each."""
+class NullFit:
+    """Some labels under a family, and their fit by constants alone, from which PIRLS starts."""
 
     def __init__(self, family: Family, labels: Labels, offset: Floats) -> None:
-        self.family, self.labels, self.offset, self.count = family, labels, offset, len(offset)
-        origin, self.first_parameters = family.start(labels, offset)
-        self.origin = np.atleast_1d(origin)
-        self.base = self._with_offset(self.origin)
-        self.unit = float(
-            family.information(family.working(labels, self.base, self.first_parameters)).mean()
-        )
+        self.family = family
+        self.labels = labels
+        self.offset = offset
+        self.count = len(offset)
+        constants, self.first_parameters = family.start(labels, offset)
+        self._constants = np.atleast_1d(constants)
+        self.base = self._with_offset(self._constants)  # the linear predictors of this fit
+        working = family.working(labels, self.base, self.first_parameters)
+        self.unit = float(family.information(working).mean())  # the weight of a typical label
 
     def _with_offset(self, constants: Floats) -> Floats:
         if len(constants) == 1:
             return self.offset + constants
         return np.outer(self.offset, np.arange(len(constants)) == 0) + constants
 
-    def centers(self, layout: Layout) -> tuple[Floats, Floats]:
-        """The coefficients of the fit with no terms, which are worked from, and its predictors."""
-        coefficients, constants = np.zeros(layout.size), np.zeros(len(self.origin))
-        own = layout.predictor[layout.intercepts]
-        coefficients[layout.intercepts] = constants[own] = self.origin[own]
+    def origin(self, layout: Layout) -> tuple[Floats, Floats]:
+        """Give the coefficients of this fit in a layout, and their linear predictors.
+
+        The solvers find the change from these, so that a large mean costs no digits. A linear
+        predictor that has no intercept starts from 0.
+        """
+        has_intercept = layout.predictor[layout.intercepts]
+        constants = np.zeros(len(self._constants))
+        constants[has_intercept] = self._constants[has_intercept]
+        coefficients = np.zeros(layout.size)
+        coefficients[layout.intercepts] = constants[has_intercept]
         return coefficients, self._with_offset(constants)
 
-    def fit(self, matrix: ModelMatrix, penalties: Floats) -> Posterior:
-        if self.family.is_quadratic:
-            return self._least_squares(matrix, self._system(matrix), penalties)
-        iteration = _Reweighting(self, matrix, -np.log(penalties)).piloted()
-        if self.family.freedom > 2 and not matrix.layout.random and iteration.run_unfactored():
-            return iteration.posterior(True)
-        return iteration.finished()
 
-    def estimate(
-        self, matrix: ModelMatrix, prior: Hyperprior, starts: Floats, tolerance: float
-    ) -> Estimate:
-        """The fit at the best penalties, searched from the best row of log variances."""
-        if not matrix.layout.penalties:
-            posterior = self.fit(matrix, np.zeros(0))
-            return Estimate(posterior, 0.0, lambda: posterior)
-        if self.family.is_quadratic:
-            system = self._system(matrix)
-            criterion = criterion_of(system, matrix.layout, prior, self.count, None, self.unit)
-            state, converged = criterion.minimize(starts, tolerance)
-            posterior = self._least_squares(matrix, system, np.exp(-state.rho), converged)
-            return Estimate(posterior, state.cost, lambda: posterior)
-        iteration = _Reweighting(self, matrix, np.clip(starts[0], prior.low, prior.high))
-        converged = iteration.piloted(prior, starts).run(tolerance, prior, starts)
-        return Estimate(iteration.posterior(converged), iteration.cost(), iteration.finished)
+class StepLimits:
+    """The longest step for each of some parameters. It is halved whenever one turns back."""
 
-    def _system(self, matrix: ModelMatrix) -> NormalEquations:
-        return matrix.system(self.labels.y - self.centers(matrix.layout)[1], self.labels.weights)
-
-    def _least_squares(
-        self,
-        matrix: ModelMatrix,
-        system: NormalEquations,
-        penalties: Floats,
-        converged: bool = True,
-    ) -> Posterior:
-        layout, (centers, base) = matrix.layout, self.centers(matrix.layout)
-        precision = layout.precision(penalties, self.unit)
-        factor, coefficients, _ = system.solve(precision)
-        vague = precision[0] * (np.arange(layout.size) >= layout.penalized)
-        coefficients += factor.solve(vague * coefficients)  # which undoes its pull on near aliases
-        precision[0] -= vague
-        eta = base + matrix.times(coefficients)
-        working = self.family.working(self.labels, eta, self.first_parameters)
-        squares = working.scores @ working.residuals
-        squares += coefficients @ band_times(precision, coefficients)
-        df = self.count - np.count_nonzero(system.free_sizes(layout.size - layout.penalized))
-        scale = float(squares / df) if df else np.nan
-        solved = layout, penalties, centers + coefficients, factor, np.array([scale]), scale
-        return Posterior(*solved, self.unit, self.count, eta, working, converged)
-
-
-class _Reins:
-    """The longest step for each parameter. One that turns back has it halved, to end any cycle."""
+    GROWTH = 1.2  # of the limit, after a step that keeps its direction
 
     def __init__(self, count: int, most: float) -> None:
-        self.longest, self._most = np.full(count, most), most
-        self._last, self._steps = np.zeros(count), 0
+        self.longest = np.full(count, most)
+        self._most = most
+        self._last_step = np.zeros(count)
+        self._steps = 0
 
     def record(self, step: Floats) -> None:
-        longer = np.minimum((1.2 if self._steps < PATIENCE else 1.0) * self.longest, self._most)
-        self.longest = np.where(step * self._last < 0, self.longest / 2, longer)
-        self._last, self._steps = step, self._steps + 1
+        growth = self.GROWTH if self._steps < PATIENCE else 1.0
+        longer = np.minimum(growth * self.longest, self._most)
+        self.longest = np.where(step * self._last_step < 0, self.longest / 2, longer)
+        self._last_step = step
+        self._steps += 1
 
 
-class _Reweighting:
-    """The state of iteratively reweighted least squares, which starts from a constant fit."""
+class Progress(NamedTuple):
+    """How far one iteration moved, in units of the log likelihood."""
 
-    def __init__(self, likelihood: Likelihood, matrix: ModelMatrix, rho: Floats) -> None:
-        self.likelihood, self.matrix, self.layout, self.rho = likelihood, matrix, matrix.layout, rho
-        self.family, self.labels, self.unit = likelihood.family, likelihood.labels, likelihood.unit
-        self.centers, self.base = likelihood.centers(self.layout)
-        self.coefficients, self.eta = np.zeros(self.layout.size), likelihood.base
-        self.parameters, self.warm_up = likelihood.first_parameters, WARM_UP
-        self.tilt, self.complexity = np.zeros(len(rho)), 0.0
-        self._lift: Floats | None = None  # what the family's `restriction` adds to the scores
-        self._penalty_reins = _Reins(len(rho), LONGEST_PENALTY_STEP)
-        self._pace = 1.0, 0.0  # what multiplies the scale's step, and its last step
-        self._formed: tuple[NormalEquations, Floats] | None = None  # and the weights in it
-        self._covariances: tuple[tuple[Floats, Floats], Floats] | None = None  # and their pivots
-        self._drift = min(DRIFT_PER_LABEL * likelihood.count, MOST_DRIFT)
-        if len(self.layout.intercepts) < self.layout.predictors:  # so the constant fit is not one
-            self._go_to(self._linearize().solve(self.precision).coefficients)
+    coefficients: float
+    parameters: float
+
+    def is_within(self, tolerance: float) -> bool:
+        return self.coefficients < tolerance and self.parameters < max(tolerance, 10 * EXACT)
+
+    @property
+    def is_negligible(self) -> bool:
+        """Whether an iteration that has run out of steps may still count as converged."""
+        return bool(self.coefficients + self.parameters < NEGLIGIBLE / 100)
+
+
+class Pirls:
+    """The state of the iteration. ``coefficients`` are changes from those of the null fit."""
+
+    def __init__(self, null: NullFit, matrix: ModelMatrix, log_variances: Floats) -> None:
+        self.family = null.family
+        self.labels = null.labels
+        self.unit = null.unit
+        self.matrix = matrix
+        self.layout = matrix.layout
+        self.log_variances = log_variances
+        self.parameters = null.first_parameters
+        self.coefficients = np.zeros(self.layout.size)
+        self.eta = null.base
+        self.restriction: Floats | None = None  # what `Family.restriction` adds to the scores
+        self.origin, self._origin_eta = null.origin(self.layout)
+        self._allowed_drift = min(DRIFT_PER_LABEL * null.count, MOST_DRIFT)
+        self._last_system: tuple[NormalEquations, Floats] | None = None  # with its weights
+        self._last_covariances: tuple[tuple[Floats, Floats], Floats] | None = None  # with pivots
+        if len(self.layout.intercepts) < self.layout.predictors:
+            # The null fit is not in this model, so start from its least-squares image.
+            self.coefficients = self.linearize().solve(self.precision).coefficients
+            self.eta = self._origin_eta + matrix.times(self.coefficients)
 
     @property
     def scale(self) -> float:
         return self.family.scale(self.parameters)
 
     @property
+    def penalties(self) -> Floats:
+        return np.exp(-self.log_variances)
+
+    @property
     def precision(self) -> Floats:
-        return self.layout.precision(np.exp(-self.rho), self.unit)
+        return self.layout.precision(self.penalties, self.unit)
 
-    def _go_to(self, coefficients: Floats) -> None:
-        self.coefficients, self.eta = coefficients, self.base + self.matrix.times(coefficients)
+    def start_from(self, pilot: "Pirls") -> bool:
+        """Move to a fit of the same model to other labels, if it is better here. Say if it is."""
+        coefficients = pilot.origin + pilot.coefficients - self.origin
+        eta = self._origin_eta + self.matrix.times(coefficients)
+        before = self.family.misfits(self.labels, self.eta, pilot.parameters).sum()
+        after = self.family.misfits(self.labels, eta, pilot.parameters).sum()
+        if not after < before:
+            return False
+        self.coefficients = coefficients
+        self.eta = eta
+        self.log_variances = pilot.log_variances
+        self.parameters = pilot.parameters
+        return True
 
-    def piloted(
-        self, prior: Hyperprior | None = None, starts: Floats | None = None
-    ) -> "_Reweighting":
-        """Moved to the fit of every so many labels, if there are many and that fit is better."""
-        stride = self.likelihood.count // max(
-            PILOT_LABELS, int(PILOT_SHARE * self.likelihood.count)
-        )
-        if stride < 4 or self.layout.random:
-            return self
-        some = slice(None, None, stride)
-        few = Likelihood(self.family, self.labels.take(some), self.likelihood.offset[some])
-        pilot = _Reweighting(few, ModelMatrix(self.layout, self.matrix.x[some]), self.rho)
-        pilot.run(PILOT_TOLERANCE, prior, starts)
-        before, found = (self.coefficients, self.eta), pilot.centers + pilot.coefficients
-        self._go_to(found - self.centers)
-        old, new = (
-            self.family.misfits(self.labels, at, pilot.parameters) for at in (before[1], self.eta)
-        )
-        if new.sum() < old.sum():
-            self.rho, self.parameters, self.warm_up = pilot.rho, pilot.parameters, 0
-        else:
-            self.coefficients, self.eta = before
-        return self
-
-    def _linearize(self) -> NormalEquations:
-        residuals, weights = self.family.working(self.labels, self.eta, self.parameters)
-        if self._lift is not None:
-            residuals = residuals + solved(weights, self._lift)
-        self.working = Working(residuals, weights)
-        self.gradient = self.matrix.transposed_times(self.working.scores)
-        if self._formed and self._formed[0].rows is None:
-            system, old = self._formed
-            sizes = old if old.ndim == 1 else np.abs(old).max(axis=(1, 2), keepdims=True)
-            if (np.abs(weights - old) <= self._drift * sizes).all():
-                right = system.times(self.coefficients) + self.gradient
-                # Any excess in the response's sum of squares changes no estimate.
-                squares = self.coefficients @ (right + self.gradient)
-                squares += 2 * np.sum(self.working.scores * residuals)
-                return system.with_response(right, float(squares))
-        self._formed = self.matrix.system(self.eta - self.base + residuals, weights), weights
-        return self._formed[0]
-
-    def run(
-        self, tolerance: float, prior: Hyperprior | None = None, starts: Floats | None = None
-    ) -> bool:
-        """Iterate, with the penalties too if they have a ``prior``. Say whether it converged."""
-        reins = _Reins(len(self.parameters), LONGEST_PARAMETER_STEP)
-        is_serial = self.family.has_scale and any(term.is_serial for term in self.layout.terms)
-        for count in range(MOST_ITERATIONS):
-            system, moved, drift = self._linearize(), prior is not None, 0.0
-            if prior is not None and count >= self.warm_up:
-                first = starts if count == WARM_UP == self.warm_up else None
-                moved = self._move_penalties(system, prior, first, tolerance)
-            factor = system.solve(self.precision).factor
-            gain = self._move_coefficients(factor.solve)
-            if len(self.parameters):
-                before = self.family.to_free(self.parameters)
-                drift = self._move_parameters(self._link_covariances(factor), reins)
-                if prior is not None and is_serial:
-                    drift *= self._trade_noise(prior, before, factor)
-            if prior is not None and count + 1 >= self.warm_up:
-                self.tilt = prior.inflation * self._tilt(factor)
-            if not moved and gain < tolerance and drift < max(tolerance, 1e-14):
+    def converge(self, tolerance: float) -> bool:
+        """Iterate until a step gains less than ``tolerance``. Say whether that happened."""
+        limits = self.parameter_limits()
+        for _ in range(MOST_ITERATIONS):
+            factor = self.linearize().solve(self.precision).factor
+            progress = self.step(factor, limits)
+            if progress.is_within(tolerance):
                 return True
-        return bool(gain + drift < NEGLIGIBLE / 100)
+        return progress.is_negligible
 
-    def run_unfactored(self) -> bool:
-        """`run` at the given penalties, for many linear predictors that share their terms."""
-        shared = SharedColumns(self.matrix, self.precision)
+    def converge_by_gradients(self) -> bool:
+        """As `converge`, with each step by conjugate gradients, which suit many classes."""
+        columns = SharedColumns(self.matrix, self.precision)
         for _ in range(PATIENCE):
-            working = self.family.working(self.labels, self.eta, self.parameters)
-            self.gradient = self.matrix.transposed_times(working.scores)
-            if self._move_coefficients(partial(shared.solve, working.weights)) < EXACT:
+            self._update_working()
+            if self._step_coefficients(partial(columns.solve, self.working.weights)) < EXACT:
                 return True
         return False
 
-    def _link_covariances(self, factor: Factor) -> tuple[Floats, Floats]:
-        """They take a pass over the rows, and are kept while the information stays as it was."""
-        pivots = np.r_[factor.own.band[0] ** 0.5, np.abs(factor.root.diagonal())]
-        most = LEVERAGE_DRIFT * self._drift
-        if self._covariances is None or (np.abs(pivots / self._covariances[1] - 1) > most).any():
-            self._covariances = link_covariances(factor, self.matrix), pivots
-        return self._covariances[0]
+    def parameter_limits(self) -> StepLimits:
+        return StepLimits(len(self.parameters), LONGEST_PARAMETER_STEP)
 
-    def _move_penalties(
-        self, system: NormalEquations, prior: Hyperprior, starts: Floats | None, tolerance: float
-    ) -> bool:
-        """One Newton step, or as many as it takes if a pilot has brought the weights close."""
-        criterion = criterion_of(system, self.layout, prior, len(self.eta), self.scale, self.unit)
-        state = first = criterion.at(self.rho) if starts is None else criterion.best_of(starts)
-        for _ in range(1 if self.warm_up else PATIENCE):
-            better = criterion.improve(state, tolerance, self.tilt, self._penalty_reins.longest)
-            if better is None:
-                break
-            state = better
-        self._penalty_reins.record(step := state.rho - first.rho)
-        self.rho, self.complexity = state.rho, state.complexity
-        return bool(first.cost - state.cost - self.tilt @ step > tolerance / 10)
+    def _update_working(self) -> None:
+        residuals, weights = self.family.working(self.labels, self.eta, self.parameters)
+        if self.restriction is not None:
+            residuals = residuals + solved(weights, self.restriction)
+        self.working = Working(residuals, weights)
+        self._score = self.matrix.transposed_times(self.working.scores)
 
-    def _move_parameters(self, covariances: tuple[Floats, Floats], reins: _Reins) -> float:
-        family, free = self.family, self.family.to_free(self.parameters)
-        leverages = Leverages(*(traces(one, self.working.weights) for one in covariances))
-        self._lift = family.restriction(covariances[1], self.working.weights, self.parameters)
+    def linearize(self) -> NormalEquations:
+        """Form the weighted least-squares problem that approximates the likelihood here."""
+        self._update_working()
+        residuals, weights = self.working
+        if self._last_system is None or not self._is_current(*self._last_system):
+            response = self.eta - self._origin_eta + residuals
+            self._last_system = self.matrix.system(response, weights), weights
+            return self._last_system[0]
+        system = self._last_system[0]
+        right = system.times(self.coefficients) + self._score
+        # Any excess in the response's sum of squares changes no estimate.
+        squares = self.coefficients @ (right + self._score)
+        squares += 2 * np.sum(self.working.scores * residuals)
+        return system.with_response(right, float(squares))
+
+    def _is_current(self, system: NormalEquations, weights: Floats) -> bool:
+        """Say whether cross-products that were formed with these weights may be used again."""
+        if system.rows is not None:
+            return False
+        sizes = weights if weights.ndim == 1 else np.abs(weights).max(axis=(1, 2), keepdims=True)
+        return bool((np.abs(self.working.weights - weights) <= self._allowed_drift * sizes).all())
+
+    def step(self, factor: Factor, limits: StepLimits) -> Progress:
+        """Move the coefficients and then the parameters, given the factor of X'WX + P."""
+        gain = self._step_coefficients(factor.solve)
+        if not len(self.parameters):
+            return Progress(gain, 0.0)
+        return Progress(gain, self._step_parameters(factor, limits))
+
+    def _step_coefficients(self, solve: Callable[[Floats], Floats]) -> float:
+        """Take Newton's step, halved until it gains half of what it promises. Return its size."""
+        precision = self.precision
+        gradient = self._score - band_times(precision, self.coefficients)
+        step = solve(gradient)
+        eta_step = self.matrix.times(step)
+        promise = float(gradient @ step)
+        restricted = 0.0 if self.restriction is None else np.sum(self.restriction * eta_step)
+
+        def objective(share: float) -> float:
+            misfits = self.family.misfits(self.labels, self.eta + share * eta_step, self.parameters)
+            trial = self.coefficients + share * step
+            penalty = trial @ band_times(precision, trial)
+            return float(misfits.sum() - 2 * share * restricted + penalty)
+
+        before = objective(0)
+        rounding = 1e-11 * (abs(before) + self.scale)
+        for share in 0.5 ** np.arange(MOST_HALVINGS):
+            if objective(share) <= before + rounding - share * promise / 2:
+                self.coefficients = self.coefficients + share * step
+                self.eta = self.eta + share * eta_step
+                return float(share**2 * promise / self.scale)
+        return 0.0
+
+    def _step_parameters(self, factor: Factor, limits: StepLimits) -> float:
+        """Take the family's step toward its parameters' estimates. Return its size."""
+        family = self.family
+        weights = self.working.weights
+        total, penalized = self.link_covariances(factor)
+        leverages = Leverages(traces(total, weights), traces(penalized, weights))
+        self.restriction = family.restriction(penalized, weights, self.parameters)
         target = family.next_parameters(self.labels, self.eta, self.parameters, leverages)
-        reins.record(step := np.clip(family.to_free(target) - free, -reins.longest, reins.longest))
+        free = family.to_free(self.parameters)
+        step = np.clip(family.to_free(target) - free, -limits.longest, limits.longest)
+        limits.record(step)
         self.parameters = family.from_free(free + step)
         return len(self.eta) * float(step @ step)
 
-    def _trade_noise(self, prior: Hyperprior, before: Floats, factor: Factor) -> float:
-        """A serial term can stand in for the noise, so that the scale only creeps to its estimate.
-
-        Its steps are lengthened while they keep their direction, and the terms keep their own
-        variances. Return the share of the usual information that the labels have about the scale.
-        """
-        free, (pace, last) = self.family.to_free(self.parameters), self._pace
-        step = free[0] - before[0]
-        left = 1 - traces(self._link_covariances(factor)[0], self.working.weights)
-        if step < 0 and left.mean() < LEAST_NOISE:
-            self.parameters = self.family.from_free(before)
-            return 0.0
-        pace = min(PACE_GROWTH * pace, MOST_PACE) if step * last > 0 else max(pace / 4, 1.0)
-        free[0] = before[0] + np.clip(
-            pace * step, *np.array([-1, 1]) * max(abs(step), LONGEST_PACED_STEP)
-        )
-        self._pace, self.parameters = (pace, step), self.family.from_free(free)
-        fall = np.log(self.family.scale(self.family.from_free(before)) / self.scale)
-        is_variance = np.array([one.kind != "correlation" for one in self.layout.penalties])
-        self.rho = np.clip(self.rho + is_variance * fall, prior.low, prior.high)
-        return float(np.mean(left**2))
-
-    def _move_coefficients(self, solve: Callable[[Floats], Floats]) -> float:
-        """Newton's step, halved until it gains half of what it promises. Return its size."""
-        precision = self.precision
-        slope = self.gradient - band_times(precision, self.coefficients)
-        step = solve(slope)
-        rise, promise = self.matrix.times(step), float(slope @ step)
-        lifted = 0.0 if self._lift is None else np.sum(self._lift * rise)
-
-        def objective(share: float) -> float:
-            deviances = self.family.misfits(self.labels, self.eta + share * rise, self.parameters)
-            trial = self.coefficients + share * step
-            return float(
-                deviances.sum() - 2 * share * lifted + trial @ band_times(precision, trial)
-            )
-
-        most = (now := objective(0)) + 1e-11 * (abs(now) + self.scale)
-        shares = (one for one in 0.5 ** np.arange(40) if objective(one) <= most - one * promise / 2)
-        share = next(shares, 0.0)
-        self.coefficients, self.eta = self.coefficients + share * step, self.eta + share * rise
-        return share**2 * promise / self.scale
-
-    def _tilt(self, factor: Factor) -> Floats:
-        """The gradient of the log determinant through the working weights."""
-        step, covariances = (
-            1e-4 * np.sqrt(self.scale / self.unit),
-            self._link_covariances(factor)[0],
-        )
-        slopes = [
-            traces(
-                covariances, self.family.weight_slopes(self.labels, self.eta, self.parameters, one)
-            )
-            for one in step * np.eye(self.layout.predictors)
-        ]
-        rises = np.transpose(slopes) / (2 * step) + (0 if self._lift is None else self._lift)
-        pull = factor.solve(self.matrix.transposed_times(rises))
-        return pull @ self.layout.pulls(
-            list(self.layout.slopes(np.exp(-self.rho))), self.coefficients
-        )
-
-    def cost(self) -> float:
-        fitted = self.family.log_likelihoods(self.labels, self.eta, self.parameters).sum()
-        penalty = self.coefficients @ band_times(self.precision, self.coefficients)
-        return float(self.complexity + penalty / (2 * self.scale) - fitted)
+    def link_covariances(self, factor: Factor) -> tuple[Floats, Floats]:
+        """These take a pass over the labels, so they are kept while the factor barely moves."""
+        if self._last_covariances is not None:
+            covariances, pivots = self._last_covariances
+            if (np.abs(factor.pivots / pivots - 1) <= LEVERAGE_DRIFT * self._allowed_drift).all():
+                return covariances
+        self._last_covariances = link_covariances(factor, self.matrix), factor.pivots
+        return self._last_covariances[0]
 
     def finished(self) -> Posterior:
-        return self.posterior(self.run(EXACT))
+        """Converge exactly at the present penalties."""
+        return self.posterior(self.converge(EXACT))
 
     def posterior(self, converged: bool) -> Posterior:
-        factor = self._linearize().solve(self.precision).factor
-        solved = self.layout, np.exp(-self.rho), self.centers + self.coefficients, factor
-        scales = self.parameters, self.scale, self.unit, len(self.eta)
-        errors = (None, None) if self.family.is_orthogonal else self._parameter_errors(factor)
+        """Give Laplace's approximation to the posterior, about the present fit."""
+        factor = self.linearize().solve(self.precision).factor
+        shifts = errors = None
+        if not self.family.is_orthogonal:
+            shifts, errors = self._parameter_errors(factor)
         weights = self.working.weights
-        least = (weights if weights.ndim == 1 else weights.diagonal(0, 1, 2)).min()
-        found = Posterior(*solved, *scales, self.eta, self.working, converged, *errors)
-        return replace(found, has_weightless=bool(least < 10 * SEPARATED * self.unit))
+        least_weight = (weights if weights.ndim == 1 else weights.diagonal(0, 1, 2)).min()
+        return Posterior(
+            layout=self.layout,
+            penalties=self.penalties,
+            coefficients=self.origin + self.coefficients,
+            factor=factor,
+            parameters=self.parameters,
+            scale=self.scale,
+            unit=self.unit,
+            count=len(self.eta),
+            eta=self.eta,
+            working=self.working,
+            converged=converged,
+            parameter_shifts=shifts,
+            parameter_errors=errors,
+            has_weightless=bool(least_weight < 10 * SEPARATED * self.unit),
+        )
 
     def _parameter_errors(self, factor: Factor) -> tuple[Floats, Floats]:
-        """What independent standard errors of the parameters do to the coefficients, and to them.
+        """Give what independent errors in the parameters do to the coefficients, and to them.
 
         A direction of the parameters about which the labels say next to nothing is held fixed.
         """
-        slopes, information = self.family.parameter_information(
+        score_slopes, information = self.family.parameter_information(
             self.labels, self.eta, self.parameters
         )
-        cross = np.column_stack([self.matrix.transposed_times(one) for one in slopes])
+        cross = np.column_stack([self.matrix.transposed_times(slope) for slope in score_slopes])
         shifts = self.scale * factor.solve(cross)
         sizes, axes = np.linalg.eigh(information - cross.T @ shifts)
         errors = axes * (sizes > 1) / np.sqrt(np.maximum(sizes, 1))

@@ -15,40 +15,48 @@ from semireg._utils.records import record
 from semireg._utils.types import Bools, Floats, Ints
 
 # The labels say nothing about a direction with less precision than this, beside a typical label's.
-# Where some have lost their weight, as under separation, what they leave can reach the second.
-UNINFORMED, SEPARATED = 1e-9, 1e-7
+UNINFORMED = 1e-9
+SEPARATED = 1e-7  # the same where some labels have lost their weight, as under separation
+OFF_DIRECTION = 1e-4  # of a row's length; a smaller part along such a direction is rounding
 
 
 def link_covariances(factor: Factor, matrix: ModelMatrix) -> tuple[Floats, Floats]:
-    """Of each label's linear predictors, in units of the scale, in the shape of its weights.
+    """Give the covariance of each label's linear predictors, in units of the scale.
 
-    In the second the unpenalized coefficients are taken as known.
+    It has the shape of the working weights. A second one takes the unpenalized coefficients as
+    known.
     """
-    layout, count = matrix.layout, matrix.layout.predictors
-    found = np.zeros((2, len(matrix.x), count, count))
-    first, leader = layout.penalized - layout.eliminated, layout.terms[0].predictor
+    layout = matrix.layout
+    count = layout.predictors
+    penalized, unpenalized = np.zeros((2, len(matrix.x), count, count))
+    split = layout.penalized - layout.eliminated
+    first = layout.terms[0].predictor
     for part, rows in matrix.blocks():
         if count == 1:
             white = factor.whiten(rows)[:, None]
         else:
-            owns = layout.predictor == np.arange(count)[:, None]
-            white = np.stack([rows.only(own) @ factor.spread[own] for own in owns], axis=1)
-        for which, some in enumerate((white[:, :, first:], white[:, :, :first])):
-            found[which, part] = np.einsum("ikj,ilj->ikl", some, some, optimize=count > 1)
-        found[1, part, leader, leader] += factor.own_variances(rows)
-    found[0] += found[1]
-    return tuple(found[:, :, 0, 0] if count == 1 else found)
+            masks = layout.predictor == np.arange(count)[:, None]
+            white = np.stack([rows.only(mask) @ factor.inverse_root[mask] for mask in masks], 1)
+        for target, some in zip((penalized, unpenalized), np.split(white, [split], 2), strict=True):
+            target[part] = np.einsum("ikj,ilj->ikl", some, some, optimize=count > 1)
+        penalized[part, first, first] += factor.eliminated_variances(rows)
+    total = penalized + unpenalized
+    return (total, penalized) if count > 1 else (total[:, 0, 0], penalized[:, 0, 0])
 
 
 def traces(covariances: Floats, weights: Floats) -> Floats:
-    """Of each label's product of the two."""
+    """Give the trace of each label's covariance times its weight."""
     return covariances * weights if weights.ndim == 1 else (covariances * weights).sum(axis=(1, 2))
 
 
 @record("posterior")
 @dataclass(frozen=True, eq=False)
 class Posterior:
-    """One model, fitted at given penalties. Its covariance is ``scale`` over its factor's H."""
+    """One model, fitted at given penalties.
+
+    The covariance of its coefficients is ``scale`` times the inverse of H = X'WX + P, plus SS' for
+    each matrix S of shifts.
+    """
 
     layout: Layout
     penalties: Floats  # the weight of each of the layout's
@@ -69,62 +77,83 @@ class Posterior:
 
     @cached_property
     def precision(self) -> Floats:
-        """That of the prior, as a band."""
+        """The prior's precision P, as a band."""
         return self.layout.precision(self.penalties, self.unit)
 
     @property
     def precisions(self) -> Floats:
+        """The diagonal of P."""
         return self.precision[0]
 
     def weights_of(self, term: Term) -> Floats:
+        """Give the weights of one term's penalties."""
         return self.penalties[self.layout.numbers[term]]
 
     @cached_property
-    def _shifts(self) -> Floats:
-        shifts = (one for one in (self.parameter_shifts, self.smoothing_shifts) if one is not None)
-        return np.column_stack([np.empty((self.layout.size, 0)), *shifts])
+    def shifts(self) -> Floats:
+        """All the shifts, side by side."""
+        parts = [
+            part for part in (self.parameter_shifts, self.smoothing_shifts) if part is not None
+        ]
+        return np.column_stack([np.empty((self.layout.size, 0)), *parts])
 
     @cached_property
     def _sandwich(self) -> Sandwich:
         assert self.meat
-        return Sandwich(self.factor, self.meat.times, self.meat.own.band)
+        return Sandwich(self.factor, self.meat.times, self.meat.eliminated.band)
 
     def variances(self, rows: MatrixRows) -> Floats:
-        """Of each row times the coefficients; NaN where the labels do not determine it."""
+        """Give the variance of each row times the coefficients; NaN if the labels leave it open."""
         if self.meat:
-            own = np.maximum(self._sandwich.forms(rows, self.factor.whiten(rows)), 0)
+            variances = np.maximum(self._sandwich.forms(rows, self.factor.whiten(rows)), 0)
         else:
-            own = self.scale * self.factor.variances(rows)
-        own += ((rows @ self._shifts) ** 2).sum(axis=1)
-        return np.where(self.is_undetermined(rows), np.nan, own)
+            variances = self.scale * self.factor.variances(rows)
+        variances += ((rows @ self.shifts) ** 2).sum(axis=1)
+        return np.where(self.is_undetermined(rows), np.nan, variances)
+
+    def covariance(self, rows: MatrixRows) -> Floats:
+        """Give the covariance between a few such rows, as if the labels determined them all."""
+        columns = rows.transposed_times(np.eye(len(rows.dense)))
+        solved = self.factor.solve(columns)
+        if self.meat:
+            covariance = solved.T @ self.meat.times(solved)
+        else:
+            covariance = self.scale * (rows @ solved)
+        shifts = rows @ self.shifts
+        return (covariance + covariance.T) / 2 + shifts @ shifts.T
 
     def error_draws(self, kept: Ints, count: int, rng: np.random.Generator) -> Floats:
-        """Of the errors in the ``kept`` coefficients, a column for each draw."""
-        size, found = self.layout.size, np.empty((len(kept), count))
+        """Draw the errors in the ``kept`` coefficients, with a column for each draw."""
+        size = self.layout.size
+        draws = np.empty((len(kept), count))
         for part in blocks(count, size):
-            normals = rng.normal(size=(size + self._shifts.shape[1], part.stop - part.start))
-            scores = (self.meat or self.factor).colored(normals[:size])
-            own = self.factor.solve(scores) * (1 if self.meat else np.sqrt(self.scale))
-            found[:, part] = own[kept] + self._shifts[kept] @ normals[size:]
-        return found
+            normals = rng.normal(size=(size + self.shifts.shape[1], part.stop - part.start))
+            if self.meat:
+                scores = self.meat.root_times(normals[:size])
+            else:
+                scores = np.sqrt(self.scale) * self.factor.root_times(normals[:size])
+            draws[:, part] = self.factor.solve(scores)[kept] + self.shifts[kept] @ normals[size:]
+        return draws
 
     @cached_property
     def undetermined(self) -> Floats:
         """The directions of the unpenalized coefficients about which the labels say nothing."""
         start = self.layout.penalized - self.layout.eliminated
         _, sizes, directions = np.linalg.svd(self.factor.root[:, start:], full_matrices=False)
-        return directions[
-            sizes**2 < (SEPARATED if self.has_weightless else UNINFORMED) * self.unit
-        ].T
+        least = SEPARATED if self.has_weightless else UNINFORMED
+        return directions[sizes**2 < least * self.unit].T
 
     def is_undetermined(self, rows: MatrixRows) -> Bools:
+        """Say which rows load on such a direction."""
         if not self.undetermined.size:
             return np.zeros(len(rows.dense), bool)
-        own = rows.dense[:, self.layout.penalized - self.layout.random :]
-        return np.linalg.norm(own @ self.undetermined, axis=1) > 1e-4 * np.linalg.norm(own, axis=1)
+        unpenalized = rows.dense[:, self.layout.penalized - self.layout.random :]
+        along = np.linalg.norm(unpenalized @ self.undetermined, axis=1)
+        return along > OFF_DIRECTION * np.linalg.norm(unpenalized, axis=1)
 
     @cached_property
     def coefficient_edf(self) -> Floats:
+        """The effective degrees of freedom of each coefficient: the diagonal of I - H^-1 P."""
         products = self.precision * self.factor.inverse_band(len(self.precision))
         edf = 1 - products.sum(axis=0)
         for d in range(1, len(products)):
@@ -132,4 +161,5 @@ class Posterior:
         return edf
 
     def leverages(self, matrix: ModelMatrix) -> Floats:
+        """Give the weight of each label in its own fit, in the working problem."""
         return traces(link_covariances(self.factor, matrix)[0], self.working.weights)

@@ -1,7 +1,8 @@
-"""Restricted maximum likelihood for the weights of a Gaussian model's penalties.
+"""Restricted maximum likelihood (REML) for the weights of a Gaussian model's penalties.
 
-The parameters are log variances: penalty a has the weight exp(-rho_a). They are found by Newton's
-method, with the average information in place of the Hessian.
+The parameters are log variances: penalty a has the weight exp(-rho_a). With P the precision that
+they give, the criterion is half of log|X'WX + P| - log|P| + (the penalized sum of squares) / scale.
+It is minimised by Newton's method, with the average information in place of the Hessian.
 """
 
 from abc import ABC, abstractmethod
@@ -14,116 +15,140 @@ from scipy.linalg import lapack
 from semireg._gam.banded import BandFactor
 from semireg._gam.factor import NormalEquations
 from semireg._gam.layout import VAGUE, Layout
+from semireg._gam.newton import damped_step
 from semireg._utils.runtime import heartbeat
 from semireg._utils.types import Floats
 
-LONGEST_STEP = 4.0
-DAMPING = 0.4  # far from the optimum, a log variance moves by about its inverse in a step
+LONGEST_STEP = 4.0  # of a log variance
 MOST_STEPS = 60
+MOST_TRIALS = 6  # of one step, each a third as long as the last
 NEGLIGIBLE = 0.01  # a gain in log likelihood; steps can creep along a flat ridge for less
 LEAST_GAIN = 0.05  # of what the gradient promises; with less, steps can hop across a valley forever
 
 
 class Hyperprior(NamedTuple):
-    """A normal prior on the log variances, their bounds, and the price of flexibility."""
+    """A normal prior on the log variances, and their bounds."""
 
     mean: Floats
     precision: Floats
     low: Floats
     high: Floats
-    inflation: float  # multiplies the log determinant, as mgcv's `gamma` does; 1 is plain REML
 
     def cost(self, rho: Floats) -> float:
         return float((rho - self.mean) @ self.precision @ (rho - self.mean) / 2)
 
 
-class State(NamedTuple):
-    """The criterion at some log variances, with what its derivatives need."""
+class CriterionValue(NamedTuple):
+    """The criterion at some log variances. The cost is infinite where rounding defeats it."""
 
     rho: Floats
     cost: float
-    complexity: float  # the part of the cost that is not misfit
-    scale: float
-    detail: Any
+    complexity: float = np.inf  # the part of the cost that is not misfit
+    scale: float = 1.0
+    factors: Any = None  # what the derivatives need
+
+
+class Derivatives(NamedTuple):
+    """Twice the criterion's derivatives by the log variances, at a known scale."""
+
+    determinants: Floats  # the gradient of the log determinants: the df that each penalty allows
+    squares: Floats  # minus the gradient of the sum of squares over the scale
+    information: Floats  # the average of the observed and the expected
 
 
 class Criterion(ABC):
     """Minus the log of the restricted likelihood times the hyperprior.
 
     ``scale`` is the noise variance, or None to estimate it with ``df`` degrees of freedom.
+    ``total`` is the response's sum of squares.
     """
 
     def __init__(self, prior: Hyperprior, df: int, scale: float | None, total: float) -> None:
-        self.prior, self._df, self._scale = prior, max(df, 1), scale
-        self._least = 1e-22 * total or 1e-100  # the rounding error in the ``total`` sum of squares
+        self.prior = prior
+        self._df = max(df, 1)
+        self._scale = scale
+        self._rounding = 1e-22 * total or 1e-100  # keeps the log of an exact fit finite
 
     @abstractmethod
-    def at(self, rho: Floats) -> State: ...
+    def at(self, rho: Floats) -> CriterionValue: ...
 
     @abstractmethod
-    def _moments(self, state: State) -> tuple[Floats, Floats, Floats]:
-        """Twice each of: the determinant's gradient, minus the misfit's, and the information."""
+    def _derivatives(self, state: CriterionValue) -> Derivatives: ...
 
-    def _state(self, rho: Floats, determinant: float, squares: float, detail: Any) -> State:
-        complexity, squares = determinant + self.prior.cost(rho), squares + self._least
+    def _value(
+        self, rho: Floats, determinants: float, squares: float, factors: Any
+    ) -> CriterionValue:
+        complexity = determinants + self.prior.cost(rho)
+        squares += self._rounding
         scale = self._scale or squares / self._df
         misfit = squares / (2 * scale) if self._scale else self._df / 2 * np.log(scale)
-        return State(rho, complexity + misfit, complexity, scale, detail)
+        return CriterionValue(rho, complexity + misfit, complexity, scale, factors)
 
-    def derivatives(self, state: State) -> tuple[Floats, Floats]:
-        """The gradient, and the average information."""
-        prior, (spent, earned, information) = self.prior, self._moments(state)
+    def derivatives(self, state: CriterionValue) -> tuple[Floats, Floats]:
+        """Give the gradient and the average information, with any unknown scale profiled out."""
+        prior = self.prior
+        determinants, squares, information = self._derivatives(state)
         if not self._scale:
-            information -= np.outer(earned, earned) / self._df
-        gradient = (spent - earned) / 2 + prior.precision @ (state.rho - prior.mean)
+            information -= np.outer(squares, squares) / self._df
+        gradient = (determinants - squares) / 2 + prior.precision @ (state.rho - prior.mean)
         return gradient, information / 2 + prior.precision
 
     def improve(
         self,
-        state: State,
+        state: CriterionValue,
         tolerance: float,
-        tilt: Floats | float = 0.0,
+        added_gradient: Floats | float = 0.0,
         longest: Floats | float = LONGEST_STEP,
-    ) -> State | None:
-        """A better state for the cost plus ``tilt @ rho``; None if none gains ``tolerance``."""
+    ) -> CriterionValue | None:
+        """Take one step down the cost plus ``added_gradient @ rho``, within the bounds.
+
+        Return None if no step would gain ``tolerance``.
+        """
         heartbeat()
-        (gradient, information), prior, rho = self.derivatives(state), self.prior, state.rho
-        gradient = gradient + tilt
-        free = np.where(gradient > 0, rho > prior.low, rho < prior.high)
+        prior = self.prior
+        rho = state.rho
+        gradient, information = self.derivatives(state)
+        gradient = gradient + added_gradient
+        is_free = np.where(gradient > 0, rho > prior.low, rho < prior.high)
         step = np.zeros(len(rho))
-        damped = information + np.diag(DAMPING * np.abs(gradient) + 1e-9)
-        step[free] = -np.linalg.solve(damped[np.ix_(free, free)], gradient[free])
+        step[is_free] = damped_step(gradient[is_free], information[np.ix_(is_free, is_free)])
         if -gradient @ step < tolerance:
             return None
+
+        # Clipping each part keeps more of the step than shortening the whole, but may go uphill.
         clipped = np.clip(step, -longest, longest)
         step = clipped if gradient @ clipped < 0 else step / np.max(np.abs(step) / longest)
-        for _ in range(6):
+        for _ in range(MOST_TRIALS):
             trial = self.at(np.clip(rho + step, prior.low, prior.high))
-            due = LEAST_GAIN * min(float(gradient @ (trial.rho - rho)), 0)
-            if trial.cost + np.sum(tilt * (trial.rho - rho)) < state.cost + due:
+            move = trial.rho - rho
+            needed = LEAST_GAIN * min(float(gradient @ move), 0)
+            if trial.cost + np.sum(added_gradient * move) < state.cost + needed:
                 return trial
             step /= 3
         return None
 
-    def best_of(self, starts: Floats) -> State:
+    def best_of(self, starts: Floats) -> CriterionValue:
+        """Evaluate each row of log variances. Among those that tie, the first is the best."""
         states = (self.at(rho) for rho in np.clip(starts, self.prior.low, self.prior.high))
         return min(states, key=lambda state: round(state.cost, 8))
 
-    def minimize(self, starts: Floats, tolerance: float) -> tuple[State, bool]:
-        """The optimum from the best row of ``starts``, and whether it was reached."""
+    def minimize(self, starts: Floats, tolerance: float) -> tuple[CriterionValue, bool]:
+        """Give the optimum from the best row of ``starts``, and whether it was reached."""
         state = self.best_of(starts)
         for _ in range(MOST_STEPS):
-            if (better := self.improve(state, tolerance)) is None:
+            better = self.improve(state, tolerance)
+            if better is None:
                 return state, True
-            state, gain = better, state.cost - better.cost
+            gain = state.cost - better.cost
+            state = better
         return state, gain < NEGLIGIBLE
 
 
 class DenseCriterion(Criterion):
-    """For diagonal penalties. It factors the covariance of the rows, of which there may be few.
+    """The criterion for diagonal penalties, from the covariance I + X P^-1 X' of a few rows.
 
-    ``reduced`` has the penalized columns, the unpenalized ones, and the response. It stands for so
-    many ``labels``.
+    ``reduced`` has the penalized columns, the unpenalized ones, and the response. Its rows have
+    the cross-products of so many ``labels``.
     """
 
     def __init__(
@@ -134,35 +159,40 @@ class DenseCriterion(Criterion):
         labels: int,
         scale: float | None = None,
     ) -> None:
-        free = linalg.orth(reduced[:, diagonals.shape[1] : -1], 1e-7)
-        rest = np.column_stack([reduced[:, : diagonals.shape[1]], reduced[:, -1]])
-        super().__init__(prior, labels - free.shape[1], scale, float(rest[:, -1] @ rest[:, -1]))
-        rest -= free @ (free.T @ rest)
-        self._diagonals, self._columns, self._response = diagonals, rest[:, :-1], rest[:, -1]
+        penalized = diagonals.shape[1]
+        unpenalized = linalg.orth(reduced[:, penalized:-1], 1e-7)
+        rest = np.column_stack([reduced[:, :penalized], reduced[:, -1]])
+        total = float(rest[:, -1] @ rest[:, -1])
+        super().__init__(prior, labels - unpenalized.shape[1], scale, total)
+        rest -= unpenalized @ (unpenalized.T @ rest)
+        self._diagonals = diagonals
+        self._columns = rest[:, :-1]
+        self._response = rest[:, -1]
 
-    def at(self, rho: Floats) -> State:
+    def at(self, rho: Floats) -> CriterionValue:
         columns = self._columns / np.sqrt(np.exp(-rho) @ self._diagonals)
         covariance = columns @ columns.T
         covariance.flat[:: len(covariance) + 1] += 1
         root, failed = lapack.dpotrf(covariance.T, lower=True, overwrite_a=True)
-        if failed:  # rounding wins
-            return State(rho, np.inf, np.inf, 1.0, (columns, root, self._response))
+        if failed:
+            return CriterionValue(rho, np.inf, factors=(columns, root, self._response))
         white = lapack.dtrtrs(root, self._response, lower=True)[0]
-        determinant = self.prior.inflation * float(np.log(root.diagonal()).sum())
-        return self._state(rho, determinant, float(white @ white), (columns, root, white))
+        determinants = float(np.log(root.diagonal()).sum())
+        return self._value(rho, determinants, float(white @ white), (columns, root, white))
 
-    def _moments(self, state: State) -> tuple[Floats, Floats, Floats]:
-        (columns, root, white), precisions = state.detail, np.exp(-state.rho)[:, None]
-        shares = precisions * self._diagonals / (precisions.T @ self._diagonals)
-        loadings = lapack.dtrtrs(root, columns, lower=True)[0]
-        spent = self.prior.inflation * np.einsum("ij,ij->j", loadings, loadings)
-        coefficients = white @ loadings / np.sqrt(state.scale)
-        moves = loadings @ (shares * coefficients).T
-        return shares @ spent, shares @ coefficients**2, moves.T @ moves
+    def _derivatives(self, state: CriterionValue) -> Derivatives:
+        columns, root, white_response = state.factors
+        weights = np.exp(-state.rho)[:, None]
+        shares = weights * self._diagonals / (weights.T @ self._diagonals)  # of each precision
+        white_columns = lapack.dtrtrs(root, columns, lower=True)[0]
+        edf = np.einsum("ij,ij->j", white_columns, white_columns)
+        coefficients = white_response @ white_columns / np.sqrt(state.scale)
+        parts = white_columns @ (shares * coefficients).T  # of the fit, for each penalty
+        return Derivatives(shares @ edf, shares @ coefficients**2, parts.T @ parts)
 
 
 class MixedCriterion(Criterion):
-    """For a model with random terms, whose own part of the determinant is never inflated."""
+    """The criterion for a model with random terms, from the factor of its normal equations."""
 
     def __init__(
         self,
@@ -173,41 +203,36 @@ class MixedCriterion(Criterion):
         scale: float | None,
         unit: float,
     ) -> None:
-        self._system, self._layout, self._unit = system, layout, unit
-        sizes = system.free_sizes(layout.size - layout.penalized)
+        self._system = system
+        self._layout = layout
+        self._unit = unit
+        sizes = system.unpenalized_sizes(layout)
         self._constant = float(np.log(sizes + VAGUE * unit).sum())
         df = labels - int(np.count_nonzero(sizes))
         super().__init__(prior, df, scale, system.products[-1, -1])
 
-    def at(self, rho: Floats) -> State:
-        layout, inflation = self._layout, self.prior.inflation
+    def at(self, rho: Floats) -> CriterionValue:
+        layout = self._layout
         precision = layout.precision(np.exp(-rho), self._unit)
         try:
-            before = BandFactor(precision[:, : layout.penalized])
+            prior_factor = BandFactor(precision[:, : layout.penalized])
             factor, coefficients, squares = self._system.solve(precision)
-        except np.linalg.LinAlgError:  # rounding wins
-            return State(rho, np.inf, np.inf, 1.0, None)
-        determinant = inflation * (factor.logdet - before.logdet - self._constant)
-        if inflation != 1:
-            own = BandFactor(precision[:, : layout.random]).logdet
-            determinant -= (inflation - 1) * (factor.leading(layout.random).logdet - own)
-        return self._state(rho, determinant / 2, squares, (before, factor, coefficients))
+        except np.linalg.LinAlgError:
+            return CriterionValue(rho, np.inf)
+        determinants = (factor.logdet - prior_factor.logdet - self._constant) / 2
+        return self._value(rho, determinants, squares, (prior_factor, factor, coefficients))
 
-    def _moments(self, state: State) -> tuple[Floats, Floats, Floats]:
-        (before, factor, coefficients), layout = state.detail, self._layout
-        slopes, inflation = list(layout.slopes(np.exp(-state.rho))), self.prior.inflation
-        learned = before.inverse - factor.inverse_band(layout.bandwidth)[:, : layout.penalized]
-        learned *= inflation
-        if inflation != 1:
-            after = factor.leading(layout.random).inverse_band(layout.bandwidth)
-            learned[:, : layout.random] -= (inflation - 1) * (
-                before.inverse[:, : layout.random] - after
-            )
-        pulls = layout.pulls(slopes, coefficients / np.sqrt(state.scale))
-        white = before.whiten(pulls[: layout.penalized])
-        information = white.T @ white - pulls.T @ factor.solve(pulls)
-        earned = coefficients @ pulls / np.sqrt(state.scale)
-        return layout.traces(slopes, learned), earned, information
+    def _derivatives(self, state: CriterionValue) -> Derivatives:
+        layout = self._layout
+        prior_factor, factor, coefficients = state.factors
+        coefficients = coefficients / np.sqrt(state.scale)
+        derivatives = layout.derivatives(np.exp(-state.rho))
+        posterior_band = factor.inverse_band(layout.bandwidth)[:, : layout.penalized]
+        determinants = layout.derivative_traces(derivatives, prior_factor.inverse - posterior_band)
+        products = layout.derivatives_times(derivatives, coefficients)
+        white = prior_factor.whiten(products[: layout.penalized])
+        information = white.T @ white - products.T @ factor.solve(products)
+        return Derivatives(determinants, coefficients @ products, information)
 
 
 def criterion_of(
@@ -218,6 +243,7 @@ def criterion_of(
     scale: float | None,
     unit: float,
 ) -> Criterion:
+    """Choose the form of the criterion that suits the layout."""
     if layout.random:
         return MixedCriterion(system, layout, prior, labels, scale, unit)
     return DenseCriterion(system.reduced, layout.diagonals, prior, labels, scale)

@@ -42,7 +42,7 @@ class Satterthwaite:
         layout = posterior.layout
         self._posterior = posterior
         self._has_scale = has_scale
-        self._derivatives = list(layout.slopes(posterior.penalties))
+        self._derivatives = layout.derivatives(posterior.penalties)
         self._dense = slice(layout.random, layout.penalized)
         self._precisions = posterior.penalties[:, None] * layout.diagonals
         self._is_random = np.array([penalty.is_random for penalty in layout.penalties], bool)
@@ -60,7 +60,7 @@ class Satterthwaite:
         posterior = self._posterior
         precisions = posterior.precisions[self._dense]
         shares = self._precisions / precisions
-        root = posterior.factor.spread[self._dense] * np.sqrt(precisions[:, None])
+        root = posterior.factor.inverse_root[self._dense] * np.sqrt(precisions[:, None])
         learned = np.eye(len(root)) - root @ root.T  # M, in units of the prior SDs
         between = shares @ learned**2 @ shares.T
         edf = shares @ learned.diagonal()
@@ -81,12 +81,12 @@ class Satterthwaite:
     def _random_traces(self, derivative: PrecisionDerivative) -> tuple[float, Floats]:
         """Compute tr(M E) for one random term's derivative E, and tr(M E M E_b) for every b.
 
-        M is N - UU', where U is the factor's ``spread`` and N is nonzero only within each term.
+        M is N - UU', where U is the factor's ``inverse_root`` and N is 0 between terms.
         Only the band of M E M is needed, since every E_b is banded.
         """
         layout = self._posterior.layout
         factor = self._posterior.factor
-        spread = factor.spread
+        root = factor.inverse_root
         place = derivative.place
         width = derivative.term.bandwidth
         prior = BandFactor(self._posterior.precision[:width, place])
@@ -94,29 +94,29 @@ class Satterthwaite:
 
         def within(right: Floats) -> Floats:
             """Multiply by the term's block of N."""
-            return prior.solve(right) - (factor.own.solve(right) if is_eliminated else 0)
+            return prior.solve(right) - (factor.eliminated.solve(right) if is_eliminated else 0)
 
         def around_derivative(right: Floats) -> Floats:
             return within(band_times(derivative.band, within(right)))
 
-        product = band_times(derivative.band, spread[place])
-        band = outer_band(spread @ (spread[place].T @ product), spread, layout.bandwidth)
-        band[:width, place] -= 2 * outer_band(within(product), spread[place], width)
+        product = band_times(derivative.band, root[place])
+        band = outer_band(root @ (root[place].T @ product), root, layout.bandwidth)
+        band[:width, place] -= 2 * outer_band(within(product), root[place], width)
         longest = max(prior.longest_block, width)
         if longest < PROBES - width:
             band[:width, place] += probed_band(around_derivative, prior.size, width, longest)
         else:
-            bands = [prior.band, factor.own.band] if is_eliminated else [prior.band]
+            bands = [prior.band, factor.eliminated.band] if is_eliminated else [prior.band]
             band[:width, place] += band_between(bands, derivative.band)
         learned = -factor.inverse_band(width)
         learned[:, place] += prior.inverse
-        trace = layout.traces([derivative], learned)[derivative.penalty]
-        return trace, layout.traces(self._derivatives, band)
+        trace = layout.derivative_traces([derivative], learned)[derivative.penalty]
+        return trace, layout.derivative_traces(self._derivatives, band)
 
     def smoothing_shifts(self) -> Floats:
         """Find how far the coefficients move for each independent error of the smoothing."""
         posterior = self._posterior
-        gradients = posterior.layout.pulls(self._derivatives, posterior.coefficients)
+        gradients = posterior.layout.derivatives_times(self._derivatives, posterior.coefficients)
         gradients = gradients * ~self._is_random
         if self._has_scale:
             # A smoothing parameter is a ratio to the noise, so the noise's error moves them all.
@@ -133,7 +133,7 @@ class Satterthwaite:
         for derivative in self._derivatives:
             if derivative.term.is_random:
                 is_eliminated = derivative.place.start == 0
-                band = derivative.band if is_eliminated else np.zeros((1, factor.own.size))
+                band = derivative.band if is_eliminated else np.zeros((1, factor.eliminated.size))
                 sandwich = Sandwich(factor, partial(_derivative_times, derivative), band)
                 sandwiches.append((derivative.penalty, sandwich))
         return sandwiches
@@ -146,8 +146,10 @@ class Satterthwaite:
         factor = self._posterior.factor
         scale = self._posterior.scale
         white = factor.whiten(rows)
-        variances = scale * ((white * white).sum(axis=1) + factor.own_variances(rows)) + added
-        slopes = (white @ factor.spread[self._dense].T) ** 2 @ self._precisions.T
+        variances = (
+            scale * ((white * white).sum(axis=1) + factor.eliminated_variances(rows)) + added
+        )
+        slopes = (white @ factor.inverse_root[self._dense].T) ** 2 @ self._precisions.T
         for penalty, sandwich in self._sandwiches:
             slopes[:, penalty] += sandwich.forms(rows, white)
         slopes = scale * slopes + added_slopes

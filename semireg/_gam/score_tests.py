@@ -71,7 +71,7 @@ def _refitted(fit: PenalizedFit, layout: Layout) -> Posterior:
     noise = -np.log(full.unit)
     low, high = (np.where(is_free, noise + end, fitted) for end in LOG_VARIANCES)
     start = np.where(is_free, noise, fitted)
-    prior = Hyperprior(start, np.eye(len(start)) / RANDOM_SD**2, low, high, 1.0)
+    prior = Hyperprior(start, np.eye(len(start)) / RANDOM_SD**2, low, high)
     matrix = ModelMatrix(layout, fit.assembly.x)
     return fit.assembly.likelihood.estimate(matrix, prior, start[None], 1e-4).finished()
 

@@ -61,10 +61,10 @@ class WorkingProblem:
         vectors[self._fitted[is_dropped], -1] = posterior.coefficients[is_dropped]
         products = self._system.times(vectors)
         with_rest = products[self._fitted] * ~is_dropped[:, None]
-        dense = factor.spread.T @ with_rest
-        eliminated = factor.own.whiten(with_rest[: factor.own.size])
+        dense = factor.inverse_root.T @ with_rest
+        eliminated = factor.eliminated.whiten(with_rest[: factor.eliminated.size])
         if is_dropped.any():
-            axes = np.linalg.qr(factor.spread[is_dropped].T)[0]
+            axes = np.linalg.qr(factor.inverse_root[is_dropped].T)[0]
             dense -= axes @ (axes.T @ dense)
         left = products[columns] - dense[:, :-1].T @ dense - eliminated[:, :-1].T @ eliminated
         values = self._system.right[columns] + left[:, -1]

@@ -31,10 +31,10 @@ def unshrunk(one: Posterior, contrasts: Loadings) -> Posterior:
     # Combinations of the contrasts that have the prior variance 1, and are independent.
     _, sizes, directions = np.linalg.svd(rows / np.where(root > 0, root, 1), full_matrices=False)
     rows = directions[sizes > DISTINCT * sizes[0]] * root
-    white = rows @ one.factor.spread[start:]
+    white = rows @ one.factor.inverse_root[start:]
     learned, axes = np.linalg.eigh(np.eye(len(white)) - white @ white.T)
     axes = axes / np.sqrt(np.maximum(learned, LEAST_LEARNED))
-    shifts = one.factor.spread @ (white.T @ axes)
+    shifts = one.factor.inverse_root @ (white.T @ axes)
     coefficients = one.coefficients + shifts @ (axes.T @ (rows @ one.coefficients[start:]))
     return replace(one, coefficients=coefficients, smoothing_shifts=np.sqrt(one.scale) * shifts)
 
@@ -45,7 +45,7 @@ def unshrunk_df(one: Posterior, rows: MatrixRows, covariance: Floats) -> Floats:
     ``covariance`` is that of the log variance of each penalty, and last of any noise.
     """
     layout, shifts, found = one.layout, one.smoothing_shifts, np.empty(len(rows.dense))
-    slopes = [slope for slope in layout.slopes(one.penalties) if slope.term.is_random]
+    slopes = [slope for slope in layout.derivatives(one.penalties) if slope.term.is_random]
     is_variance = [penalty.kind != "correlation" for penalty in layout.penalties]
     assert shifts is not None
     for at in blocks(len(found), 4 * layout.size + len(found)):

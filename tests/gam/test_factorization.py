@@ -13,8 +13,8 @@ from semireg._gam.banded import BandFactor
 from semireg._gam.bases.functions import Plane
 from semireg._gam.held_out import held_out
 from semireg._gam.layout import Layout
+from semireg._gam.likelihood import Likelihood
 from semireg._gam.matrix import ModelMatrix
-from semireg._gam.pirls import Likelihood
 from semireg._gam.reml import Hyperprior
 from semireg._gam.robust import with_sandwich
 from semireg._gam.satterthwaite import Satterthwaite
@@ -157,7 +157,7 @@ def test_reml_finds_the_optimum_of_the_dense_restricted_likelihood(case):
         misfit = len(y) * np.log(y @ np.linalg.solve(covariance, y))
         return (misfit + np.linalg.slogdet(covariance)[1] + rho @ rho / 4) / 2
 
-    prior = Hyperprior(np.zeros(5), np.eye(5) / 4, np.full(5, -9.0), np.full(5, 9.0), 1.0)
+    prior = Hyperprior(np.zeros(5), np.eye(5) / 4, np.full(5, -9.0), np.full(5, 9.0))
     found = likelihood.estimate(matrix, prior, np.zeros((1, 5)), 1e-10).posterior
     assert found.converged
     assert_allclose(-np.log(found.penalties), optimize.minimize(cost, np.zeros(5)).x, atol=2e-3)

@@ -73,7 +73,7 @@ def test_reml_finds_the_optimum_of_the_dense_restricted_likelihood(rows, scale):
         return (misfit + logs + rho @ rho / 9) / 2
 
     bounds = np.full(2, -20.0), np.full(2, 20.0)
-    prior = Hyperprior(np.zeros(2), np.eye(2) / 9, *bounds, 1.0)
+    prior = Hyperprior(np.zeros(2), np.eye(2) / 9, *bounds)
     criterion = DenseCriterion(np.c_[z, fixed, y], diagonals, prior, rows, scale)
     state, converged = criterion.minimize(np.zeros((1, 2)), 1e-12)
     assert converged

@@ -17,7 +17,7 @@ from semireg import Result, UnavailableError, llr, llsr, load
 from semireg._families import FAMILIES
 from semireg._gam.assembly import Assembly
 from semireg._gam.bases.functions import Basis
-from semireg._gam.pirls import Likelihood
+from semireg._gam.likelihood import Likelihood
 from semireg._gam.term import Term
 from semireg._saving.archive import read_archive
 from semireg._saving.values import decode, encode

@@ -8,7 +8,9 @@ from semireg._utils.records import rebuilt
 Parts = dict[str, Any]
 
 # For each tag, the saved arguments whose names have changed. None drops an argument.
-RENAMED_ARGUMENTS: dict[str, dict[str, str | None]] = {}
+RENAMED_ARGUMENTS: dict[str, dict[str, str | None]] = {
+    "factor": {"own": "eliminated"},
+}
 
 # For each tag whose class has changed in other ways, what builds its object from the arguments.
 BUILDERS: dict[str, Callable[[Parts], Any]] = {}

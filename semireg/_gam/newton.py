@@ -1,0 +1,17 @@
+"""The damped Newton step that the searches for log variances share."""
+
+import numpy as np
+
+from semireg._utils.types import Floats
+
+DAMPING = 0.4  # far from the optimum, a parameter moves by about its inverse in a step
+LEAST_CURVATURE = 1e-9  # keeps the step finite along a direction that is flat
+
+
+def damped_step(gradient: Floats, information: Floats) -> Floats:
+    """Give Newton's step downhill, with each curvature raised in proportion to its gradient.
+
+    The damping fades as the gradient does, so the last steps are Newton's own.
+    """
+    damping = np.diag(DAMPING * np.abs(gradient) + LEAST_CURVATURE)
+    return -np.asarray(np.linalg.solve(information + damping, gradient), float)
