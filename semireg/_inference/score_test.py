@@ -1,4 +1,4 @@
-"""Whether some further columns explain a fit's held-out residuals.
+"""A test of whether some further columns explain a fit's held-out residuals.
 
 Features of the new columns are first freed of what the old columns predict, so that a false alarm
 needs both that step and the fit to miss in the same way. The residuals' products with those
@@ -16,23 +16,26 @@ DRAWS = 1999
 MOST_FEATURES = 30
 
 
-def _gaussian(points: Floats) -> Floats:
+def _gaussian_kernel(points: Floats) -> Floats:
     squares = cdist(points, points, "sqeuclidean")
     return np.exp(-squares / (squares.mean() or 1))
 
 
 def _curved_features(points: Floats) -> Floats:
-    kernel = _gaussian(2 * points) ** 2
+    """Compute the leading kernel principal components of the points."""
+    kernel = _gaussian_kernel(2 * points) ** 2
     kernel -= kernel.mean(axis=0)
     values, vectors = np.linalg.eigh(kernel - kernel.mean(axis=1, keepdims=True))
     return (vectors * np.sqrt(np.maximum(values, 0)))[:, -MOST_FEATURES:]
 
 
 def _unexplained(features: Floats, values: Floats, vectors: Floats) -> Floats:
-    """Each column's residuals from the kernel ridge regression that predicts it best."""
+    """Compute each column's residuals from the kernel ridge regression that predicts it best."""
     features = features - features.mean(axis=0)
-    best, least = features.copy(), (features**2).sum(axis=0)
-    rotated, squares = vectors.T @ features, vectors**2
+    best = features.copy()
+    least = (features**2).sum(axis=0)
+    rotated = vectors.T @ features
+    squares = vectors**2
     for penalty in np.logspace(-4, 3, 15):
         left = penalty / (np.maximum(values, 0) + penalty)
         residuals = vectors @ (left[:, None] * rotated)
@@ -45,30 +48,30 @@ def _unexplained(features: Floats, values: Floats, vectors: Floats) -> Floats:
 def score_test(
     residuals: Floats, old: Floats, new: Floats, groups: Ints, seed: int
 ) -> tuple[float, float]:
-    """The largest standardized score, and the p-value, over three ways for ``new`` to matter.
+    """Compute the largest standardized score and the p-value, over three ways for ``new`` to act.
 
     They are a linear effect, a curved one, and one that varies with ``old``. Both sets of columns
     come standardized, and ``groups`` are numbered from 0. Several columns of residuals flip
     together, and their scores are added.
     """
-    nearness = _gaussian(old)
+    nearness = _gaussian_kernel(old)
     basis = np.linalg.eigh(nearness + old @ old.T / max(1, old.shape[1]) + 1)
-    linear, curved = (_unexplained(one, *basis) for one in (new, _curved_features(new)))
+    linear = _unexplained(new, *basis)
+    curved = _unexplained(_curved_features(new), *basis)
     both = linear @ linear.T / new.shape[1] + curved @ curved.T
-    signs = np.random.default_rng(seed).choice([-1.0, 1.0], (DRAWS + 1, groups.max() + 1))[
-        :, groups
-    ]
-    signs[0] = 1
-    signs = signs * residuals.reshape(len(old), -1).T[:, None]
+    signs = np.random.default_rng(seed).choice([-1.0, 1.0], (DRAWS + 1, groups.max() + 1))
+    signs[0] = 1  # the first draw is what was observed
+    flipped = signs[:, groups] * residuals.reshape(len(old), -1).T[:, None]
     # Real residuals have almost no trend in the old columns, so the flipped ones must not either.
     trend = linalg.orth(np.c_[np.ones(len(old)), old])
     if trend.shape[1] <= len(old) / 2:
-        signs -= signs @ trend @ trend.T
-        signs /= np.maximum(np.linalg.norm(signs, axis=(0, 2), keepdims=True), np.finfo(float).tiny)
+        flipped -= flipped @ trend @ trend.T
+        norms = np.linalg.norm(flipped, axis=(0, 2), keepdims=True)
+        flipped /= np.maximum(norms, np.finfo(float).tiny)
     scores = []
     for kernel in (linear @ linear.T, curved @ curved.T, both * nearness**2):
         kernel[groups[:, None] == groups] = 0
-        score = ((signs @ kernel) * signs).sum(axis=(0, 2))
+        score = ((flipped @ kernel) * flipped).sum(axis=(0, 2))
         scores.append(score / (score[1:].std() or 1))
     rarest = stats.rankdata(-np.round(scores, 9), "max", axis=1).min(axis=0)
     return float(np.max(scores, axis=0)[0]), float(np.mean(rarest <= rarest[0]))

@@ -1,131 +1,185 @@
-"""The printed summary of a fit: how well it predicts, what matters, and what to worry about."""
+"""A fit's summary: what was fitted, how well it predicts, what matters, and what to worry about."""
 
 import numpy as np
 
 from semireg._core.estimator import Description
-from semireg._gam.fit import PenalizedFit
 from semireg._inference import goodness
+from semireg._inference.deviance import deviance_explained
+from semireg._inference.gain import unlabeled_line
 from semireg._inference.validation import cross_validate
 from semireg._model.model import Model
-from semireg._report.notes import notes
-from semireg._report.penalized_facts import model_facts, quality
+from semireg._report.checks import warnings_for
+from semireg._report.heading import INTERVAL_NOTE
 from semireg._report.report import Report, shortened
-from semireg._report.term_tables import term_tables
-from semireg._utils.markup import Cells, Facts, number, share
-from semireg._utils.types import Floats
+from semireg._report.term_tables import slope_table, term_tables
+from semireg._utils.markup import Facts, number, share
 
-QUARTILES = ("Min", "25%", "Median", "75%", "Max")
-MOST_SLOPES, MOST_CLASSES = 20, 10
-SLOPE_ROWS = 20_000
+MOST_CLASSES = 10  # whose labels are counted one by one
 
 
 def summarize(model: Model) -> Report:
-    description, counts = model.description, _counts(model)
-    if isinstance(fit := model.fit, PenalizedFit):
-        panels = [(counts, [*model_facts(model), *_error_facts(model)]), quality(model, fit)]
-        grids, remarks = term_tables(model)
-    else:
-        counts.append(("Predictor scaling:", description.scaling))
-        counts += [("Landmarks:", str(fit.landmarks))] * bool(fit.landmarks)
-        panels = [(counts, [*description.facts, *_error_facts(model)]), _quality(model)]
-        grids = [_terms(model, description.bandwidths)]
-        remarks = _slope_notes(model, description)
-    remarks = [*notes(model, description), *remarks]
-    return Report(model.description.title, model.call.formula, panels, grids, remarks)
+    """Lay out two panels of facts, the tables of terms, the warnings, and how to read it all."""
+    description = model.description
+    what_was_fitted = (_counts(model), _model_facts(model, description))
+    how_well = (_held_out_facts(model), _in_sample_facts(model))
+    tables, table_notes = term_tables(model) if model.fit.terms else slope_table(model, description)
+    notes = [
+        *warnings_for(model),
+        *description.choice_notes,
+        *filter(None, [unlabeled_line(model)]),
+        *description.fit_notes,
+        *_error_notes(model),
+        *_approximations(model),
+        *table_notes,
+    ]
+    return Report(description.title, model.call.formula, [what_was_fitted, how_well], tables, notes)
 
 
-def _counts(model: Model) -> list[tuple[str, str]]:
-    frame, sample = model.frame, model.sample
-    counts = [("Labeled rows:", model.counts.labeled)]
-    if frame.design.is_interval:
-        low, high = sample.bounds
-        exact, bounded = (low == high).sum(), np.isfinite(high - low).sum()
-        counts += [
-            ("  exact:", exact),
-            ("  bounded:", bounded - exact),
-            ("  open on one side:", model.counts.labeled - bounded),
-        ]
-    if sample.trials is not None:
-        counts.append(("  trials:", int(sample.trials[sample.labeled].sum())))
-    elif sample.family.is_binary:
-        counts.append(("  successes:", int(sample.y.sum())))
-    if 0 < len(names := sample.family.classes) <= MOST_CLASSES:
-        sizes = np.bincount(sample.y.astype(int))
-        counts += [(f"  {shortened(name, 22)}:", n) for name, n in zip(names, sizes, strict=True)]
-    if sample.groups is not None:
-        groups = len(np.unique(sample.groups[sample.labeled]))
-        counts.append((f"  groups ({shortened(str(frame.group_name), 14)}):", groups))
-    counts += [
+def _counts(model: Model) -> Facts:
+    counts = [
+        ("Labeled rows:", model.counts.labeled),
+        *((f"  {name}:", count) for name, count in _kinds_of_label(model)),
         ("Unlabeled rows:", model.counts.unlabeled),
         ("Dropped (predictor missing):", model.counts.dropped),
     ]
-    counts += [("Imputed values:", sum(frame.imputed.values()))] * bool(frame.imputed)
+    if model.frame.imputed:
+        counts.append(("Imputed values:", sum(model.frame.imputed.values())))
     return [(name, str(count)) for name, count in counts]
 
 
-def _error_facts(model: Model) -> Facts:
-    kind = model.call.keywords.get("cov_type")
-    return [] if kind in (None, "nonrobust") else [("Standard errors:", f"robust ({kind})")]
+def _kinds_of_label(model: Model) -> list[tuple[str, int]]:
+    """Count the labels' kinds of interval, their trials, successes or classes, and their groups."""
+    sample = model.sample
+    classes = sample.family.classes
+    counts = []
+    if model.frame.design.is_interval:
+        low, high = sample.bounds
+        exact = int(np.sum(low == high))
+        bounded = int(np.isfinite(high - low).sum())
+        counts.append(("exact", exact))
+        counts.append(("bounded", bounded - exact))
+        counts.append(("open on one side", len(low) - bounded))
+    if sample.trials is not None:
+        counts.append(("trials", int(sample.trials[sample.labeled].sum())))
+    elif sample.family.is_binary:
+        counts.append(("successes", int(sample.y.sum())))
+    if 0 < len(classes) <= MOST_CLASSES:
+        sizes = np.bincount(sample.y.astype(int), minlength=len(classes))
+        counts += [(shortened(name, 22), size) for name, size in zip(classes, sizes, strict=True)]
+    if sample.groups is not None:
+        name = shortened(str(model.frame.group_name), 14)
+        counts.append((f"groups ({name})", len(np.unique(sample.groups[sample.labeled]))))
+    return counts
 
 
-def _slope_notes(model: Model, description: Description) -> list[str]:
-    found = []
-    if (extra := len(model.frame.design.columns) - MOST_SLOPES) > 0:
-        found.append(f"{extra} less relevant columns are not shown; see params and relevance.")
-    if model.fit.has_slopes and len(model.sample.x) > SLOPE_ROWS:
-        found.append(f"The slopes shown are those of {SLOPE_ROWS:,} evenly spaced rows.")
-    if description.bandwidths is None and np.ptp(model.fit.relevance) > 1e-3:
-        found.append(
-            "Relevance is a term's share of the distance between rows, and not the size of its "
-            "effect: for that, see marginal_effects()."
+def _model_facts(model: Model, description: Description) -> Facts:
+    fit = model.fit
+    family = model.sample.family
+    facts = list(description.facts)
+    if family.is_binary:
+        facts.insert(1, ("Success:", _success(model)))
+    if family.classes:
+        facts.insert(1, ("Classes:", str(len(family.classes))))
+    if not fit.terms:
+        facts.append(("Predictor scaling:", description.scaling))
+    if fit.landmarks:
+        facts.append(("Landmarks:", str(fit.landmarks)))
+    if fit.cov_type != "nonrobust":
+        facts.append(("Standard errors:", f"robust ({fit.cov_type})"))
+    return facts
+
+
+def _success(model: Model) -> str:
+    design = model.frame.design
+    if design.parsed.is_counts:
+        return design.sides[0].expression.name
+    if design.seen.trials:
+        return f"{design.response} of {design.seen.trials} trials"
+    return design.response_levels[1] if design.response_levels else f"{design.response} = 1"
+
+
+def _held_out_facts(model: Model) -> Facts:
+    """Say how well the fit predicts labels that it has not seen."""
+    fit = model.fit
+    sample = model.sample
+    if not fit.has_leverage:
+        folds = cross_validate(model)
+        return [(f"{folds.fold.nunique()}-fold CV RMSE:", number(folds.rmse))]
+
+    loocv = goodness.loocv(model)
+    if sample.family.classes:
+        is_right = fit.family.predicted(fit.held_out_eta()).argmax(axis=1) == sample.y
+        facts = [("LOOCV accuracy:", share(float(np.average(is_right, weights=sample.weights))))]
+    elif sample.family.is_binary and sample.trials is None:
+        facts = [("LOOCV Brier score:", number(loocv))]
+    else:
+        facts = [("LOOCV RMSE:", number(loocv**0.5))]
+    if fit.family.is_quadratic:
+        facts.append(("LOOCV R-squared:", share(goodness.explained(model, loocv))))
+    else:
+        facts.append(("LOOCV deviance explained:", share(deviance_explained(model))))
+    if fit.family.resists_outliers:
+        facts.append(("LOOCV median abs. error:", number(np.median(np.abs(model.loo_residuals)))))
+    if sample.groups is not None:
+        facts.append(("LOOCV leaves out:", "whole groups"))
+    return facts
+
+
+def _in_sample_facts(model: Model) -> Facts:
+    """Say how closely the fit follows its own labels, and what that costs in degrees of freedom."""
+    fit = model.fit
+    facts = [("Effective df:", "none" if fit.edf is None else f"{fit.edf:.2f}")]
+    if fit.terms:
+        scales = fit.family.facts(fit.parameters, goodness.scale(model))
+        facts += [(f"{name}:", number(value)) for name, value in scales]
+        aic = goodness.aic(model)
+        return [*facts, ("AIC:", f"{aic:.1f}" if np.isfinite(aic) else "NA")]
+    if fit.has_leverage:
+        facts.append(("Residual df:", f"{goodness.df_resid(model):.2f}"))
+        facts.append(("Residual std. error:", number(goodness.scale(model) ** 0.5)))
+        facts.append(("Largest leverage:", f"{fit.leverage.max():.2f}"))
+    if model.sample.is_exact:
+        facts.append(("R-squared (labeled):", share(goodness.rsquared(model))))
+    return facts
+
+
+def _error_notes(model: Model) -> list[str]:
+    """Say what the held-out error measures."""
+    fit = model.fit
+    notes = []
+    # One candidate of a penalized fit is REML's, which flatters the error too little to mention.
+    if len(model.choice.tried) > (1 if fit.terms else 0):
+        notes.append(
+            "The same labels chose the settings, so the held-out error is somewhat optimistic; "
+            "cross_validate() allows for that."
         )
-    return found
+    if not fit.family.is_quadratic:
+        notes.append("LOOCV is approximate for this family; cross_validate() refits.")
+    if fit.terms and not model.sample.is_exact:
+        notes.append(INTERVAL_NOTE)
+    if model.sample.groups is not None:
+        group = model.frame.group_name
+        notes.append(f"The held-out error is for new groups: levels of {group} that have no label.")
+    return notes
 
 
-def _quality(model: Model) -> tuple[Facts, Facts]:
-    exact = model.sample.is_exact
-    fitted = [("R-squared (labeled):", share(goodness.rsquared(model)))] if exact else []
-    if not model.fit.has_leverage:
-        held_out = cross_validate(model)
-        name = f"{held_out.fold.nunique()}-fold CV RMSE:"
-        edf = model.fit.edf
-        left = [("Effective df:", "none" if edf is None else f"{edf:.2f}")]
-        return left, [(name, number(held_out.rmse)), *fitted]
-    left = [
-        ("Effective df:", f"{goodness.edf(model):.2f}"),
-        ("Residual df:", f"{goodness.df_resid(model):.2f}"),
-        ("Residual std. error:", number(goodness.scale(model) ** 0.5)),
-        ("Largest leverage:", f"{model.fit.leverage.max():.2f}"),
-    ]
-    right = [
-        ("LOOCV RMSE:", number(goodness.loocv(model) ** 0.5)),
-        ("LOOCV R-squared:", share(goodness.explained(model, goodness.loocv(model)))),
-    ]
-    return left, [*right, *fitted]
-
-
-def _quartiles(values: Floats) -> list[str]:
-    return [number(value) for value in np.quantile(values, np.linspace(0, 1, 5))]
-
-
-def _terms(model: Model, widths: Floats | None) -> Cells:
-    """Each column's slopes, with its term's relevance or its bandwidth; then the residuals."""
-    design, fit, x = model.frame.design, model.fit, model.sample.x
-    slopes = None
-    if fit.has_slopes:
-        rows = np.linspace(0, len(x) - 1, min(len(x), SLOPE_ROWS)).astype(int)
-        slopes = fit.evaluate(x[rows], slopes=True).slopes
-    relevance = dict(zip(model.sample.predictors.coding.terms, fit.relevance, strict=True))
-    entries = []
-    for term in design.terms:
-        for column in range(term.columns.start, term.columns.stop):
-            cells = [""] * 5 if slopes is None else _quartiles(slopes[:, column])
-            last = f"{relevance[term.name]:.3f}" if column == term.columns.start else ""
-            if widths is not None:
-                last = number(widths[column]) if term.kind == "numeric" else ""
-            entries.append((relevance[term.name], [design.columns[column], *cells, last]))
-    shown = sorted(np.argsort([-round(e[0], 9) for e in entries], kind="stable")[:MOST_SLOPES])
-    header = ["Terms" if slopes is None else "Local slopes", *QUARTILES]
-    header.append("Relevance" if widths is None else "Bandwidth")
-    residuals = model.residuals * (np.abs(model.residuals) > 1e-11 * model.sample.spread)
-    return [header, *(entries[i][1] for i in shown), ["Residuals", *_quartiles(residuals), ""]]
+def _approximations(model: Model) -> list[str]:
+    fit = model.fit
+    notes: list[str] = []
+    if not fit.linear:
+        return notes
+    if not fit.exact_loo:
+        notes.append(
+            "LOOCV uses the shortcut resid / (1 - leverage), which is approximate for gamma "
+            "above 0. cross_validate('loo') refits."
+        )
+    if fit.landmarks:
+        notes.append(
+            f"The graph holds {fit.landmarks:,} landmarks, rows that stand for the rest. Other "
+            "rows are fitted as new points."
+        )
+    if not fit.exact_leverage:
+        notes.append("Both df, the leverages and LOOCV are estimated from random probes.")
+    elif not fit.exact_residual_df:
+        notes.append("The residual df is estimated from random probes.")
+    return notes

@@ -8,7 +8,6 @@ import pandas as pd
 
 from semireg._families import Labels
 from semireg._formula import as_frame
-from semireg._gam.fit import PenalizedFit
 from semireg._inference import goodness
 from semireg._inference.by_row import class_column, spread_rows
 from semireg._inference.rows import checked_means, own_fitted
@@ -28,10 +27,10 @@ def search_table(model: Model) -> pd.DataFrame:
     if model.choice.tried:
         tried = pd.DataFrame(list(model.choice.tried))
         return tried[sorted(tried, key=lambda name: name not in ("neighbors", "h"))]
-    scores = (
-        dict.fromkeys(("loocv", "score"), goodness.loocv(model)) if model.fit.has_leverage else {}
-    )
-    return pd.DataFrame([model.description.row | scores | {"weight": 1.0}])
+    row = dict(model.description.row)
+    if model.fit.has_leverage:
+        row["loocv"] = row["score"] = goodness.loocv(model)
+    return pd.DataFrame([row | {"weight": 1.0}])
 
 
 def glance(model: Model) -> pd.DataFrame:
@@ -41,7 +40,7 @@ def glance(model: Model) -> pd.DataFrame:
     for name in ("edf", "df_resid", "scale", "loocv", "gcv"):
         row[name] = getattr(goodness, name)(model) if model.fit.has_leverage else np.nan
     row["sigma"] = row.pop("scale") ** 0.5
-    if isinstance(model.fit, PenalizedFit) and not model.fit.linear:
+    if not model.fit.family.is_quadratic:
         row["family"] = model.fit.family.name
         row |= {name: getattr(goodness, name)(model) for name in ("deviance", "llf", "aic")}
     return pd.DataFrame([row])
@@ -65,17 +64,18 @@ def _fitted(model: Model, values: Floats, kept: Bools) -> dict[str, Any]:
         return {".fitted": spread_rows(values, kept)}
     likeliest = class_column(model, values.argmax(axis=1), kept, pd.RangeIndex(len(kept)))
     chances = zip(classes, spread_rows(values, kept).T, strict=True)
-    return {".fitted": likeliest.array} | {f".prob_{name}": own for name, own in chances}
+    return {".fitted": likeliest.array} | {f".prob_{name}": chance for name, chance in chances}
 
 
 def _augment_new(model: Model, table: pd.DataFrame) -> pd.DataFrame:
-    design, (x, kept, _) = model.frame.design, model.frame.design.transform(table)
-    added = _fitted(model, fitted := checked_means(model, x, model.progress), kept)
+    design = model.frame.design
+    x, kept, _ = design.transform(table)
+    fitted = checked_means(model, x, model.progress)
+    added = _fitted(model, fitted, kept)
     if set(design.response_variables) <= set(map(str, table.columns)):
         lower, upper = design.bounds(table)
         known = kept & (np.isfinite(lower) | np.isfinite(upper))
         labels = Labels(lower, lower, upper, *np.ones((2, len(lower)))).take(known)
-        added[".resid"] = spread_rows(
-            model.sample.family.residuals(labels, fitted[known[kept]]), known
-        )
+        residuals = model.sample.family.residuals(labels, fitted[known[kept]])
+        added[".resid"] = spread_rows(residuals, known)
     return table.assign(**added)

@@ -2,11 +2,22 @@
 
 from collections.abc import Mapping
 
+import pandas as pd
+
 from semireg._formula import units_of
 from semireg._model.model import Model
 from semireg._utils.types import Ints
 
 MOST_NAMED_ROWS = 5
+COORDINATES = (
+    ("longitude", "latitude"),
+    ("long", "lat"),
+    ("lon", "lat"),
+    ("lng", "lat"),
+    ("easting", "northing"),
+    ("east", "north"),
+    ("x", "y"),
+)
 
 
 def with_unit(name: str, units: Mapping[str, str]) -> str:
@@ -38,3 +49,12 @@ def named_rows(model: Model, labels: Ints) -> str:
     if len(names) == 1:
         return f"row {names[0]}"
     return f"rows {', '.join(names[:-1])} and {names[-1]}"
+
+
+def coordinate_pair(table: pd.DataFrame) -> tuple[str, str] | None:
+    """Find the two numeric columns whose names say that they are a map's, east and then north."""
+    names = {str(name).lower(): str(name) for name in table.select_dtypes("number")}
+    for east, north in COORDINATES:
+        if east in names and north in names:
+            return names[east], names[north]
+    return None

@@ -47,32 +47,28 @@ def test_a_stray_label_with_high_leverage_does_not_implicate_its_neighbours():
     )
 
 
-@pytest.mark.parametrize(
-    ("scale", "code", "phrase"),
-    [(1, -999, "code for"), (1000, -999, "code for"), (8, 99, "code for"), (1, -777, "SD from")],
-)
-def test_repeated_codes_do_not_mask_each_other(scale, code, phrase):
-    df = changed(wave().eval("y = y * @scale"), range(110, 122), lambda y: code)
+@pytest.mark.parametrize("scale", [1, 50])
+def test_repeated_strays_do_not_mask_each_other(scale):
+    df = changed(wave().eval("y = y * @scale"), range(110, 122), lambda y: -777)
     (note,) = worries(llsr("y ~ x", df))
-    assert "ows 110, 111, 112, 113, 114 and 7 more" in note
-    assert phrase in note
+    assert note.startswith("Rows 110, 111, 112, 113, 114 and 7 more are up to")
 
 
-def test_a_code_is_seen_through_a_transform_and_in_counts():
-    df = changed(wave().round({"y": 0}), [103], lambda y: 999)
+def test_a_stray_is_seen_through_a_transform_and_in_counts():
+    df = changed(wave().round({"y": 0}), [103], lambda y: 876)
     for fit in (llsr("log(y) ~ x", df), llsr("y ~ x", df, family="poisson")):
-        assert worries(fit)[0].startswith("y is 999 in row 103")
+        assert worries(fit)[0].startswith("Row 103 is")
 
 
-@pytest.mark.parametrize("formula", ["y ~ x", "y ~ linear(x)"])
-def test_totals_and_means_under_the_table_are_named(formula):
-    df = wave().assign(y=lambda df: 3 * df.x + 0.1 * (df.y - df.y.mean()))  # totals on the line
-    footer = df.agg(["sum", "mean"]).round(2)
-    totals, means = worries(llsr(formula, pd.concat([df, footer])))[:2]
-    assert totals.startswith("Row 'sum' looks like the column totals")
-    assert means.startswith("Row 'mean' looks like the column means")
-    shuffled = pd.concat([footer[:1], df])
-    assert worries(llsr(formula, shuffled))[0].startswith("Row 'sum' is ")
+def test_a_small_level_with_high_labels_holds_no_strays():
+    df = wave().assign(g=["high"] * 5 + ["low"] * 55).eval("y = y + 100 * (g == 'high')")
+    assert worries(llsr("y ~ s(x) + g", df)) == []
+
+
+def test_on_a_map_runs_of_residuals_are_not_blamed_on_time():
+    (note,) = worries(llsr("log(zinc) ~ linear(sqrt(dist))", datasets.load_meuse()))
+    assert "s(x, y)" in note
+    assert "ar1" not in note
 
 
 def test_the_student_family_is_not_offered_to_itself():

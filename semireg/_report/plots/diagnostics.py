@@ -1,5 +1,7 @@
 """`Result.plot_diagnostics`: four views of the held-out residuals, and two of their order."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -7,80 +9,61 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from scipy import stats
 
-from semireg._gam.fit import PenalizedFit
-from semireg._inference.autocorrelation import Series, has_runs
-from semireg._inference.dependence import is_serial
 from semireg._inference.deviance import quantile_residuals
 from semireg._inference.validation import cross_validate
 from semireg._model.model import Model
+from semireg._report.checks.series import Series, has_runs, is_serial
 from semireg._report.plots.classes import plot_class_diagnostics
-from semireg._report.plots.layout import finish, get_panels
-from semireg._report.plots.style import BLUE, GREY, VERMILION, plain, response_label
-from semireg._utils.types import Floats
+from semireg._report.plots.layout import finish, new_figure
+from semireg._report.plots.style import BLUE, GREY, REFERENCE_LINE, VERMILION, plain, response_label
+from semireg._utils.types import Bools, Floats
 
-MOST_POINTS, TAIL = 2000, 50  # of a larger fit, the residuals in each tail are always drawn
-NAMED, MOST_LAGS = 3, 20
-PER_BIN, MOST_BINS = 15, 10
+MOST_POINTS = 2000
+TAIL = 50  # of a larger fit, so many residuals in each tail are always drawn
+NAMED = 3  # the largest residuals
+MOST_LAGS = 20
+PER_BIN = 15
+MOST_BINS = 10
+
+
+class View(NamedTuple):
+    """One panel, with a point for each label."""
+
+    title: str
+    x: Floats
+    x_label: str
+    y: Floats
+    y_label: str
+    reference: tuple[float, float] | None  # the intercept and slope of a line
 
 
 def plot_diagnostics(model: Model, autocorrelation: bool | None) -> Figure:
-    if model.sample.family.classes:
+    sample = model.sample
+    if sample.family.classes:
         if autocorrelation:
             model.require_numbers("The residuals' autocorrelation", "Leave `autocorrelation` out.")
         return plot_class_diagnostics(model)
     if autocorrelation is None:
         autocorrelation = is_serial(model) or (model.fit.has_leverage and has_runs(model))
-    sample = model.sample
-    predicted, errors, notes = _held_out(model)
-    response = response_label(model)
-    residuals, residual = errors * np.sqrt(sample.weights), f"residual {response}"
-    if isinstance(model.fit, PenalizedFit) and not model.fit.linear:
-        residuals, residual = quantile_residuals(model), "quantile residual"
-        notes.append("If the family suits the labels, quantile residuals are standard normal.")
-    else:
-        notes += ["Each is multiplied by the root of its weight."] * bool(np.ptp(sample.weights))
-        if not sample.is_exact:
-            notes.append("Each is the distance to its interval, so they need not look normal.")
-    order = np.argsort(residuals, kind="stable")
-    shown = np.ones(len(order), bool)
-    if len(order) > MOST_POINTS:
-        shown[order[TAIL:-TAIL]] = False
-        shown[sample.some_labels(MOST_POINTS - 2 * TAIL)] = True
-        notes.append(f"Showing {shown.sum():,} of {len(order):,} labels, with the most extreme.")
-    quantiles = np.empty(len(order))
-    quantiles[order] = stats.norm.ppf((np.arange(len(order)) + 0.5) / len(order))
 
-    prediction, absolute = f"Predicted {response}", f"Absolute {residual}"
-    residual = residual[0].upper() + residual[1:]
-    views = [
-        ("Bias", predicted, prediction, residuals, residual),
-        ("Normality", quantiles, "Normal quantile", residuals, residual),
-        ("Spread", predicted, prediction, np.abs(residuals), absolute),
-        ("Agreement", predicted, prediction, sample.y, response),
-    ]
-    # An interpolating fit gives every label a leverage of 1, which shows nothing.
-    if has_leverage := model.fit.has_leverage and np.ptp(model.fit.leverage) > 1e-6:
-        views[3] = ("Influence", model.fit.leverage, "Leverage", residuals, residual)
-    elif not sample.is_exact:
-        views[3] = ("Agreement", predicted, prediction, predicted + errors, "Nearest value allowed")
+    predicted, errors, note = _held_out(model)
+    residuals, name, notes = _residuals(model, errors)
+    notes = [note, *notes]
+    views = _views(model, predicted, errors, residuals, name)
+    shown = _shown(model, residuals)
+    if not shown.all():
+        notes.append(f"Showing {shown.sum():,} of {len(shown):,} labels, with the most extreme.")
 
-    figure, axes = get_panels(len(views) + 2 * bool(autocorrelation), None)
-    assert figure is not None
+    figure, axes = new_figure(len(views) + 2 if autocorrelation else len(views))
     worst = np.argsort(-np.abs(residuals), kind="stable")[:NAMED]
     worst = worst[np.abs(errors[worst]) > 1e-9 * sample.spread]
-    for ax, (title, x, x_label, y, y_label) in zip(axes, views, strict=False):
-        size = 4 if len(x) < 300 else 2.5
-        ax.plot(x[shown], y[shown], "o", color=BLUE, ms=size, mew=0, alpha=0.6, gid="label")
-        ax.set(title=title, xlabel=x_label, ylabel=y_label)
-        _name_rows(ax, x[worst], y[worst], model.label_index[worst], float(np.median(x)))
-    _reference(axes[0], predicted[0], 0, 0)
-    low, high = np.quantile(residuals, [0.25, 0.75])
-    _reference(axes[1], 0, (low + high) / 2, (high - low) / (2 * stats.norm.ppf(0.75)))
-    start = views[3][1][0]
-    _reference(axes[3], start, *((0, 0) if has_leverage else (start, 1)))
-    if (bins := min(len(order) // PER_BIN, MOST_BINS)) > 1:
-        _trend(axes[0], predicted, residuals, bins)
-        _trend(axes[2], predicted, np.abs(residuals), bins)
+    for ax, view in zip(axes, views, strict=False):
+        _draw_view(ax, view, shown)
+        _name_rows(ax, view.x[worst], view.y[worst], model.label_index[worst], np.median(view.x))
+    bins = min(len(residuals) // PER_BIN, MOST_BINS)
+    if bins > 1:
+        _draw_bin_means(axes[0], views[0], bins)
+        _draw_bin_means(axes[2], views[2], bins)
         notes.append("Solid lines join the means of bins with equal counts.")
     if autocorrelation:
         notes.append(_draw_order(axes[4], axes[5], model))
@@ -88,49 +71,84 @@ def plot_diagnostics(model: Model, autocorrelation: bool | None) -> Figure:
     return figure
 
 
-def _draw_order(along: Axes, by_lag: Axes, model: Model) -> str:
-    """The residuals in their order, and their autocorrelation beside what the model expects."""
-    series = Series(model)
-    residuals = series.residuals[:MOST_POINTS] / (series.residuals.std() or 1)
-    along.plot(residuals, "o", color=BLUE, ms=2.5, mew=0, alpha=0.6, gid="label")
-    along.set(title="Order", xlabel="Label", ylabel="Standardized residual")
-    _reference(along, 0, 0, 0)
-    longest = np.unique(series.groups, return_counts=True)[1].max()
-    lags, found, expected, pairs = series.correlations(range(1, min(MOST_LAGS, longest // 2) + 1))
-    reach = stats.norm.ppf(0.975) / np.sqrt(pairs)
-    if series.term:  # by Bartlett's formula, at long lags
-        reach *= np.sqrt(1 + 2 * np.cumsum(expected**2))
-    by_lag.fill_between(lags, expected - reach, expected + reach, color=GREY, alpha=0.2, lw=0)
-    by_lag.vlines(lags, 0, found, BLUE, linewidth=2, gid="autocorrelation")
-    by_lag.plot(lags, expected, color=GREY, linestyle=":", linewidth=1)
-    by_lag.set(title="Autocorrelation", xlabel="Lag, in labels", ylabel="Correlation")
-    by_lag.xaxis.set_major_locator(MaxNLocator(integer=True))
-    order = "the table's order" + ", within groups" * bool(np.ptp(series.groups))
-    if series.term:
-        order = f"order of time, and include {series.term.label}"
-    return f"The last two are in {order}; grey is what the model expects, with 95% limits."
-
-
-def _held_out(model: Model) -> tuple[Floats, Floats, list[str]]:
-    """Each label's prediction from the others, its residual, and a note on how they were found."""
-    if not (fit := model.fit).has_leverage:
+def _held_out(model: Model) -> tuple[Floats, Floats, str]:
+    """Give each label's prediction from the others, its error, and a note on how they were made."""
+    fit = model.fit
+    if not fit.has_leverage:
         folds = cross_validate(model)
-        note = f"Residuals from {folds.fold.nunique()} folds at the chosen settings."
-        return folds.predicted.to_numpy(), folds.resid.to_numpy(), [note]
-    if isinstance(fit, PenalizedFit) and not fit.linear:
-        predicted = fit.family.mean(fit.held_out_posterior(by_group=False)[0])
-        return predicted, model.sample.residuals(predicted), ["Approximate leave-one-out fits."]
-    unit, errors = "one" if model.sample.groups is None else "group", model.loo_residuals
-    return model.sample.y - errors, errors, [f"Leave-{unit}-out residuals at the chosen settings."]
+        note = f"Predictions from {folds.fold.nunique()} folds."
+        return folds.predicted.to_numpy(), folds.resid.to_numpy(), note
+    if not fit.family.is_quadratic:
+        predicted = fit.family.predicted(fit.held_out_eta(by_group=False))
+        return predicted, model.sample.residuals(predicted), "Approximate leave-one-out fits."
+    errors = model.loo_residuals
+    unit = "one" if model.sample.groups is None else "group"
+    return model.sample.y - errors, errors, f"Leave-{unit}-out fits at the chosen settings."
 
 
-def _reference(ax: Axes, x: float, y: float, slope: float) -> None:
-    ax.axline((x, y), slope=slope, color=GREY, linestyle=":", linewidth=1)
+def _residuals(model: Model, errors: Floats) -> tuple[Floats, str, list[str]]:
+    """Give residuals that are alike and normal if the model is right, their name, and notes."""
+    sample = model.sample
+    if not model.fit.family.is_quadratic:
+        note = "If the family suits the labels, quantile residuals are standard normal."
+        return quantile_residuals(model), "quantile residual", [note]
+    notes = []
+    if np.ptp(sample.weights):
+        notes.append("Each residual is multiplied by the root of its weight.")
+    if not sample.is_exact:
+        notes.append("Each residual is the distance to an interval, so they need not look normal.")
+    return errors * np.sqrt(sample.weights), f"residual {response_label(model)}", notes
 
 
-def _trend(ax: Axes, x: Floats, y: Floats, bins: int) -> None:
-    groups = np.array_split(np.argsort(x, kind="stable"), bins)
-    ax.plot(*([v[group].mean() for group in groups] for v in (x, y)), color=VERMILION, gid="trend")
+def _views(
+    model: Model, predicted: Floats, errors: Floats, residuals: Floats, name: str
+) -> list[View]:
+    fit = model.fit
+    response = response_label(model)
+    prediction = f"Predicted {response}"
+    residual = name[0].upper() + name[1:]
+    quantiles = stats.norm.ppf((stats.rankdata(residuals, "ordinal") - 0.5) / len(residuals))
+    low, high = np.quantile(residuals, [0.25, 0.75])
+    through_quartiles = ((low + high) / 2, (high - low) / (2 * stats.norm.ppf(0.75)))
+
+    # An interpolating fit gives every label a leverage of 1, which shows nothing.
+    if fit.has_leverage and np.ptp(fit.leverage) > 1e-6:
+        last = View("Influence", fit.leverage, "Leverage", residuals, residual, (0, 0))
+    else:
+        observed = response if model.sample.is_exact else "Nearest value allowed"
+        last = View("Agreement", predicted, prediction, predicted + errors, observed, (0, 1))
+    return [
+        View("Bias", predicted, prediction, residuals, residual, (0, 0)),
+        View("Normality", quantiles, "Normal quantile", residuals, residual, through_quartiles),
+        View("Spread", predicted, prediction, np.abs(residuals), f"Absolute {name}", None),
+        last,
+    ]
+
+
+def _shown(model: Model, residuals: Floats) -> Bools:
+    """Choose the labels to draw: all of a small fit, and else a sample and both tails."""
+    shown = np.ones(len(residuals), bool)
+    if len(residuals) > MOST_POINTS:
+        shown[np.argsort(residuals, kind="stable")[TAIL:-TAIL]] = False
+        shown[model.sample.some_labels(MOST_POINTS - 2 * TAIL)] = True
+    return shown
+
+
+def _draw_view(ax: Axes, view: View, shown: Bools) -> None:
+    size = 4 if len(shown) < 300 else 2.5
+    ax.plot(view.x[shown], view.y[shown], "o", color=BLUE, ms=size, mew=0, alpha=0.6, gid="label")
+    ax.set(title=view.title, xlabel=view.x_label, ylabel=view.y_label)
+    if view.reference:
+        intercept, slope = view.reference
+        start = np.median(view.x)  # the axes grow to hold this point
+        ax.axline((start, intercept + slope * start), slope=slope, **REFERENCE_LINE)
+
+
+def _draw_bin_means(ax: Axes, view: View, bins: int) -> None:
+    groups = np.array_split(np.argsort(view.x, kind="stable"), bins)
+    x = [view.x[group].mean() for group in groups]
+    y = [view.y[group].mean() for group in groups]
+    ax.plot(x, y, color=VERMILION, gid="trend")
 
 
 def _name_rows(ax: Axes, x: Floats, y: Floats, names: pd.Index, middle: float) -> None:
@@ -140,3 +158,32 @@ def _name_rows(ax: Axes, x: Floats, y: Floats, names: pd.Index, middle: float) -
         text = plain(str(name).removesuffix(" 00:00:00")[:24])
         note = ax.annotate(text, (across, up), (step, 0), textcoords="offset points")
         note.set(ha=side, va="center", fontsize="x-small", in_layout=False)
+
+
+def _draw_order(along: Axes, by_lag: Axes, model: Model) -> str:
+    """Draw the residuals in their order, and their autocorrelation beside the model's."""
+    series = Series(model)
+    residuals = series.residuals[:MOST_POINTS] / (series.residuals.std() or 1)
+    along.plot(residuals, "o", color=BLUE, ms=2.5, mew=0, alpha=0.6, gid="label")
+    along.set(title="Order", xlabel="Label", ylabel="Standardized residual")
+    along.axhline(0, **REFERENCE_LINE)
+
+    longest = np.unique(series.groups, return_counts=True)[1].max()
+    last_lag = min(MOST_LAGS, longest // 2)
+    lags, observed, expected, pairs = series.correlations(range(1, last_lag + 1))
+    reach = stats.norm.ppf(0.975) / np.sqrt(pairs)
+    if series.term:  # by Bartlett's formula, at long lags
+        reach *= np.sqrt(1 + 2 * np.cumsum(expected**2))
+    by_lag.fill_between(lags, expected - reach, expected + reach, color=GREY, alpha=0.2, lw=0)
+    by_lag.vlines(lags, 0, observed, BLUE, linewidth=2, gid="autocorrelation")
+    by_lag.plot(lags, expected, **REFERENCE_LINE)
+    by_lag.set(title="Autocorrelation", xlabel="Lag, in labels", ylabel="Correlation")
+    by_lag.xaxis.set_major_locator(MaxNLocator(integer=True))
+
+    if series.term:
+        order = f"order of time, and include {series.term.label}"
+    elif np.ptp(series.groups):
+        order = "the table's order, within groups"
+    else:
+        order = "the table's order"
+    return f"The last two are in {order}; grey is what the model expects, with 95% limits."
