@@ -9,7 +9,6 @@ from semireg._gam.fit import PenalizedFit
 from semireg._gam.score_tests import added_tests
 from semireg._inference.averaging import joint_terms
 from semireg._inference.goodness import deviance
-from semireg._inference.infer import Errors
 from semireg._inference.score_test import score_test
 from semireg._inference.term_tests import joint_test
 from semireg._model.model import Model
@@ -110,7 +109,7 @@ def _tests(smaller: Model, larger: Model, added: list[ModelTerm]) -> list[tuple[
         known = {name for one in joint_terms(smaller) for name in one.variables}
         is_interaction = [":" in one.name and known >= set(one.variables) for one in terms]
         if len(terms) == is_new.sum() and all(is_interaction):
-            found.append(joint_test(Errors(larger), terms)[2:])
+            found.append(joint_test(larger, terms)[2:])
         else:
             found.append(_flip_test(smaller, larger, is_new))
         added = [term for term in added if term.role == "random"]

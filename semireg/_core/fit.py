@@ -4,10 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing
 from functools import cached_property
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from semireg._core.estimand import ErrorModel
 from semireg._core.model_term import ModelTerm, Role
 from semireg._core.predictors import Predictors
 from semireg._core.sample import Sample
@@ -29,19 +30,6 @@ class SurfaceValues(NamedTuple):
     values: Floats  # of each point; inside a smoother, points by response columns
     unreached: Bools  # points that no label reaches, and that took the fallback
     slopes: Floats | None = None  # points by dimensions, of the first column, if asked for
-
-
-class ErrorModel(Protocol):
-    """Variances of a fit's errors, in the response's units. Points are rows of the design."""
-
-    def of_values(self, x: Floats) -> Floats:
-        """Of the fit at each row of ``x``."""
-
-    def of_differences(self, a: Floats, b: Floats) -> Floats:
-        """Of the fit at each row of ``a`` minus the fit at that row of ``b``."""
-
-    def of_sum(self, x: Floats, coefficients: Floats) -> float:
-        """Of ``coefficients`` times the fit at the rows of ``x``, which are some hundreds."""
 
 
 def column_limits(predictors: Predictors, labeled: Ints) -> tuple[Floats, Floats]:
@@ -254,20 +242,8 @@ class Fit(ABC):
         return max(float(self.sample.turns.max()), 1.0)
 
     def link_variances(self, x: Floats) -> Floats:
-        return self.errors.of_values(x)
-
-    def link_df(self, x: Floats) -> Floats:
-        """Compute the df of the t for the fit at each row."""
-        return np.full(len(x), self.error_df)
-
-    def link_draws(self, x: Floats, count: int, rng: np.random.Generator) -> Iterator[Floats]:
-        """Draw the fit's errors jointly, as rows by draws, for one block of rows after another.
-
-        By default they are independent, which makes a simultaneous band wider than it need be.
-        """
-        for part in blocks(len(x), count, POINT_FLOATS):
-            sd = np.sqrt(self.link_variances(x[part]))
-            yield sd[:, None] * rng.normal(size=(len(sd), count))
+        """Compute the variance of the fit at each row, on the scale of the link."""
+        return self.errors.at_rows(x, with_df=False).variances
 
     def in_labeled_group(self, x: Floats) -> Bools:
         """Say for each row whether the fit has random terms, all with labels at its levels."""

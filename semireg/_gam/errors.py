@@ -1,214 +1,254 @@
-"""Variances from the posterior of a penalized fit."""
+"""The errors of a penalized fit, from the posteriors of its members.
 
-from collections.abc import Callable, Iterator, Sequence
-from copy import copy
+An average of members has the mean of their variances, plus the variance between their estimates.
+A level of a random term that has no label adds that term's own variance.
+"""
+
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from semireg._gam.layout import MatrixRows
+from semireg._core.estimand import ErrorModel, Estimand, Loadings, RowErrors
 from semireg._gam.posterior import Posterior
 from semireg._gam.satterthwaite import Satterthwaite
 from semireg._gam.term import LOG_STEP, RandomTerm, Term
 from semireg._utils.memory import blocks
 from semireg._utils.runtime import heartbeat, single_threaded
-from semireg._utils.types import Bools, Floats
+from semireg._utils.types import Floats
 
 Mixture = Sequence[tuple[float, Posterior]]
-Loadings = dict[Term, Any]  # for each term, a row for each quantity; a term left out has zeros
-BLOCK_FLOATS = 2**21
+BLOCK_FLOATS = 2**21  # the working size of one block of rows
 
 
 def mixed(mixture: Mixture, means: Sequence[Any], variances: Sequence[Any]) -> tuple[Any, Any]:
-    """The mean and variance of a quantity over the members, given each member's own."""
-    weights, own = np.array([weight for weight, _ in mixture]), np.array(means)
-    mean = weights @ own
-    return mean, weights @ (np.array(variances) + (own - mean) ** 2)
+    """Combine the members' means and variances of a quantity into those of their mixture."""
+    weights = np.array([weight for weight, _ in mixture])
+    mean = weights @ np.array(means)
+    return mean, weights @ (np.array(variances) + (np.array(means) - mean) ** 2)
 
 
-class Points(NamedTuple):
-    """Where some quantities read the fit. Each is a row of ``shares`` times its values at ``x``."""
+class NewLevels(NamedTuple):
+    """How some quantities depend on the effects that have no label, at the rows ``x``."""
 
     x: Floats
-    shares: sparse.csr_array | None = None  # with None, each point is a quantity
-    factors: Floats | None = None  # points by linear predictors, which multiply those values
+    shares: dict[RandomTerm, sparse.csr_array]  # for each term, quantities by rows
 
-    def new_variances(self, term: RandomTerm, weights: Floats) -> Floats:
-        """What the term's effects that have no label add, in units of the scale."""
-        own = self.scaled(term, term.innovations(self.x, weights))
-        return np.asarray((own if self.shares is None else self.shares @ own).power(2).sum(axis=1))
+    def term_variances(self, term: RandomTerm, weights: Floats) -> Floats:
+        """Compute what one term adds at these penalty weights, in units of the scale."""
+        loadings = self.shares[term] @ term.innovations(self.x, weights)
+        return np.asarray(loadings.power(2).sum(axis=1))
 
-    def scaled(self, term: Term, rows: Any) -> Any:
-        if self.factors is None:
-            return rows
-        return sparse.diags_array(self.factors[:, term.predictor], format="csr") @ rows
+    def terms_in(self, member: Posterior) -> list[RandomTerm]:
+        return [term for term in self.shares if term in member.layout.places]
+
+    def variances(self, member: Posterior) -> Any:
+        parts = (self.term_variances(t, member.weights_of(t)) for t in self.terms_in(member))
+        return member.scale * sum(parts)
+
+    def slopes(self, member: Posterior, count: int) -> Floats:
+        """Differentiate `variances` by the log variance of each penalty."""
+        slopes = np.zeros((count, len(member.penalties)))
+        for term in self.terms_in(member):
+            weights = member.weights_of(term)
+            steps = np.exp(LOG_STEP * np.eye(len(weights)))
+            for number, step in zip(member.layout.numbers[term], steps, strict=True):
+                high = self.term_variances(term, weights / step)
+                low = self.term_variances(term, weights * step)
+                slopes[:, number] += member.scale * (high - low) / (2 * np.sinh(LOG_STEP))
+        return slopes
 
 
-class PosteriorErrors:
-    """The members' posterior variances of the link, and the variance between them.
+NO_NEW_LEVELS = NewLevels(np.empty((0, 0)), {})
 
-    A level of a random term that has no label adds that term's variance. On the scale of the
-    response, the variances are those of the delta method: ``slope`` is the derivative of the mean
-    by the linear predictor at some points. ``df`` is the most that a t can have.
-    """
 
-    def __init__(
-        self, mixture: Mixture, slope: Callable[[Floats], Floats], df: float, has_scale: bool
-    ) -> None:
-        self.mixture, self._slope, self._df, self._has_scale = mixture, slope, df, has_scale
-        self._every = list({term: None for _, one in mixture for term in one.layout.terms})
-        self._terms = [term for term in self._every if not term.predictor]
-        self._gradient: Callable[[Floats], Floats] | None = None
-        self._random = [term for term in self._terms if isinstance(term, RandomTerm)]
-        self._latest: list[tuple[Floats, Loadings]] = []  # at most one, which copies may share
-        self._width = sum(one.layout.size - one.layout.eliminated + 4 for _, one in mixture)
+class PosteriorErrors(ErrorModel):
+    """The errors of a ``mixture`` of members. The heaviest comes first, and gives the df."""
 
-    def along(
-        self, gradient: Callable[[Floats], Floats], slope: Callable[[Floats], Floats]
-    ) -> "PosteriorErrors":
-        """For another link, which has this ``gradient`` by the linear predictors at some points."""
-        other, random = copy(self), [one for one in self._every if isinstance(one, RandomTerm)]
-        vars(other).update(_gradient=gradient, _slope=slope, _terms=self._every, _random=random)
-        vars(other).update(_latest=[])
-        return other
-
-    def combined(self, shares: Floats) -> "PosteriorErrors":
-        """For the sum of the linear predictors with these ``shares``."""
-        return self.along(lambda x: np.tile(shares, (len(x), 1)), lambda x: np.ones(len(x)))
-
-    def _points(self, x: Floats, shares: sparse.csr_array | None = None) -> Points:
-        return Points(x, shares, self._gradient(x) if self._gradient else None)
-
-    def sharing_columns(self, other: "PosteriorErrors") -> "PosteriorErrors":
-        """Itself, using the columns that ``other`` evaluates. The two must have the same terms."""
-        self._latest = other._latest  # noqa: SLF001 (its own class)
-        return self
-
-    def without_new_levels(self) -> "PosteriorErrors":
-        """The errors if each level that has no label had the effect 0."""
-        typical = copy(self)
-        typical._random = []  # noqa: SLF001 (its own class)
-        return typical
-
-    def _random_in(self, one: Posterior) -> list[RandomTerm]:
-        return [term for term in self._random if term in one.layout.places]
-
-    def _new_variances(self, one: Posterior, points: Points | None) -> Any:
-        terms = self._random_in(one) if points else ()
-        return one.scale * sum(points.new_variances(t, one.weights_of(t)) for t in terms if points)
-
-    def of_loadings(self, rows: Loadings, points: Points | None = None) -> Floats:
-        """Of linear functions of the coefficients, and of any new levels at their ``points``."""
-        heartbeat()
-        means, variances = [], []
-        with single_threaded():
-            for _, one in self.mixture:
-                own = one.layout.join(rows)
-                means.append(own @ one.coefficients)
-                variances.append(one.variances(own) + self._new_variances(one, points))
-        return np.asarray(mixed(self.mixture, means, variances)[1])
+    def __init__(self, mixture: Mixture, most_df: float, has_scale: bool) -> None:
+        super().__init__(most_df)
+        self.mixture = mixture
+        self.has_scale = has_scale
+        self._weights = np.array([weight for weight, _ in mixture])
+        self._leader = mixture[0][1]
+        self._terms = list({term: None for _, member in mixture for term in member.layout.terms})
+        self._width = sum(m.layout.size - m.layout.eliminated + 4 for _, m in mixture)
 
     @cached_property
     def satterthwaite(self) -> Satterthwaite:
-        return Satterthwaite(self.mixture[0][1], self._has_scale)
+        return Satterthwaite(self._leader, self.has_scale)
 
-    def df_of_loadings(
-        self, rows: Loadings, points: Points | None = None, noise: Floats | float = 0.0
-    ) -> Floats:
-        """Of the t for each of `of_loadings`, in the heaviest member. ``noise`` adds a variance."""
-        one = self.mixture[0][1]
-        if not one.layout.penalized:
-            return np.full(next(iter(rows.values())).shape[0], self._df)
-        own = one.layout.join(rows)
-        slopes = np.zeros((len(own.dense), len(one.penalties)))
-        for term in self._random_in(one) if points else ():
-            assert points
-            weights, steps = one.weights_of(term), np.exp(LOG_STEP * np.eye(len(term.penalties)))
-            for number, step in zip(one.layout.numbers[term], steps, strict=True):
-                high, low = (
-                    points.new_variances(term, w) for w in (weights / step, weights * step)
-                )
-                slopes[:, number] += one.scale * (high - low) / (2 * np.sinh(LOG_STEP))
+    # Any estimand
+
+    def moments(self, estimand: Estimand) -> tuple[Floats, Floats]:
+        return estimand.values, self._variances(self._loadings(estimand), _new_levels(estimand))
+
+    def df(self, estimand: Estimand) -> Floats:
+        if not estimand.loadings:
+            return super().df(estimand)
+        return self._df(estimand.loadings, _new_levels(estimand))
+
+    def covariance(self, estimand: Estimand) -> Floats:
+        loadings = self._loadings(estimand)
         with single_threaded():
-            added = noise + self._new_variances(one, points)
-            return np.minimum(self.satterthwaite.df(own, added, slopes), self._df)
+            within = sum(w * m.covariance(m.layout.join(loadings)) for w, m in self.mixture)
+        means = self.member_means(estimand)
+        deviations = means - self._weights @ means
+        return np.asarray(within + deviations.T * self._weights @ deviations)
 
-    def is_known(self, x: Floats) -> Bools:
-        """Whether there are random terms, and each has a label at the row's level."""
-        known = [np.diff(term.columns(x).indptr) > 0 for term in self._random]
-        return np.all(known, axis=0) if known else np.zeros(len(x), bool)
+    def member_means(self, estimand: Estimand) -> Floats:
+        """Multiply the gradient by each member's coefficients, to give members by quantities."""
+        loadings = self._loadings(estimand)
+        return np.array([m.layout.join(loadings) @ m.coefficients for _, m in self.mixture])
 
-    def _columns(self, x: Floats) -> Loadings:
-        """The latest are kept, since a variance and its df are asked for at the same rows."""
-        if (latest := next(iter(self._latest), None)) is None or not np.array_equal(latest[0], x):
-            points, own = self._points(x), {term.source for term in self._terms}
-            known = {term: term.columns(x) for term in own}
-            rows = {term: points.scaled(term, known[term.source]) for term in self._terms}
-            self._latest[:] = [latest := (x.copy(), rows)]
-        return latest[1]
+    def _loadings(self, estimand: Estimand) -> Loadings:
+        """A layout counts the quantities from some term's loadings, so there must be one."""
+        term = self._leader.layout.terms[-1]
+        return estimand.loadings or {term: np.zeros((len(estimand.values), term.size))}
 
-    def link_df(self, x: Floats, noise: Floats | float = 0.0) -> Floats:
-        df, noise = np.full(len(x), self._df), np.broadcast_to(noise, len(x))
+    def _variances(self, loadings: Loadings, new: NewLevels) -> Floats:
+        heartbeat()
+        means, variances = [], []
+        with single_threaded():
+            for _, member in self.mixture:
+                rows = member.layout.join(loadings)
+                means.append(rows @ member.coefficients)
+                variances.append(member.variances(rows) + new.variances(member))
+        return np.asarray(mixed(self.mixture, means, variances)[1])
+
+    def _df(self, loadings: Loadings, new: NewLevels, noise: Floats | float = 0.0) -> Floats:
+        leader = self._leader
+        rows = leader.layout.join(loadings)
+        if not leader.layout.penalized:
+            return np.full(len(rows.dense), self.most_df)
+        with single_threaded():
+            added = noise + new.variances(leader)
+            df = self.satterthwaite.df(rows, added, new.slopes(leader, len(rows.dense)))
+        return np.minimum(df, self.most_df)
+
+    # The fit at each of many rows
+
+    def _terms_read(self, gradient: Floats) -> list[Term]:
+        is_read = gradient.any(axis=(0, 1))
+        is_read[0] = True
+        return [t for t in self._terms if t.predictor < len(is_read) and is_read[t.predictor]]
+
+    def at_rows(
+        self,
+        x: Floats,
+        gradient: Floats | None = None,
+        *,
+        new_levels: bool = True,
+        noise: Floats | float = 0.0,
+        with_df: bool = True,
+    ) -> RowErrors:
+        factors = np.ones((len(x), 1, 1)) if gradient is None else gradient
+        terms = self._terms_read(factors)
+        random = [term for term in terms if isinstance(term, RandomTerm) and new_levels]
+        noise = np.broadcast_to(noise, len(x))
+        variances = np.empty(factors.shape[:2])
+        df = np.full(factors.shape[:2], self.most_df)
         for at in blocks(len(x), self._width, BLOCK_FLOATS):
-            df[at] = self.df_of_loadings(self._columns(x[at]), self._points(x[at]), noise[at])
-        return df
+            sources = dict.fromkeys(term.source for term in terms)
+            columns = {source: source.columns(x[at]) for source in sources}
+            for quantity in range(factors.shape[1]):
+                scales = [sparse.diags_array(f, format="csr") for f in factors[at, quantity].T]
+                loadings = columns
+                if gradient is not None:
+                    loadings = {t: scales[t.predictor] @ columns[t.source] for t in terms}
+                new = NewLevels(x[at], {term: scales[term.predictor] for term in random})
+                variances[at, quantity] = self._variances(loadings, new)
+                if with_df:
+                    df[at, quantity] = self._df(loadings, new, noise[at])
+        if gradient is None:
+            return RowErrors(variances[:, 0], df[:, 0])
+        return RowErrors(variances, df)
 
-    def link_draws(self, x: Floats, count: int, rng: np.random.Generator) -> Iterator[Floats]:
-        """Joint draws of the error of the linear predictor, for one block of rows after another.
-
-        They are normal, with the covariance of the mixture. New levels share one effect by code.
-        """
-        weights, errors, news = np.array([weight for weight, _ in self.mixture]), [], []
-        for weight, one in self.mixture:
-            own = [term for term in one.layout.random_terms if term in self._terms]
-            used = [term.columns(x).indices + one.layout.places[term].start for term in own]
-            touched = np.unique(np.concatenate([np.zeros(0, np.intp), *used]))
-            kept = np.r_[touched, one.layout.random : one.layout.size]
-            errors.append((touched, np.sqrt(weight) * one.error_draws(kept, count, rng)))
-            for term in self._random_in(one):
-                loadings = term.innovations(x, one.weights_of(term)) * np.sqrt(weight * one.scale)
-                loadings = self._points(x).scaled(term, loadings[:, np.unique(loadings.indices)])
-                news.append((loadings, rng.normal(size=(loadings.shape[1], count))))
-        between = np.sqrt(weights)[:, None] * rng.normal(size=(len(weights), count))
-        for at in blocks(len(x), self._width + count, BLOCK_FLOATS):
+    def draws(
+        self,
+        x: Floats,
+        count: int,
+        rng: np.random.Generator,
+        gradient: Floats | None = None,
+        *,
+        new_levels: bool = True,
+    ) -> Iterator[Floats]:
+        """Each draw comes from one member, which is chosen at random by the members' weights."""
+        factors = np.ones((len(x), 1, 1)) if gradient is None else gradient
+        terms = set(self._terms_read(factors))
+        counts = rng.multinomial(count, self._weights / self._weights.sum())
+        order = rng.permutation(count)
+        samplers = [
+            _MemberDraws(member, terms, x, size, rng, new_levels)
+            for (_, member), size in zip(self.mixture, counts, strict=True)
+        ]
+        for at in blocks(len(x), self._width + count * factors.shape[2], BLOCK_FLOATS):
             heartbeat()
-            means, draws = [], np.zeros((len(x[at]), count))
-            for (_, one), (touched, error) in zip(self.mixture, errors, strict=True):
-                rows = one.layout.join(self._columns(x[at]))
-                means.append(rows @ one.coefficients)
-                draws += (
-                    MatrixRows(None if rows.random is None else rows.random[:, touched], rows.dense)
-                    @ error
-                )
-            draws += (np.array(means) - weights @ means).T @ between
-            yield draws + sum(loadings[at] @ normals for loadings, normals in news)
+            means, errors = zip(*(s.at(at, factors.shape[2]) for s in samplers), strict=True)
+            center = np.tensordot(self._weights, means, 1)
+            for mean, error in zip(means, errors, strict=True):
+                error += (mean - center)[..., None]
+            joined = np.concatenate(errors, axis=-1).take(order, axis=-1)
+            yield joined[:, 0] if gradient is None else factors[at] @ joined
 
-    def of_link(self, x: Floats) -> Floats:
-        """Of the linear predictor at each row of ``x``."""
-        variance = np.empty(len(x))
-        for at in blocks(len(x), self._width, BLOCK_FLOATS):
-            variance[at] = self.of_loadings(self._columns(x[at]), self._points(x[at]))
-        return variance
 
-    def of_values(self, x: Floats) -> Floats:
-        return self.of_link(x) * self._slope(x) ** 2
+def _new_levels(estimand: Estimand) -> NewLevels:
+    if estimand.points is None:
+        return NO_NEW_LEVELS
+    terms = [t for t in estimand.loadings if isinstance(t, RandomTerm) and not t.predictor]
+    return NewLevels(estimand.points.x, dict.fromkeys(terms, estimand.points.shares))
 
-    def _of_shares(self, x: Floats, shares: sparse.csr_array) -> Floats:
-        shares = shares @ sparse.diags_array(self._slope(x), format="csr")
-        points = self._points(x, shares)
-        rows = {term: shares @ points.scaled(term, term.columns(x)) for term in self._terms}
-        return self.of_loadings(rows, points)
 
-    def of_differences(self, a: Floats, b: Floats) -> Floats:
-        variance = np.empty(len(a))
-        for at in blocks(len(a), 2 * self._width, BLOCK_FLOATS):
-            each = sparse.eye_array(len(a[at]), format="csr")
-            variance[at] = self._of_shares(
-                np.vstack([a[at], b[at]]), sparse.hstack([each, -each], "csr")
-            )
-        return variance
+class _MemberDraws:
+    """Draws of one member's errors, in some of its ``terms``, to be evaluated at the rows ``x``.
 
-    def of_sum(self, x: Floats, coefficients: Floats) -> float:
-        return float(self._of_shares(x, sparse.csr_array(coefficients[None]))[0])
+    Of a random term only the effects that those rows use are kept. Rows of one new level share
+    a draw of its effect.
+    """
+
+    def __init__(
+        self,
+        member: Posterior,
+        terms: set[Term],
+        x: Floats,
+        count: int,
+        rng: np.random.Generator,
+        new_levels: bool,
+    ) -> None:
+        self._x = x
+        self._count = count
+        layout = member.layout
+        columns = {term: term.columns(x) for term in layout.random_terms if term in terms}
+        places = {t: np.arange(at.start, at.stop) for t, at in layout.places.items() if t in terms}
+        for term, matrix in columns.items():
+            used = np.unique(matrix.indices)
+            columns[term] = matrix[:, used]
+            places[term] = places[term][used]
+        kept = np.concatenate([np.zeros(0, np.intp), *places.values()])
+        # The first column of each table of coefficients is the estimate, and the rest are errors.
+        table = np.column_stack([member.coefficients[kept], member.error_draws(kept, count, rng)])
+        ends = np.cumsum([len(place) for place in places.values()])
+        tables = dict(zip(places, np.split(table, ends), strict=False))
+        self._dense = {term: tables[term] for term in places if term not in columns}
+        self._sparse = [(term.predictor, matrix, tables[term]) for term, matrix in columns.items()]
+        for term in columns if new_levels else ():
+            assert isinstance(term, RandomTerm)
+            loadings = term.innovations(x, member.weights_of(term))
+            loadings = loadings[:, np.unique(loadings.indices)]
+            effects = np.sqrt(member.scale) * rng.normal(size=(loadings.shape[1], count))
+            self._sparse.append((term.predictor, loadings, np.pad(effects, [(0, 0), (1, 0)])))
+
+    def at(self, rows: slice, predictors: int) -> tuple[Floats, Floats]:
+        """Evaluate the linear predictors at these rows, and the draws of their errors."""
+        x = self._x[rows]
+        total = np.zeros((len(x), predictors, 1 + self._count))
+        for term, table in self._dense.items():
+            if table.shape[1] > term.size:  # so that the term's columns are the cheaper way
+                total[:, term.predictor] += term.columns(x) @ table
+            else:
+                total[:, term.predictor] += term.values(x, table)
+        for predictor, matrix, table in self._sparse:
+            total[:, predictor] += matrix[rows] @ table
+        return total[..., 0], total[..., 1:]

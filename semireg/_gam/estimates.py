@@ -5,17 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from semireg._core.estimand import Estimand
 from semireg._families.family import Reported
 from semireg._gam.fit import PenalizedFit
 from semireg._gam.smooth_test import WorkingProblem, smooth_test
 from semireg._gam.term import INTERCEPT, BasisTerm, Term
 from semireg._utils.runtime import single_threaded
 from semireg._utils.types import Floats
-
-
-class TermEstimates(NamedTuple):
-    values: Floats
-    variances: Floats
 
 
 class SmoothTest(NamedTuple):
@@ -62,23 +58,10 @@ def _reported(fit: PenalizedFit) -> tuple[Reported, dict[Term, Floats]]:
     return reported, loadings
 
 
-def linear_names(fit: PenalizedFit) -> list[str]:
-    return _reported(fit)[0].names
-
-
-def linear_loadings(fit: PenalizedFit) -> dict[Term, Floats]:
-    """Find the gradient of each of `linear_names` in a term's coefficients."""
-    return _reported(fit)[1]
-
-
-def linear_coefficients(fit: PenalizedFit) -> TermEstimates:
-    """Estimate the coefficients of `linear_names`, with NaN for any that no label determines."""
+def linear_coefficients(fit: PenalizedFit) -> tuple[list[str], Estimand]:
+    """Name the coefficients of the intercept and the linear terms, and give them as an estimand."""
     reported, loadings = _reported(fit)
-    if not loadings:
-        return TermEstimates(np.zeros(0), np.zeros(0))
-    is_open = fit.leader.is_undetermined(fit.leader.layout.join(loadings))
-    values = np.where(is_open & (not fit.is_separated), np.nan, reported.values)
-    return TermEstimates(values, fit.errors.of_loadings(loadings))
+    return reported.names, Estimand(reported.values, loadings)
 
 
 def term_edf(fit: PenalizedFit, label: str) -> float:

@@ -364,12 +364,6 @@ class PenalizedFit(Fit):
             terms += [term.for_predictor(k) for k in range(self.family.freedom) for term in own]
         return terms
 
-    def link_df(self, x: Floats) -> Floats:
-        return self.errors.link_df(x)
-
-    def link_draws(self, x: Floats, count: int, rng: np.random.Generator) -> Iterator[Floats]:
-        return self.errors.link_draws(x, count, rng)
-
     @cached_property
     def relevance(self) -> Floats:
         """Each term's share of the mean squared slopes, with its columns standardized."""
@@ -395,7 +389,7 @@ class PenalizedFit(Fit):
                 found = [replace(one, meat=m) for one, m in zip(found, self._meats(), strict=True)]
             pairs = zip(self.mixture, found, strict=True)
             mixture = [(w, with_smoothing_errors(one, has_scale)) for (w, _), one in pairs]
-        return PosteriorErrors(mixture, self._mean_slope, self.error_df, has_scale)
+        return PosteriorErrors(mixture, self.error_df, has_scale)
 
     @digest("meats", lambda fit: [()] * (fit.cov_type != "nonrobust"))
     def _meats(self) -> list[Factor | None]:
@@ -405,27 +399,14 @@ class PenalizedFit(Fit):
         ]
 
     @cached_property
-    def typical_errors(self) -> PosteriorErrors:
-        """With a new group taken as a typical one, whose effects are 0."""
-        return self.errors.without_new_levels()
-
-    @cached_property
     def posterior_errors(self) -> PosteriorErrors:
-        """Those of the posterior alone, at the chosen penalties and whatever the ``cov_type``."""
-        has_scale = self.family.has_scale
-        own = PosteriorErrors(self.mixture, self._mean_slope, self._posterior_df, has_scale)
-        return own.sharing_columns(self.errors)
-
-    def _mean_slope(self, x: Floats) -> Floats:
-        if self.family.link == "identity":
-            return np.ones(len(x))
-        return self.family.mean_slope(self.link_values(x))
-
-    def link_variances(self, x: Floats) -> Floats:
-        return self.errors.of_link(x)
+        """The errors of the posterior alone, at the chosen penalties, whatever the ``cov_type``."""
+        return PosteriorErrors(self.mixture, self._posterior_df, self.family.has_scale)
 
     def in_labeled_group(self, x: Floats) -> Bools:
-        return self.errors.is_known(x)
+        random = [term for term in self.leader.layout.random_terms if not term.predictor]
+        has_label = [np.diff(term.columns(x).indptr) > 0 for term in random]
+        return np.all(has_label, axis=0) if random else super().in_labeled_group(x)
 
     def failure(self) -> Failure | None:
         """A separation is no failure if enough labels are left to determine the rest of the fit."""

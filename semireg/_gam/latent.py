@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from semireg._core.estimand import Estimand
 from semireg._gam.fit import PenalizedFit
 from semireg._utils.types import Floats, Ints
 
@@ -61,5 +62,6 @@ class LatentValues:
         # One error of the noise variance moves the means both through the fit and directly.
         through = (leader.layout.join(rows) @ leader.parameter_shifts)[0, 0]
         direct = leader.parameter_errors[0, 0] * self._by_dispersion[labels].sum()
-        of_fit = fit.errors.of_loadings(rows)[0] + direct * (direct + 2 * through)
+        _, variances = fit.errors.moments(Estimand(np.zeros(1), rows))
+        of_fit = variances[0] + direct * (direct + 2 * through)
         return float(self.variances[labels].sum() + max(of_fit, 0))

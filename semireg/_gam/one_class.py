@@ -1,13 +1,10 @@
 """A fit of classes, seen as a binomial fit of some of them against the rest."""
 
-from functools import cached_property
-
 import numpy as np
 
 from semireg._core.fit import SurfaceValues
 from semireg._core.sample import Sample
 from semireg._families import Classes
-from semireg._gam.errors import PosteriorErrors
 from semireg._gam.fit import PenalizedFit
 from semireg._utils.types import Bools, Floats
 
@@ -40,10 +37,3 @@ class OneClass(PenalizedFit):
 
     def predicted(self, eta: Floats) -> Floats:
         return self.family.mean(self.link_of(eta))
-
-    def _gradient(self, x: Floats) -> Floats:
-        return self._classes.log_odds(self.eta_at(x), self._chosen)[1]
-
-    @cached_property
-    def errors(self) -> PosteriorErrors:
-        return self._whole.errors.along(self._gradient, self._mean_slope)

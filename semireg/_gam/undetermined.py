@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from semireg._gam.errors import Loadings
+from semireg._core.estimand import Loadings
 from semireg._gam.fit import PenalizedFit
 from semireg._gam.layout import MatrixRows
 from semireg._gam.matrix import ModelMatrix

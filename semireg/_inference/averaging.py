@@ -10,11 +10,12 @@ import numpy as np
 import pandas as pd
 from scipy import linalg, sparse
 
+from semireg._core.estimand import Estimand
 from semireg._formula import CodedTerm, Shifts, unknown_effects
 from semireg._formula.shifts import Training, level_codes
 from semireg._gam.fit import PenalizedFit
 from semireg._gam.undetermined import is_unknown_at
-from semireg._inference.estimand import Averager, Cells, Estimand
+from semireg._inference.averager import Averager, Cells
 from semireg._inference.levels import members
 from semireg._model.model import Model
 from semireg._utils.types import Bools, Floats, Ints

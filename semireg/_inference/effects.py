@@ -8,9 +8,10 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import pandas as pd
 
+from semireg._core.estimand import ErrorModel, Estimand
 from semireg._formula import as_frame, listing
-from semireg._gam.estimates import linear_coefficients, linear_names
 from semireg._gam.fit import PenalizedFit
+from semireg._inference.averager import class_names, link_rows
 from semireg._inference.averaging import (
     Averaging,
     Effect,
@@ -21,10 +22,11 @@ from semireg._inference.averaging import (
     usable_rows,
     written_contrasts,
 )
-from semireg._inference.estimand import Estimand, class_names, link_rows
-from semireg._inference.infer import Errors, Inferred
+from semireg._inference.infer import Inferred, error_model, infer
 from semireg._inference.levels import read_levels
 from semireg._inference.rows import spread_rows
+from semireg._inference.term_estimates import coefficients
+from semireg._inference.unshrunk import unshrunk_errors
 from semireg._model.model import Model
 from semireg._utils.checks import require_alpha
 from semireg._utils.memory import blocks
@@ -56,12 +58,12 @@ def slopes(model: Model, newdata: Any) -> pd.DataFrame:
     parts = []
     # Where a log link has carried the mean past any number, its slopes are NaN.
     with progress_bar("Slopes", model.progress), np.errstate(over="ignore", invalid="ignore"):
-        errors = Errors(model)
+        errors = error_model(model)
         for at in blocks(len(rows), size * width, SLOPE_FLOATS):
             over = Averaging.of_table(model, rows.iloc[at], each=True)
             names, columns = [], [np.empty((over.cells.size, 0))]
             for one in over.effects(design.effect_variables):
-                found = np.stack(errors.infer(one.estimand, with_df=False)[:2], axis=-1)
+                found = np.stack(infer(model, one.estimand, errors, with_df=False)[:2], axis=-1)
                 found = found.reshape(len(one.names), over.cells.size, -1)
                 columns += list(found)
                 names += [name + end for name in _named(model, one.names) for end in ("", "_se")]
@@ -117,7 +119,7 @@ def _averages(
     model: Model, variables: Collection[str], link: bool, codes: Any = None, count: int = 1
 ) -> Iterator[tuple[str, list[str], Any]]:
     """Each variable, the names of its effects, and what is inferred: by cell, name and class."""
-    labeled, plain = Labeled.of(model), Errors(model)
+    labeled, plain = Labeled.of(model), error_model(model)
     scale = link_rows(model.fit) if link else None
 
     def needs(name: str) -> tuple[list[str], int]:
@@ -140,16 +142,16 @@ def _averages(
             if whole is not over and joint_terms(model):
                 overall = next(whole.effects([one.variable]))
             if free := written_contrasts(whole, [one.variable], overall.estimand):
-                yield from _by_cell([one], plain.freeing(free), count)
+                yield from _by_cell(model, [one], unshrunk_errors(model, free) or plain, count)
             else:
                 shrunk.append(one)
-        yield from _by_cell(shrunk, plain, count)
+        yield from _by_cell(model, shrunk, plain, count)
 
 
-def _by_cell(effects: list[Effect], errors: Errors, count: int) -> Iterator[Any]:
+def _by_cell(model: Model, effects: list[Effect], errors: ErrorModel, count: int) -> Iterator[Any]:
     if not effects:
         return
-    found = np.array(errors.infer(Estimand.stacked([one.estimand for one in effects])))
+    found = np.array(infer(model, Estimand.stacked([one.estimand for one in effects]), errors))
     ends = np.cumsum([len(one.estimand.values) for one in effects])
     for one, own in zip(effects, np.split(found, ends[:-1], axis=1), strict=True):
         own = own.reshape(3, len(one.names), count, -1).swapaxes(1, 2)
@@ -160,7 +162,7 @@ def unknown_notes(model: Model) -> list[str]:
     """Notes on the effects and coefficients that are NaN for want of a label."""
     names = list(Labeled.of(model).unknown_effects)
     if isinstance(fit := model.fit, PenalizedFit) and fit.leader.undetermined.size:
-        pairs = zip(linear_names(fit), linear_coefficients(fit).values, strict=True)
+        pairs = coefficients(model)["estimate"].items()
         names += [name for name, value in pairs if np.isnan(value) and name != "Intercept"]
     gaps, remedy = (
         gap_notes(model),

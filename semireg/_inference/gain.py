@@ -7,8 +7,8 @@ import numpy as np
 from semireg._core.loss import error, mse
 from semireg._gam.columns import SHAPING_ROWS
 from semireg._gam.fit import PenalizedFit
+from semireg._inference.multiplicity import t_limit
 from semireg._inference.paired import error_gap
-from semireg._inference.standard_errors import critical_value
 from semireg._inference.validation import Retuned, default_splitter
 from semireg._model.model import Model
 from semireg._utils.checks import require_alpha
@@ -109,7 +109,7 @@ def unlabeled_gain(
     rmse = [mse(sample, predicted) ** 0.5 for predicted in (both, alone)]
     same = np.abs(both - alone) <= 1e-9 * sample.spread
     gap = error_gap(sample, both, np.where(same, both, alone))
-    change, margin = gap.difference, critical_value(model, alpha) * gap.se
+    change, margin = gap.difference, t_limit(alpha, model.fit.error_df) * gap.se
     low, high = change - margin, change + margin
     loss = error(sample, both), error(sample, alone), sample.family.loss.name
     return UnlabeledGain(rmse[0], rmse[1], change, gap.se, low, high, alpha, *loss)

@@ -11,9 +11,11 @@ import numpy as np
 import pandas as pd
 from scipy import sparse, special
 
+from semireg._core.estimand import ErrorModel, Estimand
 from semireg._formula import listing
 from semireg._formula.shifts import level_codes
 from semireg._gam.fit import PenalizedFit
+from semireg._inference.averager import class_names, link_rows
 from semireg._inference.averaging import (
     Averaging,
     Labeled,
@@ -25,9 +27,9 @@ from semireg._inference.averaging import (
     usable_rows,
     written_contrasts,
 )
-from semireg._inference.estimand import Estimand, class_names, link_rows
-from semireg._inference.infer import Errors, Inferred
+from semireg._inference.infer import Inferred, error_model, infer
 from semireg._inference.multiplicity import ADJUSTMENTS, adjusted, t_limit
+from semireg._inference.unshrunk import unshrunk_errors
 from semireg._model.model import Model
 from semireg._utils.checks import require_alpha, require_choice
 from semireg._utils.exceptions import SizeLimitError
@@ -48,7 +50,8 @@ Axes = dict[str, pd.Index]  # the last varies fastest
 class Estimates:
     """Means, or contrasts of them. Those on the link's scale may be shown transformed back."""
 
-    errors: Errors
+    model: Model
+    errors: ErrorModel
     estimand: Estimand
     axes: Axes
     compared: tuple[str, ...]  # the axes that a contrast runs across, unless it is told
@@ -57,10 +60,6 @@ class Estimates:
     notes: tuple[str, ...]
     contrasts: tuple[str, ...] = ()  # the axes that hold contrasts
     adjust: str = "none"
-
-    @property
-    def model(self) -> Model:
-        return self.errors.model
 
     @property
     def ratio(self) -> str | None:
@@ -82,7 +81,7 @@ class Estimates:
 
     @cached_property
     def table(self) -> pd.DataFrame:
-        found, family = self.errors.infer(self.estimand), self.model.sample.family
+        found, family = infer(self.model, self.estimand, self.errors), self.model.sample.family
         limits, tests = t_limit(self.alpha, found.df), {}
         if self.contrasts:
             tests = {"statistic": found.statistic, "p_value": found.p_value}
@@ -132,7 +131,7 @@ class Estimates:
                 "Tukey's adjustment is for all pairs of means. Otherwise use adjust='holm'."
             )
         width = sum(
-            own.shape[1] for own in self.estimand.gradient.values() if not sparse.issparse(own)
+            own.shape[1] for own in self.estimand.loadings.values() if not sparse.issparse(own)
         )
         require_memory(
             4 * len(places) * len(titles) * width,
@@ -378,10 +377,11 @@ def adjusted_means(
         else:
             rows, notes = _over_rows(model, axes, link if is_link else None)
         estimand = rows.means(crossed(axes))
-        errors = Errors(model).freeing(written_contrasts(rows, [*focal, *within]))
+        unshrunk = unshrunk_errors(model, written_contrasts(rows, [*focal, *within]))
+        errors = unshrunk or error_model(model)
     if is_grid and not (is_link or classes) and family.link != "identity":
         scale = "back"
-    if errors.is_freed:
+    if unshrunk:
         notes.append(
             "The joint smooth's shrinkage is taken out of the differences between these means, so "
             "they tend to be larger than those of predict()."
@@ -389,4 +389,4 @@ def adjusted_means(
     compared = tuple(focal or within or [name for name, own in axes.items() if len(own) > 1])
     axes |= {_free_name(CLASS, axes): pd.Index(classes)} if classes else {}
     axes = axes or {"": pd.Index(["overall"])}
-    return Estimates(errors, estimand, axes, compared, alpha, scale, tuple(notes))
+    return Estimates(model, errors, estimand, axes, compared, alpha, scale, tuple(notes))

@@ -41,7 +41,8 @@ def range_tail(q: Floats, count: int, df: Floats) -> Floats:
     return np.minimum(found, 1)
 
 
-def t_limit(alpha: float, df: Floats) -> Floats:
+def t_limit(alpha: float | Floats, df: float | Floats) -> Floats:
+    """Find how many standard errors an interval reaches on each side."""
     return -special.stdtrit(np.minimum(df, MOST_DF), alpha / 2)
 
 

@@ -1,4 +1,9 @@
-"""Intervals for new observations."""
+"""Quantiles of a new observation, from which prediction intervals are made.
+
+A family other than the Gaussian gives its own distribution, mixed over the fit's error. A Gaussian
+fit gives a t interval that is checked against its held-out errors. A local smoother has no
+distribution, so its interval is a conformal one from cross-validation.
+"""
 
 from typing import Any, NamedTuple
 
@@ -8,59 +13,68 @@ from scipy import stats
 from semireg._core.digests import digest
 from semireg._core.fit import Fit
 from semireg._families import Dispersed
-from semireg._families.predictive import predictive_quantile
+from semireg._families.predictive import MANY, predictive_quantile
 from semireg._gam.fit import PenalizedFit
 from semireg._geometry.noise import LocalNoise, NoiseProfile
+from semireg._inference.bands import FittedMean
+from semireg._inference.multiplicity import t_limit
 from semireg._inference.support import support_of
 from semireg._inference.validation import Retuned
-from semireg._model.model import Model
 from semireg._utils.exceptions import warn
 from semireg._utils.records import record
 from semireg._utils.types import Floats, Ints
 
-CALIBRATION_LABELS = 2000
-DOUBT = 0.05  # the level at which held-out errors must show that a t quantile is too wide
+CALIBRATION_LABELS = 2000  # the most whose held-out errors are ranked
+SHORTENING_LEVEL = 0.05  # at which held-out errors must show that a t interval is too wide
+MOST_SPREAD_VARIANCE = 0.5  # of a fitted log SD; with this much, the t has about 1 df
 
 
-class NewRows(NamedTuple):
-    x: Floats
-    weights: Floats  # precisions, or for a binomial response the trials; NaN if unknown
+def observation_quantiles(
+    mean: FittedMean, weights: Floats, levels: Floats, retuned: Retuned
+) -> Floats:
+    """Compute the quantiles of a new response, as rows by levels.
+
+    ``weights`` are the rows' precisions, or their binomial trials, and are NaN where unknown.
+    """
+    model = mean.model
+    if not model.fit.family.is_quadratic:
+        return _family_quantiles(mean, weights, levels)
+    alphas = (2 * np.minimum(levels, 1 - levels)).round(14)
+    margins: dict[float, Any] = {1.0: 0.0}
+    for alpha in set(alphas) - {1.0}:
+        if model.fit.terms:
+            margins[alpha] = _gaussian_margin(mean, weights, alpha)
+        else:
+            margins[alpha] = _conformal_margin(mean, weights, alpha, retuned)
+    sides = zip(np.sign(levels - 0.5), alphas, strict=True)
+    quantiles = np.column_stack([mean.values + side * margins[alpha] for side, alpha in sides])
+    # Each margin is calibrated by itself, so those of close levels could cross.
+    return np.sort(quantiles, axis=1)[:, np.argsort(np.argsort(levels))]
 
 
-@record("held-out scores")
-class ConformalScores(NamedTuple):
-    """The sizes of held-out errors over the profile of the noise, in order."""
+def class_quantiles(mean: FittedMean, levels: Floats) -> list[Ints]:
+    """Find the ordered class at each level, or -1 where it is unknown.
 
-    sizes: Floats
-    profile: LocalNoise | None  # None where it is flat
-    independent: int  # how many labels, or groups of them
-
-    def bound(self, fit: Fit, x: Floats, alpha: float, expected: Floats | float = 0.0) -> Floats:
-        """What a new error at each row of ``x`` exceeds with probability ``alpha``.
-
-        It is at least the conformal bound. The labels that were held out have still helped to
-        choose the smoothing, which makes that too small. So a larger bound that a model has
-        ``expected`` stands, as far as the sizes leave it plausible.
-        """
-        count, padded = len(self.sizes), np.r_[self.sizes, np.inf]
-        rank = int(np.clip(np.ceil((1 - alpha) * (count + 1) - 1e-9), 1, count))
-        share = stats.binom.isf(DOUBT, self.independent, 1 - alpha) / self.independent
-        bound = np.clip(expected, padded[rank - 1], padded[max(round(share * count), rank - 1)])
-        return bound * (self.profile.at(fit, x) if self.profile else np.ones(len(x)))
+    The chances are averaged over the error of the first linear predictor.
+    """
+    fit = mean.model.fit
+    eta = fit.eta_at(mean.x).reshape(len(mean.x), len(fit.family.predictors))
+    variances = fit.errors.at_rows(mean.x, new_levels=mean.new_levels, with_df=False).variances
+    error = np.outer(np.sqrt(variances), np.eye(eta.shape[1])[0])
+    nodes, masses = MANY
+    below = np.zeros(mean.values.shape)
+    for node, mass in zip(nodes, masses / masses.sum(), strict=True):
+        below += mass * fit.family.predicted(eta + node * error).cumsum(axis=1)
+    is_unknown = np.isnan(below[:, 0])
+    return [np.where(is_unknown, -1, (below[:, :-1] < level).sum(axis=1)) for level in levels]
 
 
-def scores_of(
-    fit: Fit, labels: Ints, errors: Floats, groups: Ints | None, fitted: Floats | None = None
-) -> ConformalScores:
-    """`NoiseProfile` explains the arguments."""
-    profile = NoiseProfile(fit, labels, errors, groups, fitted)
-    sizes, local = np.sort(np.abs(errors) / profile.at_labels), profile.local
-    count = len(labels if groups is None else np.unique(groups[labels]))
-    return ConformalScores(sizes, local and local.pooled(), count)
+# A family's own distribution
 
 
 @digest("usual weight")
-def _usual_weight(fit: PenalizedFit) -> float:
+def usual_weight(fit: Fit) -> float:
+    """Find the weight, or the binomial trials, of a new row that does not give its own."""
     labels = fit.sample.labels()
     if fit.family.is_binary:
         return float(np.round(np.median(labels.trials)))
@@ -68,107 +82,157 @@ def _usual_weight(fit: PenalizedFit) -> float:
 
 
 @digest("has cdf")
-def _has_cdf(fit: PenalizedFit) -> bool:
+def _has_cdf(fit: Fit) -> bool:
     first = fit.sample.labels().take([0])
     return not np.isnan(fit.family.places(first, fit.eta[:1], fit.parameters)[1]).all()
 
 
-def family_quantiles(fit: PenalizedFit, new: NewRows, levels: Floats) -> Floats:
-    """Those of the family's own distribution, mixed over the error of the linear predictor."""
-    family = fit.family
+def _family_quantiles(mean: FittedMean, weights: Floats, levels: Floats) -> Floats:
+    fit = mean.model.require_penalized("distribution")
+    family, x = fit.family, mean.x
     if not _has_cdf(fit):
         warn(
             f"Prediction intervals and quantiles are NaN, because this {family.name} family has no "
             "distribution function. The band for the mean does not need one."
         )
-    weights = np.where(np.isnan(new.weights), _usual_weight(fit), new.weights)
+    weights = np.where(np.isnan(weights), usual_weight(fit), weights)
     if family.has_dispersion:  # allow for its estimation, as a t does
-        df = max(fit.leader.count - (fit.edf or 0), 1)
-        df = 1 / (1 / df + 2 * _log_spread_variances(fit, new.x))
+        df = max(fit.leader.count - fit.edf, 1)
+        df = 1 / (1 / df + 2 * _log_spread_variances(fit, x))
         levels = stats.norm.cdf(stats.t.ppf(levels[:, None], df)).clip(1e-12, 1 - 1e-12)
-    given = fit.parameters, fit.eta_at(new.x), np.sqrt(fit.link_variances(new.x)), weights
-    return np.column_stack([predictive_quantile(family, *given, level) for level in levels])
+    variances = mean.link_errors.variances if mean.new_levels else fit.link_variances(x)
+    given = family, fit.parameters, fit.eta_at(x), np.sqrt(variances), weights
+    return np.column_stack([predictive_quantile(*given, level) for level in levels])
 
 
-def _log_spread_variances(fit: PenalizedFit, x: Floats) -> Any:
-    """Of the fit to a ``dispersion`` formula. With at most 1/2, the t has about 1 df."""
+def _log_spread_variances(fit: Fit, x: Floats) -> Any:
+    """Compute the variance of the fit to a ``dispersion`` formula, or 0 if there is none."""
     if not isinstance(fit.family, Dispersed):
         return 0.0
-    return np.fmin(fit.errors.combined(fit.family.shown(fit.parameters)[1]).of_link(x), 0.5)
+    gradient = np.tile(fit.family.shown(fit.parameters)[1], (len(x), 1, 1))
+    variances = fit.errors.at_rows(x, gradient, with_df=False).variances[:, 0]
+    return np.fmin(variances, MOST_SPREAD_VARIANCE)
 
 
-def gaussian_margin(fit: PenalizedFit, new: NewRows, alpha: float, floor: Floats) -> Floats:
-    """The posterior's t interval, calibrated on the held-out errors over their own SDs.
+# Held-out errors
 
-    A row of a group that has labels is judged by leaving out one label, and any other row by
-    leaving out whole groups. The margin is at least the band's, ``floor``, less any part of that
-    which is a new group's own effect.
-    """
-    errors = fit.posterior_errors
-    noise = fit.scale / np.where(np.isnan(new.weights), _usual_weight(fit), new.weights)
-    sd = np.sqrt(errors.of_link(new.x) + noise)
-    critical = stats.t.isf(alpha / 2, errors.link_df(new.x, noise))
-    is_known, margin = errors.is_known(new.x), critical * sd
-    if fit.leader.layout.penalized or fit.leader.count > scores_needed(alpha):
-        for rows, by_group in ((is_known, False), (~is_known, True)):
-            if rows.any() and (scores := _posterior_scores(fit, by_group)):
-                margin[rows] = sd[rows] * scores.bound(fit, new.x[rows], alpha, critical[rows])
-    if fit.terms_of("random"):
-        band = fit.typical_errors
-        floor = stats.t.isf(alpha / 2, band.link_df(new.x)) * np.sqrt(band.of_link(new.x))
-    return np.maximum(margin, floor)
+
+@record("held-out scores")
+class ConformalScores(NamedTuple):
+    """The sizes of held-out errors, each over the local level of the noise, in rising order."""
+
+    sizes: Floats
+    profile: LocalNoise | None  # None where the level is the same everywhere
+    independent: int  # how many labels, or groups of them
+
+    @classmethod
+    def of(
+        cls, fit: Fit, labels: Ints, errors: Floats, groups: Ints | None, fitted: Any = None
+    ) -> "ConformalScores":
+        """`NoiseProfile` explains the arguments."""
+        profile = NoiseProfile(fit, labels, errors, groups, fitted)
+        sizes = np.sort(np.abs(errors) / profile.at_labels)
+        independent = len(labels if groups is None else np.unique(groups[labels]))
+        return cls(sizes, profile.local and profile.local.pooled(), independent)
+
+    def bound(self, fit: Fit, x: Floats, alpha: float, expected: Floats | float = 0.0) -> Floats:
+        """Find the size that a new error at each row of ``x`` exceeds with probability ``alpha``.
+
+        It is at least the conformal bound. The labels that were held out have still helped to
+        choose the smoothing, which makes that too small. So a larger bound that a model has
+        ``expected`` stands, as far as the sizes leave it plausible.
+        """
+        count = len(self.sizes)
+        sizes = np.r_[self.sizes, np.inf]
+        rank = int(np.clip(np.ceil((1 - alpha) * (count + 1) - 1e-9), 1, count))
+        share = stats.binom.isf(SHORTENING_LEVEL, self.independent, 1 - alpha) / self.independent
+        bound = np.clip(expected, sizes[rank - 1], sizes[max(round(share * count), rank - 1)])
+        return bound * (self.profile.at(fit, x) if self.profile else np.ones(len(x)))
+
+
+def scores_needed(alpha: float) -> int:
+    """Count the fewest scores whose largest is exceeded with probability ``alpha`` or less."""
+    return int(np.ceil(1 / alpha - 1 - 1e-9))
 
 
 def held_out_cases(fit: PenalizedFit) -> list[tuple[bool]]:
-    """Whether by group, for each way that a Gaussian fit's labels are left out."""
-    return [(True,), (False,)][: 1 + bool(fit.leader.layout.random)] if fit.linear else []
+    """List the ways in which a Gaussian fit's labels are left out: by group, and singly."""
+    if not fit.linear:
+        return []
+    return [(True,), (False,)] if fit.leader.layout.random else [(True,)]
 
 
 @digest("scores", held_out_cases)
 def _posterior_scores(fit: PenalizedFit, by_group: bool) -> ConformalScores | None:
-    sample, (link, variances) = fit.sample, fit.held_out_posterior(by_group)
-    noise, labels = fit.scale / sample.labels().weights, sample.some_labels(CALIBRATION_LABELS)
+    """Rank the held-out errors, each over its own predictive SD."""
+    sample = fit.sample
+    link, variances = fit.held_out_posterior(by_group)
+    noise = fit.scale / sample.labels().weights
+    labels = sample.some_labels(CALIBRATION_LABELS)
     errors = ((sample.y - link) / np.sqrt(variances + noise + 1e-300))[labels]
     if not (errors.any() and np.isfinite(errors).all()):
         return None
-    groups = sample.label_groups if by_group else None
-    return scores_of(fit, labels, errors, groups, None if groups is None else link)
+    if by_group and sample.label_groups is not None:
+        return ConformalScores.of(fit, labels, errors, sample.label_groups, link)
+    return ConformalScores.of(fit, labels, errors, None)
 
 
-def conformal_margin(
-    model: Model, new: NewRows, alpha: float, retuned: Retuned, variance: Floats
-) -> Floats:
-    """A cross-conformal bound, scaled to the local noise and widened away from the labels."""
+def _gaussian_margin(mean: FittedMean, weights: Floats, alpha: float) -> Floats:
+    """Compute half the width of the posterior's t interval, calibrated on held-out errors.
+
+    A row of a group that has labels is judged by leaving out one label, and any other row by
+    leaving out whole groups. The margin is at least that of the band for a typical group.
+    """
+    fit, x = mean.model.require_penalized("distribution"), mean.x
+    noise = fit.scale / np.where(np.isnan(weights), usual_weight(fit), weights)
+    variances, df = fit.posterior_errors.at_rows(x, noise=noise)
+    limits = t_limit(alpha, df)
+    if fit.leader.layout.penalized or fit.leader.count > scores_needed(alpha):
+        is_known = fit.in_labeled_group(x)
+        for rows, by_group in ((is_known, False), (~is_known, True)):
+            scores = _posterior_scores(fit, by_group) if rows.any() else None
+            if scores:
+                limits[rows] = scores.bound(fit, x[rows], alpha, limits[rows])
+    if fit.terms_of("random"):
+        mean = FittedMean(mean.model, x, mean.values, new_levels=False)
+    return np.maximum(limits * np.sqrt(variances + noise), mean.margins(alpha))
+
+
+def _conformal_margin(mean: FittedMean, weights: Floats, alpha: float, retuned: Retuned) -> Floats:
+    """Compute a cross-conformal bound that follows the local noise, and widens far from labels."""
+    model, x = mean.model, mean.x
     sample = model.sample
-    if model.counts.labeled < (needed := max(scores_needed(alpha), 4)):
+    model.require_exact("In a local fit, an interval for a new observation")
+    variances = mean.link_errors.variances
+    needed = max(scores_needed(alpha), 4)
+    if model.counts.labeled < needed:
         warn(
             f"A {100 * (1 - alpha):g}% prediction interval needs at least {needed} labels, and "
             f"this fit has {model.counts.labeled}, so its ends are infinite. Use a larger "
             "`alpha` or label more rows."
         )
-        return np.full(len(new.x), np.inf)
+        return np.full(len(x), np.inf)
     labels = sample.some_labels(max(CALIBRATION_LABELS, needed))
     residuals = sample.residuals(retuned().predicted)[labels]
-    known, precision = ~np.isnan(new.weights), sample.precision[sample.labeled[labels]]
 
-    def bound(residuals: Floats, x: Floats) -> Floats:
-        scores = scores_of(model.fit, labels, residuals, sample.label_groups)
-        return scores.bound(model.fit, x, alpha)
+    def bound(errors: Floats, rows: Floats) -> Floats:
+        scores = ConformalScores.of(model.fit, labels, errors, sample.label_groups)
+        return scores.bound(model.fit, rows, alpha)
 
-    margin = np.empty(len(known))
-    if known.any():
-        scaled = bound(residuals * np.sqrt(precision), new.x[known])
-        margin[known] = scaled / np.sqrt(new.weights[known])
-    if not known.all():
-        margin[~known] = bound(residuals, new.x[~known])
-    if np.isnan(variance).all():
-        return margin
-    x = sample.x[sample.some_rows(500)]
-    x = np.vstack([x[~support_of(sample).excludes(x)], sample.x[sample.labeled[labels[:20]]]])
-    excess = np.maximum(variance - np.quantile(model.fit.errors.of_values(x), 0.9), 0)
-    return np.hypot(margin, stats.norm.isf(alpha / 2) * np.sqrt(excess))
+    margins = np.empty(len(x))
+    has_weight = ~np.isnan(weights)
+    if has_weight.any():
+        standardized = residuals * np.sqrt(sample.precision[sample.labeled[labels]])
+        margins[has_weight] = bound(standardized, x[has_weight]) / np.sqrt(weights[has_weight])
+    if not has_weight.all():
+        margins[~has_weight] = bound(residuals, x[~has_weight])
+    if np.isnan(variances).all():
+        return margins
 
-
-def scores_needed(alpha: float) -> int:
-    """The fewest held-out scores whose largest is exceeded with probability ``alpha`` or less."""
-    return int(np.ceil(1 / alpha - 1 - 1e-9))
+    # The held-out errors already hold the fit's usual variance, so only an excess is added.
+    usual = sample.x[sample.some_rows(500)]
+    usual = usual[~support_of(sample).excludes(usual)]
+    usual = np.vstack([usual, sample.x[sample.labeled[labels[:20]]]])
+    excess = np.maximum(variances - np.quantile(model.fit.link_variances(usual), 0.9), 0)
+    margins = np.hypot(margins, stats.norm.isf(alpha / 2) * np.sqrt(excess))
+    return np.fmax(margins, mean.margins(alpha))

@@ -37,7 +37,7 @@ def original_means(model: Model, x: Floats) -> Floats:
             f"which='original' cannot undo {design.response}: it must be a function of one numeric "
             "column that only rises or only falls. Use which='mean', or fit the column itself."
         )
-    is_known = fit.errors.is_known(x) if isinstance(fit, PenalizedFit) else np.zeros(len(x), bool)
+    is_known = fit.in_labeled_group(x)
     means, curves = np.empty(len(x)), _curves.setdefault(model, {})
     for known, rows in ((True, is_known), (False, ~is_known)):
         if rows.any():

@@ -1,26 +1,27 @@
-"""The tables of a penalized fit's terms: coefficients, smooths and random effects."""
+"""The tables of a penalized fit's coefficients and smooths."""
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
 from semireg._gam import estimates
-from semireg._inference.standard_errors import critical_value
+from semireg._inference.infer import covariance_of, infer
 from semireg._model.model import Model
+
+COEFFICIENT_COLUMNS = ["estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high"]
 
 
 def coefficients(model: Model, alpha: float = 0.05) -> pd.DataFrame:
+    names, estimand = estimates.linear_coefficients(model.require_penalized("coefficients"))
+    return infer(model, estimand).table(alpha, pd.Index(names, name="term"))[COEFFICIENT_COLUMNS]
+
+
+def cov_params(model: Model) -> pd.DataFrame:
     fit = model.require_penalized("coefficients")
-    values, variances = estimates.linear_coefficients(fit)
-    errors = np.sqrt(variances) if model.is_sound else np.full(len(values), np.nan)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        statistics = values / errors
-    df = fit.errors.df_of_loadings(estimates.linear_loadings(fit)) if len(values) else values
-    margins = critical_value(model, alpha, df) * errors
-    columns = {"estimate": values, "std_error": errors, "statistic": statistics}
-    columns["p_value"] = 2 * stats.t.sf(np.abs(statistics), df)
-    columns |= {"conf_low": values - margins, "conf_high": values + margins}
-    return pd.DataFrame(columns, pd.Index(estimates.linear_names(fit), name="term"))
+    names, estimand = estimates.linear_coefficients(fit)
+    is_known = ~np.isnan(infer(model, estimand, with_df=False).std_error)
+    covariance = np.where(np.outer(is_known, is_known), covariance_of(estimand, fit.errors), np.nan)
+    index = pd.Index(names, name="term")
+    return pd.DataFrame(covariance, index, index)
 
 
 def smooth_terms(model: Model) -> pd.DataFrame:

@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from semireg._core.estimand import Estimand
 from semireg._formula import Shifts
 from semireg._gam.term import INTERCEPT
+from semireg._inference.averager import Cells, link_rows
 from semireg._inference.averaging import (
     Averaging,
     Labeled,
@@ -17,8 +19,7 @@ from semireg._inference.averaging import (
     sampled_rows,
     usable_rows,
 )
-from semireg._inference.estimand import Cells, Estimand, link_rows
-from semireg._inference.infer import Errors
+from semireg._inference.infer import infer
 from semireg._inference.random_terms import variance_components
 from semireg._model.model import Model
 
@@ -125,7 +126,7 @@ def part_table(
         )
     # Where a centred curve crosses 0 it has next to no variance, whose df would say nothing.
     has_levels = any(name in labeled.design.levels for name in values)
-    return Errors(model).infer(estimand, with_df=has_levels).table(alpha)
+    return infer(model, estimand, with_df=has_levels).table(alpha)
 
 
 def _shares(model: Model, values: Mapping[str, Any], usable: Any) -> Any:

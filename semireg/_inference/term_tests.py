@@ -7,11 +7,13 @@ import numpy as np
 import pandas as pd
 from scipy import linalg
 
+from semireg._core.estimand import Estimand
 from semireg._formula import CodedTerm
 from semireg._gam.estimates import term_edf, tested
 from semireg._gam.fit import PenalizedFit
 from semireg._gam.score_tests import dropped_test
 from semireg._gam.undetermined import ROUNDING, undetermined_parts
+from semireg._inference.averager import link_rows
 from semireg._inference.averaging import (
     Averaging,
     against,
@@ -23,8 +25,8 @@ from semireg._inference.averaging import (
     usable_rows,
     written_contrasts,
 )
-from semireg._inference.estimand import Estimand, link_rows
-from semireg._inference.infer import NO_TEST, Errors, Test
+from semireg._inference.infer import NO_TEST, Test, wald_test
+from semireg._inference.unshrunk import unshrunk_errors
 from semireg._model.model import Model
 from semireg._utils.runtime import progress_bar, single_threaded
 from semireg._utils.types import Floats
@@ -34,7 +36,7 @@ CURVE_POINTS = 4  # at which a number in the joint smooth is compared; two would
 
 def term_tests(model: Model) -> pd.DataFrame:
     fit, design = model.require_penalized("tests of terms"), model.frame.design
-    errors, found = Errors(model), dict[str, Test]()
+    found: dict[str, Test] = {}
     written = {j: one.name for one in design.terms for j in range(*one.columns.indices(2**31))}
     linear: dict[tuple[int, str], list[str]] = {}  # each written term's columns
     for term in fit.assembly.of_role("linear"):
@@ -44,7 +46,7 @@ def term_tests(model: Model) -> pd.DataFrame:
         smooths = dict(zip(names, tested(fit, names), strict=True))
         for term in fit.assembly.formula:
             if term.role == "joint":
-                found |= {one.name: joint_test(errors, [one]) for one in _distinct(model)}
+                found |= {one.name: joint_test(model, [one]) for one in _distinct(model)}
             elif term.role == "smooth":
                 smooth = smooths[term.name]
                 found[term.name] = Test(smooth.edf, fit.scale_df, smooth.statistic, smooth.p_value)
@@ -56,7 +58,7 @@ def term_tests(model: Model) -> pd.DataFrame:
                 if term.name == own[0]:
                     prefix = term.name.removesuffix(design.columns[term.columns[0]])
                     within = [c for k, its in linear.items() if _holds(k, key) for c in its]
-                    found[prefix + key[1]] = _linear_test(errors, fit, own, within)
+                    found[prefix + key[1]] = _linear_test(model, fit, own, within)
     table = pd.DataFrame(found.values(), pd.Index(found, name="term"), Test._fields, float)
     return table if model.is_sound else table.assign(statistic=np.nan, p_value=np.nan)
 
@@ -82,13 +84,13 @@ def _coefficients(fit: PenalizedFit, labels: Sequence[str]) -> Estimand:
     return estimand.combined(_estimable(undetermined_parts(fit, loadings)))
 
 
-def _linear_test(errors: Errors, fit: PenalizedFit, own: list[str], within: list[str]) -> Test:
+def _linear_test(model: Model, fit: PenalizedFit, own: list[str], within: list[str]) -> Test:
     """Of type II: the term is added to all others but the interactions that it is ``within``."""
     if not within:
-        return errors.test(_coefficients(fit, own))
+        return wald_test(model, _coefficients(fit, own))
     given = _coefficients(fit, within)
     both = Estimand.stacked([given, _coefficients(fit, [*own, *within])])
-    return errors.test(both, len(given.values))
+    return wald_test(model, both, given=len(given.values))
 
 
 def _distinct(model: Model) -> list[CodedTerm]:
@@ -99,9 +101,8 @@ def _distinct(model: Model) -> list[CodedTerm]:
     return list(found.values())
 
 
-def joint_test(errors: Errors, terms: Sequence[CodedTerm]) -> Test:
+def joint_test(model: Model, terms: Sequence[CodedTerm]) -> Test:
     """Whether the adjusted means on the link's scale show any of these effects or interactions."""
-    model = errors.model
     every = {frozenset(term.variables) for term in joint_terms(model)}
     names = {name for term in terms for name in term.variables}
     over = Averaging.of_rows(
@@ -123,4 +124,5 @@ def joint_test(errors: Errors, terms: Sequence[CodedTerm]) -> Test:
     if not found:
         return NO_TEST
     contrasts = Estimand.stacked(found)
-    return errors.freeing(contrasts if is_curve else written_contrasts(over, names)).test(contrasts)
+    free = contrasts if is_curve else written_contrasts(over, names)
+    return wald_test(model, contrasts, unshrunk_errors(model, free))

@@ -1,6 +1,6 @@
 """A fit that is one smoother, or a weighted average of several that each have their own metric."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -70,9 +70,6 @@ class AverageFit(Fit):
     def errors(self) -> MaternErrors:
         with single_threaded():
             return MaternErrors(self, self.leader.space)
-
-    def link_draws(self, x: Floats, count: int, rng: np.random.Generator) -> Iterator[Floats]:
-        return self.errors.draws(x, count, rng)
 
     @cached_property
     def relevance(self) -> Floats:

@@ -15,6 +15,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import linalg
 
+from semireg._core.estimand import SmootherErrors
 from semireg._core.fit import Fit
 from semireg._geometry.noise import NoiseProfile
 from semireg._papers.matern_prior import Prior
@@ -31,10 +32,11 @@ JOINT_ROWS = (
 TUNING_ALLOWANCE = 1.5  # how far tuning may have pushed the squared residuals below their due
 
 
-class MaternErrors:
+class MaternErrors(SmootherErrors):
     """The ``ErrorModel`` of a linear fit whose true function is drawn from its Matérn prior."""
 
     def __init__(self, fit: Fit, space: Space) -> None:
+        super().__init__(fit.error_df)
         self.prior = prior = Prior(fit.sample)
         sample = fit.sample
         some, x = sample.some_labels(ANCHORS), sample.x[sample.labeled]
@@ -96,7 +98,7 @@ class MaternErrors:
             variance[part] = self._total(*self._parts(x[part]), self.prior.signal)
         return variance
 
-    def draws(self, x: Floats, count: int, rng: np.random.Generator) -> Iterator[Floats]:
+    def joint_draws(self, x: Floats, count: int, rng: np.random.Generator) -> Iterator[Floats]:
         normal = rng.normal(size=(self._width, count))
         for start in range(0, len(x), JOINT_ROWS):
             heartbeat()

@@ -7,6 +7,7 @@ import pandas as pd
 
 from semireg._inference import means, reporting
 from semireg._inference.effects import TESTED_COLUMNS, effects_table
+from semireg._inference.term_estimates import cov_params
 from semireg._inference.term_tests import term_tests
 from semireg._model.model import Model
 from semireg._report.means import AdjustedMeans
@@ -124,7 +125,7 @@ class MeansMethods:
         >>> float(round(fit.cov_params().wind["wind"] / fit.coefficients.std_error["wind"] ** 2, 6))
         1.0
         """
-        return reporting.cov_params(self._model)
+        return cov_params(self._model)
 
     def draws(
         self, newdata: Any = None, count: int = 1000, *, seed: int | None = None

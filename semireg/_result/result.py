@@ -10,7 +10,6 @@ from narwhals.dependencies import is_dask_dataframe
 
 from semireg._formula import caller_namespace, update_formula
 from semireg._inference import effects, goodness, random_terms, rows, term_estimates
-from semireg._inference.class_prediction import ClassPrediction
 from semireg._inference.disambiguation import disambiguate
 from semireg._inference.gain import UnlabeledGain, unlabeled_gain
 from semireg._inference.lazy import map_fit
@@ -401,8 +400,7 @@ class Result(MeansMethods, StudyMethods):
         True
         """
         table = self._table_at(newdata, "get_prediction")
-        kind = ClassPrediction if self._model.sample.family.classes else Prediction
-        return kind(self._model, table, partial(self._retuned, n_jobs), random)
+        return Prediction(self._model, table, partial(self._retuned, n_jobs), random)
 
     def slopes(self, newdata: Any = None) -> pd.DataFrame:
         """The slope of the fit by each variable at each row: columns ``x`` and ``x_se``.

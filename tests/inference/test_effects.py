@@ -6,6 +6,7 @@ import pytest
 import statsmodels.formula.api as smf
 
 from semireg import anova, llr, llsr
+from semireg._core.estimand import UnknownErrors
 
 
 def table(seed=0, rows=150, labels=70):
@@ -139,7 +140,7 @@ def test_effects_from_a_dask_table_count_every_row_alike():
     rows = dd.from_pandas(pd.DataFrame({"x": x, "y": np.where(labeled, 5 * x**2, np.nan)}), 2)
     fit = llr("y ~ x", rows, neighbors=20, ridge=0, scaling="none")
     with pytest.MonkeyPatch.context() as patch:  # the errors are slow, and not in question
-        patch.setattr("semireg._inference.standard_errors.error_model", lambda model: None)
+        patch.setattr("semireg._inference.effects.error_model", lambda model: UnknownErrors(1))
         assert fit.marginal_effects().estimate["x"] == pytest.approx(5, abs=0.15)
 
 

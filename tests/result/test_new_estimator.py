@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 from statsmodels.formula.api import ols
 
 import semireg
+from semireg._core.estimand import SmootherErrors
 from semireg._core.estimator import Choice, Description, Estimator
 from semireg._core.fit import Fit, SurfaceValues
 from semireg._methods import METHODS
@@ -23,8 +24,9 @@ def with_constant(x):
     return np.c_[np.ones(len(x)), x]
 
 
-class Posterior:
-    def __init__(self, covariance):
+class Posterior(SmootherErrors):
+    def __init__(self, covariance, df):
+        super().__init__(df)
         self.covariance = covariance
 
     def variance(self, rows):
@@ -78,7 +80,7 @@ class RidgeFit(Fit):
     @cached_property
     def errors(self):
         residuals = self.sample.residuals(self.at_labels)
-        return Posterior(self.inverse * (residuals @ residuals) / self.residual_df)
+        return Posterior(self.inverse * (residuals @ residuals) / self.residual_df, self.error_df)
 
 
 class Ridge(Estimator):

@@ -48,9 +48,9 @@ def draw_chances(ax: Axes, slicer: Slicer, x: PlotVariable) -> Keys:
     """The chance of each class along one variable."""
     model, grid, colors = slicer.model, x.grid(STEPS), class_colors(slicer.model)
     has_bands = len(colors) <= len(PALETTE) and slicer.has_band
+    chances = slicer.along({x.name: grid}, has_bands)
     for k, color in enumerate(colors):
-        own = slicer.of_classes(np.arange(len(colors)) == k)
-        found, marker = own.along({x.name: grid}, has_bands), MARKERS[k % len(MARKERS)]
+        found, marker = chances.of_class(k), MARKERS[k % len(MARKERS)]
         look: dict[str, Any] = {"color": color, "zorder": 3}
         if x.is_factor:
             where = np.arange(len(grid)) + 0.6 * ((k + 0.5) / len(colors) - 0.5)
@@ -62,10 +62,10 @@ def draw_chances(ax: Axes, slicer: Slicer, x: PlotVariable) -> Keys:
         ax.plot(where, np.where(outside, found.mean, np.nan), ":", gid="extrapolated", **look)
         ax.fill_between(where, found.lower, found.upper, color=color, alpha=0.15, lw=0, gid="band")
         slicer.notes += ["Dotted: extrapolated."] * bool(outside.any())
-        if has_bands and (bins := min(len(own.labels) // PER_BIN, MOST_BINS)) > 1:
-            values = x.values[own.labels]
-            shares = np.interp(values, grid, found.mean) + own.model.sample.lower[own.labels]
-            across, up = _binned(values, shares - own.fitted, bins)[:2]
+        if has_bands and (bins := min(len(slicer.labels) // PER_BIN, MOST_BINS)) > 1:
+            values = x.values[slicer.labels]
+            shares = np.interp(values, grid, found.mean) + (model.sample.lower[slicer.labels] == k)
+            across, up = _binned(values, shares - slicer.fitted[:, k], bins)[:2]
             ax.plot(
                 x.column(across), up.clip(0, 1), ls="", marker=marker, ms=4, gid="share", **look
             )

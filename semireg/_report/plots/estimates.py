@@ -10,8 +10,8 @@ from matplotlib.dates import ConciseDateFormatter
 from semireg._gam.terms.ar1_effects import SerialEffects
 from semireg._inference import effect_sizes
 from semireg._inference.effects import effects_table
+from semireg._inference.multiplicity import t_limit
 from semireg._inference.random_terms import first_rows, random_effects
-from semireg._inference.standard_errors import critical_value
 from semireg._model.model import Model
 from semireg._report.plots.layout import finish, get_axes, short_names
 from semireg._report.plots.style import BLUE, GREY, PALETTE, plain, response_label
@@ -61,7 +61,7 @@ def draw_random_effects(ax: Axes, model: Model, term: str, alpha: float) -> str:
         table.index = pd.Index([f"{level} [{names[name]}]" for name, level in table.index])
     else:
         table = table.loc[[term]].droplevel(0)
-    margin = critical_value(model, alpha) * table["std_error"] if model.is_sound else np.nan
+    margin = t_limit(alpha, model.fit.error_df) * table["std_error"] if model.is_sound else np.nan
     table = table.assign(conf_low=table["estimate"] - margin, conf_high=table["estimate"] + margin)
     link = model.sample.family.link
     name = plain(term) + f", {link} scale" * (link != "identity")

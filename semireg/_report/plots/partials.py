@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 from scipy.spatial import KDTree
 
 from semireg._formula import listing
+from semireg._inference.averager import class_names
 from semireg._inference.averaging import Labeled, crossed, is_logged, raw_values, span_of
-from semireg._inference.estimand import class_names
 from semireg._inference.means import label
 from semireg._inference.term_parts import PartialEffect, part_table, parts_of
 from semireg._model.model import Model

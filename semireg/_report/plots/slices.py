@@ -4,7 +4,6 @@ Every variable is handled as numbers: its value, its days since 1970, or the pla
 """
 
 from collections.abc import Mapping
-from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -17,10 +16,10 @@ from semireg._formula.columns import plain_levels
 from semireg._formula.wording import listing
 from semireg._gam.fit import PenalizedFit
 from semireg._inference.averaging import cycle_of, is_logged, joint_terms, periods_of, span_of
+from semireg._inference.multiplicity import t_limit
 from semireg._inference.prediction import Prediction
 from semireg._inference.random_terms import variance_components
 from semireg._inference.rows import fitted_rows, in_empty_cell, spread_rows
-from semireg._inference.standard_errors import critical_value
 from semireg._inference.validation import retuned_fits
 from semireg._model.model import Model
 from semireg._report.plots.style import axis_label, response_label
@@ -100,6 +99,11 @@ class Slice(NamedTuple):
     extrapolated: Bools
     doubt: Floats  # from 0 where the fit is sure, or has no band, to 1 where it knows nothing
 
+    def of_class(self, k: int) -> "Slice":
+        """Pick one class from the slice of a fit of classes, which has a column for each."""
+        mean, lower, upper, outside, doubt = self
+        return Slice(mean[:, k], lower[:, k], upper[:, k], outside, doubt[:, k])
+
 
 class Slicer:
     """Slices of one fit with any random effects at 0, and the rows to draw beside them."""
@@ -132,13 +136,6 @@ class Slicer:
         ):
             if shown < total:
                 self.notes.append(f"Showing {shown:,} of {total:,} {what}.")
-
-    def of_classes(self, chosen: Bools) -> "Slicer":
-        """Of the chance of these classes. Its notes are this one's."""
-        other = copy(self)
-        other.model = self.model.of_classes(chosen)
-        vars(other).pop("fitted", None)
-        return other
 
     def _variable(self, name: str) -> PlotVariable:
         frame, design = self.model.frame, self._design
@@ -265,13 +262,16 @@ class Slicer:
     def along(self, varied: Mapping[str, Floats], band: bool = True) -> Slice:
         table, defined = self.rows(varied)
         found = Prediction(self.model, table, partial(retuned_fits, self.model, None), False)
-        ends, doubt = np.full((len(table), 2), np.nan), np.zeros(len(defined))
+        mean = found.predicted_mean.to_numpy()
+        lower, upper = np.full((2, *mean.shape), np.nan)
+        doubt = np.zeros((len(defined), *mean.shape[1:]))
         if band and self.has_band:
-            ends = found.conf_int(alpha=self.alpha, simultaneous=self.simultaneous).to_numpy()
-            errors = np.ptp(ends, axis=1) / (2 * critical_value(self.model, self.alpha))
+            ends = found.conf_int(alpha=self.alpha, simultaneous=self.simultaneous)
+            lower, upper = ends["lower"].to_numpy(), ends["upper"].to_numpy()
+            errors = (upper - lower) / (2 * t_limit(self.alpha, self.model.fit.error_df))
             shares = np.nan_to_num(errors / self.model.sample.spread, nan=UNKNOWN)
             doubt[defined] = np.interp(shares, (SURE, UNKNOWN), (0, 1))
-        mean, lower, upper = spread_rows(np.column_stack([found.predicted_mean, ends]), defined).T
+        mean, lower, upper = (spread_rows(values, defined) for values in (mean, lower, upper))
         joint = {name for term in joint_terms(self.model) for name in term.variables}
         if isinstance(self.model.fit, PenalizedFit) and joint.isdisjoint(varied):
             outside = self._beyond_labels(varied) & defined

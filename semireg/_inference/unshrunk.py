@@ -1,0 +1,49 @@
+"""Estimates and errors with the joint smooth's shrinkage taken out of some contrasts."""
+
+import numpy as np
+
+from semireg._core.estimand import ErrorModel, Estimand, Loadings
+from semireg._gam.errors import PosteriorErrors
+from semireg._gam.fit import PenalizedFit
+from semireg._gam.unshrunk import unshrunk, unshrunk_df
+from semireg._model.model import Model
+from semireg._utils.runtime import single_threaded
+from semireg._utils.types import Floats
+
+
+class UnshrunkErrors(PosteriorErrors):
+    """The errors of a fit whose prior on some contrasts is flat. Its estimates move with them."""
+
+    def __init__(self, fit: PenalizedFit, contrasts: Loadings) -> None:
+        self._shrunk = fit.errors
+        self._groups = fit.sample.label_groups
+        with single_threaded():
+            mixture = [(w, unshrunk(member, contrasts)) for w, member in fit.errors.mixture]
+        super().__init__(mixture, fit.errors.most_df, fit.errors.has_scale)
+
+    def moments(self, estimand: Estimand) -> tuple[Floats, Floats]:
+        values, variances = super().moments(estimand)
+        shifts = self.member_means(estimand) - self._shrunk.member_means(estimand)
+        return values + self._weights @ shifts, variances
+
+    def df(self, estimand: Estimand) -> Floats:
+        """Give those of the random terms and the noise, or of a difference between any groups."""
+        if self._leader.layout.random:
+            rows = self._leader.layout.join(estimand.loadings)
+            df = unshrunk_df(self._leader, rows, self._shrunk.satterthwaite.covariance)
+        else:
+            between = np.inf if self._groups is None else max(self._groups.max() - 1, 1)
+            df = np.full(len(estimand.values), float(between))
+        return np.minimum(df, self.most_df)
+
+
+def unshrunk_errors(model: Model, contrasts: Estimand | None) -> ErrorModel | None:
+    """Find the errors with a flat prior on the contrasts; None if the joint smooth shrinks none."""
+    if contrasts is None or not model.is_sound:
+        return None
+    joint = {term.name for term in model.fit.formula_terms if term.role == "joint"}
+    is_known = np.isfinite(contrasts.values)
+    loadings = {t: rows[is_known] for t, rows in contrasts.loadings.items() if t.label in joint}
+    if not any(rows.any() for rows in loadings.values()):
+        return None
+    return UnshrunkErrors(model.require_penalized("joint smooth"), loadings)
