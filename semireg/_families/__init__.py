@@ -34,7 +34,9 @@ __all__ = [
     "read_family",
 ]
 
-GAUSSIAN, CENSORED, BINOMIAL = Gaussian(), Censored(), Binomial()
+GAUSSIAN = Gaussian()
+CENSORED = Censored()
+BINOMIAL = Binomial()
 
 FAMILIES: dict[str, Callable[[], Family]] = {
     "gaussian": lambda: GAUSSIAN,
@@ -62,9 +64,10 @@ STATSMODELS: dict[str, Callable[..., Family]] = {
 
 
 def read_family(family: Any, has_dispersion: bool = False) -> Family:
-    """The family that the ``family`` argument names, perhaps with a ``dispersion`` formula."""
+    """Return the family that the ``family`` argument names, perhaps with a ``dispersion`` formula."""
     if has_dispersion:
-        if (base := read_family(family)).spread_name:
+        base = read_family(family)
+        if base.spread_name:
             return Dispersed(base)
         able = ", ".join(repr(name) for name, make in FAMILIES.items() if make().spread_name)
         raise ValueError(f"`dispersion` is for the families {able}, and not {base.name!r}.")

@@ -15,12 +15,13 @@ MOST_PRECISION = 1e9  # past this, rounding swamps the derivatives of the likeli
 
 
 def _shapes(eta: Floats, precision: Floats) -> tuple[Floats, Floats]:
+    """Return the two shape parameters that give this mean and precision."""
     eta = np.clip(eta, -FARTHEST, FARTHEST)
     return precision * special.expit(eta), precision * special.expit(-eta)
 
 
-def _surprise(eta: Floats, logit: Floats, precision: Floats) -> Floats:
-    """A label's logit less its expectation."""
+def _logit_residuals(eta: Floats, logit: Floats, precision: Floats) -> Floats:
+    """Return each label's logit less its expectation."""
     a, b = _shapes(eta, precision)
     return logit - special.digamma(a) + special.digamma(b)
 
@@ -28,9 +29,11 @@ def _surprise(eta: Floats, logit: Floats, precision: Floats) -> Floats:
 class Beta(Family):
     """A label with the mean m has the variance m (1 - m) / (1 + weight / scale)."""
 
-    name, is_orthogonal = "beta", False
+    name = "beta"
+    is_orthogonal = False
     spread_name = "1 / sqrt(precision)"
-    limits, requirement = (0.0, 1.0), "above 0 and below 1"
+    limits = (0.0, 1.0)
+    requirement = "above 0 and below 1"
 
     def __init__(self) -> None:
         super().__init__(LOGIT)
@@ -60,18 +63,20 @@ class Beta(Family):
         return (a - 1) * np.log(labels.y) + (b - 1) * np.log1p(-labels.y) - special.betaln(a, b)
 
     def working(self, labels: Labels, eta: Floats, parameters: Floats) -> Working:
-        a, b = _shapes(eta, precision := labels.weights / parameters[0])
-        rise = a * b / precision  # of the first shape, and the fall of the second
-        scores = rise * _surprise(eta, special.logit(labels.y), precision)
+        precision = labels.weights / parameters[0]
+        a, b = _shapes(eta, precision)
+        rise = a * b / precision  # the derivative of a by eta, and of -b
+        scores = rise * _logit_residuals(eta, special.logit(labels.y), precision)
         information = (rise / a) ** 2 + (rise / b) ** 2
         information += rise**2 * (trigamma(a + 1) + trigamma(b + 1))
         return Working(scores / information, parameters[0] * information)
 
     def spread_scores(self, labels: Labels, eta: Floats) -> tuple[Floats, Any, Any]:
-        (a, b), total = _shapes(eta, labels.weights), labels.weights
+        total = labels.weights
+        a, b = _shapes(eta, total)
         score = a * (np.log(labels.y) - special.digamma(a)) + total * special.digamma(total)
         score += b * (np.log1p(-labels.y) - special.digamma(b))
-        first, second = (1 / one + one * trigamma(one + 1) for one in (a, b))
+        first, second = (1 / shape + shape * trigamma(shape + 1) for shape in (a, b))
         information = np.maximum(a * first + b * second - total**2 * trigamma(total), 0.5)
         return -2 * score, 4 * information, 2 * a * b / total * (second - first)
 
@@ -79,26 +84,22 @@ class Beta(Family):
         return -2 * parameters[0] * self.log_likelihoods(labels, eta, parameters)
 
     def deviances(self, labels: Labels, eta: Floats, parameters: Floats) -> Floats:
-        """The likeliest mean lies between the label and a half."""
+        """Measure from each label's likeliest mean, which lies between the label and a half."""
         logit = special.logit(labels.y)
         ends = np.minimum(logit, 0) - 1, np.maximum(logit, 0) + 1
-        best = find_root(_surprise, ends, args=(logit, labels.weights / parameters[0])).x
-        own, least = (self.misfits(labels, at, parameters) for at in (eta, best))
-        return np.maximum(own - least, 0)
+        best = find_root(_logit_residuals, ends, args=(logit, labels.weights / parameters[0])).x
+        least = self.misfits(labels, best, parameters)
+        return np.maximum(self.misfits(labels, eta, parameters) - least, 0)
 
     def next_parameters(
         self, labels: Labels, eta: Floats, parameters: Floats, leverages: Leverages
     ) -> Floats:
-        found = super().next_parameters(labels, eta, parameters, leverages.restricted)
-        return self._bounded(labels, found)
+        stepped = super().next_parameters(labels, eta, parameters, leverages.restricted)
+        return self._bounded(labels, stepped)
 
     def cdf(self, y: Floats, eta: Floats, parameters: Floats, weights: Floats) -> Floats:
         return special.betainc(*_shapes(eta, weights / parameters[0]), np.clip(y, 0, 1))
 
-    def sample(
-        self, eta: Floats, parameters: Floats, weights: Floats, rng: np.random.Generator
-    ) -> Floats:
-        return rng.beta(*_shapes(eta, weights / parameters[0]))
 
     def facts(self, parameters: Floats, scale: float) -> list[tuple[str, float]]:
         return [("Precision (1 / scale)", 1 / scale)]

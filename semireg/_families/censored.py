@@ -14,9 +14,10 @@ LEAST_INFORMATION = 1e-12  # of an interval, beside an exact label's; it bounds 
 REACH = 3.0  # a bound this many spans beyond what the labels force is as good as infinite
 
 
-def _telling(labels: Labels) -> Labels:
-    """The labels with each remote bound, such as 999999, made infinite."""
-    low, high = labels.upper.min(), labels.lower.max()  # the values must span at least this
+def _without_remote_bounds(labels: Labels) -> Labels:
+    """Make each remote bound, such as 999999, infinite."""
+    low = labels.upper.min()
+    high = labels.lower.max()  # the values must span at least from low to high
     if not high > low:
         return labels
     lower = np.where(labels.lower < low - REACH * (high - low), -np.inf, labels.lower)
@@ -26,14 +27,25 @@ def _telling(labels: Labels) -> Labels:
 
 
 class Censored(Gaussian):
-    name, is_quadratic, is_orthogonal = "censored gaussian", False, False
+    """An interval's likelihood is the normal probability between its bounds."""
+
+    name = "censored gaussian"
+    is_quadratic = False
+    is_orthogonal = False
 
     def _truncated(self, labels: Labels, eta: Floats, parameters: Floats) -> tuple[Any, ...]:
-        """Each interval's log probability, and the mean and information of its standard error."""
+        """Describe each label's standardized error, which is a truncated normal.
+
+        It returns the log likelihood, the error's mean, the information (one less the error's
+        variance), and whether the label is an interval at all.
+        """
         sd = np.sqrt(parameters[0] / labels.weights)
-        low, high = (labels.lower - eta) / sd, (labels.upper - eta) / sd
+        low = (labels.lower - eta) / sd
+        high = (labels.upper - eta) / sd
         wide = high - low > 1e-6
-        log_p, mean, information = np.zeros(len(eta)), (labels.y - eta) / sd, np.ones(len(eta))
+        log_p = np.zeros(len(eta))
+        mean = (labels.y - eta) / sd
+        information = np.ones(len(eta))
         sign = np.where(low > 0, -1.0, 1.0)[wide]  # the lower tail is the accurate one
         a, b = np.sort([sign * low[wide], sign * high[wide]], axis=0)
         top = special.log_ndtr(b)
@@ -65,12 +77,12 @@ class Censored(Gaussian):
         return self.cdf(labels.lower, *given), self.cdf(labels.upper, *given)
 
     def start(self, labels: Labels, offset: Floats) -> tuple[Any, Floats]:
-        return super().start(_telling(labels), offset)
+        return super().start(_without_remote_bounds(labels), offset)
 
     def next_parameters(
         self, labels: Labels, eta: Floats, parameters: Floats, leverages: Leverages
     ) -> Floats:
-        y, lower, upper, weights, _ = _telling(labels)
+        y, lower, upper, weights, _ = _without_remote_bounds(labels)
         widths = (upper - lower) * np.sqrt(weights)
         closed = widths[np.isfinite(widths)]
         usual = np.median(closed) if len(closed) else y.std()

@@ -12,11 +12,13 @@ from semireg._utils.types import Bools, Floats
 
 # Added to each label's information, as a share of its trace and of the label's weight, so that a
 # class whose chance is next to nothing leaves the matrix positive.
-RIDGE, FLOOR = 1e-11, 1e-200
+RIDGE = 1e-11
+FLOOR = 1e-200
 FEWEST = 1e-3  # labels that a class is lent if a fold hides all its own, so that the fit is finite
 
 
 def own_class(labels: Labels, by_class: Floats) -> Floats:
+    """Pick each label's entry from a matrix that has a column for each class."""
     return by_class[np.arange(len(labels.y)), labels.y.astype(np.intp)]
 
 
@@ -25,9 +27,12 @@ def _deviances(labels: Labels, chances: Floats) -> Floats:
 
 
 class Classes(Family):
-    """Its prediction is a chance for each class. A weight repeats a label."""
+    """A family for classes predicts a chance for each of them. A weight repeats a label."""
 
-    parameter_names, has_scale, is_discrete, limits = (), False, True, (0.0, 1.0)
+    parameter_names = ()
+    has_scale = False
+    is_discrete = True
+    limits = (0.0, 1.0)
     loss = Loss("multinomial deviance", _deviances)
 
     def __init__(self) -> None:
@@ -35,16 +40,17 @@ class Classes(Family):
 
     @abstractmethod
     def log_chances(self, eta: Floats) -> Floats:
-        """Rows by classes, from rows by linear predictors."""
+        """Return the logs as rows by classes, from ``eta`` as rows by linear predictors."""
 
     @abstractmethod
     def log_slopes(self, eta: Floats) -> Floats:
-        """The derivatives of `log_chances`, as rows by classes by linear predictors."""
+        """Return the derivatives of `log_chances`, as rows by classes by linear predictors."""
 
     def for_classes(self, names: Sequence[str]) -> Self:
-        own = type(self)()
-        own.classes, own.predictors = tuple(names), tuple(names[1:])
-        return own
+        family = type(self)()
+        family.classes = tuple(names)
+        family.predictors = tuple(names[1:])
+        return family
 
     @property
     def has_dispersion(self) -> bool:
@@ -54,7 +60,7 @@ class Classes(Family):
         return eta.reshape(len(eta), len(self.predictors))
 
     def _shares(self, labels: Labels) -> Floats:
-        """Of each label in each class."""
+        """Return each label's indicators, with a sliver for any class that has no label."""
         shares = 1.0 * (labels.y[:, None] == np.arange(len(self.classes)))
         return shares + ~shares.any(axis=0) * FEWEST / len(shares)
 
@@ -68,11 +74,15 @@ class Classes(Family):
         return self.predicted(eta)[:, :, None] * self.log_slopes(self._columns(eta))
 
     def log_odds(self, eta: Floats, chosen: Bools) -> tuple[Floats, Floats]:
-        """Of the ``chosen`` classes against the rest, and their slopes by each linear predictor."""
-        logs, slopes = self.log_chances(eta := self._columns(eta)), self.log_slopes(eta)
-        odds, gradient = np.zeros(len(eta)), np.zeros(eta.shape)
+        """Return the log odds of the ``chosen`` classes against the rest, and their gradient."""
+        eta = self._columns(eta)
+        logs = self.log_chances(eta)
+        slopes = self.log_slopes(eta)
+        odds = np.zeros(len(eta))
+        gradient = np.zeros(eta.shape)
         for sign, side in ((1, chosen), (-1, ~chosen)):
-            odds += sign * (total := np.logaddexp.reduce(logs[:, side], axis=1))
+            total = np.logaddexp.reduce(logs[:, side], axis=1)
+            odds += sign * total
             shares = np.exp(logs[:, side] - total[:, None])
             gradient += sign * np.einsum("ic,ick->ik", shares, slopes[:, side])
         return odds, gradient
@@ -96,7 +106,7 @@ class Classes(Family):
     def weight_slopes(
         self, labels: Labels, eta: Floats, parameters: Floats, step: Floats | float
     ) -> Floats:
-        """The same as by `working`, in half the time."""
+        """Give the same change as `working` would, in half the time."""
         ends = (self._columns(at) for at in (eta - step, eta + step))
         low, high = (self._information(at, self.log_slopes(at)) for at in ends)
         rise = (high - low) * labels.weights[:, None, None] / 2
@@ -116,11 +126,6 @@ class Classes(Family):
     def cdf(self, y: Floats, eta: Floats, parameters: Floats, weights: Floats) -> Floats:
         return np.sum(self.predicted(eta) * (np.arange(len(self.classes)) <= y[:, None]), axis=1)
 
-    def sample(
-        self, eta: Floats, parameters: Floats, weights: Floats, rng: np.random.Generator
-    ) -> Floats:
-        below = self.predicted(eta).cumsum(axis=1)[:, :-1]
-        return (below < rng.uniform(size=(len(eta), 1))).sum(axis=1).astype(float)
 
     def outside(self, y: Floats) -> Bools:
         return np.zeros(len(y), bool)

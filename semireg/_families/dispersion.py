@@ -20,12 +20,17 @@ class Dispersed(Family):
     smoothing, which are relative to a label's information, hold in any units of the response.
     """
 
-    predictors, parameter_names, has_scale = ("mean", "dispersion"), ("origin", "stretch"), False
+    predictors = ("mean", "dispersion")
+    parameter_names = ("origin", "stretch")
+    has_scale = False
 
     def __init__(self, base: Family) -> None:
         super().__init__(base.link_function)
-        self.base, self.name, self.spread_name = base, base.name, base.spread_name
-        self.limits, self.requirement = base.limits, base.requirement
+        self.base = base
+        self.name = base.name
+        self.spread_name = base.spread_name
+        self.limits = base.limits
+        self.requirement = base.requirement
         self.resists_outliers = base.resists_outliers
 
     @property
@@ -46,28 +51,31 @@ class Dispersed(Family):
     def scales(self, eta: Floats, parameters: Floats) -> Floats:
         return parameters[0] ** 2 * np.exp(2 * np.clip(parameters[1] * eta[..., 1], -REACH, REACH))
 
-    def _given(
+    def _base_arguments(
         self, labels: Labels, eta: Floats, parameters: Floats
     ) -> tuple[Labels, Floats, Floats]:
-        """The base's arguments. Each label's scale goes into its weight."""
+        """Return the arguments for the base family, with each label's scale in its weight."""
         weights = labels.weights / self.scales(eta, parameters)
         return labels._replace(weights=weights), eta[:, 0], UNIT_SCALE
 
     def log_likelihoods(self, labels: Labels, eta: Floats, parameters: Floats) -> Floats:
-        return self.base.log_likelihoods(*self._given(labels, eta, parameters))
+        return self.base.log_likelihoods(*self._base_arguments(labels, eta, parameters))
 
     def misfits(self, labels: Labels, eta: Floats, parameters: Floats) -> Floats:
         return -2 * self.log_likelihoods(labels, eta, parameters)
 
     def deviances(self, labels: Labels, eta: Floats, parameters: Floats) -> Floats:
-        """With the spread as it is."""
-        return self.base.deviances(*self._given(labels, eta, parameters))
+        """Return the deviances of the mean, with the spread held as it is."""
+        return self.base.deviances(*self._base_arguments(labels, eta, parameters))
 
     def working(self, labels: Labels, eta: Floats, parameters: Floats) -> Working:
-        given, stretch = self._given(labels, eta, parameters), parameters[1]
-        mean, (score, own, cross) = self.base.working(*given), self.base.spread_scores(*given[:2])
+        scaled, mean_eta, unit = self._base_arguments(labels, eta, parameters)
+        mean = self.base.working(scaled, mean_eta, unit)
+        score, information, cross = self.base.spread_scores(scaled, mean_eta)
+        stretch = parameters[1]
         weights = np.empty((len(eta), 2, 2))
-        weights[:, 0, 0], weights[:, 1, 1] = mean.weights, stretch**2 * own
+        weights[:, 0, 0] = mean.weights
+        weights[:, 1, 1] = stretch**2 * information
         weights[:, 0, 1] = weights[:, 1, 0] = stretch * cross
         scores = np.column_stack([mean.scores, stretch * score])
         return Working(solved(weights, scores), weights)
@@ -84,10 +92,6 @@ class Dispersed(Family):
     def cdf(self, y: Floats, eta: Floats, parameters: Floats, weights: Floats) -> Floats:
         return self.base.cdf(y, eta[..., 0], UNIT_SCALE, weights / self.scales(eta, parameters))
 
-    def sample(
-        self, eta: Floats, parameters: Floats, weights: Floats, rng: np.random.Generator
-    ) -> Floats:
-        return self.base.sample(eta[:, 0], UNIT_SCALE, weights / self.scales(eta, parameters), rng)
 
     def facts(self, parameters: Floats, scale: float) -> list[tuple[str, float]]:
         return [(f"Typical {self.spread_name}", scale**0.5)]
@@ -102,6 +106,6 @@ class Dispersed(Family):
     def reported(
         self, names: Sequence[Sequence[str]], values: Floats, parameters: Floats
     ) -> Reported:
-        found = super().reported(names, values, parameters)
-        found.values[len(names[0])] += np.log(parameters[0])
-        return found
+        reported = super().reported(names, values, parameters)
+        reported.values[len(names[0])] += np.log(parameters[0])
+        return reported

@@ -18,7 +18,7 @@ MARGIN = 1e-6  # keeps a loss finite, as a share of 1 or of the smallest label a
 
 
 class Labels(NamedTuple):
-    """The labeled rows, as a likelihood sees them."""
+    """These are the labeled rows, as a likelihood sees them."""
 
     y: Floats  # for an interval, its midpoint or its one finite bound
     lower: Floats
@@ -27,12 +27,12 @@ class Labels(NamedTuple):
     trials: Floats
 
     def take(self, rows: Any) -> "Labels":
-        return Labels(*(one[rows] for one in self))
+        return Labels(*(values[rows] for values in self))
 
 
 @record("working problem")
 class Working(NamedTuple):
-    """The weighted least-squares problem that approximates a likelihood near a linear predictor.
+    """This weighted least-squares problem approximates a likelihood near a linear predictor.
 
     With several linear predictors, each label has a vector of residuals and a matrix of weights.
     """
@@ -42,10 +42,11 @@ class Working(NamedTuple):
 
     @classmethod
     def of(cls, scores: Floats, information: Floats, usual: Floats) -> "Working":
-        """From each label's score and information. ``usual`` is its weight times the scale.
+        """Make the problem from each label's score and information.
 
-        A label far in a tail has a score but almost no information. It is given just enough to
-        keep its residual finite, which changes the path to the maximum but not the maximum.
+        A label far in a tail has a score but almost no information. It is given just enough to keep
+        its residual finite, which changes the path to the maximum but not the maximum. ``usual`` is
+        the label's weight times the scale.
         """
         weights = np.maximum(information, scores**2 / (LARGEST_PEARSON * usual) + 1e-300)
         return cls(scores / weights, weights)
@@ -58,26 +59,26 @@ class Working(NamedTuple):
 
     @property
     def first(self) -> "Working":
-        """That of the first linear predictor, with any others held still."""
+        """This is the problem for the first linear predictor, with any others held still."""
         if self.weights.ndim == 1:
             return self
         return Working(self.scores[:, 0] / self.weights[:, 0, 0], self.weights[:, 0, 0])
 
 
 class Leverages(NamedTuple):
-    """Of each label in the working problem."""
+    """These are the labels' leverages in the working problem."""
 
     total: Floats
     penalized: Floats  # with the unpenalized coefficients taken as known
 
     @property
     def restricted(self) -> "Leverages":
-        """With every coefficient integrated out, as in REML."""
+        """Treat every coefficient as integrated out, as REML does."""
         return Leverages(self.total, self.total)
 
 
 class Loss(NamedTuple):
-    """A loss for each label. The error that is reported is a power of their weighted mean."""
+    """A loss judges each prediction. The error that is reported is a power of their mean."""
 
     name: str  # of that error
     of: Callable[[Labels, Floats], Floats]
@@ -85,11 +86,11 @@ class Loss(NamedTuple):
 
 
 class Reported(NamedTuple):
-    """The linear coefficients as a reader knows them."""
+    """These are the linear coefficients in the form that a reader knows."""
 
     names: list[str]
     values: Floats
-    slopes: Floats  # of each by the coefficients that were fitted
+    slopes: Floats  # their derivatives by the coefficients that were fitted
 
 
 def _squares(labels: Labels, predicted: Floats) -> Floats:
@@ -100,7 +101,7 @@ SQUARED = Loss("RMSE", _squares, 0.5)
 
 
 class Family(ABC):
-    """A likelihood, with its linear predictors and any further parameters.
+    """A family is a likelihood, with its linear predictors and any further parameters.
 
     ``eta`` has a value for each label, or a column for each of several ``predictors``, of which
     the first gives the mean. ``parameters`` are those that all labels share. If the family
@@ -126,91 +127,92 @@ class Family(ABC):
     classes: tuple[str, ...] = ()  # their names, from `for_classes`
 
     def __init__(self, link: Link = IDENTITY) -> None:
-        self.link_function, self.link = link, link.name
+        self.link_function = link
+        self.link = link.name
 
     @abstractmethod
     def log_likelihoods(self, labels: Labels, eta: Floats, parameters: Floats) -> Floats: ...
 
     @abstractmethod
     def working(self, labels: Labels, eta: Floats, parameters: Floats) -> Working:
-        """The scores over the information, and the information, which must be positive."""
+        """Return the information, which must be positive, and the scores divided by it."""
 
     @abstractmethod
     def deviances(self, labels: Labels, eta: Floats, parameters: Floats) -> Floats:
-        """Twice what each label's log likelihood lacks of its greatest; infinite out of range."""
+        """Return twice what each log likelihood lacks of its greatest, or infinity out of range."""
 
     @abstractmethod
     def cdf(self, y: Floats, eta: Floats, parameters: Floats, weights: Floats) -> Floats:
-        """The chance of a label of at most ``y``. ``weights`` are precisions, or binomial trials.
+        """Return the chance of a label of at most ``y``.
 
-        For a discrete family it should rise continuously between the values that can occur.
+        ``weights`` are precisions, or binomial trials. For a discrete family the chance should rise
+        continuously between the values that can occur.
         """
 
-    @abstractmethod
-    def sample(
-        self, eta: Floats, parameters: Floats, weights: Floats, rng: np.random.Generator
-    ) -> Floats:
-        """A random label for each linear predictor."""
 
     def misfits(self, labels: Labels, eta: Floats, parameters: Floats) -> Floats:
-        """What a fit minimises: the deviances, plus anything that does not depend on ``eta``."""
+        """Return what a fit minimises: the deviances, plus anything that is free of ``eta``."""
         return self.deviances(labels, eta, parameters)
 
     def spread_scores(self, labels: Labels, eta: Floats) -> tuple[Floats, Any, Any]:
-        """What ``dispersion=`` needs of the log of the root of the scale, where the scale is 1.
+        """Differentiate the likelihood by the log of the root of the scale, at a scale of 1.
 
-        They are each label's score, its information, and the information between it and ``eta``.
+        This is what ``dispersion=`` needs. It returns each label's score, its information, and the
+        information between that parameter and ``eta``.
         """
         raise NotImplementedError
 
     def restriction(self, covariances: Floats, weights: Floats, parameters: Floats) -> Any:
-        """What integrating out the penalized terms of the mean adds to each score, if anything."""
+        """Return what integrating out the mean's terms adds to each score, as in REML, or None."""
         return None
 
     def information(self, working: Working) -> Floats:
-        """One weight for each label, beside which the penalties on the formula's terms stand."""
+        """Return one weight for each label, which sets the scale of the terms' penalties."""
         return working.first.weights
 
     def for_classes(self, names: Sequence[str]) -> Self:
+        """Return the family for a response that has these classes, if it has classes at all."""
         return self
 
     def shown(self, parameters: Floats) -> Floats:
-        """Each linear predictor that a reader is shown, as a row that combines the fitted ones."""
+        """Return a row for each linear predictor that readers see, which combines the fitted ones.
+        """
         return np.eye(len(self.predictors))
 
     def reported(
         self, names: Sequence[Sequence[str]], values: Floats, parameters: Floats
     ) -> Reported:
-        """From each linear predictor's ``names``, and all their ``values`` in that order."""
+        """Name the coefficients, given each linear predictor's ``names`` and all their ``values``.
+        """
         titles = list(names[0])
-        for prefix, own in zip(self.predictors[1:], names[1:], strict=True):
-            titles += [f"{prefix}: {name.removeprefix(prefix + ': ')}" for name in own]
+        for prefix, columns in zip(self.predictors[1:], names[1:], strict=True):
+            titles += [f"{prefix}: {name.removeprefix(prefix + ': ')}" for name in columns]
         sizes = np.repeat(self.shown(parameters).diagonal(), list(map(len, names)))
         return Reported(titles, sizes * values, np.diag(sizes))
 
     @property
     def loss(self) -> Loss:
-        """By which predictions are judged. It must not depend on a fitted parameter."""
+        """Predictions are judged by this loss. It must not depend on a fitted parameter."""
         return SQUARED
 
     def facts(self, parameters: Floats, scale: float) -> list[tuple[str, float]]:
-        """Its parameters, for a summary. ``scale`` is that of a label with the mean weight."""
+        """List the parameters for a summary. ``scale`` is that of a label with the mean weight."""
         values = [scale, *parameters[1:]] if self.has_scale else parameters
         return [(n.capitalize(), v) for n, v in zip(self.parameter_names, values, strict=True)]
 
     @property
     def has_dispersion(self) -> bool:
-        """Whether anything but the mean says how much a label varies."""
+        """Say whether anything but the mean decides how much a label varies."""
         return bool(self.parameter_names or self.predictors[1:])
 
     @property
     def coefficient_note(self) -> str:
-        """How to read what is `reported`, unless that is plain."""
+        """This sentence tells how to read the coefficients, unless that is plain."""
         return ""
 
     @property
     def freedom(self) -> int:
-        """The degrees of freedom in each label."""
+        """Each label has this many degrees of freedom."""
         return len(self.predictors) if self.shares_terms else 1
 
     @property
@@ -221,19 +223,19 @@ class Family(ABC):
         return float(parameters[0]) if self.has_scale else 1.0
 
     def scales(self, eta: Floats, parameters: Floats) -> Floats:
-        """Of each row, before its weight."""
+        """Return the scale of each row, before its weight."""
         return np.full(len(eta), self.scale(parameters))
 
     def predicted(self, eta: Floats) -> Floats:
-        """What predicts each label, from all its linear predictors."""
+        """Return the prediction of each label, from all its linear predictors."""
         return self.mean(eta if eta.ndim == 1 else eta[:, 0])
 
     def residuals(self, labels: Labels, predicted: Floats) -> Floats:
-        """The signed distance from each prediction to its label's interval."""
+        """Return the signed distance from each prediction to its label's interval."""
         return np.clip(predicted, labels.lower, labels.upper) - predicted
 
     def mean(self, eta: Floats) -> Floats:
-        """From the first linear predictor alone, as are the next three."""
+        """Return the mean, which depends on the first linear predictor alone."""
         with np.errstate(all="ignore"):
             return self.link_function.mean(eta)
 
@@ -245,29 +247,31 @@ class Family(ABC):
         return self.allows(self.mean(eta))
 
     def band(self, eta: Floats, margin: Floats) -> Floats:
-        """The lower and upper mean, as two columns, within ``margin`` of the linear predictor.
+        """Return the lower and upper mean, as two columns, within ``margin`` of ``eta``.
 
         An end beyond the link's range, pole or turning point is the family's limit there.
         """
-        sides, rise = np.array([-1.0, 1.0]), np.where(self.mean_slope(eta) < 0, -1, 1)[:, None]
-        links = eta[:, None] + rise * sides * margin[:, None]
-        ends, center = self.mean(links), self.mean(eta)[:, None]
+        sides = np.array([-1.0, 1.0])
+        direction = np.where(self.mean_slope(eta) < 0, -1, 1)[:, None]
+        eta_ends = eta[:, None] + direction * sides * margin[:, None]
+        ends = self.mean(eta_ends)
+        center = self.mean(eta)[:, None]
         has_turned = sides * ends < sides * center
-        has_turned |= rise * self.mean_slope(links) < 0
+        has_turned |= direction * self.mean_slope(eta_ends) < 0
         ends = np.where(self.allows(ends) & ~has_turned, ends, self.limits)
         return np.where(self.allows(center) & ~np.isnan(margin)[:, None], ends, np.nan)
 
     def allows(self, mean: Floats) -> Bools:
-        """Which means lie within the ``limits``. A link such as the inverse can give others."""
+        """Say which means lie within the ``limits``. A link such as the inverse can give others."""
         return (self.limits[0] <= mean) & (mean <= self.limits[1])
 
     def outside(self, y: Floats) -> Bools:
-        """Which labels this family cannot have."""
+        """Say which labels this family cannot have."""
         is_fraction = np.abs(y - np.round(y)) > 1e-8 * np.abs(y)
         return ~self.allows(y) | (is_fraction & (self.is_discrete and not self.is_binary))
 
     def remedy(self, y: Floats) -> str:
-        """What to do about labels of which some are `outside`."""
+        """Advise what to do about labels of which some are `outside`."""
         if y.min() >= 0 and self.is_discrete:
             return "For a rate, give the count and add offset(log(exposure))"
         if y.min() == 0:
@@ -275,11 +279,11 @@ class Family(ABC):
         return "Correct those labels, or choose another `family`"
 
     def can_separate(self, labels: Labels) -> bool:
-        """Whether some label's likelihood keeps rising, or stays level, as its fit runs off."""
+        """Say whether some label's likelihood keeps rising, or stays level, as its fit runs off."""
         return bool((np.isin(labels.y, self.limits) | (labels.lower < labels.upper)).any())
 
     def places(self, labels: Labels, eta: Floats, parameters: Floats) -> tuple[Floats, Floats]:
-        """The chance of a value below each label, and of one that is at most the label."""
+        """Return the chance of a value below each label, and of one that is at most the label."""
         weights = labels.trials if self.is_binary else labels.weights
         high = self.cdf(labels.y, eta, parameters, weights)
         if not self.is_discrete:
@@ -287,7 +291,7 @@ class Family(ABC):
         return self.cdf(labels.y - 1 / labels.trials, eta, parameters, weights), high
 
     def start(self, labels: Labels, offset: Floats) -> tuple[Any, Floats]:
-        """The intercept of each linear predictor, and the parameters, of a fit with no terms."""
+        """Return each linear predictor's intercept, and the parameters, for a fit with no terms."""
         mean = np.average(labels.y, weights=labels.weights)
         if mean in self.limits:
             mean = abs(mean - 0.5 / labels.weights.sum())
@@ -300,7 +304,7 @@ class Family(ABC):
         return center, parameters
 
     def to_free(self, parameters: Floats) -> Floats:
-        """The parameters on a scale without bounds, on which a step of 1 is a long one."""
+        """Map the parameters to a scale without bounds, on which a step of 1 is a long one."""
         return np.log(parameters)
 
     def from_free(self, free: Floats) -> Floats:
@@ -309,15 +313,15 @@ class Family(ABC):
     def next_parameters(
         self, labels: Labels, eta: Floats, parameters: Floats, leverages: Leverages
     ) -> Floats:
-        """One step of an iteration whose fixed point is the estimate.
+        """Take one step of an iteration whose fixed point is the estimate of the parameters.
 
-        Here it is Newton's, on the likelihood with the penalized coefficients integrated out.
+        Here it is Newton's step on the likelihood with the penalized coefficients integrated out.
         """
 
         def cost(trial: Floats) -> float:
             weights = self.working(labels, eta, trial).first.weights / self.scale(trial)
-            spent = leverages.penalized @ np.log(weights + 1e-300) / 2
-            return float(spent - self.log_likelihoods(labels, eta, trial).sum())
+            log_determinant = leverages.penalized @ np.log(weights + 1e-300)
+            return float(log_determinant / 2 - self.log_likelihoods(labels, eta, trial).sum())
 
         slopes, curvature = self._derivatives(cost, parameters)
         sizes, axes = np.linalg.eigh(curvature)
@@ -328,7 +332,7 @@ class Family(ABC):
     def parameter_information(
         self, labels: Labels, eta: Floats, parameters: Floats
     ) -> tuple[Floats, Floats]:
-        """The scores' derivatives by each free parameter, and the information about those."""
+        """Return the scores' derivatives by each free parameter, and the information on those."""
 
         def scores(trial: Floats) -> Floats:
             return self.working(labels, eta, trial).scores / self.scale(trial)
@@ -342,46 +346,50 @@ class Family(ABC):
     def weight_slopes(
         self, labels: Labels, eta: Floats, parameters: Floats, step: Floats | float
     ) -> Floats:
-        """The derivative of the working weights along a small ``step`` of ``eta``, times it."""
-        low, high = (
-            self.working(labels, at, parameters).weights for at in (eta - step, eta + step)
-        )
-        return (high - low) / 2
+        """Return the change in the working weights over a small ``step`` of ``eta``."""
+        below = self.working(labels, eta - step, parameters).weights
+        above = self.working(labels, eta + step, parameters).weights
+        return (above - below) / 2
 
     def _derivatives(
         self, function: Callable[[Floats], Any], parameters: Floats, mixed: bool = True
     ) -> tuple[Floats, Floats]:
-        """The first two by the free parameters, from five points along each."""
-        free, here = self.to_free(parameters), function(parameters)
+        """Return the first two derivatives by the free parameters, by five-point differences."""
+        free = self.to_free(parameters)
         steps = FREE_STEP * np.eye(len(free))
-        a, b, d, e = (
-            np.array([function(self.from_free(free + count * step)) for step in steps])
-            for count in (-2, -1, 1, 2)
-        )
-        second = (16 * (b + d) - a - e - 30 * here) / (12 * FREE_STEP**2)
-        if mixed:
-            second, bends = np.diag(second), b + d - 2 * here
-            for i, j in combinations(range(len(free)), 2):
-                ends = (self.from_free(free + sign * (steps[i] + steps[j])) for sign in (-1, 1))
-                both = sum(map(function, ends)) - 2 * here - bends[i] - bends[j]
-                second[i, j] = second[j, i] = both / (2 * FREE_STEP**2)
-        return (a - 8 * b + 8 * d - e) / (12 * FREE_STEP), second
+
+        def at(moves: Any) -> Floats:
+            return np.array([function(self.from_free(free + move)) for move in moves])
+
+        here = function(parameters)
+        far_down, down, up, far_up = (at(count * steps) for count in (-2, -1, 1, 2))
+        first = (far_down - 8 * down + 8 * up - far_up) / (12 * FREE_STEP)
+        second = (16 * (down + up) - far_down - far_up - 30 * here) / (12 * FREE_STEP**2)
+        if not mixed:
+            return first, second
+        second = np.diag(second)
+        along_axes = down + up - 2 * here
+        for i, j in combinations(range(len(free)), 2):
+            diagonal = steps[i] + steps[j]
+            across = at([-diagonal, diagonal]).sum() - 2 * here - along_axes[i] - along_axes[j]
+            second[i, j] = second[j, i] = across / (2 * FREE_STEP**2)
+        return first, second
 
 
 def solved(weights: Floats, scores: Floats) -> Floats:
-    """The working residuals of several linear predictors."""
+    """Divide each label's scores by its matrix of weights, to give its working residuals."""
     return np.asarray(np.linalg.solve(weights, scores[:, :, None])[:, :, 0], float)
 
 
 def trigamma(x: Floats) -> Floats:
-    """By recurrence and the asymptotic series, to 1e-10. scipy's takes ten times as long."""
+    """Compute it to 1e-10 by recurrence and the asymptotic series, ten times as fast as scipy."""
     far = 1 / (x + 6)
     series = np.polyval([5 / 66, -1 / 30, 1 / 42, -1 / 30, 1 / 6], far**2)
     return sum(1 / (x + step) ** 2 for step in range(6)) + far + far**2 / 2 + far**3 * series
 
 
 def usual_square(values: Floats) -> float:
-    """The median of the squared deviations that are not 0, which no one wild value can move."""
+    """Return the median of the squared deviations that are not 0, which resists wild values."""
     squares = (values - np.median(values)) ** 2
     return float(np.median(squares[squares > 0])) if squares.any() else 1.0
 
@@ -393,18 +401,19 @@ def per_residual_df(total: Any, leverages: Leverages) -> float:
 def pearson_scale(
     family: Family, labels: Labels, eta: Floats, parameters: Floats, leverages: Leverages
 ) -> Floats:
-    """``parameters``, with the scale as Pearson's statistic over the residual df."""
+    """Return ``parameters``, with the scale set to Pearson's statistic over the residual df."""
     residuals, weights = family.working(labels, eta, parameters)
     scale = per_residual_df(weights @ residuals**2, leverages)
     return np.r_[max(scale, least_scale(family, labels)), parameters[1:]]
 
 
 def least_scale(family: Family, labels: Labels) -> float:
+    """Return a floor for the scale, which keeps a fit through every label finite."""
     return float(LEAST_VARIANCE * family.start(labels, np.zeros(len(labels.y)))[1][0])
 
 
 def deviance_loss(name: str, family: Family) -> Loss:
-    """The deviance of a ``family`` whose link is the identity.
+    """Make a loss from the deviance of a ``family`` whose link is the identity.
 
     A prediction that the family cannot have counts as the nearest that it can.
     """

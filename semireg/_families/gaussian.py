@@ -10,9 +10,10 @@ from semireg._utils.types import Floats
 
 
 class LinkedGaussian(Family):
-    """With any link."""
+    """A label is normal about a mean that may have any link."""
 
-    name, spread_name = "gaussian", "residual SD"
+    name = "gaussian"
+    spread_name = "residual SD"
 
     def working(self, labels: Labels, eta: Floats, parameters: Floats) -> Working:
         slopes = self.mean_slope(eta)
@@ -33,10 +34,6 @@ class LinkedGaussian(Family):
     def cdf(self, y: Floats, eta: Floats, parameters: Floats, weights: Floats) -> Floats:
         return special.ndtr((y - self.mean(eta)) * np.sqrt(weights / parameters[0]))
 
-    def sample(
-        self, eta: Floats, parameters: Floats, weights: Floats, rng: np.random.Generator
-    ) -> Floats:
-        return rng.normal(self.mean(eta), np.sqrt(parameters[0] / weights))
 
     def next_parameters(
         self, labels: Labels, eta: Floats, parameters: Floats, leverages: Leverages
@@ -48,6 +45,8 @@ class LinkedGaussian(Family):
 
 
 class Gaussian(LinkedGaussian):
+    """With the identity link, one least-squares solve gives the fit."""
+
     is_quadratic = True
 
     def working(self, labels: Labels, eta: Floats, parameters: Floats) -> Working:

@@ -12,7 +12,7 @@ Function = Callable[[Floats], Floats]
 
 
 class Link:
-    """The map between a mean and its linear predictor. This one is the identity."""
+    """A link maps a mean to its linear predictor. This one is the identity."""
 
     name = "identity"
 
@@ -23,22 +23,22 @@ class Link:
         return eta
 
     def slope(self, eta: Floats) -> Floats:
-        """The derivative of the mean."""
+        """Return the derivative of the mean."""
         return np.ones_like(eta)
 
     def log_mean(self, eta: Floats) -> Floats:
         return np.log(self.mean(eta))
 
     def log_complement(self, eta: Floats) -> Floats:
-        """The log of one minus the mean."""
+        """Return the log of one minus the mean."""
         return np.log1p(-self.mean(eta))
 
     def relative_slope(self, eta: Floats) -> Floats:
-        """The slope over the mean."""
+        """Return the slope over the mean."""
         return self.slope(eta) / self.mean(eta)
 
     def hazard(self, eta: Floats) -> Floats:
-        """The slope over one minus the mean."""
+        """Return the slope over one minus the mean."""
         return self.slope(eta) / (1 - self.mean(eta))
 
 
@@ -60,8 +60,8 @@ class Log(Link):
         return np.ones_like(eta)
 
 
-class Tolerance(NamedTuple):
-    """A distribution, whose distribution function is the mean of a binary response."""
+class Distribution(NamedTuple):
+    """The distribution function of one of these gives the chance of a binary response."""
 
     quantile: Function
     log_cdf: Function
@@ -70,33 +70,35 @@ class Tolerance(NamedTuple):
 
 
 class Cumulative(Link):
+    """The mean is a distribution function of the linear predictor, as in a probit model."""
+
     def __init__(self, name: str) -> None:
         self.name = name
 
     @property
-    def _law(self) -> Tolerance:
-        return TOLERANCES[self.name]
+    def _distribution(self) -> Distribution:
+        return DISTRIBUTIONS[self.name]
 
     def __call__(self, mean: Floats) -> Floats:
-        return self._law.quantile(mean)
+        return self._distribution.quantile(mean)
 
     def mean(self, eta: Floats) -> Floats:
-        return np.exp(self._law.log_cdf(eta))
+        return np.exp(self._distribution.log_cdf(eta))
 
     def slope(self, eta: Floats) -> Floats:
-        return np.exp(self._law.log_pdf(eta))
+        return np.exp(self._distribution.log_pdf(eta))
 
     def log_mean(self, eta: Floats) -> Floats:
-        return self._law.log_cdf(eta)
+        return self._distribution.log_cdf(eta)
 
     def log_complement(self, eta: Floats) -> Floats:
-        return self._law.log_sf(eta)
+        return self._distribution.log_sf(eta)
 
     def relative_slope(self, eta: Floats) -> Floats:
-        return np.exp(self._law.log_pdf(eta) - self._law.log_cdf(eta))
+        return np.exp(self._distribution.log_pdf(eta) - self._distribution.log_cdf(eta))
 
     def hazard(self, eta: Floats) -> Floats:
-        return np.exp(self._law.log_pdf(eta) - self._law.log_sf(eta))
+        return np.exp(self._distribution.log_pdf(eta) - self._distribution.log_sf(eta))
 
 
 class Logit(Cumulative):
@@ -112,11 +114,12 @@ class Logit(Cumulative):
         return special.expit(-eta)
 
 
-class Borrowed(Link):
-    """Any other link of statsmodels."""
+class StatsmodelsLink(Link):
+    """This wraps any other link of statsmodels."""
 
     def __init__(self, link: Any) -> None:
-        self._link, self.name = link, type(link).__name__.lower()
+        self._link = link
+        self.name = type(link).__name__.lower()
 
     def __call__(self, mean: Floats) -> Floats:
         return np.asarray(self._link(mean))
@@ -129,49 +132,51 @@ class Borrowed(Link):
 
 
 def _log_gumbel_cdf(eta: Floats) -> Floats:
-    """log(1 - exp(-exp(eta))), which is ``eta`` itself far to the left."""
+    """Compute log(1 - exp(-exp(eta))), which is ``eta`` itself far to the left."""
     return np.where(eta < -36, eta, np.log(-np.expm1(-np.exp(np.clip(eta, -36, 36)))))
 
 
 def _rate(eta: Floats) -> Floats:
-    """exp(eta), carried on straight where a log density would lose ``eta`` beside it."""
+    """Compute exp(eta), but go on straight where a log density would lose ``eta`` beside it."""
     return np.exp(np.minimum(eta, 25)) * (1 + np.maximum(eta - 25, 0))
 
 
-TOLERANCES = {
-    "logit": Tolerance(
+DISTRIBUTIONS = {
+    "logit": Distribution(
         special.logit,
         special.log_expit,
         lambda eta: special.log_expit(-eta),
         lambda eta: special.log_expit(eta) + special.log_expit(-eta),
     ),
-    "probit": Tolerance(
+    "probit": Distribution(
         special.ndtri,
         special.log_ndtr,
         lambda eta: special.log_ndtr(-eta),
         lambda eta: -(eta**2 + np.log(2 * np.pi)) / 2,
     ),
-    "cloglog": Tolerance(
+    "cloglog": Distribution(
         lambda mean: np.log(-np.log1p(-mean)),
         _log_gumbel_cdf,
         lambda eta: -_rate(eta),
         lambda eta: np.minimum(eta, 25) - _rate(eta),
     ),
-    "loglog": Tolerance(
+    "loglog": Distribution(
         lambda mean: -np.log(-np.log(mean)),
         lambda eta: -_rate(-eta),
         lambda eta: _log_gumbel_cdf(-eta),
         lambda eta: np.minimum(-eta, 25) - _rate(-eta),
     ),
 }
-IDENTITY, LOG, LOGIT = Link(), Log(), Logit()
+IDENTITY = Link()
+LOG = Log()
+LOGIT = Logit()
 
 
 def read_link(link: Any) -> Link:
-    """The link that an object of statsmodels names."""
+    """Return the link that an object of statsmodels names."""
     is_theirs = type(link).__module__.startswith("statsmodels.")
     name = type(link).__name__.lower() if is_theirs else ""
-    for own in (IDENTITY, LOG, LOGIT, *map(Cumulative, TOLERANCES)):
-        if own.name == name:
-            return own
-    return Borrowed(link)
+    for ours in (IDENTITY, LOG, LOGIT, *map(Cumulative, DISTRIBUTIONS)):
+        if ours.name == name:
+            return ours
+    return StatsmodelsLink(link)

@@ -19,11 +19,13 @@ class Multinomial(Classes):
     order of the classes cannot change the fit.
     """
 
-    name, class_kind, shares_terms = "multinomial", "unordered", True
+    name = "multinomial"
+    class_kind = "unordered"
+    shares_terms = True
 
     @cached_property
     def _contrasts(self) -> Floats:
-        """Classes by linear predictors."""
+        """These Helmert contrasts are a matrix of classes by linear predictors."""
         return -linalg.helmert(len(self.classes)).T / np.sqrt(2)
 
     def log_chances(self, eta: Floats) -> Floats:
@@ -43,16 +45,18 @@ class Multinomial(Classes):
         return 2 * np.log(self.counts(labels)) @ self._contrasts, np.zeros(0)
 
     def places(self, labels: Labels, eta: Floats, parameters: Floats) -> tuple[Floats, Floats]:
-        """With each row's classes in the order of their chances."""
-        own = own_class(labels, chances := self.predicted(eta))[:, None]
-        return (chances * (chances < own)).sum(axis=1), (chances * (chances <= own)).sum(axis=1)
+        """Order each row's classes by their chances, since they have no order of their own."""
+        chances = self.predicted(eta)
+        observed = own_class(labels, chances)[:, None]
+        below = np.sum(chances * (chances < observed), axis=1)
+        return below, np.sum(chances * (chances <= observed), axis=1)
 
     @property
     def coefficient_note(self) -> str:
         return f"Each coefficient is for the log odds of its class against {self.classes[0]}."
 
     def shown(self, parameters: Floats) -> Floats:
-        """The log odds of each later class against the first."""
+        """Readers see the log odds of each later class against the first."""
         return self._contrasts[1:] - self._contrasts[0]
 
     def reported(

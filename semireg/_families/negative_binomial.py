@@ -19,7 +19,7 @@ class NegativeBinomial(Poisson):
     def __init__(self, link: Link = LOG, alpha: float | None = None) -> None:
         super().__init__(link)
         self._given = alpha
-        self.parameter_names = ("alpha",) * (alpha is None)  # type: ignore[assignment]
+        self.parameter_names = ("alpha",) if alpha is None else ()
 
     def _alpha(self, parameters: Floats) -> float:
         return self._given or float(parameters[0])
@@ -29,7 +29,7 @@ class NegativeBinomial(Poisson):
         return super().working(labels._replace(weights=labels.weights / excess), eta, parameters)
 
     def _kernel(self, y: Floats, log_mean: Floats, parameters: Floats) -> Floats:
-        """Written so that large counts do not cancel, which would swamp the derivatives."""
+        """Return the part of the log likelihood that has the mean, with no cancellation."""
         alpha = self._alpha(parameters)
         log_odds = log_mean + np.log(alpha)
         return special.log_expit(-log_odds) / alpha + y * special.log_expit(log_odds)
@@ -39,7 +39,8 @@ class NegativeBinomial(Poisson):
         return 2 * np.maximum(best - self._kernel(y, log_mean, parameters), 0)
 
     def log_likelihoods(self, labels: Labels, eta: Floats, parameters: Floats) -> Floats:
-        y, size = labels.y, 1 / self._alpha(parameters)
+        y = labels.y
+        size = 1 / self._alpha(parameters)
         ways = -special.betaln(size, y + 1) - np.log(y + size)
         return labels.weights * (ways + self._kernel(y, self.log_mean(eta), parameters))
 
@@ -48,11 +49,6 @@ class NegativeBinomial(Poisson):
         chance = special.expit(-self.log_mean(eta) - np.log(alpha))
         return special.betainc(1 / alpha, np.maximum(y + 1, 1e-300), chance)
 
-    def sample(
-        self, eta: Floats, parameters: Floats, weights: Floats, rng: np.random.Generator
-    ) -> Floats:
-        alpha = self._alpha(parameters)
-        return rng.poisson(rng.gamma(1 / alpha, alpha * self.mean(eta))).astype(float)
 
     def next_parameters(
         self, labels: Labels, eta: Floats, parameters: Floats, leverages: Leverages

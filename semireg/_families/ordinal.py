@@ -21,30 +21,34 @@ class Ordinal(Classes):
     stay in order, and are estimated together with the coefficients.
     """
 
-    name, class_kind = "ordinal", "ordered"
+    name = "ordinal"
+    class_kind = "ordered"
 
     def _parts(self, eta: Floats) -> tuple[Floats, Floats]:
-        """The gaps, and the log odds of at most each class but the last, with the rows last."""
+        """Return the gaps and the cumulative log odds, each with the rows on the last axis."""
         gaps = np.exp(np.ascontiguousarray(eta.T[1:]).clip(*LOG_GAPS))
         return gaps, np.tri(eta.shape[1]) @ np.vstack([-eta[:, 0], gaps])
 
     def log_chances(self, eta: Floats) -> Floats:
         """A difference of two logistic functions is a product, in which nothing cancels."""
-        (gaps, odds), found = self._parts(eta), np.zeros((len(self.classes), len(eta)))
+        gaps, odds = self._parts(eta)
+        logs = np.zeros((len(self.classes), len(eta)))
         tails = np.log1p(np.exp(-np.abs(odds)))
-        found[:-1] += np.minimum(odds, 0) - tails
-        found[1:] += np.minimum(-odds, 0) - tails
-        found[1:-1] += np.log(-np.expm1(-gaps))
-        return found.T
+        logs[:-1] += np.minimum(odds, 0) - tails
+        logs[1:] += np.minimum(-odds, 0) - tails
+        logs[1:-1] += np.log(-np.expm1(-gaps))
+        return logs.T
 
     def log_slopes(self, eta: Floats) -> Floats:
-        (gaps, odds), count = self._parts(eta), eta.shape[1]
+        gaps, odds = self._parts(eta)
+        count = eta.shape[1]
         rises = np.tri(count)[:, :, None] * np.vstack([-np.ones(len(eta)), gaps])  # of the odds
-        found, inner = np.zeros((count + 1, count, len(eta))), np.arange(1, count)
-        found[:-1] += special.expit(-odds)[:, None] * rises
-        found[1:] -= special.expit(odds)[:, None] * rises
-        found[inner, inner] -= gaps * np.exp(-gaps) / np.expm1(-gaps)
-        return np.ascontiguousarray(found.transpose(2, 0, 1))
+        slopes = np.zeros((count + 1, count, len(eta)))
+        inner = np.arange(1, count)
+        slopes[:-1] += special.expit(-odds)[:, None] * rises
+        slopes[1:] -= special.expit(odds)[:, None] * rises
+        slopes[inner, inner] -= gaps * np.exp(-gaps) / np.expm1(-gaps)
+        return np.ascontiguousarray(slopes.transpose(2, 0, 1))
 
     def start(self, labels: Labels, offset: Floats) -> tuple[Any, Floats]:
         counts = self.counts(labels)
@@ -61,8 +65,9 @@ class Ordinal(Classes):
     def reported(
         self, names: Sequence[Sequence[str]], values: Floats, parameters: Floats
     ) -> Reported:
-        """As in R's polr: the slopes, and then the thresholds in place of an intercept."""
-        count, gaps = len(names[0]), np.exp(values[len(names[0]) :])
+        """Give the slopes, and then the thresholds in place of an intercept, as R's polr does."""
+        count = len(names[0])
+        gaps = np.exp(values[count:])
         slopes = np.eye(len(values))[1:]
         slopes = np.vstack([slopes[: count - 1], np.zeros((len(gaps) + 1, len(values)))])
         slopes[count - 1 :, 0] = -1

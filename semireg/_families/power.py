@@ -24,7 +24,7 @@ LARGE_SHAPE = 1e6  # past this a gamma is normal, and its own formulas lose thei
 
 
 def power_deviances(y: Floats, log_mean: Floats, power: float) -> Floats:
-    """Twice the integral of (y - m) / m^power from the mean to y."""
+    """Return twice the integral of (y - m) / m^power from the mean to y."""
     with np.errstate(all="ignore"):
         t = np.log(y) - log_mean
         rises = special.exprel((2 - power) * t), np.exp(t) * special.exprel((1 - power) * t)
@@ -33,7 +33,10 @@ def power_deviances(y: Floats, log_mean: Floats, power: float) -> Floats:
 
 
 class PowerVariance(Family):
-    limits, requirement = (0.0, np.inf), "above 0"
+    """A label with the mean m has the variance scale * m^power / weight."""
+
+    limits = (0.0, np.inf)
+    requirement = "above 0"
 
     def __init__(self, link: Link = LOG) -> None:
         super().__init__(link)
@@ -49,20 +52,20 @@ class PowerVariance(Family):
         log_mean = self.log_mean(eta)
         with np.errstate(all="ignore"):
             slopes = self.link_function.relative_slope(eta).clip(-1e100, 1e100)
-        pull = labels.weights * slopes * np.exp((2 - self.power(parameters)) * log_mean)
-        scores = pull * (labels.y * np.exp(-log_mean) - 1)
-        return Working.of(scores, pull * slopes, labels.weights * self.scale(parameters))
+        multiplier = labels.weights * slopes * np.exp((2 - self.power(parameters)) * log_mean)
+        scores = multiplier * (labels.y * np.exp(-log_mean) - 1)
+        return Working.of(scores, multiplier * slopes, labels.weights * self.scale(parameters))
 
     def deviances(self, labels: Labels, eta: Floats, parameters: Floats) -> Floats:
-        found = labels.weights * self._unit_deviances(labels.y, self.log_mean(eta), parameters)
-        return np.where(np.isnan(found), np.inf, found)
+        deviances = labels.weights * self._unit_deviances(labels.y, self.log_mean(eta), parameters)
+        return np.where(np.isnan(deviances), np.inf, deviances)
 
     def _unit_deviances(self, y: Floats, log_mean: Floats, parameters: Floats) -> Floats:
         return power_deviances(y, log_mean, self.power(parameters))
 
     @abstractmethod
     def saturated(self, labels: Labels, parameters: Floats) -> Floats:
-        """Each label's log likelihood if it were its own mean."""
+        """Return each label's log likelihood if it were its own mean."""
 
     def log_likelihoods(self, labels: Labels, eta: Floats, parameters: Floats) -> Floats:
         misfit = self.deviances(labels, eta, parameters) / (2 * self.scale(parameters))
@@ -80,7 +83,10 @@ class PowerVariance(Family):
 class Poisson(PowerVariance):
     """A weight repeats a count, and does not make it more precise."""
 
-    name, parameter_names, has_scale, is_discrete = "poisson", (), False, True
+    name = "poisson"
+    parameter_names = ()
+    has_scale = False
+    is_discrete = True
     requirement = "whole numbers of 0 or more"
     overdispersion_remedy = 'try family="negative_binomial"'
 
@@ -102,14 +108,11 @@ class Poisson(PowerVariance):
     def cdf(self, y: Floats, eta: Floats, parameters: Floats, weights: Floats) -> Floats:
         return special.gammaincc(np.maximum(y + 1, 1e-300), np.exp(self.log_mean(eta)))
 
-    def sample(
-        self, eta: Floats, parameters: Floats, weights: Floats, rng: np.random.Generator
-    ) -> Floats:
-        return rng.poisson(self.mean(eta)).astype(float)
 
 
 class Gamma(PowerVariance):
-    name, spread_name = "gamma", "coeff. of variation"
+    name = "gamma"
+    spread_name = "coeff. of variation"
 
     @property
     def loss(self) -> Loss:
@@ -123,20 +126,16 @@ class Gamma(PowerVariance):
         return shape * np.log(shape) - shape - special.gammaln(shape) - np.log(labels.y)
 
     def spread_scores(self, labels: Labels, eta: Floats) -> tuple[Floats, Any, Any]:
-        shape, near = labels.weights, np.minimum(labels.weights, LARGE_SHAPE)
-        expected = 2 * near * (np.log(near) - special.digamma(near))
-        information = 4 * near * (near * trigamma(near) - 1)
+        shape = labels.weights
+        capped = np.minimum(shape, LARGE_SHAPE)
+        expected = 2 * capped * (np.log(capped) - special.digamma(capped))
+        information = 4 * capped * (capped * trigamma(capped) - 1)
         return shape * power_deviances(labels.y, self.log_mean(eta), 2) - expected, information, 0
 
     def cdf(self, y: Floats, eta: Floats, parameters: Floats, weights: Floats) -> Floats:
         shape = weights / parameters[0]
         return special.gammainc(shape, shape * np.maximum(y, 0) * np.exp(-self.log_mean(eta)))
 
-    def sample(
-        self, eta: Floats, parameters: Floats, weights: Floats, rng: np.random.Generator
-    ) -> Floats:
-        shape = weights / parameters[0]
-        return rng.gamma(shape, self.mean(eta) / shape)
 
     def facts(self, parameters: Floats, scale: float) -> list[tuple[str, float]]:
         return [("Shape (1 / scale)", 1 / scale)]
@@ -159,7 +158,3 @@ class InverseGaussian(PowerVariance):
         shape = weights / parameters[0]
         return stats.invgauss.cdf(y, np.exp(self.log_mean(eta)) / shape, scale=shape)
 
-    def sample(
-        self, eta: Floats, parameters: Floats, weights: Floats, rng: np.random.Generator
-    ) -> Floats:
-        return rng.wald(self.mean(eta), weights / parameters[0])

@@ -1,6 +1,10 @@
-"""Quantiles of a new label, from its family and a normal error in its linear predictor."""
+"""Quantiles of a new label, from its family and a normal error in its linear predictor.
 
-from typing import Any
+The distribution function of the label is the family's, averaged over that error by quadrature.
+Each quantile is then found as a root.
+"""
+
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -10,36 +14,51 @@ from semireg._families.family import Family, Labels
 from semireg._utils.memory import blocks
 from semireg._utils.types import Floats
 
-# Standard errors of the linear predictor to average over, and their masses. A few suffice where
-# that error is below this share of a label's own SD, and of a unit of any link.
-FEW, SMALL_ERROR = special.roots_hermitenorm(7), 0.4
-MANY = (_even := np.linspace(-4.5, 4.5, 46), np.exp(-(_even**2) / 2))
+# A quadrature rule lists standard errors of the linear predictor, and their masses. The short
+# rule suffices where that error is below a share of a label's own SD, and of a unit of any link.
+SMALL_ERROR = 0.4
+SHORT_RULE = special.roots_hermitenorm(7)
+EVEN_NODES = np.linspace(-4.5, 4.5, 46)
+LONG_RULE = EVEN_NODES, np.exp(-(EVEN_NODES**2) / 2)
 FARTHEST = 60.0  # the search is over sinh of up to this many SDs, which is beyond any label
 TOLERANCE = 1e-9
+
+
+class _Queries(NamedTuple):
+    """Each field has an entry for each quantile that is wanted."""
+
+    eta: Floats
+    sd: Floats
+    weights: Floats
+    level: Floats
+
+    def take(self, rows: Any) -> "_Queries":
+        return _Queries(*(values[rows] for values in self))
 
 
 def predictive_quantile(
     family: Family, parameters: Floats, eta: Floats, sd: Floats, weights: Floats, level: Any
 ) -> Floats:
-    """``sd`` is the error of the first linear predictor. ``weights`` are as in `Family.cdf`.
+    """Return each row's quantile, or NaN if the family has no distribution function.
 
-    It is NaN if the family has no distribution function.
+    ``sd`` is the error of the first linear predictor. ``weights`` are as in `Family.cdf`.
     """
-    first, found = eta.reshape(len(eta), len(family.predictors))[:, 0], np.full(len(eta), np.nan)
-    level = np.broadcast_to(level, len(eta))
+    queries = _Queries(eta, sd, weights, np.broadcast_to(level, len(eta)))
+    first = eta.reshape(len(eta), len(family.predictors))[:, 0]
     known = np.flatnonzero(np.isfinite(sd) & family.has_mean(first))
-    for part in blocks(len(known), 20 * len(MANY[0])):
-        at = known[part]
-        found[at] = _solve(family, parameters, eta[at], sd[at], weights[at], level[at])
+    quantiles = np.full(len(eta), np.nan)
+    for part in blocks(len(known), 20 * len(EVEN_NODES)):
+        rows = known[part]
+        quantiles[rows] = _solve(family, parameters, queries.take(rows))
     if family.is_discrete:
         trials = weights if family.is_binary else 1
-        found = np.ceil(found * trials - 1e-9) / trials + 0.0
-    return np.clip(found, *family.limits)
+        quantiles = np.ceil(quantiles * trials - 1e-9) / trials + 0.0  # adding 0 unsigns -0
+    return np.clip(quantiles, *family.limits)
 
 
-def _solve(
-    family: Family, parameters: Floats, eta: Floats, sd: Floats, weights: Floats, level: Floats
-) -> Floats:
+def _solve(family: Family, parameters: Floats, queries: _Queries) -> Floats:
+    """Find a label's own SD, which scales the search and picks each row's quadrature rule."""
+    eta, sd, weights, _ = queries
     first = eta.reshape(len(eta), -1)[:, 0]
     center = np.clip(family.mean(first), -1e100, 1e100)
     with np.errstate(all="ignore"):
@@ -50,32 +69,43 @@ def _solve(
     unit = np.clip(unit, 1e-9 if family.is_discrete else 1e-100, 1e100)
     is_small = sd < SMALL_ERROR * (noise if family.link == "identity" else np.minimum(noise, 1))
     is_small &= family.has_mean(first - 5 * sd) & family.has_mean(first + 5 * sd)
-    found = np.empty(len(eta))
-    for at, rule in ((is_small, FEW), (~is_small, MANY)):
-        if at.any():
-            given = (one[at] for one in (eta, sd, weights, level, center, unit))
-            found[at] = _root(family, parameters, rule, *given)
-    return found
+    quantiles = np.empty(len(eta))
+    for rows, rule in ((is_small, SHORT_RULE), (~is_small, LONG_RULE)):
+        if rows.any():
+            chosen = queries.take(rows)
+            quantiles[rows] = _root(family, parameters, chosen, rule, center[rows], unit[rows])
+    return quantiles
 
 
 def _root(
-    family: Family, parameters: Floats, rule: tuple[Floats, Floats], *given: Floats
+    family: Family,
+    parameters: Floats,
+    queries: _Queries,
+    rule: tuple[Floats, Floats],
+    center: Floats,
+    unit: Floats,
 ) -> Floats:
-    eta, sd, weights, level, center, unit = given
-    nodes = np.repeat(eta[:, None], len(rule[0]), axis=1)
-    firsts, moves = nodes.reshape(len(eta), len(rule[0]), -1)[:, :, 0], sd[:, None] * rule[0]
-    masses = rule[1] * family.has_mean(firsts + moves)  # the error is truncated to the link's range
-    firsts += moves * (masses > 0)  # a view of the nodes
+    """Solve for the quantile in the form center + unit * sinh(u), which spans any range."""
+    eta, sd, weights, level = queries
+    errors, masses = rule
+    nodes = np.repeat(eta[:, None], len(errors), axis=1)
+    firsts = nodes.reshape(len(eta), len(errors), -1)[:, :, 0]  # a view of the nodes
+    moves = sd[:, None] * errors
+    masses = masses * family.has_mean(firsts + moves)  # the error is truncated to the link's range
+    firsts += moves * (masses > 0)
 
-    def excess(u: Floats, rows: Floats) -> Floats:
-        at = rows.astype(int)
-        y = center[at] + unit[at] * np.sinh(u)
-        chances = family.cdf(y[:, None], nodes[at], parameters, weights[at, None])
-        return np.average(chances, 1, masses[at]) - level[at]
+    def excess(u: Floats, positions: Floats) -> Floats:
+        rows = positions.astype(int)
+        y = center[rows] + unit[rows] * np.sinh(u)
+        chances = family.cdf(y[:, None], nodes[rows], parameters, weights[rows, None])
+        return np.average(chances, 1, masses[rows]) - level[rows]
 
-    rows, tolerances = np.arange(len(eta), dtype=float), {"xatol": TOLERANCE}
+    positions = np.arange(len(eta), dtype=float)
+    bracket = -FARTHEST, FARTHEST
     with np.errstate(all="ignore"):
-        found = find_root(excess, (-FARTHEST, FARTHEST), args=(rows,), tolerances=tolerances)
-    beyond = np.copysign(np.inf, level - 0.5) + 0 * found.f_bracket[0]
-    y, low = center + unit * np.sinh(np.where(found.success, found.x, beyond)), family.limits[0]
-    return np.where(y - low < 2 * TOLERANCE * np.hypot(unit, center), low, y)  # as for exact zeros
+        root = find_root(excess, bracket, args=(positions,), tolerances={"xatol": TOLERANCE})
+    beyond = np.where(np.isnan(root.f_bracket[0]), np.nan, np.copysign(np.inf, level - 0.5))
+    y = center + unit * np.sinh(np.where(root.success, root.x, beyond))
+    lowest = family.limits[0]
+    is_at_lowest = y - lowest < 2 * TOLERANCE * np.hypot(unit, center)  # as an exact zero is
+    return np.where(is_at_lowest, lowest, y)

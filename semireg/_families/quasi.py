@@ -19,38 +19,39 @@ from semireg._utils.types import Floats
 
 
 class Quasi(Family):
-    limits, requirement = (0.0, np.inf), "0 or more"
+    """A quasi-likelihood has no distribution function, so it gives no prediction intervals."""
+
+    limits = (0.0, np.inf)
+    requirement = "0 or more"
 
     def __init__(self, glm: Any, link: Link) -> None:
         super().__init__(link)
-        self._glm, self.name = copy(glm), type(glm).__name__.lower()
+        self._glm = copy(glm)
+        self.name = type(glm).__name__.lower()
 
     @property
     def loss(self) -> Loss:
         return deviance_loss(self.name, Quasi(self._glm, IDENTITY))
 
     def working(self, labels: Labels, eta: Floats, parameters: Floats) -> Working:
-        mean, slopes = self.mean(eta), self.mean_slope(eta)
-        pull = labels.weights * slopes / np.maximum(self._glm.variance(mean), 1e-300)
-        return Working.of(pull * (labels.y - mean), pull * slopes, labels.weights * parameters[0])
+        mean = self.mean(eta)
+        slopes = self.mean_slope(eta)
+        multiplier = labels.weights * slopes / np.maximum(self._glm.variance(mean), 1e-300)
+        return Working.of(multiplier * (labels.y - mean), multiplier * slopes, labels.weights * parameters[0])
 
     def deviances(self, labels: Labels, eta: Floats, parameters: Floats) -> Floats:
         with np.errstate(all="ignore"):
-            found = self._glm.resid_dev(labels.y, self.mean(eta), labels.weights) ** 2
-        return np.where(self.has_mean(eta), found, np.inf)
+            deviances = self._glm.resid_dev(labels.y, self.mean(eta), labels.weights) ** 2
+        return np.where(self.has_mean(eta), deviances, np.inf)
 
     def log_likelihoods(self, labels: Labels, eta: Floats, parameters: Floats) -> Floats:
         with np.errstate(all="ignore"):
-            found = self._glm.loglike_obs(labels.y, self.mean(eta), labels.weights, parameters[0])
-        return np.asarray(found)
+            logs = self._glm.loglike_obs(labels.y, self.mean(eta), labels.weights, parameters[0])
+        return np.asarray(logs)
 
     def cdf(self, y: Floats, eta: Floats, parameters: Floats, weights: Floats) -> Floats:
         return np.full(np.broadcast(y, eta).shape, np.nan)
 
-    def sample(
-        self, eta: Floats, parameters: Floats, weights: Floats, rng: np.random.Generator
-    ) -> Floats:
-        return np.full(eta.shape, np.nan)
 
     def next_parameters(
         self, labels: Labels, eta: Floats, parameters: Floats, leverages: Leverages

@@ -26,7 +26,10 @@ def _distances(labels: Labels, predicted: Floats) -> Floats:
 
 
 class Student(Family):
-    name, resists_outliers = "student", True
+    """A label is its mean plus a scaled t variable."""
+
+    name = "student"
+    resists_outliers = True
     spread_name = "residual scale"
     loss = Loss("absolute error", _distances)
 
@@ -35,11 +38,12 @@ class Student(Family):
         scale = 2 * usual_square(shifted) * np.median(labels.weights)
         return float(np.median(shifted)), np.array([scale])
 
-    def _discounts(self, labels: Labels, eta: Floats, parameters: Floats) -> Floats:
+    def _robust_weights(self, labels: Labels, eta: Floats, parameters: Floats) -> Floats:
+        """Return each label's weight in the EM algorithm, which is small for a wild one."""
         return (DF + 1) / (DF + labels.weights * (labels.y - eta) ** 2 / parameters[0])
 
     def working(self, labels: Labels, eta: Floats, parameters: Floats) -> Working:
-        scores = self._discounts(labels, eta, parameters) * (labels.y - eta)
+        scores = self._robust_weights(labels, eta, parameters) * (labels.y - eta)
         return Working(scores / INFORMATION, INFORMATION * labels.weights)
 
     def deviances(self, labels: Labels, eta: Floats, parameters: Floats) -> Floats:
@@ -50,20 +54,16 @@ class Student(Family):
         return stats.t.logpdf(labels.y, DF, eta, np.sqrt(parameters[0] / labels.weights))
 
     def spread_scores(self, labels: Labels, eta: Floats) -> tuple[Floats, Any, Any]:
-        return DF * (1 - self._discounts(labels, eta, np.ones(1))), 2 * DF / (DF + 3), 0
+        return DF * (1 - self._robust_weights(labels, eta, np.ones(1))), 2 * DF / (DF + 3), 0
 
     def cdf(self, y: Floats, eta: Floats, parameters: Floats, weights: Floats) -> Floats:
         return special.stdtr(DF, (y - eta) * np.sqrt(weights / parameters[0]))
 
-    def sample(
-        self, eta: Floats, parameters: Floats, weights: Floats, rng: np.random.Generator
-    ) -> Floats:
-        return eta + np.sqrt(parameters[0] / weights) * rng.standard_t(DF, eta.shape)
 
     def next_parameters(
         self, labels: Labels, eta: Floats, parameters: Floats, leverages: Leverages
     ) -> Floats:
-        total = self._discounts(labels, eta, parameters) @ (labels.weights * (labels.y - eta) ** 2)
+        total = self._robust_weights(labels, eta, parameters) @ (labels.weights * (labels.y - eta) ** 2)
         least = LEAST_VARIANCE * usual_square(labels.y) * labels.weights.mean()
         return np.array([max(per_residual_df(total, leverages), least)])
 

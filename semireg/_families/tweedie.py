@@ -96,15 +96,6 @@ class Tweedie(PowerVariance):
         low, high = super().places(labels, eta, parameters)
         return low * (labels.y > 0), high
 
-    def sample(
-        self, eta: Floats, parameters: Floats, weights: Floats, rng: np.random.Generator
-    ) -> Floats:
-        if (p := self.power(parameters)) in SPECIAL_CASES:
-            return SPECIAL_CASES[p](self.link_function).sample(eta, parameters, weights, rng)
-        if not 1 <= p < 2:
-            return np.full(eta.shape, np.nan)
-        count, shape, scale = self._compound(eta, parameters, weights)
-        return rng.gamma(rng.poisson(count) * shape, scale)
 
 
 class EstimatedTweedie(Tweedie):
