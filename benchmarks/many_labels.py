@@ -18,6 +18,7 @@ from threadpoolctl import threadpool_limits
 
 from semireg import llsr
 from semireg._families import FAMILIES
+from semireg._families.predictive import predictive_quantile
 
 ADDITIVE = "y ~ s(a) + s(b) + s(c)"
 R_SCRIPT = """
@@ -105,8 +106,12 @@ def growth(labels: int = 100_000, runs: int = 1) -> None:
     ones = np.ones(labels)
     grades = np.digitize(rng.logistic(2 * eta), [0, 2])
     for name, family in ((name, build()) for name, build in FAMILIES.items()):
-        parameters = np.array([0.1, 1.5])[: len(family.parameter_names)]
-        frame["y"] = grades if family.class_kind else family.sample(eta, parameters, ones, rng)
+        parameters = np.array([0.1, 1.5, 1.0])[: len(family.parameter_names)]
+        if family.class_kind:
+            frame["y"] = grades
+        else:
+            levels = rng.uniform(size=labels)
+            frame["y"] = predictive_quantile(family, parameters, eta, 0 * ones, ones, levels)
         tables = frame.head(labels // 10), frame
         seconds[name] = [ours(ADDITIVE, table, runs, family=name)[0] for table in tables]
     table = pd.DataFrame(seconds, [labels // 10, labels]).T

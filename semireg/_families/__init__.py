@@ -64,7 +64,7 @@ STATSMODELS: dict[str, Callable[..., Family]] = {
 
 
 def read_family(family: Any, has_dispersion: bool = False) -> Family:
-    """Return the family that the ``family`` argument names, perhaps with a ``dispersion`` formula."""
+    """Return the family that the argument names, perhaps with a ``dispersion`` formula."""
     if has_dispersion:
         base = read_family(family)
         if base.spread_name:

@@ -100,6 +100,5 @@ class Beta(Family):
     def cdf(self, y: Floats, eta: Floats, parameters: Floats, weights: Floats) -> Floats:
         return special.betainc(*_shapes(eta, weights / parameters[0]), np.clip(y, 0, 1))
 
-
     def facts(self, parameters: Floats, scale: float) -> list[tuple[str, float]]:
         return [("Precision (1 / scale)", 1 / scale)]

@@ -47,7 +47,9 @@ class Binomial(Family):
     def deviances(self, labels: Labels, eta: Floats, parameters: Floats) -> Floats:
         y = labels.y
         saturated = special.xlogy(y, y) + special.xlog1py(1 - y, -y)
-        return 2 * labels.weights * np.maximum(saturated - self._log_likelihood_per_trial(y, eta), 0)
+        return (
+            2 * labels.weights * np.maximum(saturated - self._log_likelihood_per_trial(y, eta), 0)
+        )
 
     def log_likelihoods(self, labels: Labels, eta: Floats, parameters: Floats) -> Floats:
         trials = labels.trials
@@ -59,4 +61,3 @@ class Binomial(Family):
         above = np.maximum(weights * (1 - y), 1e-300)
         below = np.maximum(weights * y + 1, 1e-300)
         return special.betainc(above, below, np.clip(1 - self.mean(eta), 1e-300, 1 - 1e-16))
-

@@ -126,7 +126,6 @@ class Classes(Family):
     def cdf(self, y: Floats, eta: Floats, parameters: Floats, weights: Floats) -> Floats:
         return np.sum(self.predicted(eta) * (np.arange(len(self.classes)) <= y[:, None]), axis=1)
 
-
     def outside(self, y: Floats) -> Bools:
         return np.zeros(len(y), bool)
 

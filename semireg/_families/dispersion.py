@@ -92,7 +92,6 @@ class Dispersed(Family):
     def cdf(self, y: Floats, eta: Floats, parameters: Floats, weights: Floats) -> Floats:
         return self.base.cdf(y, eta[..., 0], UNIT_SCALE, weights / self.scales(eta, parameters))
 
-
     def facts(self, parameters: Floats, scale: float) -> list[tuple[str, float]]:
         return [(f"Typical {self.spread_name}", scale**0.5)]
 

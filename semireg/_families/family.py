@@ -149,7 +149,6 @@ class Family(ABC):
         continuously between the values that can occur.
         """
 
-
     def misfits(self, labels: Labels, eta: Floats, parameters: Floats) -> Floats:
         """Return what a fit minimises: the deviances, plus anything that is free of ``eta``."""
         return self.deviances(labels, eta, parameters)
@@ -163,7 +162,7 @@ class Family(ABC):
         raise NotImplementedError
 
     def restriction(self, covariances: Floats, weights: Floats, parameters: Floats) -> Any:
-        """Return what integrating out the mean's terms adds to each score, as in REML, or None."""
+        """Return what integrating out the mean's terms adds to each score, if anything."""
         return None
 
     def information(self, working: Working) -> Floats:
@@ -175,15 +174,13 @@ class Family(ABC):
         return self
 
     def shown(self, parameters: Floats) -> Floats:
-        """Return a row for each linear predictor that readers see, which combines the fitted ones.
-        """
+        """Return a row for each linear predictor that readers see, to combine the fitted ones."""
         return np.eye(len(self.predictors))
 
     def reported(
         self, names: Sequence[Sequence[str]], values: Floats, parameters: Floats
     ) -> Reported:
-        """Name the coefficients, given each linear predictor's ``names`` and all their ``values``.
-        """
+        """Name the coefficients, from each linear predictor's ``names`` and all the ``values``."""
         titles = list(names[0])
         for prefix, columns in zip(self.predictors[1:], names[1:], strict=True):
             titles += [f"{prefix}: {name.removeprefix(prefix + ': ')}" for name in columns]
@@ -313,9 +310,15 @@ class Family(ABC):
     def next_parameters(
         self, labels: Labels, eta: Floats, parameters: Floats, leverages: Leverages
     ) -> Floats:
-        """Take one step of an iteration whose fixed point is the estimate of the parameters.
+        """Take one step of an iteration whose fixed point is the estimate of the parameters."""
+        return self.newton_step(labels, eta, parameters, leverages, moving=len(parameters))
 
-        Here it is Newton's step on the likelihood with the penalized coefficients integrated out.
+    def newton_step(
+        self, labels: Labels, eta: Floats, parameters: Floats, leverages: Leverages, moving: int
+    ) -> Floats:
+        """Move the first few parameters by Newton's method.
+
+        The objective is the likelihood with the penalized coefficients integrated out.
         """
 
         def cost(trial: Floats) -> float:
@@ -323,11 +326,12 @@ class Family(ABC):
             log_determinant = leverages.penalized @ np.log(weights + 1e-300)
             return float(log_determinant / 2 - self.log_likelihoods(labels, eta, trial).sum())
 
-        slopes, curvature = self._derivatives(cost, parameters)
+        slopes, curvature = self._derivatives(cost, parameters, moving)
         sizes, axes = np.linalg.eigh(curvature)
         along = slopes @ axes
-        step = axes @ (along / np.maximum(np.maximum(sizes, np.abs(along)), 1e-4))
-        return self.from_free(self.to_free(parameters) - step)
+        free = self.to_free(parameters)
+        free[:moving] -= axes @ (along / np.maximum(np.maximum(sizes, np.abs(along)), 1e-4))
+        return self.from_free(free)
 
     def parameter_information(
         self, labels: Labels, eta: Floats, parameters: Floats
@@ -340,8 +344,8 @@ class Family(ABC):
         def cost(trial: Floats) -> float:
             return -float(self.log_likelihoods(labels, eta, trial).sum())
 
-        slopes = self._derivatives(scores, parameters, mixed=False)[0]
-        return slopes, self._derivatives(cost, parameters)[1]
+        slopes = self._derivatives(scores, parameters, len(parameters), mixed=False)[0]
+        return slopes, self._derivatives(cost, parameters, len(parameters))[1]
 
     def weight_slopes(
         self, labels: Labels, eta: Floats, parameters: Floats, step: Floats | float
@@ -352,11 +356,11 @@ class Family(ABC):
         return (above - below) / 2
 
     def _derivatives(
-        self, function: Callable[[Floats], Any], parameters: Floats, mixed: bool = True
+        self, function: Callable[[Floats], Any], parameters: Floats, moving: int, mixed: bool = True
     ) -> tuple[Floats, Floats]:
-        """Return the first two derivatives by the free parameters, by five-point differences."""
+        """Return the first two derivatives by some free parameters, by five-point differences."""
         free = self.to_free(parameters)
-        steps = FREE_STEP * np.eye(len(free))
+        steps = FREE_STEP * np.eye(moving, len(free))
 
         def at(moves: Any) -> Floats:
             return np.array([function(self.from_free(free + move)) for move in moves])
@@ -369,7 +373,7 @@ class Family(ABC):
             return first, second
         second = np.diag(second)
         along_axes = down + up - 2 * here
-        for i, j in combinations(range(len(free)), 2):
+        for i, j in combinations(range(moving), 2):
             diagonal = steps[i] + steps[j]
             across = at([-diagonal, diagonal]).sum() - 2 * here - along_axes[i] - along_axes[j]
             second[i, j] = second[j, i] = across / (2 * FREE_STEP**2)

@@ -34,7 +34,6 @@ class LinkedGaussian(Family):
     def cdf(self, y: Floats, eta: Floats, parameters: Floats, weights: Floats) -> Floats:
         return special.ndtr((y - self.mean(eta)) * np.sqrt(weights / parameters[0]))
 
-
     def next_parameters(
         self, labels: Labels, eta: Floats, parameters: Floats, leverages: Leverages
     ) -> Floats:

@@ -49,7 +49,6 @@ class NegativeBinomial(Poisson):
         chance = special.expit(-self.log_mean(eta) - np.log(alpha))
         return special.betainc(1 / alpha, np.maximum(y + 1, 1e-300), chance)
 
-
     def next_parameters(
         self, labels: Labels, eta: Floats, parameters: Floats, leverages: Leverages
     ) -> Floats:

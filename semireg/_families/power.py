@@ -109,7 +109,6 @@ class Poisson(PowerVariance):
         return special.gammaincc(np.maximum(y + 1, 1e-300), np.exp(self.log_mean(eta)))
 
 
-
 class Gamma(PowerVariance):
     name = "gamma"
     spread_name = "coeff. of variation"
@@ -136,7 +135,6 @@ class Gamma(PowerVariance):
         shape = weights / parameters[0]
         return special.gammainc(shape, shape * np.maximum(y, 0) * np.exp(-self.log_mean(eta)))
 
-
     def facts(self, parameters: Floats, scale: float) -> list[tuple[str, float]]:
         return [("Shape (1 / scale)", 1 / scale)]
 
@@ -157,4 +155,3 @@ class InverseGaussian(PowerVariance):
     def cdf(self, y: Floats, eta: Floats, parameters: Floats, weights: Floats) -> Floats:
         shape = weights / parameters[0]
         return stats.invgauss.cdf(y, np.exp(self.log_mean(eta)) / shape, scale=shape)
-

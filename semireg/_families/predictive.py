@@ -19,7 +19,7 @@ from semireg._utils.types import Floats
 SMALL_ERROR = 0.4
 SHORT_RULE = special.roots_hermitenorm(7)
 EVEN_NODES = np.linspace(-4.5, 4.5, 46)
-LONG_RULE = EVEN_NODES, np.exp(-(EVEN_NODES**2) / 2)
+MANY = EVEN_NODES, np.exp(-(EVEN_NODES**2) / 2)
 FARTHEST = 60.0  # the search is over sinh of up to this many SDs, which is beyond any label
 TOLERANCE = 1e-9
 
@@ -70,7 +70,7 @@ def _solve(family: Family, parameters: Floats, queries: _Queries) -> Floats:
     is_small = sd < SMALL_ERROR * (noise if family.link == "identity" else np.minimum(noise, 1))
     is_small &= family.has_mean(first - 5 * sd) & family.has_mean(first + 5 * sd)
     quantiles = np.empty(len(eta))
-    for rows, rule in ((is_small, SHORT_RULE), (~is_small, LONG_RULE)):
+    for rows, rule in ((is_small, SHORT_RULE), (~is_small, MANY)):
         if rows.any():
             chosen = queries.take(rows)
             quantiles[rows] = _root(family, parameters, chosen, rule, center[rows], unit[rows])

@@ -37,7 +37,9 @@ class Quasi(Family):
         mean = self.mean(eta)
         slopes = self.mean_slope(eta)
         multiplier = labels.weights * slopes / np.maximum(self._glm.variance(mean), 1e-300)
-        return Working.of(multiplier * (labels.y - mean), multiplier * slopes, labels.weights * parameters[0])
+        return Working.of(
+            multiplier * (labels.y - mean), multiplier * slopes, labels.weights * parameters[0]
+        )
 
     def deviances(self, labels: Labels, eta: Floats, parameters: Floats) -> Floats:
         with np.errstate(all="ignore"):
@@ -51,7 +53,6 @@ class Quasi(Family):
 
     def cdf(self, y: Floats, eta: Floats, parameters: Floats, weights: Floats) -> Floats:
         return np.full(np.broadcast(y, eta).shape, np.nan)
-
 
     def next_parameters(
         self, labels: Labels, eta: Floats, parameters: Floats, leverages: Leverages

@@ -59,11 +59,12 @@ class Student(Family):
     def cdf(self, y: Floats, eta: Floats, parameters: Floats, weights: Floats) -> Floats:
         return special.stdtr(DF, (y - eta) * np.sqrt(weights / parameters[0]))
 
-
     def next_parameters(
         self, labels: Labels, eta: Floats, parameters: Floats, leverages: Leverages
     ) -> Floats:
-        total = self._robust_weights(labels, eta, parameters) @ (labels.weights * (labels.y - eta) ** 2)
+        total = self._robust_weights(labels, eta, parameters) @ (
+            labels.weights * (labels.y - eta) ** 2
+        )
         least = LEAST_VARIANCE * usual_square(labels.y) * labels.weights.mean()
         return np.array([max(per_residual_df(total, leverages), least)])
 

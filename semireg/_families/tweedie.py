@@ -6,7 +6,15 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from semireg._families.family import Family, Labels, Leverages, Loss, deviance_loss, least_scale
+from semireg._families.family import (
+    Family,
+    Labels,
+    Leverages,
+    Loss,
+    Working,
+    deviance_loss,
+    least_scale,
+)
 from semireg._families.gaussian import LinkedGaussian
 from semireg._families.links import IDENTITY, LOG, Link
 from semireg._families.power import Gamma, InverseGaussian, PowerVariance
@@ -19,27 +27,55 @@ SPECIAL_CASES: dict[float, Callable[[Link], Family]] = {
     2: Gamma,
     3: InverseGaussian,
 }
+LARGEST_SUM = 1e12  # of gammas, past which floating point cannot tell one count from the next
 MOST_COUNT = 1e5  # past this the saddlepoint density is the more accurate
 POWERS = 1.01, 1.99  # the range of an estimated power, as in mgcv
 
 
 def _counts(mean: Floats, sd: Floats, least: int) -> tuple[Floats, Floats]:
-    """The first of the counts to sum over, and the step between them."""
+    """Return the first of the counts to sum over, and the step between them."""
     first = np.maximum(np.floor(mean - REACH * sd), least)
     return first, np.ceil((mean + REACH * sd + REACH - first) / SUMMANDS)
 
 
 def _log_series(count: Floats, shape: float) -> Floats:
-    """The log of a label times its density, if it is its own mean (Dunn and Smyth, 2005).
+    """Return the log of a label times its density, if it is its own mean (Dunn and Smyth, 2005).
 
     The terms are nearly a normal curve in the number of gammas, so evenly spaced ones suffice.
     """
     first, stride = _counts(count, np.sqrt(count / (1 + shape)), 1)
-    own = first + np.arange(SUMMANDS)[:, None] * stride
-    terms = own * (np.log(count) + shape * np.log(count * shape))
-    terms -= special.gammaln(own + 1) + special.gammaln(own * shape)
+    numbers = first + np.arange(SUMMANDS)[:, None] * stride
+    terms = numbers * (np.log(count) + shape * np.log(count * shape))
+    terms -= special.gammaln(numbers + 1) + special.gammaln(numbers * shape)
     top = terms.max(axis=0)
     return top + np.log(stride * np.exp(terms - top).sum(axis=0)) - count * (1 + shape)
+
+
+def _compound_cdf(x: Floats, count: Floats, shape: float) -> Floats:
+    """Return the chance that a Poisson sum of gammas of scale 1 is at most ``x``.
+
+    That is P(N <= K), where N is the Poisson number and K is how many gammas fit within x. The
+    chance is averaged over whichever of the two varies less. It is smooth in that one, so evenly
+    spaced values suffice.
+    """
+
+    def fit_within(number: Floats) -> Floats:
+        return np.where(number > 0, special.gammainc(np.maximum(number * shape, 1e-300), x), 1)
+
+    center = x / shape if shape > 1 else count
+    first, stride = _counts(center, np.sqrt(center / max(shape, 1)), 0)
+    chance = total = np.zeros(np.broadcast(x, count).shape)
+    for step in range(SUMMANDS):
+        number = first + step * stride
+        if shape > 1:
+            mass = fit_within(number) - fit_within(number + 1)
+            given_number = special.pdtr(number, count)
+        else:
+            mass = np.exp(special.xlogy(number, count) - count - special.gammaln(number + 1))
+            given_number = fit_within(number)
+        chance = chance + mass * given_number
+        total = total + mass
+    return chance / total
 
 
 class Tweedie(PowerVariance):
@@ -59,49 +95,55 @@ class Tweedie(PowerVariance):
     def power(self, parameters: Floats) -> float:
         return self._power
 
-    def _compound(self, eta: Floats, parameters: Floats, weights: Floats) -> tuple[Floats, ...]:
-        """The mean count of gammas, and the shape and scale of each."""
-        p, log_mean = max(self.power(parameters), 1 + 1e-6), self.log_mean(eta)
-        scale = parameters[0] / weights
-        count = np.exp((2 - p) * log_mean) / (scale * (2 - p))
-        return count, np.array((2 - p) / (p - 1)), scale * (p - 1) * np.exp((p - 1) * log_mean)
-
     def saturated(self, labels: Labels, parameters: Floats) -> Floats:
-        """Exact for powers between 1 and 2, and otherwise the saddlepoint approximation."""
-        p, scale = self.power(parameters), parameters[0] / labels.weights
+        """This is exact for powers between 1 and 2, and otherwise the saddlepoint approximation."""
+        p = self.power(parameters)
+        scale = parameters[0] / labels.weights
         y = np.where(labels.y > 0, labels.y, 1)
-        found = -np.log(2 * np.pi * scale * y**p) / 2
+        logs = -np.log(2 * np.pi * scale * y**p) / 2
         if 1 < p < 2:
             count = y ** (2 - p) / (scale * (2 - p))
             summed = (labels.y > 0) & (count < MOST_COUNT)
-            found[summed] = _log_series(count[summed], (2 - p) / (p - 1)) - np.log(y[summed])
-        return np.where(labels.y > 0, found, 0)
+            logs[summed] = _log_series(count[summed], (2 - p) / (p - 1)) - np.log(y[summed])
+        return np.where(labels.y > 0, logs, 0)
 
     def cdf(self, y: Floats, eta: Floats, parameters: Floats, weights: Floats) -> Floats:
-        if (p := self.power(parameters)) in SPECIAL_CASES:
+        p = self.power(parameters)
+        if p in SPECIAL_CASES:
             return SPECIAL_CASES[p](self.link_function).cdf(y, eta, parameters, weights)
         if not 1 <= p < 2:
             return np.full(np.broadcast(y, eta).shape, np.nan)
-        count, shape, scale = self._compound(eta, parameters, weights)
-        first, stride = _counts(count, np.sqrt(count), 0)
-        found = total = np.zeros(np.broadcast(y, count).shape)
-        for number in range(SUMMANDS):
-            own = first + number * stride
-            mass = np.exp(special.xlogy(own, count) - count - special.gammaln(own + 1))
-            below = special.gammainc(np.maximum(own * shape, 1e-300), np.maximum(y, 0) / scale)
-            found, total = found + mass * np.where(own, below, y >= 0), total + mass
-        return found / total
+        p = max(p, 1 + 1e-6)
+        log_mean = self.log_mean(eta)
+        scale = parameters[0] / weights
+        count = np.exp((2 - p) * log_mean) / (scale * (2 - p))
+        shape = (2 - p) / (p - 1)
+        gamma_scale = scale * (p - 1) * np.exp((p - 1) * log_mean)
+        x = np.clip(y / gamma_scale, 0, LARGEST_SUM * max(shape, 1))
+        return np.where(y >= 0, _compound_cdf(x, count, shape), 0)
+
+    def start(self, labels: Labels, offset: Floats) -> tuple[Any, Floats]:
+        if not labels.y.any():
+            raise ValueError(
+                "Every label is 0, so the Tweedie family cannot tell how large the other amounts "
+                "are. Label more rows, or fit whether an amount is above 0 with family='binomial'."
+            )
+        return super().start(labels, offset)
 
     def places(self, labels: Labels, eta: Floats, parameters: Floats) -> tuple[Floats, Floats]:
         low, high = super().places(labels, eta, parameters)
         return low * (labels.y > 0), high
 
 
-
 class EstimatedTweedie(Tweedie):
-    """Its scale and power are found by REML. Predictions are judged at the power 1.5."""
+    """Its scale and power are found by REML. Predictions are judged at the power 1.5.
 
-    parameter_names = ("scale", "power")
+    The variance is written as scale * mean^1.5 * (mean / reference)^(power - 1.5), where the
+    reference is the labels' mean. So the scale keeps its units as the power moves, and the fit does
+    not depend on the unit of the response.
+    """
+
+    parameter_names = ("scale", "power", "reference")
 
     def __init__(self) -> None:
         super().__init__(LOG, 1.5)
@@ -109,23 +151,50 @@ class EstimatedTweedie(Tweedie):
     def power(self, parameters: Floats) -> float:
         return float(parameters[1])
 
+    def _precision(self, parameters: Floats) -> float:
+        """Return what the reference amount does to each label's weight."""
+        return float(parameters[2] ** (parameters[1] - self._power))
+
+    def _reweighted(self, labels: Labels, parameters: Floats) -> Labels:
+        return labels._replace(weights=labels.weights * self._precision(parameters))
+
+    def working(self, labels: Labels, eta: Floats, parameters: Floats) -> Working:
+        return super().working(self._reweighted(labels, parameters), eta, parameters)
+
+    def deviances(self, labels: Labels, eta: Floats, parameters: Floats) -> Floats:
+        return super().deviances(self._reweighted(labels, parameters), eta, parameters)
+
+    def saturated(self, labels: Labels, parameters: Floats) -> Floats:
+        return super().saturated(self._reweighted(labels, parameters), parameters)
+
+    def cdf(self, y: Floats, eta: Floats, parameters: Floats, weights: Floats) -> Floats:
+        return super().cdf(y, eta, parameters, weights * self._precision(parameters))
+
+    def scales(self, eta: Floats, parameters: Floats) -> Floats:
+        """Readers get the usual scale, which multiplies mean^power."""
+        return super().scales(eta, parameters) / self._precision(parameters)
+
+    def facts(self, parameters: Floats, scale: float) -> list[tuple[str, float]]:
+        return [("Scale", scale), ("Power", self.power(parameters))]
+
     def start(self, labels: Labels, offset: Floats) -> tuple[Any, Floats]:
         center, scale = Tweedie(LOG, self._power).start(labels, offset)
-        return center, np.r_[scale, self._power]
+        return center, np.r_[scale, self._power, np.average(labels.y, weights=labels.weights)]
 
     def to_free(self, parameters: Floats) -> Floats:
-        return np.array([np.log(parameters[0]), special.logit(parameters[1] - 1)])
+        scale, power, reference = parameters
+        return np.array([np.log(scale), special.logit(power - 1), np.log(reference)])
 
     def from_free(self, free: Floats) -> Floats:
-        return np.array([np.exp(free[0]), 1 + special.expit(free[1])])
+        return np.array([np.exp(free[0]), 1 + special.expit(free[1]), np.exp(free[2])])
 
     def next_parameters(
         self, labels: Labels, eta: Floats, parameters: Floats, leverages: Leverages
     ) -> Floats:
         """At either end of the power's range, the scale moves alone."""
-        given = labels, eta, parameters, leverages.restricted
-        scale, power = Family.next_parameters(self, *given)
-        if (held := np.clip(power, *POWERS)) != power:
-            fixed = Tweedie(LOG, held)
-            (scale,) = Family.next_parameters(fixed, labels, eta, parameters[:1], given[3])
-        return np.array([max(scale, least_scale(self, labels)), held])
+        stepped = self.newton_step(labels, eta, parameters, leverages.restricted, moving=2)
+        power = np.clip(stepped[1], *POWERS)
+        if power != stepped[1]:
+            held = np.array([parameters[0], power, parameters[2]])
+            stepped = self.newton_step(labels, eta, held, leverages.restricted, moving=1)
+        return np.array([max(stepped[0], least_scale(self, labels)), power, parameters[2]])

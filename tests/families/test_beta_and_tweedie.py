@@ -122,3 +122,15 @@ def test_centile_curves_are_the_quantiles():
     with pytest.raises(ValueError, match="`term` must name"):
         fit.plot_quantiles("g", at={"g": "a"})
     plt.close("all")
+
+
+@pytest.mark.parametrize("unit", [1e-6, 1e6])
+def test_a_plain_tweedie_fit_does_not_depend_on_the_unit(unit):
+    fit = llsr("catch ~ g + x", ROWS[:80], family="tweedie")
+    scaled = llsr("catch ~ g + x", ROWS[:80].assign(catch=ROWS.catch * unit), family="tweedie")
+    assert_allclose(scaled.fittedvalues / unit, fit.fittedvalues, rtol=1e-4)
+
+
+def test_tweedie_labels_that_are_all_zero_are_refused():
+    with pytest.raises(ValueError, match="Every label is 0"):
+        llsr("catch ~ x", ROWS.assign(catch=0.0), family="tweedie")

@@ -40,16 +40,31 @@ SCIPY = {
 ROWS = 4000
 
 
+def draw(family, eta, parameters, weights, rng):
+    """Draw labels from the family's law as written here, which owes nothing to its own cdf."""
+    if family.classes:
+        below = family.predicted(eta).cumsum(axis=1)[:, :-1]
+        return (below < rng.uniform(size=(len(eta), 1))).sum(axis=1).astype(float)
+    mean = family.predicted(eta)
+    scale = family.scales(eta, parameters) if eta.ndim > 1 else np.r_[parameters, 1][0]
+    if family.name == "tweedie":
+        p, scale = family.power(parameters), scale / weights
+        count = rng.poisson(mean ** (2 - p) / (scale * (2 - p)))
+        return rng.gamma(count * (2 - p) / (p - 1), scale * (p - 1) * mean ** (p - 1))
+    y = SCIPY[family.name](mean, scale, weights.astype(int)).rvs(random_state=rng)
+    return y / weights if family.is_binary else y.astype(float)
+
+
 @pytest.fixture(params=CASES)
 def case(request):
     """A family, labels that it drew, their linear predictors, and its parameters."""
     family, rng = CASES[request.param], np.random.default_rng(0)
     eta = rng.uniform(0.3, 1.2, (ROWS, len(family.predictors))).squeeze()
     eta.reshape(ROWS, -1)[:, 1:] -= 1
-    parameters = np.array([0.3, 1.4])[: len(family.parameter_names)]
+    parameters = np.array([0.3, 1.4, 1.0])[: len(family.parameter_names)]
     ones = np.ones(ROWS)
     weights = rng.integers(1, 4, ROWS) * ones if family.has_scale or family.is_binary else ones
-    y = family.sample(eta, parameters, weights, rng)
+    y = draw(family, eta, parameters, weights, rng)
     return family, Labels(y, y, y, weights, weights if family.is_binary else ones), eta, parameters
 
 
@@ -128,8 +143,20 @@ def test_tweedies_series_is_the_whole_sum(power):
     terms = stats.poisson.logpmf(own, count) + stats.gamma.logpdf(
         y, own * shape, scale=y / (count * shape)
     )
-    found = family.saturated(Labels(y, y, y, ones, ones), np.array([0.5, power]))
+    found = family.saturated(Labels(y, y, y, ones, ones), np.array([0.5, power, 1.0]))
     assert_allclose(found, special.logsumexp(terms, axis=0), atol=1e-6)
+
+
+@pytest.mark.parametrize("power", [1.01, 1.1, 1.49, 1.51, 1.9])
+@pytest.mark.parametrize("mean", [0.1, 3, 200])
+def test_tweedies_cdf_is_the_whole_sum(power, mean):
+    y, number = mean * np.linspace(0, 3, 200), np.arange(1, 3000)[:, None]
+    counts = stats.poisson(mean ** (2 - power) / (0.5 * (2 - power)))
+    shape, scale = (2 - power) / (power - 1), 0.5 * (power - 1) * mean ** (power - 1)
+    sums = counts.pmf(number) * stats.gamma.cdf(y, number * shape, scale=scale)
+    parameters = np.array([0.5, power, 1.0])
+    cdf = read_family("tweedie").cdf(y, np.full(200, np.log(mean)), parameters, np.ones(200))
+    assert_allclose(cdf, counts.pmf(0) + sums.sum(axis=0), atol=1e-5)
 
 
 def test_trigamma():

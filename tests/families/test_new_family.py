@@ -31,9 +31,6 @@ class Logistic(Family):
     def cdf(self, y, eta, parameters, weights):
         return stats.logistic.cdf(y, eta, parameters[0])
 
-    def sample(self, eta, parameters, weights, rng):
-        return rng.logistic(eta, parameters[0])
-
 
 class Uneven(Family):
     """Normal noise, whose log SD is a second linear predictor with the same terms."""
@@ -59,9 +56,6 @@ class Uneven(Family):
     def cdf(self, y, eta, parameters, weights):
         return stats.norm.cdf(y, eta[..., 0], np.exp(eta[..., 1]))
 
-    def sample(self, eta, parameters, weights, rng):
-        return rng.normal(eta[:, 0], np.exp(eta[:, 1]))
-
 
 @pytest.fixture(autouse=True)
 def _registered(monkeypatch):
@@ -73,8 +67,10 @@ def table(name):
     rng = np.random.default_rng(0)
     df = pd.DataFrame({"a": rng.uniform(-1, 1, 1200), "g": rng.integers(8, size=1200)})
     df["mean"] = np.sin(3 * df.a)
-    eta = df["mean"] if name == "logistic" else np.column_stack([df["mean"], df.a - 1.5])
-    df["truth"] = FAMILIES[name]().sample(eta, [0.2], None, rng)
+    if name == "logistic":
+        df["truth"] = rng.logistic(df["mean"], 0.2)
+    else:
+        df["truth"] = rng.normal(df["mean"], np.exp(df.a - 1.5))
     return df.assign(y=df.truth[:200])
 
 

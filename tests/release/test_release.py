@@ -6,6 +6,7 @@ import runpy
 from pathlib import Path
 
 import matplotlib.pyplot as plt
+import pandas as pd
 import pytest
 
 from semireg import datasets, sklearn
@@ -20,6 +21,7 @@ EXAMPLES = dict(zip(SECTIONS[::2], SECTIONS[1::2], strict=True))
 OWN_MODULE = {
     name: getattr(module, name) for module in (datasets, sklearn) for name in module.__all__
 }
+OWN_MODULE["pd"] = pd
 # Each of these breaks has its step in docs/upgrading.md.
 REMOVED = {"LLSRClassifier.results_"}
 
