@@ -11,8 +11,7 @@ from scipy import special
 from semireg._geometry.metric import Scaling
 from semireg._methods.llsr import llsr
 from semireg._papers.search.request import Setting
-from semireg._result.result import Result, model_of
-from semireg._utils.exceptions import warn
+from semireg._result.result import Result
 from semireg._utils.types import Bools, Floats
 
 try:
@@ -38,7 +37,7 @@ __all__ = ["LLSRClassifier", "LLSRRegressor", "labeled_scorer"]
 
 
 class LLSRRegressor(RegressorMixin, BaseEstimator):
-    """Local linear semi-supervised regression. NaN in ``y`` marks an unlabeled row.
+    """`semireg.llsr` as a regressor. NaN in ``y`` marks an unlabeled row.
 
     It fits one smooth of all the columns, which are named as in a DataFrame ``X``, or ``x0``,
     ``x1``, and so on. `score` uses the labeled rows, so ``GridSearchCV`` works as it is; for
@@ -93,11 +92,22 @@ class LLSRRegressor(RegressorMixin, BaseEstimator):
         search: str = "auto",
         seed: int = 0,
     ) -> None:
-        self.h, self.neighbors, self.gamma, self.ridge = h, neighbors, gamma, ridge
-        self.tangent, self.kernel, self.scaling, self.average = tangent, kernel, scaling, average
-        self.solver, self.landmarks, self.criterion = solver, landmarks, criterion
-        self.search, self.seed = search, seed
-        self.form, self.family, self.penalties = form, family, penalties
+        self.h = h
+        self.neighbors = neighbors
+        self.gamma = gamma
+        self.ridge = ridge
+        self.tangent = tangent
+        self.kernel = kernel
+        self.scaling = scaling
+        self.average = average
+        self.solver = solver
+        self.landmarks = landmarks
+        self.criterion = criterion
+        self.search = search
+        self.seed = seed
+        self.form = form
+        self.family = family
+        self.penalties = penalties
 
     def fit(self, X: Any, y: Any, weights: Any = None) -> Self:
         """Fit to all rows of ``X``, of which at least three need a label.
@@ -105,10 +115,7 @@ class LLSRRegressor(RegressorMixin, BaseEstimator):
         ``weights`` are the labels' precisions, of which only the ratios matter. They do not count
         repeated rows, as scikit-learn's ``sample_weight`` does, and so have another name.
         """
-        if hasattr(self, "result_"):
-            del self.result_  # a refit that fails must not leave the old fit behind
-        if y is None:
-            raise ValueError("LLSRRegressor requires y to be passed, but the target y is None.")
+        _begin_fit(self, y)
         table = _table(self, X, ensure_min_samples=2)
         self.result_ = _fit(table, _target(y), weights, **self.get_params())
         return self
@@ -117,12 +124,12 @@ class LLSRRegressor(RegressorMixin, BaseEstimator):
         return hasattr(self, "result_")
 
     def predict(self, X: Any) -> Floats:
-        """The fit at each row of ``X``."""
+        """Return the fit at each row of ``X``."""
         check_is_fitted(self)
         return self.result_.predict(_table(self, X, reset=False)).to_numpy(copy=True)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R-squared on the rows that have a label."""
+        """Return R-squared on the rows that have a label."""
         check_consistent_length(X, y, sample_weight)
         y, known = _labels(self, y)
         weights = None if sample_weight is None else np.asarray(sample_weight)[known]
@@ -138,8 +145,8 @@ class LLSRClassifier(ClassifierMixin, BaseEstimator):
     Parameters
     ----------
     unlabeled : optional
-        A further value that marks unlabeled rows, such as scikit-learn's usual -1. Without it, -1
-        is a class like any other.
+        A further value that marks unlabeled rows, such as scikit-learn's usual -1. If -1 is a
+        class, say so with ``unlabeled=numpy.nan``, unless the classes are -1 and 1.
     h, neighbors, gamma, ridge, scaling, average, landmarks, seed
         As in the penalized form of `semireg.llsr`.
 
@@ -177,84 +184,98 @@ class LLSRClassifier(ClassifierMixin, BaseEstimator):
         landmarks: int | str | None = "auto",
         seed: int = 0,
     ) -> None:
-        self.unlabeled, self.h, self.neighbors, self.gamma = unlabeled, h, neighbors, gamma
-        self.ridge, self.scaling, self.average = ridge, scaling, average
-        self.landmarks, self.seed = landmarks, seed
+        self.unlabeled = unlabeled
+        self.h = h
+        self.neighbors = neighbors
+        self.gamma = gamma
+        self.ridge = ridge
+        self.scaling = scaling
+        self.average = average
+        self.landmarks = landmarks
+        self.seed = seed
 
     def fit(self, X: Any, y: Any, weights: Any = None) -> Self:
         """Fit to all rows of ``X``. ``weights`` multiply the labels' log likelihoods."""
-        if hasattr(self, "result_"):
-            del self.result_  # a refit that fails must not leave the old fit behind
-        if y is None:
-            raise ValueError("LLSRClassifier requires y to be passed, but the target y is None.")
+        _begin_fit(self, y)
         table = _table(self, X, ensure_min_samples=2)
-        y, known = _classes(y, self.unlabeled)
-        assert_all_finite(y, input_name="y")
-        check_classification_targets(y)
-        if len(classes := np.unique(y)) < 2:
+        labels, known = _classes(y, self.unlabeled)
+        assert_all_finite(labels, input_name="y")
+        check_classification_targets(labels)
+        classes = np.unique(labels)
+        if len(classes) < 2:
             raise ValueError(
                 f"LLSRClassifier needs labels of two classes or more, and `y` has {len(classes)} "
                 "class. Label more rows."
             )
-        if classes.dtype.kind in "if" and classes[0] == -1 and len(classes) > 2:
-            warn("-1 in `y` is taken as a class. If it marks unlabeled rows, pass unlabeled=-1.")
+        if known.all():
+            _require_no_hidden_mark(classes, self.unlabeled)
         settings = self.get_params() | {"form": "penalized"}
         settings["family"] = "binomial" if len(classes) == 2 else "multinomial"
         del settings["unlabeled"]
         codes = np.full(len(known), np.nan)
-        codes[known] = np.searchsorted(classes, y)
-        self.result_, self.classes_ = _fit(table, codes, weights, **settings), classes
-        self._against_rest = [self.result_] * (len(classes) == 2)
+        codes[known] = np.searchsorted(classes, labels)
+        self.result_ = _fit(table, codes, weights, **settings)
+        self.classes_ = classes
         return self
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "result_")
 
-    @property
-    def results_(self) -> list[Result]:
-        """A binomial fit of each class against the rest; with two classes, only ``result_``.
-
-        With more, they are fitted when first asked for, and play no part in the predictions.
-        """
-        fit = self.result_
-        if not self._against_rest:
-            data, name = (frame := model_of(fit).frame).data, frame.design.response
-            events = ((data[name] == k).where(fit.labeled) for k in range(len(self.classes_)))
-            tables = (data.assign(**{name: one.astype(float)}) for one in events)
-            self._against_rest = [fit.update(data=one, family="binomial") for one in tables]
-        return self._against_rest
-
     def decision_function(self, X: Any) -> Floats:
-        """The log odds of each class against the rest; with two classes, those of the second."""
+        """Return each class's log odds against the rest, or with two classes the second's."""
         check_is_fitted(self)
-        odds = self.result_.predict(_table(self, X, reset=False), which="linear").to_numpy(
-            copy=True
-        )
+        table = _table(self, X, reset=False)
+        odds = self.result_.predict(table, which="linear").to_numpy(copy=True)
         if odds.ndim == 1:
             return odds
         logs = np.column_stack([np.zeros(len(odds)), odds])
         rests = (np.delete(logs, k, axis=1) for k in range(logs.shape[1]))
-        return logs - np.column_stack([special.logsumexp(one, axis=1) for one in rests])
+        return logs - np.column_stack([special.logsumexp(rest, axis=1) for rest in rests])
 
     def _log_odds(self, X: Any) -> Floats:
         odds = self.decision_function(X)
         return np.column_stack([-odds, odds]) if odds.ndim == 1 else odds
 
     def predict_proba(self, X: Any) -> Floats:
-        """The probability of each class, in the order of ``classes_``."""
+        """Return the probability of each class, in the order of ``classes_``."""
         return special.expit(self._log_odds(X))
 
     def predict(self, X: Any) -> Any:
-        """The likeliest class of each row."""
+        """Return the likeliest class of each row."""
         likeliest = self._log_odds(X).argmax(axis=1)
         return self.classes_[likeliest]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The accuracy on the rows that have a label."""
+        """Return the accuracy on the rows that have a label."""
         check_consistent_length(X, y, sample_weight)
         y, known = _labels(self, y)
         weights = None if sample_weight is None else np.asarray(sample_weight)[known]
         return float(accuracy_score(y, self.predict(X)[known], sample_weight=weights))
+
+
+def _begin_fit(estimator: Any, y: Any) -> None:
+    """Drop any earlier fit, which a refit that fails must not leave behind."""
+    vars(estimator).pop("result_", None)
+    if y is None:
+        name = type(estimator).__name__
+        raise ValueError(f"{name} requires y to be passed, but the target y is None.")
+
+
+def _require_no_hidden_mark(classes: Any, unlabeled: Any) -> None:
+    """Where no row is unlabeled, refuse classes of which one may really mean "unlabeled"."""
+    names = classes.tolist()
+    if unlabeled is None and (-1 in names or "-1" in names) and names != [-1, 1]:
+        raise ValueError(
+            "`y` holds -1, which marks unlabeled rows in scikit-learn. If it does here, pass "
+            "unlabeled=-1. If -1 is a class, pass unlabeled=numpy.nan."
+        )
+    if not pd.isna(unlabeled) and names == list(range(len(names))):
+        raise ValueError(
+            f"No row of `y` has the mark unlabeled={unlabeled!r}, and its classes are 0 to "
+            f"{names[-1]}. VotingClassifier, StackingClassifier and cross_val_predict recode `y` "
+            "in that way, which turns the mark into a class; give them only labeled rows. If every "
+            "row has a label, leave `unlabeled` out."
+        )
 
 
 def _table(estimator: Any, X: Any, **checks: Any) -> pd.DataFrame:
@@ -265,15 +286,18 @@ def _table(estimator: Any, X: Any, **checks: Any) -> pd.DataFrame:
 
 def _fit(table: pd.DataFrame, y: Floats, weights: Any, **settings: Any) -> Result:
     check_consistent_length(table, y, weights)
-    table, precision = table.copy(deep=False), None
-    table[response := _unused("y", table)] = y
+    table = table.copy(deep=False)
+    response = _unused_name("y", table)
+    table[response] = y
+    precision = None
     if weights is not None:
-        table[precision := _unused("weights", table)] = column_or_1d(weights)
+        precision = _unused_name("weights", table)
+        table[precision] = column_or_1d(weights)
     return llsr(f"{response} ~ .", table, weights=precision, progress=False, **settings)
 
 
 def labeled_scorer(scoring: str | Callable[..., float]) -> Callable[..., float]:
-    """A scikit-learn scorer that skips the rows that have no label.
+    """Make a scikit-learn scorer that skips the rows that have no label.
 
     It takes ``sample_weight`` if ``scoring`` does. With metadata routing, ask for the weights with
     ``set_score_request(sample_weight=True)``, on either scorer.
@@ -323,8 +347,8 @@ class _LabeledScorer:
 
     def _accept_sample_weight(self) -> bool:
         """scikit-learn's searches ask this of a scorer when metadata routing is off."""
-        own = getattr(self._scorer, "_accept_sample_weight", None)
-        return own() if own else "sample_weight" in signature(self._scorer).parameters
+        ask = getattr(self._scorer, "_accept_sample_weight", None)
+        return ask() if ask else "sample_weight" in signature(self._scorer).parameters
 
 
 def _target(y: Any) -> Floats:
@@ -333,23 +357,25 @@ def _target(y: Any) -> Floats:
 
 
 def _classes(y: Any, unlabeled: Any) -> tuple[Any, Bools]:
-    """The classes of the labeled rows, and which rows those are."""
+    """Return the classes of the labeled rows, and which rows those are."""
     if isinstance(y, list | tuple | pd.Series):  # NumPy would make a NaN among texts the text "nan"
         y = np.array(y if isinstance(y, list | tuple) else y.tolist(), dtype=object)
     y = column_or_1d(y, warn=True)
     known = ~pd.isna(y)
     known[known] = y[known] != unlabeled
-    is_plain = y.dtype != object or all(isinstance(one, str) for one in y[known])
+    is_plain = y.dtype != object or all(isinstance(label, str) for label in y[known])
     return y[known] if is_plain else np.array(y[known].tolist()), known
 
 
 def _labels(estimator: Any, y: Any) -> tuple[Any, Bools]:
+    """Return the labels that an estimator, or a pipeline, is scored on, and their rows."""
     if is_classifier(estimator):
         parameters = estimator.get_params().items()
         marks = (value for name, value in parameters if name.split("__")[-1] == "unlabeled")
         y, known = _classes(y, next(marks, None))
     else:
-        known = ~np.isnan(y := _target(y))
+        y = _target(y)
+        known = ~np.isnan(y)
         y = y[known]
     if not known.any():
         raise ValueError(
@@ -359,5 +385,5 @@ def _labels(estimator: Any, y: Any) -> tuple[Any, Bools]:
     return y, known
 
 
-def _unused(name: str, table: pd.DataFrame) -> str:
-    return _unused(name + "_", table) if name in table else name
+def _unused_name(name: str, table: pd.DataFrame) -> str:
+    return _unused_name(name + "_", table) if name in table else name

@@ -113,7 +113,7 @@ def test_hide_labels_takes_any_numeric_response(dtype):
         ("MPG", 5, ValueError, "0 are named 'MPG'.*'mpg'"),
         ("mpg", 393, ValueError, "only 392 rows"),
         ("mpg", -1, ValueError, "0 or more"),
-        ("mpg", 0.5, TypeError, "whole number"),
+        ("mpg", 0.5, ValueError, "whole number"),
     ],
 )
 def test_hide_labels_explains_bad_input(response, n_labeled, error, message):

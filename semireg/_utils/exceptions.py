@@ -22,8 +22,10 @@ class UnavailableError(ValueError):
 
 def warn(message: str, category: type[Warning] = SemiregWarning) -> None:
     """Warn at the line of the user's code that called into the package."""
-    frame, level = inspect.currentframe(), 1
+    frame = inspect.currentframe()
+    level = 1
     inside = ("semireg", "functools", "joblib")
     while frame and frame.f_globals.get("__name__", "").startswith(inside):
-        frame, level = frame.f_back, level + 1
+        frame = frame.f_back
+        level += 1
     warnings.warn(message, category, stacklevel=level)

@@ -3,6 +3,7 @@
 import csv
 import html
 import io
+import math
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -11,7 +12,9 @@ Cells = Sequence[Sequence[str]]
 Facts = Sequence[tuple[str, str]]  # names and their values
 
 # In points: an article's text, a letter or digit in its footnotes, and the gap between two columns.
-LATEX_WIDTH, LATEX_LETTER, LATEX_GAP = 345, 4.25, 8
+LATEX_WIDTH = 345
+LATEX_LETTER = 4.25
+LATEX_GAP = 8
 _SIDES = {"l": "left", "r": "right"}
 _GREEK = (
     r"A B \Gamma \Delta E Z H \Theta I K \Lambda M N \Xi O \Pi P - \Sigma T \Upsilon \Phi X \Psi "
@@ -49,8 +52,8 @@ _NUMBER = re.compile(r"[-+]?[\d.,]+(e[-+]?\d+)?%?")
 
 
 def number(value: float, digits: int = 3) -> str:
-    """At least ``digits`` significant digits, in at most ten characters."""
-    if value != value:
+    """Format a number with at least ``digits`` significant digits, in at most ten characters."""
+    if math.isnan(value):
         return "NA"
     if value == 0 or not 1e-4 <= abs(value) < 1e7:
         return f"{value + 0:.{digits}g}"
@@ -59,40 +62,42 @@ def number(value: float, digits: int = 3) -> str:
 
 
 def aligned(values: Sequence[float], error: float) -> list[str]:
-    """To three digits of the standard error, so that a row's numbers end at one decimal place."""
-    largest = max((abs(value) for value in values if value == value), default=0)
+    """Format numbers to three digits of their standard error, so that they end at one place."""
+    largest = max((abs(value) for value in values if not math.isnan(value)), default=0)
     if not 1e-4 <= error < 1e7 or not largest < min(1e7, 1e6 * error):
         return [number(value, 4 if error < 1e-3 * largest else 3) for value in values]
     decimals = min(len(number(error).partition(".")[2]), 5)
-    return [f"{value:z.{decimals}f}" if value == value else "NA" for value in values]
+    return ["NA" if math.isnan(value) else f"{value:z.{decimals}f}" for value in values]
 
 
 def p_value(p: float) -> str:
-    return "NA" if p != p else "<0.001" if p < 0.001 else f"{p:.3f}"
+    if math.isnan(p):
+        return "NA"
+    return "<0.001" if p < 0.001 else f"{p:.3f}"
 
 
 def share(explained: float) -> str:
-    """An R-squared or the like, which has no lower limit."""
+    """Format an R-squared or the like, which has no lower limit."""
     return f"{explained:.3f}" if explained >= -10 else number(explained)
 
 
 def to_html(text: str) -> str:
-    """Dollar signs get their own element, which keeps a notebook from typesetting between them."""
+    """Escape text. A dollar sign gets its own element, so that notebooks typeset nothing."""
     return html.escape(text).replace("$", "<span>$</span>")
 
 
 def to_latex(text: str) -> str:
-    """Text that any engine compiles. Where pdfLaTeX lacks a character, it shows the code point."""
+    """Escape text for any engine. Where pdfLaTeX lacks a character, it shows the code point."""
     text = unicodedata.normalize("NFC", " ".join(text.split())).translate(_LATEX)
     text = re.sub(r"(?<=-)(?=-)|(?<=[!?])(?=`)", "{}", text)  # pairs that TeX joins into one sign
     return _BEYOND_PDFLATEX.sub(_by_engine, text)
 
 
-def _by_engine(found: re.Match[str]) -> str:
-    codes = "".join(f"(U+{ord(character):04X})" for character in found[0])
-    if not found[0].isprintable():
+def _by_engine(match: re.Match[str]) -> str:
+    codes = "".join(f"(U+{ord(character):04X})" for character in match[0])
+    if not match[0].isprintable():
         return codes
-    return rf"\ifdefined\Umathchar{{}}{found[0]}\else{{}}{codes}\fi{{}}"
+    return rf"\ifdefined\Umathchar{{}}{match[0]}\else{{}}{codes}\fi{{}}"
 
 
 def csv_table(rows: Cells, delimiter: str = ",") -> str:
@@ -100,7 +105,8 @@ def csv_table(rows: Cells, delimiter: str = ",") -> str:
 
     def inert(cell: str) -> str:
         runs = cell.lstrip().startswith(tuple("=+-@")) and not _NUMBER.fullmatch(cell.strip())
-        return "'" * runs + re.sub(r"\r\n?", "\n", cell)
+        text = re.sub(r"\r\n?", "\n", cell)
+        return f"'{text}" if runs else text
 
     file = io.StringIO()
     csv.writer(file, delimiter=delimiter, lineterminator="\n").writerows(
@@ -110,7 +116,7 @@ def csv_table(rows: Cells, delimiter: str = ",") -> str:
 
 
 def html_table(rows: Cells, align: str, header: bool = False, caption: str = "") -> str:
-    """``align`` has an l or r for each column."""
+    """Write an HTML table. ``align`` has an l or r for each column."""
     lines = ['<table class="simpletable">']
     if caption:
         lines.append(f"<caption>{to_html(caption)}</caption>")
@@ -125,7 +131,7 @@ def html_table(rows: Cells, align: str, header: bool = False, caption: str = "")
 
 
 def latex_table(rows: Cells, align: str, header: bool = False) -> str:
-    """A tabular that needs no package. Long names wrap, so that it fits an article's page."""
+    """Write a tabular that needs no package. Long names wrap, so that it fits a page."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     room = LATEX_WIDTH - sum(LATEX_LETTER * width + LATEX_GAP for width in widths[1:]) - LATEX_GAP
     if widths and LATEX_LETTER * widths[0] > room > LATEX_WIDTH / 5:

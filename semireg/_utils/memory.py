@@ -9,13 +9,14 @@ import psutil
 from semireg._utils.exceptions import SizeLimitError
 
 LIMIT_BYTES = 4 * 2**30
+ALWAYS_AVAILABLE_BYTES = 2**26  # so little is not worth the cost of asking the system
 BLOCK_FLOATS = 2**19
 SCRATCH_BYTES = 40 * 2**20  # a few blocks' working arrays
 HEAP_BYTES = 2**16  # glibc always takes so small an allocation from its heap
 
 
 def blocks(rows: int, floats_per_row: int, budget: int = BLOCK_FLOATS) -> Iterator[slice]:
-    """Slices of ``range(rows)`` whose working arrays hold about ``budget`` floats each."""
+    """Yield slices of ``range(rows)`` whose working arrays hold about ``budget`` floats each."""
     step = max(1, budget // max(1, floats_per_row))
     for start in range(0, rows, step):
         yield slice(start, min(start + step, rows))
@@ -34,8 +35,10 @@ def scratch_space() -> Iterator[None]:
 
 
 def available_bytes(capped: bool = True) -> int:
-    """The fixed limit, or less where the machine or the process's own cap leaves less."""
-    free = [psutil.virtual_memory().available] + [LIMIT_BYTES] * capped
+    """Return the fixed limit, or less where the machine or the process's cap leaves less."""
+    free = [psutil.virtual_memory().available]
+    if capped:
+        free.append(LIMIT_BYTES)
     if psutil.LINUX:
         process = psutil.Process()
         cap = process.rlimit(psutil.RLIMIT_AS)[0]
@@ -50,7 +53,10 @@ def require_memory(floats: float, what: str, remedy: str, capped: bool = True) -
     ``capped=False`` waives the fixed limit, for a need that is a few copies of the caller's table.
     """
     needed = 8 * floats
-    if needed > 2**26 and needed > (available := available_bytes(capped)):
+    if needed <= ALWAYS_AVAILABLE_BYTES:
+        return
+    available = available_bytes(capped)
+    if needed > available:
         raise SizeLimitError(
             f"{what} needs about {needed / 2**30:,.1f} GiB of memory, and the limit here is "
             f"{available / 2**30:,.1f} GiB. {remedy}"

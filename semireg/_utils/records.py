@@ -23,9 +23,11 @@ def record(tag: str) -> Callable[[C], C]:
     """
 
     def register(kind: C) -> C:
-        if (holder := CLASSES.get(tag, kind)).__qualname__ != kind.__qualname__:
+        holder = CLASSES.get(tag, kind)
+        if holder.__qualname__ != kind.__qualname__:
             raise ValueError(f"The tag {tag!r} already belongs to {holder.__qualname__}.")
-        CLASSES[tag], TAGS[kind] = kind, tag
+        CLASSES[tag] = kind
+        TAGS[kind] = tag
         return kind
 
     return register
@@ -37,12 +39,14 @@ def _arguments(kind: type) -> tuple[str, ...]:
 
 
 def parts_of(value: Any) -> dict[str, Any]:
+    """Return what is saved of a record, by name."""
     kind: type = type(value)
     attached = [name for name in getattr(kind, "attached", ()) if name in vars(value)]
     return {name: getattr(value, name) for name in (*_arguments(kind), *attached)}
 
 
 def rebuilt(tag: str, parts: Mapping[str, Any]) -> Any:
+    """Build a record from its tag and what was saved of it."""
     if tag not in CLASSES:
         raise ImportError(
             f"The file holds a {tag!r}, which this semireg lacks. Import the module that defines "

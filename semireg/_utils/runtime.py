@@ -67,7 +67,7 @@ def _for_the_process(change: Callable[[], object]) -> None:
 
 
 def map_blocks(work: Callable[[slice], T], parts: Iterable[slice]) -> Generator[T, None, None]:
-    """``work`` on each block in order, on as many threads as BLAS is allowed.
+    """Do ``work`` on each block in order, on as many threads as BLAS is allowed.
 
     A BLAS that threadpoolctl cannot see, such as Apple's, keeps its own threads and gets no more.
     """
@@ -107,7 +107,8 @@ def progress_bar(
 
 def heartbeat() -> None:
     """Let the current bar, if any, redraw its clock during a long step."""
-    if (bar := _bar.get()) is not None:
+    bar = _bar.get()
+    if bar is not None:
         bar.update(0)
 
 
@@ -118,13 +119,14 @@ def run_jobs(
     n_jobs: int | None = None,
     progress: bool | None = None,
 ) -> list[T]:
-    """``work(*job)`` for each job, on the backend of the caller's ``joblib.parallel_config``.
+    """Call ``work(*job)`` for each job, on the backend of the caller's ``joblib.parallel_config``.
 
     Workers get one BLAS thread each and the caller's warning filters, and their warnings come back.
     """
     if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
         raise ValueError(f"`n_jobs` must be a count of processes, or -1 for all; got {n_jobs!r}.")
-    results, shared = [], effective_n_jobs(n_jobs) > 1
+    results = []
+    shared = effective_n_jobs(n_jobs) > 1
     streams = getattr(get_active_backend()[0], "supports_return_generator", False)
     parallel = Parallel(n_jobs, return_as="generator" if streams else "list")
     run = partial(_run_job, work, shared, os.getpid(), list(warnings.filters))
@@ -140,10 +142,10 @@ def run_jobs(
 def _run_job(
     work: Callable[..., T], shared: bool, caller: int, filters: list[Any], job: tuple
 ) -> tuple[T, list[tuple[str, type[Warning]]]]:
-    """A job's result, and the warnings that it raised out of the ``caller`` process's sight."""
+    """Return a job's result, and the warnings that it raised out of the caller's sight."""
     with single_threaded() if shared else nullcontext():
         if os.getpid() == caller:
             return work(*job), []
         with warnings.catch_warnings(record=True) as raised:
             warnings.filters = filters
-            return work(*job), [(str(one.message), one.category) for one in raised]
+            return work(*job), [(str(warning.message), warning.category) for warning in raised]

@@ -1,17 +1,9 @@
 """Turn a labeled table into one with scarce labels."""
 
-from numbers import Integral
-
 import numpy as np
 import pandas as pd
 
-
-def require_count(value: object, name: str) -> None:
-    """Raise unless ``value`` is a whole number of rows."""
-    if isinstance(value, bool) or not isinstance(value, Integral):
-        raise TypeError(f"{name} must be a whole number of rows, not {value!r}.")
-    if int(value) < 0:
-        raise ValueError(f"{name} must be 0 or more, not {value}.")
+from semireg._utils.checks import require_count
 
 
 def hide_labels(df: pd.DataFrame, response: str, n_labeled: int, seed: int = 0) -> pd.DataFrame:
@@ -43,14 +35,15 @@ def hide_labels(df: pd.DataFrame, response: str, n_labeled: int, seed: int = 0) 
     """
     if not isinstance(df, pd.DataFrame):
         raise TypeError(f"df must be a pandas DataFrame, not {type(df).__name__}.")
-    if (matches := list(df.columns).count(response)) != 1:
+    matches = list(df.columns).count(response)
+    if matches != 1:
         raise ValueError(
             f"response must name one column, but {matches} are named {response!r}. "
             f"The columns are {list(df.columns)}."
         )
     column = df[response].convert_dtypes()
     is_number = pd.api.types.is_numeric_dtype(column)
-    require_count(n_labeled, "n_labeled")
+    n_labeled = require_count("n_labeled", n_labeled, 0)
     values = (
         pd.Series(column.to_numpy(float, na_value=np.nan), df.index) if is_number else df[response]
     )

@@ -5,13 +5,13 @@ import math
 import numpy as np
 import pandas as pd
 
+from semireg._utils.checks import require_count
 from semireg._utils.types import Floats
-from semireg.datasets._labels import require_count
 
 
 def _generator(n: int, n_labeled: int, noise: float, seed: int) -> np.random.Generator:
-    require_count(n, "n")
-    require_count(n_labeled, "n_labeled")
+    require_count("n", n, 0)
+    require_count("n_labeled", n_labeled, 0)
     if n_labeled > n:
         raise ValueError(f"n_labeled is {n_labeled}, but n is only {n}.")
     if not 0 <= noise < math.inf:
@@ -122,6 +122,7 @@ def make_swiss_roll(
     {'x1': 200, 'x2': 200, 'x3': 200, 'y': 20, 'truth': 200}
     """
     rng = _generator(n, n_labeled, noise, seed)
-    t, v = 1.5 * np.pi * rng.uniform(1, 3, n), rng.uniform(0, 21, n)
+    t = 1.5 * np.pi * rng.uniform(1, 3, n)
+    v = rng.uniform(0, 21, n)
     x = {"x1": t * np.cos(t), "x2": v, "x3": t * np.sin(t)}
     return _label(x, t / 3 + np.sin(v / 5), n_labeled, noise, rng)

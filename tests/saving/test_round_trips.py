@@ -211,11 +211,27 @@ def test_a_failed_write_leaves_the_old_file(tuned, path, monkeypatch):
     def full_disk(*args, **kwargs):
         raise OSError("No space left on device")
 
-    path.write_text("old")
+    tuned.save(path)
+    old = path.read_bytes()
     monkeypatch.setattr(np, "save", full_disk)
     with pytest.raises(OSError, match="No space"):
         tuned.save(path)
-    assert [file.read_text() for file in path.parent.iterdir()] == ["old"]
+    assert [file.read_bytes() for file in path.parent.iterdir()] == [old]
+
+
+def test_only_a_writable_file_of_ours_is_replaced(tuned, path):
+    np.savez(arrays := io.BytesIO(), x=[1])
+    for content in (b"x,y\n1,2\n", arrays.getvalue()):
+        path.write_bytes(content)
+        with pytest.raises(FileExistsError, match="not a saved semireg file"):
+            tuned.save(path)
+        assert path.read_bytes() == content
+    path.write_bytes(b"")
+    tuned.save(path)
+    tuned.save(path)
+    path.chmod(0o444)
+    with pytest.raises(PermissionError, match="read-only"):
+        tuned.save(path)
 
 
 def test_truncated_and_damaged_files(tuned, path):
@@ -247,7 +263,7 @@ def pickled_array(manifest, members):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda m, _: m.update(version=4), "format version 4.*Upgrade"),
+        (lambda m, _: m.update(version=5), "format version 5.*Upgrade"),
         (lambda m, _: m["content"].update(method="new"), "'new', which this semireg lacks"),
         (lambda m, _: put(m, "design", "formula", "y ~ I(x + len(z))"), "not allowed"),
         (lambda m, _: put(m, "design", "expanded", "y ~ I(x + len(z))"), "not allowed"),
@@ -364,7 +380,7 @@ def test_a_pickle_leaves_out_the_graph_matrices():
 
 
 @pytest.mark.skipif(os.name != "posix", reason="POSIX permissions")
-@pytest.mark.parametrize("mode", [None, 0o600, 0o640, 0o666, 0o400])
+@pytest.mark.parametrize("mode", [None, 0o600, 0o640, 0o666])
 def test_a_file_keeps_its_mode_and_a_new_one_follows_the_umask(mode, tmp_path, monkeypatch):
     fit, path = semireg.llr("ozone ~ temp", semireg.datasets.load_airquality(), h=1), tmp_path / "f"
     if mode:
@@ -382,7 +398,8 @@ def test_a_file_keeps_its_mode_and_a_new_one_follows_the_umask(mode, tmp_path, m
         fit.save(path)
     finally:
         os.umask(umask)
-    assert drafts == {path.stat().st_mode & 0o777} == {mode or 0o640}
+    assert drafts == {0o700}  # the folder that holds the draft
+    assert path.stat().st_mode & 0o777 == (mode or 0o640)
     assert semireg.load(path).settings == fit.settings
 
 

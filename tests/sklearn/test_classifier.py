@@ -5,12 +5,14 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy.special import expit
+from sklearn.ensemble import VotingClassifier
 from sklearn.metrics import log_loss
+from sklearn.model_selection import cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
-from semireg import SemiregWarning, llsr
+from semireg import llsr
 from semireg.sklearn import LLSRClassifier, LLSRRegressor, labeled_scorer
 
 RNG = np.random.default_rng(0)
@@ -48,10 +50,20 @@ def test_two_classes_are_a_binomial_fit_however_the_gaps_are_marked():
         assert model.score(X, labels) == ((expected.fittedvalues > 0.5) == y)[KNOWN].mean()
 
 
-def test_minus_one_is_a_class_unless_it_is_the_mark():
+def test_minus_one_is_never_silently_a_class():
     y = np.where(KNOWN, SCORE > 0, -1)
-    with pytest.warns(SemiregWarning, match="unlabeled=-1"):
-        assert LLSRClassifier(**QUICK).fit(X, y).classes_.tolist() == [-1, 0, 1]
+    with pytest.raises(ValueError, match="unlabeled=-1"):
+        LLSRClassifier(**QUICK).fit(X, y)
+    assert LLSRClassifier(unlabeled=np.nan, **QUICK).fit(X, y).classes_.tolist() == [-1, 0, 1]
+    assert LLSRClassifier(**QUICK).fit(X, np.sign(SCORE)).classes_.tolist() == [-1, 1]
+
+
+def test_a_mark_that_a_meta_estimator_has_recoded_is_refused():
+    y, model = np.where(KNOWN, SCORE > 0, -1), LLSRClassifier(unlabeled=-1, **QUICK)
+    with pytest.raises(ValueError, match="VotingClassifier"):
+        VotingClassifier([("ours", model)]).fit(X, y)
+    with pytest.raises(ValueError, match="cross_val_predict"):
+        cross_val_predict(model, X, y, method="predict_proba")
 
 
 @pytest.mark.parametrize("mark", [None, -1])
@@ -62,9 +74,6 @@ def test_more_classes_and_the_scorer(mark):
     shares = expit(model.decision_function(X))
     assert_allclose(model.predict_proba(X), shares / shares.sum(axis=1, keepdims=True))
     assert_allclose(shares, model[-1].result_.fittedvalues)
-    for k, fit in enumerate(model[-1].results_):
-        assert (fit.settings["family"], fit.nobs) == ("binomial", KNOWN.sum())
-        assert np.corrcoef(fit.fittedvalues, shares[:, k])[0, 1] > 0.5
     expected = log_loss(full[KNOWN], model.predict_proba(X[KNOWN]))
     assert labeled_scorer("neg_log_loss")(model, X, y) == pytest.approx(-expected)
     assert expected < np.log(3) - 0.15
