@@ -1,7 +1,10 @@
 """Migrations from the files of format 3, and of earlier ones, to what the code holds today."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from semireg._utils.records import rebuilt
 
@@ -31,4 +34,10 @@ def upgraded(content: Parts, version: int) -> Parts:
         # Version 1 had only the local form, and until version 3 `average` alone asked for it.
         if version == 1 or (arguments["form"] is None and arguments["average"] is not None):
             arguments["form"] = "local"
+    if version == 3 and content["arguments"].get("family") == "tweedie":
+        state = content["state"]
+        state["posteriors"] = [
+            replace(posterior, parameters=np.r_[posterior.parameters, 1.0])  # the reference amount
+            for posterior in state["posteriors"]
+        ]
     return content
