@@ -19,6 +19,7 @@ from semireg._gam.fit import PenalizedFit
 from semireg._gam.one_class import OneClass
 from semireg._model.call import Call
 from semireg._model.frames import RowCounts, label_index, row_counts
+from semireg._model.variables import Variables
 from semireg._utils.exceptions import UnavailableError
 from semireg._utils.runtime import run_jobs
 from semireg._utils.types import Bools, Floats, Ints
@@ -57,6 +58,10 @@ class Model:
     @cached_property
     def counts(self) -> RowCounts:
         return row_counts(self.frame, self.sample)
+
+    @cached_property
+    def variables(self) -> Variables:
+        return Variables(self.frame, self.sample.labeled)
 
     @property
     def description(self) -> Description:
