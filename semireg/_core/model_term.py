@@ -105,8 +105,8 @@ class TermKind:
         """Why the fit to this `Sample` does without it, if it does."""
         return None
 
-    def build(self, term: ModelTerm, assembly: Any, member: Any) -> Iterable[Any]:
-        """Its penalized `Term`s, labeled with its name, given an `Assembly` and a `Member`."""
+    def build(self, term: ModelTerm, assembly: Any) -> Iterable[Any]:
+        """Its penalized `Term`s, labeled with its name, given an `Assembly`."""
         return []
 
     def plain(self, special: Any) -> Iterable[Any]:

@@ -11,25 +11,29 @@ import numpy as np
 
 from semireg._core.sample import Sample
 from semireg._default.marginal import ProcessParts, standardized
-from semireg._default.prior import Role
+from semireg._default.prior import Part
 from semireg._default.process import Process
+from semireg._default.size import COMPARED_LABELS
+from semireg._gam.columns import SHAPING_ROWS
 from semireg._geometry.correlation import matern_kernel
 from semireg._geometry.metric import Metric
 from semireg._geometry.standardized import MAX_DIRECTIONS, StandardFrame
 from semireg._geometry.views import View, Views, principal_axes
 
-FEWEST_LABELS, MOST_LABELS = 10, 400
-SHAPING_ROWS = 3000
-THIN = 1e-4  # an axis this much shorter than the longest is left out
+FEWEST_LABELS = 10  # with fewer, the metric is the standardized one
+LEAST_AXIS = 1e-4  # an axis this much shorter than the longest is left out
 
 
 class Learned(NamedTuple):
+    """A candidate metric, with what a search needs to compare it fairly."""
+
     metric: Metric
     optimism: float  # to add to the log of a score
     pilot_score: float  # minus the process's log evidence, as the log of a mean square
 
 
 def views_of(sample: Sample) -> Views:
+    """Give the coordinates of all the sample's columns."""
     predictors = sample.predictors
 
     def build() -> Views:
@@ -40,46 +44,56 @@ def views_of(sample: Sample) -> Views:
 
 
 def surface_process(sample: Sample, view: View) -> tuple[Process, float]:
-    """A Matérn surface on some of the labels, with an effect for each group if there are any.
+    """Set up a Matérn surface on some of the labels, with an effect for each of any groups.
 
     With it comes the SD by which it divides the sample's standardized response.
     """
-    some, groups = sample.some_labels(MOST_LABELS), sample.label_groups
+    some = sample.some_labels(COMPARED_LABELS)
     x = views_of(sample).points(view, sample.predictors.winsorized.x[sample.labeled[some]])
     y = sample.response[some]
     if sample.family.class_kind == "unordered":
         y = 1.0 * (sample.y[some, None] == np.unique(sample.y))
     response, spread = standardized(y, sample.weights[some], np.ones((len(x), 1)))
-    levels = x[:, :0] if groups is None else 1.0 * (groups[some, None] == np.unique(groups[some]))
+    levels = x[:, :0]
+    if sample.label_groups is not None:
+        groups = sample.label_groups[some]
+        levels = 1.0 * (groups[:, None] == np.unique(groups))
     design = ProcessParts(x, view.term, levels, np.ones((1, levels.shape[1])), matern_kernel)
-    return Process.of(design, response, [Role("group")]), spread
+    return Process.of(design, response, [Part("group")]), spread
 
 
 def learn_metrics(sample: Sample) -> list[Learned]:
-    """The standardized metric, and those that the labels suggest."""
+    """Give the standardized metric, which is called even, and those that the labels suggest."""
     views = views_of(sample)
-    frame, count = views.frame, min(len(sample.labeled), MOST_LABELS)
+    frame = views.frame
+    labels = min(len(sample.labeled), COMPARED_LABELS)
     if not len(frame.term):
         return [Learned(frame.metric("even", np.zeros((0, 1))), 0.0, 0.0)]
     even = frame.metric("even", frame.principal(np.eye(len(frame.term)), 1e-13))
-    if count < FEWEST_LABELS or not sample.response.any():
+    if labels < FEWEST_LABELS or not sample.response.any():
         return [Learned(even, 0.0, 0.0)]
+
     shrunk = replace(even, matrix=even.matrix / np.sqrt(len(frame.names)))
-    one = View(shrunk, np.zeros(even.matrix.shape[1], np.intp), ["even"], {})
-    plain = surface_process(sample, one)[0].mode()
-    found, tried = [Learned(even, 0.0, -2 * plain.evidence / count)], {"terms": views.terms}
+    single_length = View(shrunk, np.zeros(even.matrix.shape[1], np.intp), ["even"], {})
+    baseline = surface_process(sample, single_length)[0].mode()
+    metrics = [Learned(even, 0.0, -2 * baseline.evidence / labels)]
+    candidates = {"terms": views.terms}
     if len(frame.names) > 1:
-        tried |= {"sharp": views.terms, "axes": views.axes}
+        candidates |= {"sharp": views.terms, "axes": views.axes}
     elif views.terms.metric.bend is None:
-        return found
-    for name, view in tried.items():
+        return metrics
+    for name, view in candidates.items():
         process = surface_process(sample, view)[0]
         mode = (process.sharpened() if name == "sharp" else process).mode()
-        scaled = view._replace(metric=view.scaled(name, mode.rates))
-        points = views.points(scaled, views.rows)
-        axes = principal_axes(points / points.std(axis=0).max(), MAX_DIRECTIONS, THIN)
-        axes *= np.sqrt(len(frame.names) / (points @ axes).var(axis=0).sum())
-        optimism = 2 * max(mode.determined - plain.determined, 1) / count
-        metric = replace(scaled.metric, matrix=scaled.metric.matrix @ axes)
-        found.append(Learned(metric, round(optimism, 6), -2 * mode.evidence / count))
-    return found
+        metric = _leading_axes(views, view._replace(metric=view.scaled(name, mode.rates)))
+        optimism = 2 * max(mode.determined - baseline.determined, 1) / labels
+        metrics.append(Learned(metric, round(optimism, 6), -2 * mode.evidence / labels))
+    return metrics
+
+
+def _leading_axes(views: Views, view: View) -> Metric:
+    """Cut a view's metric to its leading principal axes, with a variance of 1 for each term."""
+    points = views.points(view, views.rows)
+    axes = principal_axes(points / points.std(axis=0).max(), MAX_DIRECTIONS, LEAST_AXIS)
+    axes *= np.sqrt(len(views.frame.names) / (points @ axes).var(axis=0).sum())
+    return replace(view.metric, matrix=view.metric.matrix @ axes)

@@ -1,11 +1,13 @@
 """A Gaussian process under the hierarchical prior, and the modes of its posterior.
 
-This is the one place where lengths are learned from the labels. A mode is found by Newton's
-method, with the average information in place of the Hessian.
+This is the one place where lengths are learned from the labels. The unknowns are the prior's
+standard normals. A mode is found by damped Newton steps, with the average information in place of
+the Hessian.
 """
 
 from collections.abc import Sequence
 from copy import deepcopy
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -13,18 +15,21 @@ from scipy.linalg import lapack
 from scipy.spatial.distance import cdist
 
 from semireg._default.marginal import LEAST_NOISE, Marginal, ProcessParts, ProcessResponse
-from semireg._default.prior import Hierarchy, Role, hierarchy
+from semireg._default.prior import Hierarchy, Part, hierarchy
+from semireg._gam.newton import damped_step_from_root
 from semireg._utils.runtime import heartbeat
 from semireg._utils.types import Floats
 
-MOST_STEPS, TOLERANCE = 12, 0.05  # a mode stands for a draw, so it need not be exact
-DAMPING = 0.4  # far from the mode, a normal moves by about its inverse in a step
-SHARP_RATES, SHARP_SIGNALS = (30.0, 1000.0), (1.0, 10.0)  # tried for each term by itself
-SHARP_OTHERS = -2.0  # added to the log rates of the other terms
+MODE_STEPS = 12
+MODE_TOLERANCE = 0.05  # in log posterior; a mode stands for a draw, so it need not be exact
+STEP_CUTS = (1, 3, 9, 27)  # divide a step in turn, until one lowers the cost
+SHARP_RATES = (30.0, 1000.0)  # are tried for each term by itself
+SHARP_SIGNALS = (1.0, 10.0)  # over the noise, in those trials
+SHARP_OTHERS = -2.0  # is added to the log rates of the other terms
 
 
 class Mode(NamedTuple):
-    """Variances are those of the standardized response."""
+    """A mode of the posterior. Variances are those of the standardized response."""
 
     normals: Floats
     noise: float
@@ -36,17 +41,28 @@ class Mode(NamedTuple):
     residuals: Floats  # with a column for each response
     leverages: Floats
 
+    @property
+    def unexplained(self) -> Floats:
+        """One less each leverage, as a column."""
+        return np.maximum(1 - self.leverages, 1e-14)[:, None]
 
-class _State(NamedTuple):
+    @property
+    def held_out_residuals(self) -> Floats:
+        return self.residuals / self.unexplained
+
+
+class _Point(NamedTuple):
+    """The posterior at one value of the normals. ``cost`` is minus its log density."""
+
     cost: float
     normals: Floats
     parameters: Floats
-    jacobian: Floats
+    jacobian: Floats  # of the log parameters by the normals
     marginal: Marginal
 
 
 class Process(NamedTuple):
-    """Several responses are independent, and share the parameters."""
+    """A process with its labels and its prior. Several responses share the parameters."""
 
     design: ProcessParts
     response: ProcessResponse
@@ -58,99 +74,112 @@ class Process(NamedTuple):
         cls,
         design: ProcessParts,
         response: ProcessResponse,
-        roles: Sequence[Role],
+        parts: Sequence[Part],
         noise: float | None = None,
     ) -> "Process":
-        """``roles`` say what each penalty is for, and ``noise`` is given if it is known.
+        """Attach the prior. ``parts`` has one for each penalty, and ``noise`` is given if known.
 
         Terms take their normals in the order of their straight lines' strength. So a fixed draw
         follows its term, whatever the order of the columns.
         """
         squares = ((response.y.T / response.variances @ design.x) ** 2).sum(axis=0)
         strength = np.bincount(design.term, squares).round(7)
-        rank, count = np.argsort(np.argsort(-strength, kind="stable")), len(strength)
-        roles = [Role("noise"), *roles, Role("surface"), *(Role("rate", j) for j in range(count))]
-        prior = hierarchy([Role(kind, None if j is None else rank[j]) for kind, j in roles], count)
+        rank = np.argsort(np.argsort(-strength, kind="stable"))
+        rates = [Part("rate", term) for term in range(len(rank))]
+        parts = [Part("noise"), *parts, Part("surface"), *rates]
+        ranked = [Part(kind, None if term is None else rank[term]) for kind, term in parts]
+        prior = hierarchy(ranked, len(rank))
         if noise is not None:
-            prior.center[0], prior.shared[0] = np.log(noise + LEAST_NOISE), 0
+            prior.center[0] = np.log(noise + LEAST_NOISE)
+            prior.shared[0] = 0
         return cls(design, response, prior)
 
     def sharpened(self) -> "Process":
-        """With its prior centred at the one term, and short length, that alone fits the best.
+        """Centre the prior at the one term, and the short length, that alone fit the best.
 
         A term that matters only on a fine scale is invisible from long lengths. Each term is
         equally likely to be the one, which lowers the odds.
         """
-        (x, terms, *_, kernel), first, tried = self.design, self.design.surface + 1, []
-        assert kernel
+        design = self.design
+        assert design.kernel
+        first_rate = design.surface + 1
+        terms = len(self.prior.center) - first_rate
         rest = self.response.flat + np.diag(self.response.variances)
-        for term in range(count := len(self.prior.center) - first):
+        trials = []
+        for term in range(terms):
             heartbeat()
-            squares = cdist(x[:, terms == term], x[:, terms == term], "sqeuclidean")
-            for rate in SHARP_RATES:
-                correlation = kernel(rate * squares)[0]
-                for signal in SHARP_SIGNALS:
-                    cost = _profiled(signal * correlation + rest, self.response.y)
-                    tried.append((round(cost, 6), rate, term))
-        (_, rate, term), prior = min(tried), deepcopy(self.prior)
-        prior.center[first:] += SHARP_OTHERS
-        prior.center[first + term] = np.log(rate)
-        prior.own[first + term] /= 2
-        return self._replace(prior=prior, log_odds=self.log_odds - np.log(count))
-
-    def _at(self, normals: Floats, center: Floats) -> _State:
-        logs, jacobian = self.prior.at(normals)
-        marginal = Marginal(self.design, self.response, np.exp(logs))
-        cost = marginal.cost + np.sum((normals - center) ** 2) / 2
-        return _State(cost, normals, np.exp(logs), jacobian, marginal)
+            x = design.x[:, design.term == term]
+            squares = cdist(x, x, "sqeuclidean")
+            for rate, signal in product(SHARP_RATES, SHARP_SIGNALS):
+                cost = _profiled(signal * design.kernel(rate * squares)[0] + rest, self.response.y)
+                trials.append((round(cost, 6), rate, term))
+        _, rate, term = min(trials)
+        prior = deepcopy(self.prior)
+        prior.center[first_rate:] += SHARP_OTHERS
+        prior.center[first_rate + term] = np.log(rate)
+        prior.by_term[first_rate + term] /= 2
+        return self._replace(prior=prior, log_odds=self.log_odds - np.log(terms))
 
     def mode(
-        self, center: Floats | None = None, start: Floats | None = None, steps: int = MOST_STEPS
+        self, center: Floats | None = None, start: Floats | None = None, steps: int = MODE_STEPS
     ) -> Mode:
-        """Of the posterior, with the prior of the normals centred at ``center`` in place of 0."""
+        """Find a mode of the posterior, with the prior of the normals centred at ``center``."""
         zero = np.zeros(self.prior.shared.shape[1])
         center = zero if center is None else center
-        starts = (self._at(one, center) for one in (start, zero) if one is not None)
-        state = next(one for one in starts if one.cost < np.inf)
+        point = self._at(zero if start is None else start, center)
+        if point.cost == np.inf:
+            point = self._at(zero, center)
         for taken in range(steps + 1):
             heartbeat()
-            gradient, root = state.marginal.derivatives()
-            gradient = gradient @ state.jacobian + state.normals - center
-            root = root @ state.jacobian
-            step = -_damped_solve(root, 1 + DAMPING * np.abs(gradient), gradient)
-            if taken == steps or -gradient @ step < TOLERANCE:
+            gradient, root = point.marginal.derivatives()
+            gradient = gradient @ point.jacobian + point.normals - center
+            root = root @ point.jacobian
+            step = damped_step_from_root(gradient, root)
+            if taken == steps or -gradient @ step < MODE_TOLERANCE:
                 break
-            trials = (self._at(state.normals + step / 3**cut, center) for cut in range(4))
-            if (better := next((one for one in trials if one.cost < state.cost), None)) is None:
+            better = self._line_search(point, step, center)
+            if better is None:
                 break
-            state = better
-        information = root @ root.T if len(root) < len(zero) else root.T @ root
-        learned = np.maximum(np.linalg.eigvalsh(information), 0)
-        found, at, marginal = state.parameters, self.design.surface, state.marginal
+            point = better
+        return self._summarized(point, root)
+
+    def _at(self, normals: Floats, center: Floats) -> _Point:
+        logs, jacobian = self.prior.at(normals)
+        parameters = np.exp(logs)
+        marginal = Marginal(self.design, self.response, parameters)
+        offsets = normals - center
+        return _Point(
+            marginal.cost + np.sum(offsets**2) / 2, normals, parameters, jacobian, marginal
+        )
+
+    def _line_search(self, point: _Point, step: Floats, center: Floats) -> _Point | None:
+        for cut in STEP_CUTS:
+            trial = self._at(point.normals + step / cut, center)
+            if trial.cost < point.cost:
+                return trial
+        return None
+
+    def _summarized(self, point: _Point, root: Floats) -> Mode:
+        """Apply Laplace's approximation. The labels' information on the normals is root' root."""
+        information = root @ root.T if len(root) < root.shape[1] else root.T @ root
+        eigenvalues = np.maximum(np.linalg.eigvalsh(information), 0)
+        surface = self.design.surface
+        marginal = point.marginal
         return Mode(
-            state.normals,
-            float(found[0] + LEAST_NOISE),
-            found[1:at],
-            float(found[at]),
-            found[at + 1 :],
-            self.log_odds - float(state.cost + np.log1p(learned).sum() / 2),
-            float(np.sum(learned / (1 + learned))),
-            marginal.solved * marginal.noise[:, None],
-            1 - marginal.noise * marginal.precisions,
+            point.normals,
+            noise=float(point.parameters[0] + LEAST_NOISE),
+            variances=point.parameters[1:surface],
+            signal=float(point.parameters[surface]),
+            rates=point.parameters[surface + 1 :],
+            evidence=self.log_odds - float(point.cost + np.log1p(eigenvalues).sum() / 2),
+            determined=float(np.sum(eigenvalues / (1 + eigenvalues))),
+            residuals=marginal.solved * marginal.noise[:, None],
+            leverages=1 - marginal.noise * marginal.precisions,
         )
 
 
 def _profiled(covariance: Floats, y: Floats) -> float:
-    """Minus the log likelihood of ``y``, at the best multiple of this covariance."""
+    """Compute minus the log likelihood of ``y``, at the best multiple of this covariance."""
     root = lapack.dpotrf(covariance, lower=True)[0]
     squares = np.vdot(y, lapack.dpotrs(root, y, lower=True)[0])
     return float(y.size / 2 * np.log(squares + 1e-12) + y.shape[1] * np.log(root.diagonal()).sum())
-
-
-def _damped_solve(root: Floats, diagonal: Floats, right: Floats) -> Floats:
-    """With the matrix root'root + diag(diagonal), in the smaller of its two dimensions."""
-    if len(root) >= len(diagonal):
-        return lapack.dposv(root.T @ root + np.diag(diagonal), right)[1]
-    scaled = root / diagonal
-    inner = lapack.dposv(np.eye(len(root)) + scaled @ root.T, scaled @ right)[1]
-    return right / diagonal - inner @ scaled

@@ -1,41 +1,57 @@
 """From the terms of a formula to the terms of a penalized model."""
 
-from collections.abc import Set
+from collections.abc import Sequence, Set
 from dataclasses import replace
 from functools import cached_property
-from itertools import product
 
 import numpy as np
 
 from semireg._core.model_term import ModelTerm, Role
 from semireg._core.sample import Sample
-from semireg._default.joint import JointTerms
 from semireg._gam.bases.functions import Plane
 from semireg._gam.factor import gram_rows
+from semireg._gam.joint import JointSmooth
 from semireg._gam.layout import Layout
 from semireg._gam.likelihood import Likelihood
-from semireg._gam.settings import Member
 from semireg._gam.term import INTERCEPT, BasisTerm, CoordinateMap, Multiplier, Term
 from semireg._utils.memory import blocks
 from semireg._utils.types import Floats, Ints
+
+FEWEST_LANDMARKS = 200  # of a surface, unless the call gives their number
+MOST_LANDMARKS = 500
+LANDMARKS_PER_LABEL = 0.25
 
 
 class Assembly:
     """The terms for one sample. ``labels`` are those that will be fitted: by default all.
 
-    A loaded fit has its terms already, and gives their ``names``. It may have no rows, so making
-    an assembly reads none.
+    ``landmarks`` and ``scaling`` are the call's settings for a smooth of several columns. A loaded
+    fit has its terms already, and gives their ``names``. It may have no rows, so making an
+    assembly reads none.
     """
 
     def __init__(
-        self, sample: Sample, labels: Ints | None = None, names: Set[str] | None = None
+        self,
+        sample: Sample,
+        labels: Ints | None = None,
+        names: Set[str] | None = None,
+        landmarks: int | None = None,
+        scaling: str = "standardize",
     ) -> None:
-        self.sample, self.formula = sample, sample.predictors.terms
-        self._labels, self._names = labels, names
+        self.sample = sample
+        self.formula = sample.predictors.terms
+        self.scaling = scaling
         self.offsets = [term.columns[0] for term in self.formula if term.role == "offset"]
-        self._fixed: dict[int, tuple[list[Term], list[Term]]] = {}  # for each linear predictor
-        self._smooths: dict[tuple[int, int, str], list[Term]] = {}
+        self._labels = labels
+        self._names = names
+        self._landmarks = landmarks
+        self._built: dict[int, list[Term]] = {}  # for each linear predictor
         self._copies: dict[tuple[Term, int], Term] = {}  # for the further linear predictors
+
+    @cached_property
+    def landmarks(self) -> int:
+        usual = LANDMARKS_PER_LABEL * len(self.sample.labeled)
+        return self._landmarks or int(np.clip(usual, FEWEST_LANDMARKS, MOST_LANDMARKS))
 
     @cached_property
     def labels(self) -> Ints:
@@ -46,8 +62,8 @@ class Assembly:
         return self.sample.x[self.sample.labeled[self.labels]]
 
     @cached_property
-    def joint(self) -> JointTerms | None:
-        plain = [JointTerms(self.sample, term) for term in self.of_role("joint")]
+    def joint(self) -> JointSmooth | None:
+        plain = [JointSmooth(self.sample, term) for term in self.of_role("joint")]
         return plain[0] if plain and plain[0].count else None
 
     @cached_property
@@ -71,36 +87,33 @@ class Assembly:
         sample = self.sample
         return Likelihood(sample.likelihood, sample.labels(self.labels), self.offset(self.x))
 
-    def layout(self, member: Member, joint: list[BasisTerm] | None = None) -> Layout:
-        """``joint`` stands in for the member's own joint smooth."""
-        if joint is None and self.joint and member.joint:
-            joint = self.joint.terms(member.joint, member.landmarks)
-        terms = first = [*(joint or ()), *self._terms(0, member)]
+    def layout(self, joint: Sequence[Term] = ()) -> Layout:
+        """Lay out the formula's terms, with ``joint`` for the smooth of its plain terms."""
+        first = [*joint, *self._terms(0)]
+        terms = list(first)
         family = self.sample.family
         for number in range(1, len(family.predictors)):
-            own = first if family.shares_terms else self._terms(number, member)
-            for key in product(own, [number]):
-                if key not in self._copies:
-                    self._copies[key] = key[0].for_predictor(number)
-                terms = [*terms, self._copies[key]]
+            for term in first if family.shares_terms else self._terms(number):
+                if (term, number) not in self._copies:
+                    self._copies[term, number] = term.for_predictor(number)
+                terms.append(self._copies[term, number])
         return Layout(terms)
 
-    def _terms(self, predictor: int, member: Member) -> list[Term]:
-        """What the kinds build for one linear predictor. Only a smooth depends on the member."""
+    def _terms(self, predictor: int) -> list[Term]:
+        """Build the random, smooth and linear terms of one linear predictor, once."""
 
         def built(role: Role) -> list[Term]:
-            own = (term for term in self.of_role(role) if term.predictor == predictor)
-            return [part for term in own for part in term.rules.build(term, self, member)]
+            terms = (term for term in self.of_role(role) if term.predictor == predictor)
+            return [part for term in terms for part in term.rules.build(term, self)]
 
-        if predictor not in self._fixed:
+        if predictor not in self._built:
             nowhere = CoordinateMap(np.zeros(0, np.intp), np.zeros(0), np.zeros((0, 0)))
             constant = Plane(np.array([self.has_intercept(predictor)]))
             linear = [*built("linear"), BasisTerm(INTERCEPT, nowhere, constant)]
-            self._fixed[predictor] = built("random"), [term for term in linear if term.size]
-        random, linear = self._fixed[predictor]
-        if (key := (predictor, member.landmarks, member.scaling)) not in self._smooths:
-            self._smooths[key] = self._without_repeats(built("smooth"), linear)
-        return [*random, *self._smooths[key], *linear]
+            linear = [term for term in linear if term.size]
+            smooths = self._without_repeats(built("smooth"), linear)
+            self._built[predictor] = [*built("random"), *smooths, *linear]
+        return self._built[predictor]
 
     def multiplier(self, column: int) -> Multiplier:
         size = np.sqrt(np.mean(self.sample.predictors.winsorized.x[:, column] ** 2))

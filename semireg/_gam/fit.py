@@ -16,13 +16,13 @@ from semireg._gam.bases.nodes import NodeFunctions
 from semireg._gam.errors import BLOCK_FLOATS, PosteriorErrors, mixed
 from semireg._gam.factor import Factor
 from semireg._gam.held_out import HeldOut, held_out
+from semireg._gam.joint import NEIGHBORHOOD
 from semireg._gam.layout import Layout
 from semireg._gam.linear_predictor import LinearPredictor
 from semireg._gam.matrix import ModelMatrix
 from semireg._gam.posterior import Posterior
 from semireg._gam.robust import with_sandwich
 from semireg._gam.satterthwaite import with_smoothing_errors
-from semireg._gam.settings import NEIGHBORHOOD
 from semireg._gam.term import BasisTerm, CoordinateMap, Term
 from semireg._utils.memory import blocks
 from semireg._utils.records import record
@@ -34,7 +34,7 @@ LABELS_LEFT = 3  # for each effective df, if the rest of a separated fit is to c
 
 
 @record("built member")
-class MemberTerms(NamedTuple):
+class Member(NamedTuple):
     """A member of an average whose terms are built, so that it can be solved for any labels."""
 
     weight: float
@@ -43,7 +43,7 @@ class MemberTerms(NamedTuple):
     keywords: dict[str, Any]  # of `llsr`, which ask for this member
 
 
-def solved(assembly: Assembly, members: Sequence[MemberTerms]) -> list[Posterior]:
+def solved(assembly: Assembly, members: Sequence[Member]) -> list[Posterior]:
     """Each member fitted at its penalties."""
     known: dict[Term, Any] = {}
     with single_threaded():
@@ -77,7 +77,7 @@ class PenalizedFit(Fit):
     def __init__(
         self,
         assembly: Assembly,
-        members: Sequence[MemberTerms],
+        members: Sequence[Member],
         posteriors: Sequence[Posterior],
         settings: dict[str, Any],
     ) -> None:

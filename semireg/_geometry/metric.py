@@ -3,10 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
+from typing import Any
 
 import numpy as np
 
 from semireg._core.predictors import Predictors
+from semireg._utils.checks import require_number
 from semireg._utils.types import Floats
 
 
@@ -40,7 +42,6 @@ class Metric:
             and self.columns == other.columns
             and np.array_equal(self.matrix, other.matrix)
             and np.array_equal(np.asarray(self.bend), np.asarray(other.bend))
-            and np.array_equal(np.asarray(self.trend), np.asarray(other.trend))
             and self.graph == other.graph
         )
 
@@ -52,6 +53,21 @@ class Metric:
 
 
 Scaling = str | Mapping[str, float] | Metric
+
+
+SCALINGS = ("learn", "standardize", "none")
+
+
+def read_scaling(given: Any, default: str) -> Scaling:
+    """Check the ``scaling`` argument of a call."""
+    if isinstance(given, Mapping):
+        given = {str(k): require_number(f"scaling[{k!r}]", unit) for k, unit in given.items()}
+    elif not (given is None or isinstance(given, Metric) or str(given) in SCALINGS):
+        raise ValueError(
+            "`scaling` must be 'learn', 'standardize', 'none', a mapping from column to its "
+            f"unit length, or the Metric of an earlier fit; got {given!r}."
+        )
+    return default if given is None else given
 
 
 def scaled_metric(name: str, predictors: Predictors, scales: Floats) -> Metric:
@@ -82,9 +98,8 @@ def resolve_scaling(scaling: Scaling, predictors: Predictors) -> Metric:
             )
         order = [scaling.columns.index(column) for column in coding.columns]
         bend = None if scaling.bend is None else scaling.bend[:, order]
-        trend = None if scaling.trend is None else scaling.trend[[*order, -2, -1]]
         return Metric(
-            scaling.name, scaling.matrix[order], coding.columns, bend, trend, scaling.graph
+            scaling.name, scaling.matrix[order], coding.columns, bend, graph=scaling.graph
         )
     if scaling == "standardize":
         return scaled_metric("standardized", predictors, standard)

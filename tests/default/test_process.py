@@ -8,7 +8,7 @@ from scipy import stats
 
 from semireg._default.learned_metrics import learn_metrics
 from semireg._default.marginal import Marginal, ProcessParts, standardized
-from semireg._default.prior import Role, fixed_draws
+from semireg._default.prior import Part, fixed_draws
 from semireg._default.process import Process
 from semireg._formula import model_frame
 from semireg._geometry.correlation import gaussian_kernel, matern_kernel
@@ -20,7 +20,7 @@ KERNELS = {
     gaussian_kernel: lambda r: np.exp(-(r**2) / 2),
     matern_kernel: lambda r: (1 + 5**0.5 * r + 5 * r**2 / 3) * np.exp(-(5**0.5) * r),
 }
-ROLES = [Role("line", 0), Role("curve", 1), Role("detail", 1)]
+ROLES = [Part("line", 0), Part("curve", 1), Part("detail", 1)]
 
 
 def learned(truth, seed, labels=100):

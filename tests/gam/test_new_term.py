@@ -15,7 +15,6 @@ from semireg._core.model_term import KINDS, TermKind, register_kind
 from semireg._formula.specials import Special, arguments
 from semireg._gam.assembly import Assembly
 from semireg._gam.bases.functions import Plane
-from semireg._gam.settings import Member
 from semireg._gam.term import BasisTerm, CoordinateMap, Penalty
 from semireg._result.result import model_of
 
@@ -34,7 +33,7 @@ class Hinge(TermKind):
 
         return [Special.spelt(self, text, products=((x,),), options={"at": at})]
 
-    def build(self, term, assembly, member):
+    def build(self, term, assembly):
         at = np.array([term.options["at"]])
         chart = CoordinateMap(np.array(term.columns), at, np.ones((1, 1)), (at, np.array([1e9])))
         penalty = Penalty(term.name, "smooth", np.ones(1))
@@ -83,7 +82,7 @@ def test_a_term_goes_to_the_predictor_that_it_names(df):
     smooth, linear = sample.predictors.terms
     family = type("Two", (type(sample.family),), {"predictors": ("mean", "scale")})()
     predictors = replace(sample.predictors, terms=(replace(smooth, predictor=1), linear))
-    layout = Assembly(replace(sample, predictors=predictors, family=family)).layout(Member(None, 9))
+    layout = Assembly(replace(sample, predictors=predictors, family=family)).layout()
     found = {(term.label, term.predictor) for term in layout.terms}
     assert found == {("s(x)", 1), ("Intercept", 1), ("z", 0), ("Intercept", 0)}
 

@@ -10,7 +10,6 @@ from semireg._formula.parser import Parser
 from semireg._formula.specials import Special, Spelling
 from semireg._formula.syntax import Expression, split
 from semireg._gam.assembly import Assembly
-from semireg._gam.settings import Member
 from semireg._gam.term import Term
 from semireg._gam.terms.ar1_effects import Clock, SerialEffects
 from semireg._gam.terms.random import groups_in
@@ -71,7 +70,7 @@ class Autoregression(TermKind):
                 "Use their midpoints if they are narrow, or a smooth of time."
             )
 
-    def build(self, term: ModelTerm, assembly: Assembly, member: Member) -> Iterator[Term]:
+    def build(self, term: ModelTerm, assembly: Assembly) -> Iterator[Term]:
         assert term.group is not None
         clock, knots = _knots(term, assembly.sample, assembly.x)
         yield SerialEffects(term.name, term.group, term.columns[0], clock, knots)

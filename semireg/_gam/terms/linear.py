@@ -12,7 +12,6 @@ from semireg._formula.specials import Special
 from semireg._formula.syntax import Product, split
 from semireg._gam.assembly import Assembly
 from semireg._gam.bases.functions import Plane
-from semireg._gam.settings import Member
 from semireg._gam.term import BasisTerm, CoordinateMap, Term
 
 WIDEST_LOG_OFFSET = 50.0  # no two exposures differ by a factor of exp(50)
@@ -41,7 +40,7 @@ class Linear(TermKind):
     def placed(self, term: ModelTerm, columns: Sequence[str]) -> list[ModelTerm]:
         return [replace(term, name=columns[j], columns=(j,)) for j in term.columns]
 
-    def build(self, term: ModelTerm, assembly: Assembly, member: Member) -> Iterator[Term]:
+    def build(self, term: ModelTerm, assembly: Assembly) -> Iterator[Term]:
         """Scale the column, and centre it unless there is no intercept to take up its mean."""
         winsorized = assembly.sample.predictors.winsorized
         columns = np.array(term.columns)

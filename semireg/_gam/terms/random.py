@@ -12,7 +12,6 @@ from semireg._formula.specials import Special, Spelling
 from semireg._formula.syntax import Expression, Product, split
 from semireg._formula.wording import listing, no_column
 from semireg._gam.assembly import Assembly
-from semireg._gam.settings import Member
 from semireg._gam.term import INTERCEPT, Term
 from semireg._gam.terms.random_effects import CorrelatedEffects, LevelEffects
 from semireg._utils.types import Floats
@@ -110,7 +109,7 @@ class Random(TermKind):
             "told from the noise. The term is left out, and the residual SD includes it."
         )
 
-    def build(self, term: ModelTerm, assembly: Assembly, member: Member) -> Iterator[Term]:
+    def build(self, term: ModelTerm, assembly: Assembly) -> Iterator[Term]:
         assert term.group is not None
         levels = np.unique(assembly.x[:, term.group]).astype(np.intp)
         names = _names(term, assembly.sample)

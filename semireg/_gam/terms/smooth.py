@@ -16,7 +16,7 @@ from semireg._gam.assembly import Assembly
 from semireg._gam.bases.builders import build_curves
 from semireg._gam.bases.functions import Basis, Plane
 from semireg._gam.columns import Columns, roughness_penalties
-from semireg._gam.settings import NEIGHBORHOOD, Member
+from semireg._gam.joint import NEIGHBORHOOD
 from semireg._gam.term import BasisTerm, CoordinateMap, Multiplier, Penalty, Term
 from semireg._gam.terms.random import RANDOM
 from semireg._geometry.metric import resolve_scaling
@@ -99,13 +99,13 @@ class Smooth(TermKind):
         require_options(term)
         return [term]
 
-    def build(self, term: ModelTerm, assembly: Assembly, member: Member) -> Iterator[Term]:
+    def build(self, term: ModelTerm, assembly: Assembly) -> Iterator[Term]:
         """Build an unpenalized plane and the penalized parts, with a copy for each ``by`` level."""
         columns = Columns(assembly.sample, term.columns)
         if len(term.columns) == 1:
             chart, parts = _curves(term, columns)
         else:
-            chart, parts = _surface(term, columns, member.scaling, member.landmarks)
+            chart, parts = _surface(term, columns, assembly.scaling, assembly.landmarks)
         has_constant = (term.by, term.group) != (None, None)  # other smooths have a mean of 0
         has_slopes = np.full(chart.matrix.shape[1], term.period is None)
         parts = [BasisTerm(term.name, chart, Plane(np.r_[has_constant, has_slopes])), *parts]

@@ -13,7 +13,6 @@ from semireg._formula.names import BASES
 from semireg._formula.syntax import Expression
 from semireg._gam.assembly import Assembly
 from semireg._gam.columns import Columns
-from semireg._gam.settings import Member
 from semireg._gam.term import BasisTerm, CoordinateMap, Penalty, Term
 from semireg._gam.terms.smooth import Smooth, curve_count, multipliers, require_options
 from semireg._gam.terms.tensor_basis import Tensor
@@ -73,12 +72,12 @@ class TensorProduct(Smooth):
             )
         return [term]
 
-    def build(self, term: ModelTerm, assembly: Assembly, member: Member) -> Iterator[Term]:
+    def build(self, term: ModelTerm, assembly: Assembly) -> Iterator[Term]:
         for j, column in enumerate(term.columns):
             given = {name: term.options.get(f"{name} {j}") for name in ("k", "period")}
             options = {name: value for name, value in given.items() if value}
             margin = replace(term, columns=(column,), options=options)
-            for part in super().build(margin, assembly, member):
+            for part in super().build(margin, assembly):
                 assert isinstance(part, BasisTerm)
                 named = (p._replace(name=f"{p.name} [{j}]") for p in part.penalties)
                 yield replace(part, penalties=tuple(named))

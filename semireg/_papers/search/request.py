@@ -6,15 +6,14 @@ from typing import Any, Generic
 
 from semireg._core.estimator import Arguments
 from semireg._core.sample import Sample
-from semireg._geometry.metric import Metric, Scaling
+from semireg._geometry.metric import Scaling, read_scaling
 from semireg._papers.search.settings import C, Members
-from semireg._utils.checks import require_choice, require_number
+from semireg._utils.checks import require_choice
 from semireg._utils.types import Floats
 
 Setting = float | Sequence[float] | Floats | str | None
 
 CRITERIA = {"steady": "weighted LOOCV", "loocv": "LOOCV", "gcv": "GCV", "kfold": "5-fold CV"}
-SCALINGS = ("learn", "standardize", "none")
 SEARCHES = ("auto", "grid", "halving")
 
 
@@ -62,17 +61,6 @@ class Request(Generic[C]):
     def is_chosen(self, name: str) -> bool:
         values = self.values.get(name, self.values.get(self.kind.alternatives.get(name, name), ()))
         return values is None or len(values) > 1
-
-
-def read_scaling(given: Any, default: str) -> Scaling:
-    if isinstance(given, Mapping):
-        given = {str(k): require_number(f"scaling[{k!r}]", unit) for k, unit in given.items()}
-    elif not (given is None or isinstance(given, Metric) or str(given) in SCALINGS):
-        raise ValueError(
-            "`scaling` must be 'learn', 'standardize', 'none', a mapping from column to its "
-            f"unit length, or the Metric of an earlier fit; got {given!r}."
-        )
-    return default if given is None else given
 
 
 def shared_arguments(

@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
 
-from semireg._default.joint import MOST_SEPARATE
+from semireg._default.size import MOST_CURVES
 from semireg._gam.fit import PenalizedFit
 from semireg._geometry.views import principal_axes
 from semireg._model.model import Model
@@ -21,7 +21,7 @@ def is_wide(model: Model) -> bool:
     fit = model.fit
     if not isinstance(fit, PenalizedFit) or (joint := fit.assembly.joint) is None:
         return False
-    return joint.count > MOST_SEPARATE or (fit.follows_graph and joint.count >= FEWEST_ON_GRAPH)
+    return joint.count > MOST_CURVES or (fit.follows_graph and joint.count >= FEWEST_ON_GRAPH)
 
 
 def draw_rows(ax: Axes, model: Model) -> tuple[Keys, list[str]]:

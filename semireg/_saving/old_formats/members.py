@@ -12,7 +12,7 @@ from semireg._core.model_term import ModelTerm
 from semireg._core.sample import Sample
 from semireg._gam.bases.functions import Basis, Curves, Plane, Surfaces
 from semireg._gam.factor import gram_rows
-from semireg._gam.fit import MemberTerms
+from semireg._gam.fit import Member
 from semireg._gam.layout import Layout
 from semireg._gam.term import (
     INTERCEPT,
@@ -43,9 +43,7 @@ SMOOTH_NEIGHBORHOOD = OldNeighborhood(neighbors=8, ridge=0.01)
 Keywords = Mapping[str, Any]
 
 
-def built_members(
-    sample: Sample, saved: Sequence[tuple[float, Keywords]]
-) -> tuple[MemberTerms, ...]:
+def built_members(sample: Sample, saved: Sequence[tuple[float, Keywords]]) -> tuple[Member, ...]:
     """A penalty on curvature was saved as a multiple of ``gamma``."""
     found = []
     with single_threaded():
@@ -58,9 +56,7 @@ def built_members(
                 own["penalties"][name] * (1 if kind in ("straight", "random") else own["gamma"])
                 for name, kind, *_ in layout.penalties
             ]
-            found.append(
-                MemberTerms(weight, tuple(layout.terms), np.array(penalties, float), dict(own))
-            )
+            found.append(Member(weight, tuple(layout.terms), np.array(penalties, float), dict(own)))
     return tuple(found)
 
 

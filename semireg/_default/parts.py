@@ -1,0 +1,167 @@
+"""The parts of the default's prior as the terms of a penalized regression.
+
+A Gaussian process is a penalized regression whose coefficients have independent normal priors. A
+line is a column with a ridge penalty. A curve is a sum of cosines, whose variances fall with their
+frequency. The surface is a basis of its own kernel, centred at the labels.
+"""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from semireg._default.models import VARIANTS, view_of
+from semireg._default.prior import Part
+from semireg._default.settings import Settings
+from semireg._default.size import MOST_CURVES, OFFERED_LANDMARKS, SPREAD_ROWS
+from semireg._gam.assembly import Assembly
+from semireg._gam.bases.builders import build_bumps, build_waves
+from semireg._gam.bases.functions import Plane
+from semireg._gam.bases.landmarks import spread_landmarks
+from semireg._gam.columns import can_curve
+from semireg._gam.joint import JointSmooth
+from semireg._gam.layout import Layout
+from semireg._gam.term import BasisTerm, CoordinateMap, Penalty
+from semireg._geometry.log_scale import LogScale
+from semireg._geometry.metric import Metric
+from semireg._geometry.views import View
+from semireg._utils.types import Ints
+
+COSINES = 10  # in the curve of one column
+DETAIL = (np.arange(1, COSINES + 1) / 2.5) ** 6  # the square of each one's third derivative
+SURFACE = Penalty("surface", "roughness")
+
+
+class PriorTerms:
+    """The terms for the plain columns. Each is built once, so that members can share it.
+
+    ``parts`` says which part of the prior each penalty that has been built stands for.
+    """
+
+    def __init__(self, assembly: Assembly) -> None:
+        self.assembly = assembly
+        self.parts = {kind: Part(kind) for kind in ("whitened", "size", "roughness")}
+        self._built: dict[Hashable, list[BasisTerm]] = {}
+
+    @property
+    def joint(self) -> JointSmooth:
+        assert self.assembly.joint
+        return self.assembly.joint
+
+    def layout(self, settings: Settings) -> Layout:
+        """Lay out the whole model: the plain columns' terms, and the formula's other terms."""
+        if self.assembly.joint is None:
+            return self.assembly.layout()
+        return self.assembly.layout([*self.without_lengths(settings), *self.surface(settings)])
+
+    def without_lengths(self, settings: Settings) -> list[BasisTerm]:
+        """Give the terms whose columns stay as they are while the lengths are learned."""
+        metric = settings.metric
+        if settings.plane_settings:
+            assert settings.landmarks
+            surface = self.joint.surface(metric, settings.landmarks, settings.neighborhood)
+            return surface if metric.graph else [self._ridge, *surface]
+        variant = VARIANTS[metric.name]
+        view = view_of(self.joint, metric.name)
+        terms = [*self._once(("lines", variant.view), lambda: self._lines(view))]
+        if variant.curves and len(view.curved) <= MOST_CURVES:
+            terms += self._once(("curves", variant.view), lambda: self._curves(view))
+        if variant.whitened and self.joint.count > 1:
+            terms.append(self._whitened)
+        return terms
+
+    def surface(self, settings: Settings) -> list[BasisTerm]:
+        """Give the model's surface, if it has one. Its metric holds the lengths."""
+        if settings.plane_settings or not VARIANTS[settings.metric.name].surface:
+            return []
+        key = (settings.metric, settings.landmarks)
+        return self._once(key, lambda: [self._kernel_surface(settings)])
+
+    def _once(self, key: Hashable, build: Callable[[], Iterable[BasisTerm]]) -> list[BasisTerm]:
+        if key not in self._built:
+            self._built[key] = list(build())
+        return self._built[key]
+
+    def _kernel_surface(self, settings: Settings) -> BasisTerm:
+        """Build a surface that is exact at the labels if they are few, or else at landmarks."""
+        sample = self.assembly.sample
+        count = settings.landmarks
+        assert count
+        coordinates = self.joint.columns.chart(settings.metric.matrix, settings.metric.bend)
+        points = coordinates.apply(self.joint.columns.rows)
+        if len(sample.labeled) <= count:
+            labels = coordinates.apply(sample.x[sample.labeled[sample.label_sites.first]])
+            stride = -(-len(points) // min(count, SPREAD_ROWS))
+            basis = build_bumps(labels, points[::stride])
+        else:
+            landmarks = spread_landmarks(points, max(count, OFFERED_LANDMARKS))
+            stride = -(-len(points) // SPREAD_ROWS)
+            basis = build_bumps(landmarks, points[::stride], count)
+        penalty = SURFACE._replace(diagonal=np.ones(basis.size))
+        return BasisTerm(self.joint.label, coordinates, basis, (penalty,))
+
+    def _coordinates(
+        self, metric: Metric, which: Ints | list[int] | slice = slice(None)
+    ) -> CoordinateMap:
+        """Give some of a metric's coordinates, as a map that reads only the columns it needs."""
+        columns = self.joint.columns
+        matrix = metric.matrix[:, which]
+        read = np.flatnonzero(matrix.any(axis=1))
+        limits = (columns.limits[0][read], columns.limits[1][read])
+        log_scale = None
+        if metric.bend is not None and metric.bend[1, read].any():
+            log_scale = LogScale(*metric.bend[:, read])
+            limits = log_scale.within_poles(*limits)
+        center = columns.center[read]
+        return CoordinateMap(columns.columns[read], center, matrix[read], limits, log_scale)
+
+    def _straight(self, coordinates: CoordinateMap, penalties: list[Penalty]) -> BasisTerm:
+        slopes = Plane(np.arange(coordinates.matrix.shape[1] + 1) > 0)
+        return BasisTerm(self.joint.label, coordinates, slopes, tuple(penalties))
+
+    def _ridge_regression(self, name: str, metric: Metric, weight: float = 1.0) -> BasisTerm:
+        penalty = Penalty(name, "straight", np.full(metric.matrix.shape[1], weight))
+        return self._straight(self._coordinates(metric), [penalty])
+
+    @cached_property
+    def _ridge(self) -> BasisTerm:
+        frame = self.joint.views.frame
+        standardized = frame.metric("", np.eye(len(frame.term)))
+        return self._ridge_regression("straight", standardized, self.joint.count)
+
+    @cached_property
+    def _whitened(self) -> BasisTerm:
+        return self._ridge_regression("whitened", self.joint.views.whitened)
+
+    def _lines(self, view: View) -> Iterator[BasisTerm]:
+        """Build a line in each term, and one more in each logged column as it was before."""
+        metric = view.metric
+        yield self._lines_of("line", view, metric, np.arange(len(view.term)))
+        if metric.bend is not None:
+            raw = replace(metric, matrix=self.joint.views.frame.to_columns, bend=None)
+            logged = np.flatnonzero(metric.matrix[metric.bend[1] != 0].any(axis=0))
+            yield self._lines_of("raw line", view, raw, logged)
+
+    def _lines_of(self, kind: str, view: View, metric: Metric, which: Ints) -> BasisTerm:
+        penalties = []
+        for term in np.unique(view.term[which]).tolist():
+            name = f"{kind}: {view.names[term]}"
+            self.parts[name] = Part(kind, term)
+            penalties.append(Penalty(name, "straight", 1.0 * (view.term[which] == term)))
+        return self._straight(self._coordinates(metric, which), penalties)
+
+    def _curves(self, view: View) -> Iterator[BasisTerm]:
+        """Build a curve in each numeric term, with a penalty on its size and one on its detail."""
+        for position, column in view.curved.items():
+            coordinates = self._coordinates(view.metric, [position])
+            values = coordinates.apply(self.joint.columns.rows)[:, 0]
+            if not can_curve(values):
+                continue
+            penalties = []
+            for kind, diagonal in {"curve": np.ones(COSINES), "detail": DETAIL}.items():
+                name = f"{kind}: {column}"
+                self.parts[name] = Part(kind, int(view.term[position]))
+                penalties.append(Penalty(name, "curve", diagonal))
+            basis = build_waves(values, COSINES)
+            yield BasisTerm(self.joint.label, coordinates, basis, tuple(penalties))
