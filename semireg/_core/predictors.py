@@ -26,6 +26,7 @@ class Indicators(NamedTuple):
     kinds: tuple[str, ...]  # of each term: "numeric", "factor" or "mixed"
     terms: tuple[str, ...]
     columns: tuple[str, ...]
+    blocks: frozenset[str] = frozenset()  # the names of the terms that hold a block of columns
 
 
 class Sites(NamedTuple):
@@ -75,9 +76,9 @@ class Predictors:
             terms, term = np.unique(coding.term[full], return_inverse=True)
             kinds, names = (tuple(one[i] for i in terms) for one in (coding.kinds, coding.terms))
             named = tuple(coding.columns[i] for i in own)
-            return Predictors(
-                self.x[:, own], Indicators(coding.matrix[own][:, full], term, kinds, names, named)
-            )
+            blocks = coding.blocks.intersection(names)
+            part = Indicators(coding.matrix[own][:, full], term, kinds, names, named, blocks)
+            return Predictors(self.x[:, own], part)
 
         return self.kept(columns, build)
 

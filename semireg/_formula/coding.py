@@ -5,7 +5,7 @@ row, and the real columns are then products of rows of its contrast matrices.
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from itertools import product
@@ -22,6 +22,9 @@ from semireg._formula.wording import listing
 from semireg._utils.memory import require_memory
 from semireg._utils.types import Floats, Ints
 
+Members = tuple[int, ...]  # the operands of a product, by their positions in a list
+CACHED_ROWS = 4096  # that are filled at a time, so that writing by columns stays in the cache
+
 
 @dataclass(frozen=True)
 class CodedTerm:
@@ -31,65 +34,108 @@ class CodedTerm:
     variables: tuple[str, ...]
     columns: slice
     full: slice
-    kind: str
+    kind: str  # "numeric", "factor", or "mixed" for a product of both
+    is_block: bool = False  # whether it holds a block, whose columns mean little one by one
 
 
 @dataclass(frozen=True)
-class Block:
+class Subterm:
     """Adjacent columns: the products of some operands' columns, the first varying fastest."""
 
-    operands: tuple[int, ...]
+    members: Members
     contrasts: dict[int, Floats]  # levels by columns, for the operands that are factors
     columns: slice
 
 
 class Coding:
-    """The layout of a design. ``products`` gives each term as positions in ``operands``."""
+    """The columns of some terms that are coded together, as one patsy formula would code them."""
 
     def __init__(
-        self,
-        operands: Sequence[Operand],
-        products: Sequence[tuple[int, ...]],
-        n_rows: int,
-        intercept: bool,
+        self, operands: Sequence[Operand], products: Sequence[Members], n_rows: int, intercept: bool
     ) -> None:
+        self._operands = operands
         self._products = products
         self._is_factor = [operand.levels is not None for operand in operands]
         self._sizes = [len(o.levels) if o.levels else o.width for o in operands]
-        names = [":".join(operands[i].expression.name for i in term) for term in products]
-        widths = [prod(self._sizes[i] for i in term) for term in products]
+        names = [":".join(operands[i].expression.name for i in members) for members in products]
+        widths = [prod(self._sizes[i] for i in members) for members in products]
         _require_room(n_rows, widths, names)
-        self.blocks: list[Block] = []
+        self.subterms: list[Subterm] = []
         self.columns: list[str] = []
         self.terms: list[CodedTerm] = []
-        n_full = 0
-        subterms = _subterms(operands, products, intercept)
-        for term, name, width, parts in zip(products, names, widths, subterms, strict=True):
+        codings = self._patsy_codings(intercept)
+        for members, name, width in zip(products, names, widths, strict=True):
             start = len(self.columns)
-            for members, contrasts in parts:
-                self._add_block(operands, members, contrasts)
-            flags = {self._is_factor[i] for i in term}
-            kind = "mixed" if len(flags) == 2 else "factor" if True in flags else "numeric"
-            variables = dict.fromkeys(v for i in term for v in operands[i].expression.variables)
-            own, full = slice(start, len(self.columns)), slice(n_full, n_full + width)
-            self.terms.append(CodedTerm(name, tuple(variables), own, full, kind))
-            n_full += width
+            for part, contrasts in codings.get(members, [(members, {})]):
+                self._add_subterm(part, contrasts)
+            variables = (v for i in members for v in operands[i].expression.variables)
+            full_start = self.terms[-1].full.stop if self.terms else 0
+            term = CodedTerm(
+                name,
+                tuple(dict.fromkeys(variables)),
+                columns=slice(start, len(self.columns)),
+                full=slice(full_start, full_start + width),
+                kind=self._kind(members),
+                is_block=any(operands[i].is_block for i in members),
+            )
+            self.terms.append(term)
 
-    def _add_block(
-        self, operands: Sequence[Operand], members: tuple[int, ...], contrasts: dict[int, Any]
-    ) -> None:
+    def _kind(self, members: Members) -> str:
+        if not self._factors(members):
+            return "numeric"
+        return "mixed" if self._numerics(members) else "factor"
+
+    def _factors(self, members: Members) -> Members:
+        return tuple(i for i in members if self._is_factor[i])
+
+    def _numerics(self, members: Members) -> Members:
+        return tuple(sorted(i for i in members if not self._is_factor[i]))
+
+    def _patsy_codings(self, intercept: bool) -> dict[Members, list[tuple[Members, Any]]]:
+        """Ask patsy for each term's subterms: their operands, and each factor's contrast.
+
+        The coding of a factor depends only on the terms with the same numeric operands. The other
+        terms are their own single subterm, and patsy would be slow with hundreds of them.
+        """
+        crossed = {self._numerics(members) for members in self._products if self._factors(members)}
+        products = [members for members in self._products if self._numerics(members) in crossed]
+        if not products:
+            return {}
+        row: dict[str, Any] = {}
+        for i in {i for members in products for i in members}:
+            levels = self._operands[i].levels
+            if levels:
+                first = np.fromiter(levels[:1], dtype=object)
+                row[str(i)] = patsy.builtins.C(first, _contrast(self._operands[i], levels), levels)
+            else:
+                row[str(i)] = np.zeros(1)
+        terms = [patsy.Term([patsy.LookupFactor(str(i)) for i in members]) for members in products]
+        with_intercept = [patsy.INTERCEPT, *terms] if intercept else terms
+        (info,) = patsy.design_matrix_builders(
+            [with_intercept], lambda: iter([row]), patsy.EvalEnvironment([])
+        )
+        codings = defaultdict(list)
+        for members, term in zip(products, terms, strict=True):
+            for part in info.term_codings[term]:
+                contrasts = {int(f.name()): coded for f, coded in part.contrast_matrices.items()}
+                codings[members].append((tuple(int(f.name()) for f in part.factors), contrasts))
+        return {members: codings[members] for members in products}
+
+    def _add_subterm(self, members: Members, contrasts: dict[int, Any]) -> None:
         labels = []
         for i in members:
-            suffixes = [f"[{k}]" for k in range(self._sizes[i])] if self._sizes[i] > 1 else [""]
-            suffixes = contrasts[i].column_suffixes if i in contrasts else suffixes
-            labels.append([operands[i].expression.name + suffix for suffix in suffixes])
+            operand = self._operands[i]
+            if i in contrasts:
+                labels.append([operand.expression.name + s for s in contrasts[i].column_suffixes])
+            else:
+                labels.append(operand.column_names)
         start = len(self.columns)
         self.columns += [":".join(parts[::-1]) for parts in product(*labels[::-1])]
-        matrices = {i: np.asarray(c.matrix, dtype=float) for i, c in contrasts.items()}
-        self.blocks.append(Block(members, matrices, slice(start, len(self.columns))))
+        matrices = {i: np.asarray(coded.matrix, dtype=float) for i, coded in contrasts.items()}
+        self.subterms.append(Subterm(members, matrices, slice(start, len(self.columns))))
 
     def build(self, values: Sequence[Any], n_rows: int) -> Floats:
-        """The design matrix, from each operand's numbers or level codes."""
+        """Make the design matrix from each operand's numbers or level codes."""
         require_memory(
             n_rows * len(self.columns),
             f"A design of {n_rows:,} rows by {len(self.columns):,} columns",
@@ -97,75 +143,92 @@ class Coding:
             capped=False,
         )
         x = np.empty((n_rows, len(self.columns)))
-        for block in self.blocks:
-            parts = [
-                block.contrasts[i][values[i]] if i in block.contrasts else values[i]
-                for i in block.operands
-            ]
-            with np.errstate(over="ignore", invalid="ignore"):
-                x[:, block.columns] = reduce(_row_products, parts[::-1])
+        with np.errstate(over="ignore", invalid="ignore"):
+            for start in range(0, n_rows, CACHED_ROWS):
+                rows = slice(start, start + CACHED_ROWS)
+                for subterm in self.subterms:
+                    parts = [
+                        subterm.contrasts[i].take(values[i][rows], axis=0)
+                        if i in subterm.contrasts
+                        else values[i][rows]
+                        for i in subterm.members
+                    ]
+                    x[rows, subterm.columns] = reduce(_row_products, parts[::-1])
         return x
 
     @cached_property
     def full(self) -> Floats:
         """T such that x @ T has an indicator for every level, up to a constant a column.
 
-        Only blocks with the same numeric operands can contribute to a term, and for those the
+        Only subterms with the same numeric operands can contribute to a term, and for those the
         problem is one about the cells of its factors. Solving it there, and not on the data,
         keeps the scale of one column out of every other.
         """
         full = np.zeros((len(self.columns), self.terms[-1].full.stop))
         by_numerics = defaultdict(list)
-        for block in self.blocks:
-            by_numerics[self._numerics(block.operands)].append((block, _summable(block)))
+        for subterm in self.subterms:
+            by_numerics[self._numerics(subterm.members)].append(subterm)
         for term, members in zip(self.terms, self._products, strict=True):
             if term.kind == "numeric":
                 np.fill_diagonal(full[term.columns, term.full], 1.0)
                 continue
-            factors = [i for i in members if self._is_factor[i]]
-            cells = np.indices([self._sizes[i] for i in factors]).reshape(len(factors), -1)
-            codes = dict(zip(factors, cells, strict=True))
-            ones = np.ones((cells.shape[1], 1))
-            sources, designs = [], []
-            for block, sums in by_numerics[self._numerics(members)]:
-                if all(i in codes or i in sums for i in block.contrasts):
-                    sources.append((block, sums))
-                    parts = [m[codes[i]] for i, m in block.contrasts.items() if i in codes]
-                    designs.append(reduce(_row_products, parts, ones))
-            inverse = np.linalg.pinv(np.hstack(designs + [ones] * (term.kind == "factor")))
             targets = self._positions(members, {}, term.full)
-            pieces = np.split(inverse, np.cumsum([design.shape[1] for design in designs]))
-            for (block, sums), piece in zip(sources, pieces, strict=False):
-                maps: list[Any] = [
-                    np.eye(m.shape[1]) if i in codes else sums[i]
-                    for i, m in block.contrasts.items()
-                ]
-                weights = reduce(np.kron, [np.eye(1), *maps]) @ piece
-                weights = np.where(abs(weights - weights.round()) < 1e-11, weights.round(), weights)
-                origins = self._positions(block.operands, block.contrasts, block.columns)
+            candidates = by_numerics[self._numerics(members)]
+            for subterm, weights in self._indicator_weights(members, candidates):
+                origins = self._positions(subterm.members, subterm.contrasts, subterm.columns)
                 for origin, target in zip(origins, targets, strict=True):
                     full[np.ix_(origin, target)] += weights
         return full
 
-    def _numerics(self, members: Sequence[int]) -> tuple[int, ...]:
-        return tuple(sorted(i for i in members if not self._is_factor[i]))
+    def _indicator_weights(
+        self, members: Members, candidates: Sequence[Subterm]
+    ) -> Iterator[tuple[Subterm, Floats]]:
+        """Write the indicators of a term's cells as combinations of some subterms' columns.
 
-    def _positions(self, members: Sequence[int], contrasts: dict[int, Floats], span: slice) -> Ints:
-        """A span's positions, as combinations of numeric columns by those of factor columns."""
+        A subterm can serve if each of its factors is in the term, or can be summed out.
+        """
+        factors = self._factors(members)
+        cells = np.indices([self._sizes[i] for i in factors]).reshape(len(factors), -1)
+        codes = dict(zip(factors, cells, strict=True))
+        constant = np.ones((cells.shape[1], 1))
+        sources = []
+        designs = []  # the columns of each source at the cells
+        for subterm in candidates:
+            sums = _summing_weights(subterm)
+            if all(i in codes or i in sums for i in subterm.contrasts):
+                sources.append((subterm, sums))
+                parts = [matrix[codes[i]] for i, matrix in subterm.contrasts.items() if i in codes]
+                designs.append(reduce(_row_products, parts, constant))
+        ends = np.cumsum([design.shape[1] for design in designs])
+        if not self._numerics(members):
+            designs.append(constant)
+        pieces = np.split(np.linalg.pinv(np.hstack(designs)), ends)
+        for (subterm, sums), piece in zip(sources, pieces, strict=False):
+            maps: list[Any] = [
+                np.eye(matrix.shape[1]) if i in codes else sums[i]
+                for i, matrix in subterm.contrasts.items()
+            ]
+            weights = reduce(np.kron, [np.eye(1), *maps]) @ piece
+            is_whole = np.abs(weights - weights.round()) < 1e-11
+            yield subterm, np.where(is_whole, weights.round(), weights)
+
+    def _positions(self, members: Members, contrasts: dict[int, Floats], span: slice) -> Ints:
+        """Arrange a span's positions as numeric columns by combinations of factor columns."""
         shape = [contrasts[i].shape[1] if i in contrasts else self._sizes[i] for i in members]
         numerics = self._numerics(members)
-        axes = [members.index(i) for i in (*numerics, *(i for i in members if i not in numerics))]
+        axes = [members.index(i) for i in (*numerics, *self._factors(members))]
         grid = np.arange(span.start, span.stop).reshape(shape, order="F").transpose(axes)
         return grid.reshape(prod(self._sizes[i] for i in numerics), -1)
 
 
 def _require_room(n_rows: int, widths: Sequence[int], names: Sequence[str]) -> None:
-    """For the design, and for what every estimator then does with it.
+    """Refuse a design that would leave no memory for what every estimator then does with it.
 
     The metric comes from the eigenvectors of the columns' covariance, and finding the distinct
     rows sorts two more copies of the design.
     """
-    width, widest = sum(widths), int(np.argmax(widths))
+    width = sum(widths)
+    widest = int(np.argmax(widths))
     what = f"A design of {n_rows:,} rows by {width:,} columns"
     remedy = "Use fewer predictors, such as their first principal components."
     if widths[widest] > 1:
@@ -176,12 +239,13 @@ def _require_room(n_rows: int, widths: Sequence[int], names: Sequence[str]) -> N
 
 
 def _row_products(slow: Floats, fast: Floats) -> Floats:
+    """Compute the Kronecker product of two matrices, row by row."""
     return (slow[:, :, None] * fast[:, None, :]).reshape(len(slow), -1)
 
 
-def _summable(block: Block) -> dict[int, Floats]:
-    """For each fully coded factor, the combination of its columns that is 1 at every level."""
-    square = {i: m for i, m in block.contrasts.items() if m.shape[1] >= len(m)}
+def _summing_weights(subterm: Subterm) -> dict[int, Floats]:
+    """For each fully coded factor, find the combination of its columns that is 1 at every level."""
+    square = {i: m for i, m in subterm.contrasts.items() if m.shape[1] >= len(m)}
     sums = {i: np.linalg.pinv(m).sum(axis=1, keepdims=True) for i, m in square.items()}
     return {i: weights for i, weights in sums.items() if np.allclose(square[i] @ weights, 1)}
 
@@ -197,7 +261,7 @@ class _OneLevel:
 
 
 def _contrast(operand: Operand, levels: Sequence[Any]) -> Any:
-    """The operand's contrast, tried out here so that a fault can name the term."""
+    """Return an operand's contrast, after trying it out so that a fault can name the term."""
     if len(levels) == 1:
         return _OneLevel()
     try:
@@ -212,30 +276,3 @@ def _contrast(operand: Operand, levels: Sequence[Any]) -> Any:
             f"Sum or Treatment(level); the levels are {listing(levels)}."
         ) from error
     return operand.contrast
-
-
-def _subterms(
-    operands: Sequence[Operand], products: Sequence[tuple[int, ...]], intercept: bool
-) -> list[list[tuple[tuple[int, ...], dict[int, Any]]]]:
-    """For each term, its blocks: their operands, and the contrast of each factor among them."""
-    row: dict[str, Any] = {}
-    for i, operand in enumerate(operands):
-        if levels := operand.levels:
-            first = np.fromiter(levels[:1], dtype=object)
-            row[str(i)] = patsy.builtins.C(first, _contrast(operand, levels), levels)
-        else:
-            row[str(i)] = np.zeros(1)
-    terms = [patsy.Term([patsy.LookupFactor(str(i)) for i in term]) for term in products]
-    (info,) = patsy.design_matrix_builders(
-        [[patsy.INTERCEPT] * intercept + terms], lambda: iter([row]), patsy.EvalEnvironment([])
-    )
-    return [
-        [
-            (
-                tuple(int(factor.name()) for factor in part.factors),
-                {int(factor.name()): coded for factor, coded in part.contrast_matrices.items()},
-            )
-            for part in info.term_codings[term]
-        ]
-        for term in terms
-    ]

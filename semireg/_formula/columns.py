@@ -2,8 +2,8 @@
 
 import datetime as dt
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from decimal import Decimal
 from numbers import Real
 from typing import Any, Literal
@@ -12,14 +12,18 @@ from uuid import UUID
 import numpy as np
 import pandas as pd
 
+from semireg._formula.blocks import is_array, stacked_cells
+from semireg._formula.dates import Zones, as_days, new_days, zones_of
 from semireg._formula.text import canonical, misread
 from semireg._formula.wording import listing, rows
-from semireg._utils.exceptions import warn
-from semireg._utils.types import Bools, Floats, Ints
+from semireg._utils.records import record
+from semireg._utils.types import Bools, Ints
 
-Kind = Literal["numeric", "date", "boolean", "text", "category", "group"]
+Kind = Literal["numeric", "date", "boolean", "text", "category", "group", "block"]
+_CONTENTS = {"numeric": "numbers", "date": "dates", "boolean": "True or False", "text": "text"}
 
 
+@record("variable")
 @dataclass(frozen=True)
 class Variable:
     """How a column was read in training, which is how it is read in new data."""
@@ -28,92 +32,177 @@ class Variable:
     kind: Kind
     categories: tuple[Any, ...] = ()
     ordered: bool = False
-    zones: tuple[dt.tzinfo, ...] = ()  # of dates: none if they are naive, and rarely several
+    zones: Zones = ()  # of dates
+    width: int = 1  # of a block, which is a column of arrays
+    unused: tuple[Any, ...] = ()  # the categories that no row has
 
 
 @dataclass(frozen=True)
 class Column:
+    """A column that has been read. Its values are arbitrary where they are missing."""
+
     variable: Variable
-    values: Any  # floats, booleans, objects or a Categorical; arbitrary where missing
+    values: Any  # floats, booleans, a Categorical for text and factors, or a matrix for a block
     missing: Bools
+
+
+class ContainerError(ValueError):
+    """A column's cells are lists or the like, and so cannot be levels."""
 
 
 def read_column(name: str, raw: pd.Series, as_factor: bool = False) -> Column:
     """Read a training column. Dates become days since 1970, and blank text is missing."""
     if raw.dtype.kind == "c":
         raise ValueError(f"Column {name!r} holds complex numbers. Use their real part or modulus.")
-    is_category = isinstance(raw.dtype, pd.CategoricalDtype)
-    if raw.dtype.kind in "iuf" and not (as_factor or is_category):
+    is_categorical = isinstance(raw.dtype, pd.CategoricalDtype)
+    if as_factor or is_categorical:
+        codes, distinct = factorize(name, raw)
+        is_ordered = bool(is_categorical and raw.cat.ordered)
+        levels = tuple(plain_levels(distinct))
+        counts = np.bincount(codes + 1, minlength=len(levels) + 1)[1:]
+        unused = tuple(levels[i] for i in np.flatnonzero(counts == 0))
+        return _categorical(Variable(name, "category", levels, is_ordered, unused=unused), codes)
+    if raw.dtype.kind in "iuf":
         numbers = raw.to_numpy(dtype=float, na_value=np.nan)
         return Column(Variable(name, "numeric"), numbers, np.isnan(numbers))
-    codes, distinct = factorize(name, raw)
-    if is_category or as_factor:
-        levels = plain_levels(distinct)
-        variable = Variable(name, "category", tuple(levels), bool(is_category and raw.cat.ordered))
-        return _categorical(variable, codes)
+    if raw.dtype.kind == "M" and not isinstance(raw.dtype, pd.ArrowDtype) and raw.notna().any():
+        dates = pd.DatetimeIndex(raw)
+        variable = Variable(name, "date", zones=zones_of(dates))
+        return Column(variable, as_days(name, dates), dates.isna())
+    try:
+        codes, distinct = factorize(name, raw)
+    except ContainerError:
+        return _read_arrays(name, raw)
+    if any(map(is_array, [*distinct[:1], *distinct[-1:]])):
+        return _read_arrays(name, raw)
     kind, values = _interpret(name, distinct)
-    zones = _zones(distinct) if kind == "date" else ()
-    return Column(Variable(name, kind, zones=zones), _spread(values, codes), codes < 0)
+    if kind == "text":
+        return Column(Variable(name, kind), _from_codes(codes, values), codes < 0)
+    zones = zones_of(distinct) if kind == "date" else ()
+    return Column(Variable(name, kind, zones=zones), _at_codes(values, codes), codes < 0)
+
+
+def _read_arrays(name: str, raw: pd.Series) -> Column:
+    matrix = stacked_cells(name, raw)
+    variable = Variable(name, "block", width=matrix.shape[1])
+    return Column(variable, matrix, np.isnan(matrix).any(axis=1))
+
+
+def _interpret(name: str, distinct: pd.Index) -> tuple[Kind, np.ndarray]:
+    """Decide what kind of values a column's distinct objects are, and convert them."""
+
+    def holds(kinds: Any) -> bool:
+        return all(isinstance(value, kinds) for value in distinct)
+
+    if len(distinct) == 0:
+        return "numeric", np.empty(0)
+    if holds(dt.date | np.datetime64):
+        return "date", as_days(name, distinct)
+    if isinstance(distinct, pd.PeriodIndex) or holds(pd.Period):
+        return "date", as_days(name, pd.PeriodIndex(distinct).to_timestamp())
+    if isinstance(distinct, pd.TimedeltaIndex) or holds(dt.timedelta | np.timedelta64):
+        return "numeric", pd.to_timedelta(distinct).to_numpy() / np.timedelta64(1, "D")
+    if holds(dt.time):
+        return _interpret(name, pd.to_timedelta([str(t.replace(tzinfo=None)) for t in distinct]))
+    if holds(bool | np.bool_):
+        return "boolean", np.array(list(distinct), dtype=bool)
+    if holds(Real | Decimal | np.bool_):
+        return "numeric", np.array(list(distinct), dtype=float)
+    return "text", distinct.to_numpy(dtype=object)
 
 
 def group_key(name: str) -> str:
-    """Where a column is kept as a grouping, apart from any reading of it as a predictor."""
+    """Say where a column is kept as a grouping, apart from any reading of it as a predictor."""
     return f"`group`{name}"
 
 
 def read_group(name: str, raw: pd.Series) -> Column:
     """Read a training column whose values name groups. Any other value is allowed later."""
     column = read_column(name, raw, as_factor=True)
-    return replace(column, variable=replace(column.variable, kind="group"))
+    values = without_unused(column.values)
+    variable = Variable(name, "group", tuple(values.categories), column.variable.ordered)
+    return Column(variable, values, column.missing)
 
 
 def reread_column(variable: Variable, raw: pd.Series) -> Column:
     """Read a column of new data as its training column was read."""
-    name, wanted = variable.name, variable.kind
-    if wanted in ("category", "group"):
+    name = variable.name
+    if variable.kind in ("category", "group"):
         codes, distinct = factorize(name, raw)
         levels = plain_levels(distinct)
-        if wanted == "group":
-            places = _group_places(variable, levels)
-            return _categorical(variable, np.array([*places, -1])[codes])
+        if variable.kind == "group":
+            return _categorical(variable, np.array([*_group_places(variable, levels), -1])[codes])
         return _categorical(variable, recode(name, codes, levels, variable.categories, raw.index))
     if isinstance(raw.dtype, pd.CategoricalDtype):
         raw = raw.astype(object)
     column = read_column(name, raw)
-    found, present = column.variable.kind, ~column.missing
-    if wanted == "date" and found in ("date", "text") and present.any():
-        if found == "date" and not (variable.zones or column.variable.zones):
-            return column
-        codes, distinct = factorize(name, raw)
-        if (days := _new_days(variable, distinct)) is not None:
-            return Column(variable, _spread(days, codes), codes < 0)
-    elif found == wanted or not present.any():
-        return replace(column, variable=variable)
-    if (wanted, found) == ("boolean", "text") and raw[present].isin(("True", "False")).all():
-        return Column(variable, raw.isin(["True"]).to_numpy(), column.missing)
-    if (wanted, found) == ("numeric", "boolean"):
-        return Column(variable, column.values.astype(float), column.missing)
-    if (wanted, found) == ("boolean", "numeric") and np.isin(column.values[present], (0, 1)).all():
-        return Column(variable, column.values == 1, column.missing)
-    held = {"numeric": "numbers", "date": "dates", "boolean": "True or False", "text": "text"}
-    advice = misread(name, raw[present]) if found == "text" else ""
+    if column.missing.all() and variable.kind == "block":
+        return Column(variable, np.full((len(raw), variable.width), np.nan), column.missing)
+    values = column.values if column.missing.all() else _converted(variable, column, raw)
+    if values is not None:
+        return Column(variable, values, column.missing)
+
+    given = raw[~column.missing]
+    held = _CONTENTS.get(variable.kind, f"arrays of {variable.width:,} numbers")
+    advice = misread(name, given) if column.variable.kind == "text" else ""
+    if column.variable.kind == "block":
+        shown = f"arrays of {column.variable.width:,} numbers"
+    else:
+        shown = listing(given.drop_duplicates().tolist(), 3)
+    if variable.kind == "block":
+        advice = "Give each row one array of that length. For a single row, put it in a list."
     raise ValueError(
-        f"Column {name!r} held {held[wanted]} when the model was fitted, but newdata has "
-        f"{listing(raw[present].drop_duplicates().tolist(), 3)}. "
+        f"Column {name!r} held {held} when the model was fitted, but newdata has {shown}. "
         + (advice or "Convert it to the same type.")
     )
 
 
+def _converted(variable: Variable, column: Column, raw: pd.Series) -> Any:
+    """Give a new column's values the kind of the training column, or return None."""
+    is_present = ~column.missing
+    match variable.kind, column.variable.kind:
+        case "date", "date" if not (variable.zones or column.variable.zones):
+            return column.values
+        case "date", "date" | "text":
+            codes, distinct = factorize(variable.name, raw)
+            days = new_days(variable.name, distinct, variable.zones)
+            return None if days is None else _at_codes(days, codes)
+        case "boolean", "text" if raw[is_present].isin(("True", "False")).all():
+            return raw.isin(["True"]).to_numpy()
+        case "boolean", "numeric" if np.isin(column.values[is_present], (0, 1)).all():
+            return column.values == 1
+        case "numeric", "boolean":
+            return column.values.astype(float)
+        case wanted, given if wanted == given and variable.width == column.variable.width:
+            return column.values
+    return None
+
+
+def require_finite(column: Column, used: Bools, index: pd.Index) -> None:
+    if column.variable.kind not in ("numeric", "block") or not np.isinf(column.values).any():
+        return
+    is_bad = used & np.isinf(column.values).reshape(len(used), -1).any(axis=1)
+    if is_bad.any():
+        raise ValueError(
+            f"Column {column.variable.name!r} is infinite in {rows(index, is_bad)}. Correct the "
+            "value, or replace it with NaN to mark it as missing."
+        )
+
+
+# Levels
+
+
 def factorize(name: str, raw: pd.Series) -> tuple[Ints, pd.Index]:
-    """Codes (-1 where missing or blank) into the distinct values, in level order."""
+    """Code a column by its distinct values, in level order. Missing or blank cells get -1."""
     if isinstance(raw.dtype, pd.CategoricalDtype):
-        codes, distinct = raw.cat.codes.to_numpy(), raw.cat.categories
+        codes = raw.cat.codes.to_numpy()
+        distinct = raw.cat.categories
         order = np.arange(len(distinct))
     else:
         try:
             codes, distinct = pd.factorize(raw.astype(float) if raw.dtype == np.float16 else raw)
         except (TypeError, NotImplementedError):
-            raise ValueError(
+            raise ContainerError(
                 f"Column {name!r} holds lists or other containers. Give each cell one value."
             ) from None
         if isinstance(distinct.dtype, pd.ArrowDtype):
@@ -122,22 +211,23 @@ def factorize(name: str, raw: pd.Series) -> tuple[Ints, pd.Index]:
             order = distinct.argsort()
         except TypeError:
             order = distinct.map(str).argsort()
-    absent = np.asarray(distinct.isna())
+    is_absent = np.asarray(distinct.isna())
     if distinct.dtype.kind in "OU":
-        absent = absent | np.array([isinstance(v, str) and not v.strip() for v in distinct], bool)
-    order = order[~absent[order]]
-    rank = np.full(len(distinct) + 1, -1)
+        is_blank = [isinstance(value, str) and not value.strip() for value in distinct.tolist()]
+        is_absent = is_absent | np.array(is_blank, bool)
+    order = order[~is_absent[order]]
+    rank = np.full(len(distinct) + 1, -1)  # the last entry serves the code -1
     rank[order] = np.arange(len(order))
     return rank[codes], distinct[order]
 
 
 def plain_levels(distinct: Iterable[Any]) -> list[Any]:
-    """Python values, with 4.0 as 4: one gap turns a column of integers into floats."""
+    """Turn levels into Python values, with 4.0 as 4, since one gap makes integers floats."""
     return [int(v) if isinstance(v, float) and v.is_integer() else v for v in map(_plain, distinct)]
 
 
 def _plain(value: Any) -> Any:
-    """One type for values that are equal, so that a level is named alike after saving."""
+    """Give values that are equal one type, so that a level is named alike after saving."""
     if isinstance(value, tuple):
         return tuple(map(_plain, value))
     if isinstance(value, dt.datetime):
@@ -147,29 +237,59 @@ def _plain(value: Any) -> Any:
     return value.item() if isinstance(value, np.number | np.bool_ | np.str_) else value
 
 
+def without_unused(values: pd.Categorical) -> pd.Categorical:
+    """Do what pandas' ``remove_unused_categories`` does, without sorting the rows."""
+    counts = np.bincount(values.codes.astype(np.intp) + 1, minlength=len(values.categories) + 1)
+    is_used = counts[1:] > 0
+    if is_used.all():
+        return values
+    codes = np.append(np.cumsum(is_used) - 1, -1)[values.codes]
+    return _from_codes(codes, values.categories[is_used], bool(values.ordered))
+
+
 def recode(
-    name: str, codes: Ints, found: list[Any], known: tuple[Any, ...], index: pd.Index
+    name: str, codes: Ints, levels: list[Any], known: tuple[Any, ...], index: pd.Index
 ) -> Ints:
-    """Turn codes into ``found`` into codes into ``known``, refusing an unseen level."""
+    """Turn codes into ``levels`` into codes into ``known``, refusing an unseen level."""
     position = {level: i for i, level in enumerate(known)}
-    if any(level not in position for level in found):  # it may be a known one in another form
+    if any(level not in position for level in levels):  # it may be a known one in another form
         forms = {canonical(str(v)): i for v, i in position.items() if isinstance(v, str | bool)}
-        texts = [level for level in found if isinstance(level, str)]
+        texts = [level for level in levels if isinstance(level, str)]
         position = {level: forms.get(canonical(level), -1) for level in texts} | position
-    recoded = np.array([*(position.get(level, -1) for level in found), -1])[codes]
-    if (unseen := (recoded < 0) & (codes >= 0)).any():
+    places = [position.get(level, -1) for level in levels]
+    recoded = np.array([*places, -1])[codes]
+    is_unseen = (recoded < 0) & (codes >= 0)
+    if is_unseen.any():
         raise ValueError(
-            f"{name} has the unknown level {found[codes[unseen][0]]!r} in {rows(index, unseen)}. "
-            f"The known levels are {listing(known, 20)}. Correct the value or drop the row."
+            f"{name} has the unknown level {levels[codes[is_unseen][0]]!r} in "
+            f"{rows(index, is_unseen)}. The known levels are {listing(known, 20)}. Correct the "
+            "value or drop the row."
         )
     return recoded
 
 
-def _group_places(variable: Variable, keys: list[Any]) -> list[int]:
-    """Each key's position among the training groups, or -1 for a new group.
+def _from_codes(codes: Ints, levels: Any, ordered: bool = False) -> pd.Categorical:
+    categories = pd.Index(levels, dtype=object, tupleize_cols=False)
+    return pd.Categorical.from_codes(codes, categories, ordered)
 
-    Ids are read as numbers, dates or text by turns, so a key of another type is matched by its
-    value. One that cannot be compared is an error, unless it is a mere word, such as "new".
+
+def _categorical(variable: Variable, codes: Ints) -> Column:
+    return Column(variable, _from_codes(codes, variable.categories, variable.ordered), codes < 0)
+
+
+def _at_codes(values: np.ndarray, codes: Ints) -> np.ndarray:
+    filler = False if values.dtype == bool else np.nan
+    return np.append(values, filler)[codes]
+
+
+# The keys of groups
+
+
+def _group_places(variable: Variable, keys: list[Any]) -> list[int]:
+    """Find each key's position among the training groups, or -1 for a new group.
+
+    One file's ids are read as numbers and another's as dates or text, so a key of another type is
+    matched by its value. If it cannot be, that is an error, unless it is a word such as "new".
     """
     known = variable.categories
     position = {level: i for i, level in enumerate(known)}
@@ -177,22 +297,24 @@ def _group_places(variable: Variable, keys: list[Any]) -> list[int]:
         return [position[key] for key in keys]
     forms = {canonical(str(level)): i for i, level in enumerate(known)}
     places = [position.get(key, forms.get(canonical(str(key)), -1)) for key in keys]
-    held, open_keys = set(map(_key_type, known)), defaultdict(list)
+    known_types = set(map(_key_type, known))
+    unmatched = defaultdict(list)  # the positions of such keys, by their type
     for i, key in enumerate(keys):
         is_word = isinstance(key, str) and not any(map(str.isdigit, key))
-        if places[i] < 0 and not is_word and (_key_type(key) not in held or "dates" in held):
-            open_keys[_key_type(key)].append(i)
-    for found, which in open_keys.items():
-        others = [keys[i] for i in which]
-        old, new = _key_values(variable.name, known, others, held | {found})
+        may_be_known = _key_type(key) not in known_types or "dates" in known_types
+        if places[i] < 0 and may_be_known and not is_word:
+            unmatched[_key_type(key)].append(i)
+    for key_type, positions in unmatched.items():
+        others = [keys[i] for i in positions]
+        old, new = _comparable_keys(variable.name, known, others, known_types | {key_type})
         if old.isna().all() or new.hasnans or new.isin(old[old.duplicated()]).any():
             raise ValueError(
                 f"The groups in column {variable.name!r} were {listing(known, 3)} when the model "
-                f"was fitted, but newdata has {found} that cannot be matched with them: "
+                f"was fitted, but newdata has {key_type} that cannot be matched with them: "
                 f"{listing(others, 3)}. Convert it to the same type."
             )
         by_value = {value: i for i, value in enumerate(old)}
-        for i, value in zip(which, new, strict=True):
+        for i, value in zip(positions, new, strict=True):
             places[i] = by_value.get(value, -1)
     return places
 
@@ -205,116 +327,22 @@ def _key_type(key: Any) -> str:
     return "text" if isinstance(key, str | UUID) else f"{type(key).__name__} values"
 
 
-def _key_values(name: str, known: Any, keys: Any, types: set[str]) -> tuple[pd.Index, pd.Index]:
-    """The old and the new keys on one scale, with NaN for those that have no place on it."""
+def _comparable_keys(
+    name: str, known: Sequence[Any], keys: Sequence[Any], types: set[str]
+) -> tuple[pd.Index, pd.Index]:
+    """Put the old and the new keys on one scale, with NaN for those that have no place on it."""
     old: Any = pd.Index(known, dtype=object, tupleize_cols=False)
     new: Any = pd.Index(keys, dtype=object, tupleize_cols=False)
     if types == {"numbers", "text"}:
         return pd.to_numeric(old, errors="coerce"), pd.to_numeric(new, errors="coerce")
-    if types <= {"dates", "text"}:
-        if isinstance(old[0], pd.Period):  # a date names the period that holds it
-            old = pd.PeriodIndex(old)
-            if not isinstance(new[0], pd.Period):
-                new = pd.to_datetime(new, format="ISO8601", errors="coerce").to_period(old.freq)
-            return (old, new) if pd.Index(list(new)).dtype == old.dtype else (old[:0], new)
-        dates = Variable(name, "date", zones=_zones(old))
-        days = _new_days(dates, old), _new_days(dates, new)
-        if days[0] is not None and days[1] is not None:
-            return pd.Index(days[0]), pd.Index(days[1])
-    return old[:0], new
-
-
-def _categorical(variable: Variable, codes: Ints) -> Column:
-    categories = pd.Index(variable.categories, dtype=object, tupleize_cols=False)
-    values = pd.Categorical.from_codes(codes, categories, variable.ordered)
-    return Column(variable, values, codes < 0)
-
-
-def _spread(values: np.ndarray, codes: Ints) -> np.ndarray:
-    filler = False if values.dtype == bool else np.nan
-    return np.append(values, filler)[codes]
-
-
-def _interpret(name: str, distinct: pd.Index) -> tuple[Kind, np.ndarray]:
-    def holds(kinds: Any) -> bool:
-        return all(isinstance(value, kinds) for value in distinct)
-
-    if len(distinct) == 0:
-        return "numeric", np.empty(0)
-    if isinstance(distinct, pd.DatetimeIndex) or holds(dt.date | np.datetime64):
-        return "date", _days(name, distinct)
-    if isinstance(distinct, pd.PeriodIndex) or holds(pd.Period):
-        return "date", _days(name, pd.PeriodIndex(distinct).to_timestamp())
-    if isinstance(distinct, pd.TimedeltaIndex) or holds(dt.timedelta | np.timedelta64):
-        return "numeric", pd.to_timedelta(distinct).to_numpy() / np.timedelta64(1, "D")
-    if holds(dt.time):
-        return _interpret(name, pd.to_timedelta([str(t.replace(tzinfo=None)) for t in distinct]))
-    if holds(bool | np.bool_):
-        return "boolean", np.array(list(distinct), dtype=bool)
-    if holds(Real | Decimal | np.bool_):
-        return "numeric", np.array(list(distinct), dtype=float)
-    return "text", distinct.to_numpy(dtype=object)
-
-
-def _days(name: str, dates: pd.Index) -> Floats:
-    try:
-        instants = pd.to_datetime(dates, utc=True).tz_localize(None).to_numpy()
-    except pd.errors.OutOfBoundsDatetime as error:
-        raise ValueError(f"Column {name!r} has a date out of range: {error}.") from None
-    return (instants - np.datetime64(0, "s")) / np.timedelta64(1, "D")
-
-
-def _zones(dates: pd.Index) -> tuple[dt.tzinfo, ...]:
-    each = (
-        [dates.tz]
-        if isinstance(dates, pd.DatetimeIndex)
-        else [getattr(d, "tzinfo", None) for d in dates]
-    )
-    return tuple({str(zone): zone for zone in each if zone is not None}.values())
-
-
-def _new_days(variable: Variable, distinct: pd.Index) -> Floats | None:
-    """New dates or ISO 8601 text as days, or None if they are neither.
-
-    A time without a zone is read on the clock of the training rows.
-    """
-    name, zones = variable.name, variable.zones
-    if isinstance(distinct, pd.PeriodIndex) or isinstance(distinct[0], pd.Period):
-        distinct = pd.PeriodIndex(distinct).to_timestamp()
-    instants = pd.to_datetime(distinct, format="ISO8601", utc=True, errors="coerce")
-    if instants.hasnans:
-        return None
-    if isinstance(distinct, pd.DatetimeIndex):
-        naive, found = np.full(len(distinct), distinct.tz is None), _zones(distinct)
-    else:
-        stamps = pd.Index([pd.Timestamp(value) for value in distinct], dtype=object)
-        naive, found = np.array([stamp.tz is None for stamp in stamps]), _zones(stamps)
-    days = np.array(_days(name, instants))
-    if found and not zones:
-        message = (
-            f"Column {name!r} had no time zone when the model was fitted, but in newdata it has "
-            f"{found[0]}. Convert it to the training rows' clock, then drop the zone with "
-            ".dt.tz_localize(None)."
-        )
-        if any(zone.utcoffset(None) != dt.timedelta() for zone in found):
-            raise ValueError(message)
-        warn(f"{message} Until then the training rows are taken to be in UTC.")
-    if zones and naive.any():
-        clock = instants[naive].tz_localize(None)
-        local = clock.tz_localize(zones[0], ambiguous="NaT", nonexistent="NaT")
-        if len(zones) > 1 or local.hasnans:
-            raise ValueError(
-                f"Column {name!r} was fitted in the time zone {' and '.join(map(str, zones[:3]))}, "
-                f"where {clock[int(np.argmax(local.isna()))]} in newdata is not one instant. Give "
-                "it a zone or an offset, as in '2024-11-03 01:30-06:00'."
-            )
-        days[naive] = _days(name, local)
-    return days
-
-
-def require_finite(column: Column, used: Bools, index: pd.Index) -> None:
-    if column.variable.kind == "numeric" and (bad := np.isinf(column.values) & used).any():
-        raise ValueError(
-            f"Column {column.variable.name!r} is infinite in {rows(index, bad)}. Correct the "
-            "value, or replace it with NaN to mark it as missing."
-        )
+    if not types <= {"dates", "text"}:
+        return old[:0], new
+    if isinstance(old[0], pd.Period):  # a date names the period that holds it
+        old = pd.PeriodIndex(old)
+        if not isinstance(new[0], pd.Period):
+            new = pd.to_datetime(new, format="ISO8601", errors="coerce").to_period(old.freq)
+        return (old, new) if pd.Index(list(new)).dtype == old.dtype else (old[:0], new)
+    old_days, other_days = (new_days(name, dates, zones_of(old)) for dates in (old, new))
+    if old_days is None or other_days is None:
+        return old[:0], new
+    return pd.Index(old_days), pd.Index(other_days)

@@ -17,28 +17,31 @@ from semireg._formula.columns import (
     require_finite,
     reread_column,
 )
-from semireg._formula.evaluate import Operand, TableRows
+from semireg._formula.evaluate import TableRows
 from semireg._formula.groups import Grouping
 from semireg._formula.impute import Imputer
 from semireg._formula.inverse import inverse_of
 from semireg._formula.layout import ColumnLayout, Groupings
 from semireg._formula.names import Functions, caller_namespace, require_column
-from semireg._formula.parser import Formula, parse_formula
-from semireg._formula.response import Response, read_response
+from semireg._formula.parser import Formula, operands_in, parse_formula
+from semireg._formula.reading import FormulaOperands
+from semireg._formula.response import Response, ResponseReader
 from semireg._formula.safety import require_allowed
 from semireg._formula.specials import Span, Special
 from semireg._formula.syntax import Expression, product_text
 from semireg._formula.tables import as_frame, header_of, select
+from semireg._utils.records import record
 from semireg._utils.types import Bools, Floats
 
 NO_ROWS = TableRows({}, pd.RangeIndex(0), np.empty(0, np.intp))
 
 
-class Seen(NamedTuple):
+@record("training facts")
+class TrainingFacts(NamedTuple):
     """What a design keeps of its training columns, beyond what its operands learned."""
 
     variables: Mapping[str, Variable]  # by name, or by `group_key`
-    levels: dict[str, list[Any]]
+    levels: dict[str, list[Any]]  # that occur, for each factor
     groupings: Groupings
     response_range: tuple[float, float] | None
     imputer: Imputer | None
@@ -50,27 +53,29 @@ class Seen(NamedTuple):
     def of(
         cls,
         parsed: Formula,
-        operands: Sequence[Operand],
+        operands: FormulaOperands,
         data: TableRows,
         imputer: Imputer | None,
         binary: bool,
         trials: str | None,
     ) -> Self:
         variables = {name: column.variable for name, column in data.columns.items()}
-        coded = {o.expression.declared_factor: o.levels for o in operands if o.levels}
+        declared = {o.expression.declared_factor: o.levels for o in operands.right if o.levels}
         levels = {}
         for name in parsed.columns_in(list(variables))[1]:
             kind = variables[name].kind
-            if kind != "date" and (kind != "numeric" or name in coded):
-                occurring = plain_levels(pd.factorize(data[name], sort=True)[1])
-                seen = set(occurring)
-                levels[name] = [v for v in coded.get(name, occurring) if v in seen]
+            if kind not in ("date", "block") and (kind != "numeric" or name in declared):
+                occurring = dict.fromkeys(plain_levels(pd.factorize(data[name], sort=True)[1]))
+                levels[name] = [v for v in declared.get(name, occurring) if v in occurring]
         groupings = {t.group: Grouping.of(t.group, data) for t in parsed.specials if t.group}
-        extent = _range_of(parsed.response.variables, data)
         options = [value for term in parsed.specials for value in term.options.values()]
-        spanned = (one for one in operands if Span(one.expression) in options and not one.levels)
-        spans = {one.expression.source: float(np.ptp(one.replay(data))) for one in spanned}
-        return cls(variables, levels, groupings, extent, imputer, binary, trials, spans)
+        spans = {
+            operand.expression.source: float(np.ptp(operand.replay(data)))
+            for operand in operands.right
+            if Span(operand.expression) in options and not operand.levels
+        }
+        response_range = _range_of(parsed.response.variables, data)
+        return cls(variables, levels, groupings, response_range, imputer, binary, trials, spans)
 
 
 class Design:
@@ -85,11 +90,14 @@ class Design:
     has_intercept : bool
         If not, the first factor among the linear terms has a column for every level, as in R.
     response_levels : tuple of str, or None
-        The classes, or the failure and the success of a binomial response that is not numbers.
+        The classes, or the failure and the success of a binomial response that is not 0 and 1.
     response_variables, variables : tuple of str
         The raw columns that each side reads, in the order of the data.
     effect_variables : tuple of str
-        Those of ``variables`` that are more than a group or an offset, in the formula's order.
+        Those of ``variables`` that have an effect of their own, in the formula's order. A group,
+        an offset or a part of a block has none.
+    block_variables : tuple of str
+        Those that are only read as a block or a part of one.
     group_variables : tuple of str
         Those that only name the groups of random terms. New data may lack them.
     time_variables : tuple of str
@@ -97,22 +105,20 @@ class Design:
     zones : dict
         The time zone of each date column that has one. New dates without a zone are read in it.
     variable_kinds : dict
-        ``"numeric"``, ``"date"`` or ``"factor"`` for each of ``variables``.
+        For each of ``variables``: "numeric", "date", "factor", or "block" for a column of arrays.
     levels : dict
         The levels that occur, in order, for each factor among ``variables``.
-    columns, terms : tuple
-        The names of the design's columns, without an intercept, and their grouping into terms.
+    columns, terms, blocks : tuple
+        The names of the design's columns, without an intercept; their grouping into terms; and
+        those of the terms that hold a block.
     auxiliary : tuple of int
         The last columns, which hold level codes and offsets. They belong to none of ``terms``.
     model_terms : tuple of ModelTerm
         The additive parts of the model, in the formula's order.
     groupings : dict
         The `Grouping` of each random term, by the columns that it crosses.
-    full_coding : ndarray
-        T such that ``x @ T`` has one indicator for every level, up to a constant a column.
-        Distances taken there do not depend on reference levels or contrasts.
-    parsed, header
-        The parsed formula, and the names of all columns of the training table.
+    parsed, header, seen
+        The parsed formula, the names of all columns of the training table, and `TrainingFacts`.
     sides, operands, options : tuple
         The expressions of each side and of the terms' options, with what they learned.
     functions : dict
@@ -124,56 +130,70 @@ class Design:
         formula: str,
         parsed: Formula,
         header: Sequence[str],
-        sides: Sequence[Operand],
-        operands: Sequence[Operand],
-        options: Sequence[Operand],
-        seen: Seen,
+        operands: FormulaOperands,
+        seen: TrainingFacts,
         data: TableRows = NO_ROWS,
     ) -> None:
         """Lay out a design whose operands have learned. There must be room for ``data``."""
-        self.parsed, self.header, self.seen = parsed, tuple(header), seen
-        self.sides, self.operands, self.options = tuple(sides), tuple(operands), tuple(options)
-        self._read_as = seen.variables
-        by_expression = {o.expression: o for o in (*options, *operands)}
-        self._layout = ColumnLayout(parsed, by_expression, seen.groupings, seen.spans, data)
-
         self.formula = formula
+        self.parsed = parsed
+        self.header = tuple(header)
+        self.seen = seen
+        self.sides, self.operands, self.options = map(tuple, operands)
+        self.functions: dict[str, Any] = Functions()
+        for operand in (*self.sides, *self.operands, *self.options):
+            self.functions.update(operand.functions)
+
         self.response = parsed.response.name
-        self.is_interval = len(sides) == 2 and not parsed.is_counts
+        self.response_levels = tuple(map(str, self.sides[0].levels or ())) or None
+        self.is_interval = len(self.sides) == 2 and not parsed.is_counts
         self.has_intercept = parsed.has_intercept
-        self.response_levels = tuple(map(str, sides[0].levels or ())) or None
-        self.response_variables, self.variables = map(tuple, parsed.columns_in(header))
-        written = (
-            name
-            for expression in parsed.operands_in(parsed.written)
-            for name in expression.variables
-        )
-        self.effect_variables = tuple(dict.fromkeys(written))
-        self.group_variables = tuple(n for n in self.variables if self._read_as[n].kind == "group")
-        fixed = [*parsed.predictors, *(t.copied for t in parsed.specials if t.role != "random")]
-        needed = {name for one in filter(None, fixed) for name in one.variables}
-        self.time_variables = tuple(
-            n for n in self.variables if n not in {*needed, *self.group_variables}
-        )
-        self.zones = {n: zones[0] for n in self.variables if (zones := self._read_as[n].zones)}
+        self._sort_variables()
+
+        by_expression = {o.expression: o for o in (*self.options, *self.operands)}
+        self._layout = ColumnLayout(parsed, by_expression, seen.groupings, seen.spans, data)
         self.columns = tuple(self._layout.columns)
         self.terms = tuple(self._layout.terms)
-        self.auxiliary, self.model_terms = self._layout.auxiliary, self._layout.model_terms
-        self.groupings = self._layout.groupings
-        self.functions: dict[str, Any] = Functions(
-            item for operand in (*sides, *operands, *options) for item in operand.functions.items()
-        )
+        self.blocks = tuple(term for term in self.terms if term.is_block)
+        self.auxiliary = self._layout.auxiliary
+        self.model_terms = self._layout.model_terms
+        self.groupings = seen.groupings
+
+    def _sort_variables(self) -> None:
+        """Sort the raw columns by their kind, and by the use that the formula makes of them."""
+        parsed, seen = self.parsed, self.seen
+        self.response_variables, self.variables = map(tuple, parsed.columns_in(self.header))
+        variables = [seen.variables[name] for name in self.variables]
         self.levels = {name: seen.levels[name] for name in self.variables if name in seen.levels}
+        self.zones = {v.name: v.zones[0] for v in variables if v.zones}
         self.variable_kinds: dict[str, str] = {
-            name: "factor" if name in self.levels else self._read_as[name].kind
-            for name in self.variables
+            v.name: "factor" if v.name in self.levels else v.kind for v in variables
         }
+        self.group_variables = tuple(v.name for v in variables if v.kind == "group")
+
+        written = [name for e in operands_in(parsed.written) for name in e.single_columns]
+        self.effect_variables = tuple(
+            name for name in dict.fromkeys(written) if self.variable_kinds[name] != "block"
+        )
+        singles = {name for e in parsed.operands for name in e.single_columns}
+        singles.update(self.group_variables)
+        self.block_variables = tuple(
+            v.name for v in variables if v.kind == "block" or v.name not in singles
+        )
+        offsets = [term.copied for term in parsed.specials if term.copied and term.role != "random"]
+        not_times = {name for e in (*parsed.predictors, *offsets) for name in e.variables}
+        not_times.update(self.group_variables)
+        self.time_variables = tuple(name for name in self.variables if name not in not_times)
 
     def __repr__(self) -> str:
         return f"<Design {self.formula!r}: {len(self.columns)} columns>"
 
     @property
     def full_coding(self) -> Floats:
+        """T such that ``x @ T`` has one indicator for every level, up to a constant a column.
+
+        Distances taken there do not depend on reference levels or contrasts.
+        """
         return self._layout.full
 
     @property
@@ -193,7 +213,7 @@ class Design:
         return inverse_of(self.sides, self.seen.response_range)
 
     def transform(self, newdata: Any, random: bool = True) -> tuple[Floats, Bools, pd.Index]:
-        """The design's columns for the complete rows, the mask of those rows, and the index.
+        """Compute the design's columns for the complete rows. Also return their mask and the index.
 
         Without ``random``, each row is of a new group, and its group and time are not read.
         """
@@ -203,57 +223,67 @@ class Design:
         return self.replay(TableRows(columns, index, np.flatnonzero(kept)), random), kept, index
 
     def replay(self, data: TableRows, random: bool = True) -> Floats:
+        """Compute the design's columns for rows that have been read and are complete."""
         if not len(data):
             return np.empty((0, len(self.columns)))
         unread = set() if random else set(self.time_variables)
         values = [
-            np.zeros(len(data)) if unread & {*one.expression.variables} else one.replay(data)
-            for one in self.operands
+            operand.replay(data)
+            if unread.isdisjoint(operand.expression.variables)
+            else np.zeros(len(data))
+            for operand in self.operands
         ]
         return self.matrix(values, data, random)
 
+    def matrix(self, values: Sequence[Any], data: TableRows, random: bool = True) -> Floats:
+        """Multiply out the operands' values. Each is finite, but a product may overflow."""
+        expressions = [operand.expression for operand in self.operands]
+        x = self._layout.build(dict(zip(expressions, values, strict=True)), data, random)
+        is_finite = np.isfinite(x)
+        if not is_finite.all():
+            name = self.columns[np.argmin(is_finite.all(axis=0))]
+            where = data.describe(~is_finite.all(axis=1))
+            raise ValueError(f"{name} overflows in {where}. Rescale its columns.")
+        return x
+
     def bounds(self, newdata: Any) -> tuple[Floats, Floats]:
-        """The left side's lower and upper bound for every row, infinite where it is unknown."""
+        """Compute the left side's bounds for every row. They are infinite where it is unknown."""
         return self.labels(newdata)[:2]
 
     def labels(self, newdata: Any) -> Response:
-        """As `bounds`, with the number of trials in each row of ``cbind`` or of a share."""
+        """Compute the `bounds`, and the number of trials in each row of ``cbind`` or of a share."""
         columns, index = self.read(newdata, self.response_variables, fill=False)
-        data = TableRows(columns, index, np.arange(len(index)))
-        binary, name = self.seen.binary, self.seen.trials
-        found = read_response(self.sides, data, False, binary, self.parsed.is_counts, bool(name))
-        return found._replace(trials=_numbers_in(newdata, name)) if name else found
-
-    def matrix(self, values: Sequence[Any], data: TableRows, random: bool = True) -> Floats:
-        """Multiply out the operands' values. Each is finite, but a product may overflow."""
-        pairs = zip(self.operands, values, strict=True)
-        x = self._layout.build(
-            {operand.expression: value for operand, value in pairs}, data, random
+        reader = ResponseReader(
+            self.sides,
+            learn=False,
+            is_counts=self.parsed.is_counts,
+            binary=self.seen.binary,
+            shares=self.seen.trials is not None,
         )
-        if not (finite := np.isfinite(x)).all():
-            name = self.columns[np.argmin(finite.all(axis=0))]
-            where = data.describe(np.count_nonzero(~finite, axis=1) > 0)
-            raise ValueError(f"{name} overflows in {where}. Rescale its columns.")
-        return x
+        response = reader.read(TableRows(columns, index, np.arange(len(index))))
+        if self.seen.trials is None:
+            return response
+        return response._replace(trials=_numbers_in(newdata, self.seen.trials))
 
     def read(
         self, newdata: Any, names: Sequence[str], fill: bool = True
     ) -> tuple[dict[str, Column], pd.Index]:
-        """The named raw columns of new rows, read as the training rows were, and the index.
+        """Read the named columns of new rows as the training rows were read. Also return the index.
 
         ``fill`` imputes their gaps if the training rows' gaps were imputed.
         """
         frame = as_frame(newdata, "newdata")
+        variables = self.seen.variables
         absent = set(self.group_variables).difference(header_of(frame, "newdata"))
         raw = select(frame, [name for name in names if name not in absent], "newdata")
         raw |= {name: pd.Series(np.nan, frame.index) for name in names if name in absent}
-        columns = {name: reread_column(self._read_as[name], raw[name]) for name in names}
+        columns = {name: reread_column(variables[name], raw[name]) for name in names}
         for name in names:
-            if (key := group_key(name)) in self._read_as:
-                is_read = name in self.group_variables
-                columns[key] = (
-                    columns[name] if is_read else reread_column(self._read_as[key], raw[name])
-                )
+            key = group_key(name)
+            if name in self.group_variables:
+                columns[key] = columns[name]
+            elif key in variables:
+                columns[key] = reread_column(variables[key], raw[name])
         return self.fill(columns) if fill else columns, frame.index
 
     def fill(self, columns: dict[str, Column]) -> dict[str, Column]:
@@ -261,7 +291,7 @@ class Design:
 
 
 def _numbers_in(newdata: Any, name: str) -> Floats:
-    """A numeric column, or NaN if the table lacks it."""
+    """Read a numeric column, or return NaN if the table lacks it."""
     frame = as_frame(newdata, "newdata")
     if name not in header_of(frame, "newdata"):
         return np.full(len(frame), np.nan)
@@ -278,16 +308,19 @@ def _range_of(names: Sequence[str], data: TableRows) -> tuple[float, float] | No
 
 
 def complete_rows(columns: Mapping[str, Column], index: pd.Index) -> Bools:
-    """The rows that have every predictor. An infinite value in one of them is an error."""
+    """Find the rows that have every predictor. An infinite value in one of them is an error."""
     needed = [column for column in columns.values() if column.variable.kind != "group"]
-    kept = ~np.logical_or.reduce([np.zeros(len(index), bool), *(c.missing for c in needed)])
+    has_gap = np.zeros(len(index), bool)
+    for column in needed:
+        has_gap |= column.missing
+    kept = ~has_gap
     for column in needed:
         require_finite(column, kept, index)
     return kept
 
 
 def update_formula(old: Design, change: str) -> str:
-    """R's ``update``: a dot in ``change`` stands for the same side of the old formula."""
+    """Do what R's ``update`` does: a dot in ``change`` stands for that side of the old formula."""
     namespace = ChainMap(old.functions, dict(caller_namespace()))
     updated = parse_formula(change, old.header, namespace=namespace, old=old.parsed)
     if not updated.terms and not updated.is_mean:
@@ -299,27 +332,33 @@ def update_formula(old: Design, change: str) -> str:
 
 
 def plain_formula(design: Design, numeric_response: bool, plain_terms: bool) -> str:
-    """The formula with a two-level response as 0 and 1, or each special term as its variables."""
-    parsed, levels = design.parsed, design.sides[0].levels if numeric_response else None
+    """Rewrite a formula for a method that takes only numeric labels, or only plain terms.
+
+    A two-level response becomes 0 and 1, and each special term becomes its variables.
+    """
+    parsed = design.parsed
+    levels = design.sides[0].levels if numeric_response else None
     if not (levels or (plain_terms and parsed.specials)):
         return design.formula
 
-    def alone(one: Expression) -> str:
-        return one.source if isinstance(one.tree, ast.Name | ast.Call) else f"I({one.source})"
+    def as_operand(expression: Expression) -> str:
+        stands_alone = isinstance(expression.tree, ast.Name | ast.Call)
+        return expression.source if stands_alone else f"I({expression.source})"
 
     terms = []
-    for product in parsed.written:
-        if not (plain_terms and isinstance(term := product[0], Special)):
-            terms.append(product_text(product))
+    for term in parsed.written:
+        if plain_terms and isinstance(term[0], Special):
+            products = term[0].rules.plain(term[0])
+            terms += [":".join(map(as_operand, product)) for product in products]
         else:
-            terms += (":".join(map(alone, one)) for one in term.rules.plain(term))
+            terms.append(product_text(term))
     if not terms:
         raise ValueError("It takes no random effects, and the formula has no other term.")
     left = f"I({parsed.response.source} == {levels[1]!r})" if levels else parsed.response.source
-    return f"{left} ~ {' + '.join(dict.fromkeys(terms))}"
+    return f"{left} ~ {parsed.right_side(dict.fromkeys(terms))}"
 
 
 def check_portable(design: Design) -> None:
     """Raise the error that loading this design's formula from a file would raise."""
-    for operand in (*design.sides, *design.operands, *design.options):
-        require_allowed(operand.expression, design.functions)
+    for expression in design.parsed.expressions:
+        require_allowed(expression, design.functions)

@@ -4,7 +4,7 @@ The joint smooth's columns come first, then the linear ones, then any others tha
 term needs. Level codes and offsets come last. A column that terms share is there once.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -26,12 +26,11 @@ Groupings = Mapping[tuple[str, ...], Grouping]
 
 
 class TermGroup:
-    """Terms that are coded together, as one patsy formula would code them."""
+    """Terms that are coded together, with the places of their columns in the design matrix."""
 
     def __init__(
         self, products: Sequence[Product], operands: Operands, n_rows: int, intercept: bool
     ) -> None:
-        self.products = list(products)
         self.expressions = list(dict.fromkeys(e for product in products for e in product))
         position = {expression: i for i, expression in enumerate(self.expressions)}
         self.coding = Coding(
@@ -40,18 +39,22 @@ class TermGroup:
             n_rows,
             intercept,
         )
-        self.places: list[int] = []  # of its columns in the design matrix
+        self._terms = dict(zip(map(frozenset, products), self.coding.terms, strict=True))
+        self.places: list[int] = []
 
     def build(self, values: Mapping[Expression, Any], n_rows: int) -> Floats:
         return self.coding.build([values[expression] for expression in self.expressions], n_rows)
 
-    @cached_property
-    def _spans(self) -> dict[frozenset[Expression], slice]:
-        pairs = zip(self.products, self.coding.terms, strict=True)
-        return {frozenset(product): term.columns for product, term in pairs}
-
     def places_of(self, products: Sequence[Product]) -> tuple[int, ...]:
-        return tuple(j for one in products for j in self.places[self._spans[frozenset(one)]])
+        spans = (self._terms[frozenset(product)].columns for product in products)
+        return tuple(place for span in spans for place in self.places[span])
+
+    def column_keys(self) -> Iterator[tuple[Product, str]]:
+        """Identify each column by its operands and its name, which are alike in any group."""
+        for subterm in self.coding.subterms:
+            product = tuple(self.expressions[i] for i in subterm.members)
+            for name in self.coding.columns[subterm.columns]:
+                yield product, name
 
 
 class ColumnLayout:
@@ -67,146 +70,166 @@ class ColumnLayout:
     ) -> None:
         self.columns: list[str] = []
         self.terms: list[CodedTerm] = []
-        self._parts: list[TermGroup] = []
-        self._place: dict[Any, int] = {}
-        self._full: list[tuple[TermGroup, slice]] = []
+        self._operands = operands
+        self._groupings = groupings
+        self._spans = spans
+        self._groups: list[TermGroup] = []
+        self._place: dict[Hashable, int] = {}  # of each column, by what identifies it
+        self._full_sources: list[tuple[TermGroup, slice]] = []  # of each of ``terms``
+        self._special_places: dict[Special, tuple[int, ...]] = {}
+        self._by_place: dict[Special, int] = {}  # of a numeric by=
+        self._copied: dict[int, Expression] = {}  # the auxiliary columns that are an operand
+
         specials = [term for term in parsed.specials if term.role != "linear" or term.predictor]
         for term in specials:
             _require_numbers(term, operands)
-        joint = self._add(parsed.joint, operands, len(data))
-        linear = self._add(parsed.linear, operands, len(data), parsed.has_intercept)
-        self._own: dict[Special, tuple[int, ...]] = {}
-        self._by: dict[Special, int] = {}
+        joint = self._add_group(parsed.joint, len(data))
+        linear = self._add_group(parsed.linear, len(data), parsed.has_intercept)
         for term in specials:
-            part = self._add(term.products, operands, len(data), term.intercept)
-            self._own[term] = part.places_of(term.products) if part else ()
+            group = self._add_group(term.products, len(data), term.intercept)
+            self._special_places[term] = group.places_of(term.products) if group else ()
             if term.by and not operands[term.by].levels:
-                self._by[term] = self._add([(term.by,)], operands, len(data)).places[0]
-        first = len(self.columns)
-        self.groupings, self._spans = groupings, spans
-        self._copied: dict[int, Expression] = {}  # by their places
-        for term in specials:
-            if term.copied:
-                self._copied[place := self._column(term, term.name)] = term.copied
-                self._own[term] += (place,)
-            if term.by and operands[term.by].levels:
-                self._copied[self._column(term.by, f"level({term.by.name})")] = term.by
-            if term.role == "random":
-                self._column(term.group, f"group({':'.join(term.group)})")
-        if not self.columns:  # y ~ 1, whose rows are all one point
-            self._column(None, "(no predictor)")
-        self.auxiliary = tuple(range(first, len(self.columns)))
-        found = self._model_terms(parsed, operands, data, joint, linear)
-        self.model_terms = tuple(dict.fromkeys(found))
+                self._by_place[term] = self._add_group([(term.by,)], len(data)).places[0]
 
-    def _column(self, key: Any, name: str) -> int:
+        first_auxiliary = len(self.columns)
+        for term in specials:
+            self._add_auxiliary(term)
+        if not self.columns:  # y ~ 1, whose rows are all one point
+            self._add_column(None, "(no predictor)")
+        self.auxiliary = tuple(range(first_auxiliary, len(self.columns)))
+        self.model_terms = tuple(dict.fromkeys(self._model_terms(parsed, data, joint, linear)))
+
+    def _add_column(self, key: Hashable, name: str) -> int:
+        """Add a column unless it is there already, and return its place."""
         if key not in self._place:
             self._place[key] = len(self.columns)
             self.columns.append(name)
         return self._place[key]
 
-    def _add(
-        self, products: Sequence[Product], operands: Operands, n_rows: int, intercept: bool = True
-    ) -> Any:
+    def _add_group(self, products: Sequence[Product], n_rows: int, intercept: bool = True) -> Any:
+        """Code some terms together, and return their `TermGroup`, or None if there are none."""
         if not products:
             return None
-        part, shared = TermGroup(products, operands, n_rows, intercept), set(self._place)
-        keys = [
-            (tuple(part.expressions[i] for i in block.operands), name)
-            for block in part.coding.blocks
-            for name in part.coding.columns[block.columns]
-        ]
-        for term in part.coding.terms:
+        group = TermGroup(products, self._operands, n_rows, intercept)
+        earlier = set(self._place)
+        keys = list(group.column_keys())
+        for term in group.coding.terms:
             start = len(self.columns)
             for j in range(term.columns.start, term.columns.stop):
-                key = keys[j]
-                if key in self._place and key not in shared:  # the levels 1 and "1" look alike
-                    key = (key[0], f"{key[1]} {j}")
-                part.places.append(self._column(key, part.coding.columns[j]))
-            if len(self.columns) > start or not self._parts:
-                n_full = self.terms[-1].full.stop if self.terms else 0
-                full = slice(n_full, n_full + term.full.stop - term.full.start)
+                is_lookalike = keys[j] in self._place and keys[j] not in earlier  # 1 and "1"
+                key = (keys[j], j) if is_lookalike else keys[j]
+                group.places.append(self._add_column(key, group.coding.columns[j]))
+            if len(self.columns) > start or not self._groups:
+                full_start = self.terms[-1].full.stop if self.terms else 0
+                full = slice(full_start, full_start + term.full.stop - term.full.start)
                 self.terms.append(replace(term, columns=slice(start, len(self.columns)), full=full))
-                self._full.append((part, term.full))
-        self._parts.append(part)
-        return part
+                self._full_sources.append((group, term.full))
+        self._groups.append(group)
+        return group
+
+    def _add_auxiliary(self, term: Special) -> None:
+        """Add the columns of a special term that are no predictors: offsets, times and codes."""
+        if term.copied:
+            place = self._add_column(term, term.name)
+            self._copied[place] = term.copied
+            self._special_places[term] += (place,)
+        if term.by and self._operands[term.by].levels:
+            place = self._add_column(term.by, f"level({term.by.name})")
+            self._copied[place] = term.by
+        if term.role == "random":
+            self._add_column(term.group, f"group({':'.join(term.group)})")
 
     @cached_property
     def full(self) -> Floats:
+        """The map from the design's columns to the full coding of its terms."""
         full = np.zeros((len(self.columns), self.terms[-1].full.stop if self.terms else 0))
-        for term, (part, span) in zip(self.terms, self._full, strict=True):
-            full[part.places, term.full] = part.coding.full[:, span]
+        for term, (group, span) in zip(self.terms, self._full_sources, strict=True):
+            full[group.places, term.full] = group.coding.full[:, span]
         return full
 
     def _model_terms(
-        self, parsed: Formula, operands: Operands, data: TableRows, joint: Any, linear: Any
+        self, parsed: Formula, data: TableRows, joint: Any, linear: Any
     ) -> Iterator[ModelTerm]:
-        pending = joint is not None
+        """Yield the terms in the formula's order, with the joint smooth at its first plain term."""
+        if joint:
+            name = " + ".join(term.name for term in joint.coding.terms)
+            smooth = ModelTerm("joint", name, tuple(joint.places))
+        is_first = True
         for product in (*parsed.written, *parsed.implied):
-            term = product[0]
-            if not isinstance(term, Special) and joint:
-                if pending:
-                    name = " + ".join(one.name for one in joint.coding.terms)
-                    yield ModelTerm("joint", name, tuple(joint.places))
-                pending = False
-                continue
-            if not isinstance(term, Special):
-                found = ModelTerm("linear", term.name, linear.places_of([product]))
-            elif term.role == "linear":
-                found = ModelTerm(term.kind, term.name, linear.places_of(term.products))
+            first = product[0]
+            if isinstance(first, Special) and first.role == "linear":
+                term = ModelTerm(first.kind, first.name, linear.places_of(first.products))
+            elif isinstance(first, Special):
+                term = self._model_term(first, data)
+            elif not joint:
+                term = ModelTerm("linear", first.name, linear.places_of([product]))
             else:
-                found = self._model_term(term, operands, data)
-            yield from found.rules.placed(found, self.columns)
-        for term in (one for one in parsed.specials if one.predictor):
-            found = self._model_term(term, operands, data)
-            for one in found.rules.placed(found, self.columns):
-                yield replace(one, name=f"dispersion: {one.name}", predictor=term.predictor)
+                if is_first:
+                    yield smooth
+                is_first = False
+                continue
+            yield from term.rules.placed(term, self.columns)
+        for special in parsed.specials:
+            if special.predictor:
+                term = self._model_term(special, data)
+                for part in term.rules.placed(term, self.columns):
+                    name = f"dispersion: {part.name}"
+                    yield replace(part, name=name, predictor=special.predictor)
 
-    def _model_term(self, term: Special, operands: Operands, data: TableRows) -> ModelTerm:
+    def _model_term(self, term: Special, data: TableRows) -> ModelTerm:
         options = dict(term.options)
         for name, value in term.options.items():
             if isinstance(value, Expression):
-                options[name] = None if value.variables else operands[value].constant(data)
+                options[name] = None if value.variables else self._operands[value].constant(data)
             elif isinstance(value, Span):
                 options[name] = self._spans[value.of.source]
-        group, levels = None, tuple[str, ...]()
-        if term.role == "random" and not term.group:  # one series, whose code is 0
-            group, levels = self._place[term.group], ("",)
-        elif term.role == "random":
-            grouping = self.groupings[term.group]
-            grouping.require_several(f"The random effect {term.name}", "Leave the term out.")
-            group, levels = self._place[term.group], grouping.levels
-        elif term.by and (own := operands[term.by].levels):
-            group, levels = self._place[term.by], tuple(map(str, own))
-        by = self._by.get(term)
-        return ModelTerm(term.kind, term.name, self._own[term], group, levels, by, options)
+        codes_place = None
+        levels: tuple[str, ...] = ()
+        if term.role == "random":
+            codes_place = self._place[term.group]
+            levels = ("",)  # without groups it is one series, whose code is 0
+            if term.group:
+                grouping = self._groupings[term.group]
+                grouping.require_several(f"The random effect {term.name}", "Leave the term out.")
+                levels = grouping.levels
+        elif term.by and self._operands[term.by].levels:
+            codes_place = self._place[term.by]
+            levels = tuple(map(str, self._operands[term.by].levels or ()))
+        places = self._special_places[term]
+        by_place = self._by_place.get(term)
+        return ModelTerm(term.kind, term.name, places, codes_place, levels, by_place, options)
 
     def build(self, values: Mapping[Expression, Any], data: TableRows, random: bool) -> Floats:
-        """The design matrix, from each operand's numbers or level codes."""
-        if len(self._parts) == 1 and not self.auxiliary:
-            return self._parts[0].build(values, len(data))
+        """Make the design matrix. Without ``random``, each row gets the code of a new group."""
+        if len(self._groups) == 1 and not self.auxiliary:
+            return self._groups[0].build(values, len(data))
         x = np.zeros((len(data), len(self.columns)))
-        for part in self._parts:
-            x[:, part.places] = part.build(values, len(data))
+        for group in self._groups:
+            x[:, group.places] = group.build(values, len(data))
         for place, expression in self._copied.items():
             x[:, place] = values[expression].ravel()
-        for group, grouping in self.groupings.items() if random else ():
-            x[:, self._place[group]] = grouping.codes(data)
-        if not random:
-            x[:, [self._place[term.group] for term in self._own if term.role == "random"]] = -1
+        if random:
+            for columns, grouping in self._groupings.items():
+                x[:, self._place[columns]] = grouping.codes(data)
+        else:
+            terms = [term for term in self._special_places if term.role == "random"]
+            x[:, [self._place[term.group] for term in terms]] = -1
         return x
 
 
 def _require_numbers(term: Special, operands: Operands) -> None:
+    """Refuse a factor or a matrix where a special term needs a column of numbers."""
     for expression in (*term.operands, *filter(None, [term.copied])):
         levels = operands[expression].levels
-        if levels and (remedy := term.rules.for_factor(expression.source)):
+        remedy = term.rules.for_factor(expression.source)
+        if levels and remedy:
             raise ValueError(
                 f"{term.name} needs numbers, but {expression.name} is a factor with the levels "
                 f"{listing(levels, 5)}. {remedy}"
             )
     for expression in filter(None, [term.by, term.copied]):
-        if (width := operands[expression].width) > 1:
+        width = operands[expression].width
+        if width > 1:
             raise ValueError(
                 f"{expression.name} must be one column in {term.name}, but it has {width}. Write "
                 "a term for each."

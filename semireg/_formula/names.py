@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from semireg._formula.syntax import Expression, column_of
+from semireg._formula.syntax import Expression, is_marked
 from semireg._formula.transforms import BUILT_IN
 from semireg._formula.wording import backtick_advice, no_column
 
@@ -76,7 +76,7 @@ def caller_namespace() -> Mapping[str, Any]:
 def free_names(tree: ast.expr) -> list[ast.Name]:
     """The names that are neither columns nor bound by a lambda or a comprehension."""
     nodes = list(ast.walk(tree))
-    names = [node for node in nodes if isinstance(node, ast.Name) and column_of(node) is None]
+    names = [node for node in nodes if isinstance(node, ast.Name) and not is_marked(node)]
     bound = {node.arg for node in nodes if isinstance(node, ast.arg)}
     bound |= {name.id for name in names if isinstance(name.ctx, ast.Store)}
     return [name for name in names if name.id not in bound]
@@ -86,11 +86,16 @@ def resolve(
     expression: Expression, namespace: Mapping[str, Any], header: Sequence[str], formula: str
 ) -> Functions:
     """The caller's names that an expression uses. Raises for a name that nobody defines."""
+    if expression.column is not None:
+        return Functions()
+    for block in expression.blocks:
+        if block.fault:
+            raise ValueError(block.fault)
     nodes = list(ast.walk(expression.tree))
     called = {node.func for node in nodes if isinstance(node, ast.Call)}
     options = {node.value for node in nodes if isinstance(node, ast.keyword)}
     dotted = {node.value: node for node in nodes if isinstance(node, ast.Attribute)}
-    own = Functions()
+    own = Functions(item for block in expression.blocks for item in block.constants.items())
     for node in free_names(expression.tree):
         name, value = node.id, namespace.get(node.id)
         is_own = name in namespace and (

@@ -4,14 +4,17 @@ import ast
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import accumulate
 from typing import Any
 
-from semireg._core.model_term import KINDS, TermKind
+from semireg._core.model_term import KINDS
 from semireg._formula.specials import Special
 from semireg._formula.syntax import (
     DEPTH,
     Expression,
+    FormulaContext,
     Product,
+    bracketed,
     parse_expression,
     product_text,
     split,
@@ -22,11 +25,13 @@ from semireg._formula.wording import backtick_advice, quoted
 _Terms = dict[frozenset[Expression], Product]  # an ordered set in which a:b equals b:a
 
 _OPERATORS = {"+", "-", "*", "/", ":", "^", "**", ")"}
-_MAX_TERMS = 100_000
+MOST_TERMS = 100_000  # no fit could take more, and crossing them would take long
 
 
 @dataclass(frozen=True)
 class Formula:
+    """A parsed formula. A term is a product of expressions, or one `Special` alone."""
+
     response: Expression
     bounds: tuple[Expression, ...]  # the response alone, or the arguments of interval() or cbind()
     is_counts: bool  # whether it is cbind()
@@ -40,18 +45,17 @@ class Formula:
 
     @property
     def terms(self) -> tuple[Product, ...]:
-        """Main effects first, as R orders them."""
+        """The written terms with main effects first, as R orders them."""
         return tuple(sorted(self.written, key=len))
 
     @property
-    def further(self) -> tuple[Product, ...]:
-        """The terms of the dispersion."""
+    def dispersion_terms(self) -> tuple[Product, ...]:
         return self.dispersion.written if self.dispersion else ()
 
     @cached_property
     def specials(self) -> list[Special]:
-        terms = (*self.written, *self.implied, *self.further)
-        return [e for e, *_ in terms if isinstance(e, Special)]
+        terms = (*self.written, *self.implied, *self.dispersion_terms)
+        return [first for first, *_ in terms if isinstance(first, Special)]
 
     @property
     def joint(self) -> list[Product]:
@@ -62,13 +66,15 @@ class Formula:
 
     @property
     def linear(self) -> list[Product]:
-        found, has_joint = [], bool(self.joint)
+        """The terms of the mean that have coefficients."""
+        has_joint = bool(self.joint)
+        products: list[Product] = []
         for term in self.written:
-            if not isinstance(term[0], Special):
-                found += [] if has_joint else [term]
-            elif term[0].role == "linear":
-                found += term[0].products
-        return distinct_products(found)
+            if isinstance(term[0], Special):
+                products += term[0].products if term[0].role == "linear" else ()
+            elif not has_joint:
+                products.append(term)
+        return distinct_products(products)
 
     @property
     def has_intercept(self) -> bool:
@@ -78,19 +84,9 @@ class Formula:
     @cached_property
     def predictors(self) -> list[Expression]:
         """The operands that can have an effect, in the order in which they appear."""
-        return self.operands_in((*self.written, *self.further))
+        return operands_in((*self.written, *self.dispersion_terms))
 
-    @staticmethod
-    def operands_in(terms: Iterable[Product]) -> list[Expression]:
-        found: list[Expression] = []
-        for term in terms:
-            if not isinstance(first := term[0], Special):
-                found += term
-            else:
-                found += [*first.operands, *filter(None, [first.by])]
-        return list(dict.fromkeys(found))
-
-    @property
+    @cached_property
     def operands(self) -> list[Expression]:
         """All that the right side computes for each row: the predictors, then the others."""
         copied = [term.copied for term in self.specials if term.copied]
@@ -98,17 +94,18 @@ class Formula:
 
     @property
     def options(self) -> list[Expression]:
+        """The options of special terms that are expressions, such as ``period=2 * pi``."""
         values = (value for term in self.specials for value in term.options.values())
         return [value for value in values if isinstance(value, Expression)]
-
-    @property
-    def group_columns(self) -> list[str]:
-        return list(dict.fromkeys(name for term in self.specials for name in term.group))
 
     @property
     def expressions(self) -> list[Expression]:
         """Everything that is run as code."""
         return [*self.bounds, *self.operands, *self.options]
+
+    @property
+    def group_columns(self) -> list[str]:
+        return list(dict.fromkeys(name for term in self.specials for name in term.group))
 
     def columns_in(self, header: Sequence[str]) -> tuple[list[str], list[str]]:
         """List the columns of each side in the order of the data, which narrowing preserves."""
@@ -122,8 +119,9 @@ class Formula:
 
     def with_random_intercept(self, column: str) -> "Formula":
         text = f"(1 | {quoted(column)})"
-        ((term,),) = Parser(tokenize(text), [column], {}, text, _kinds({})).parse().values()
-        return self if term in self.specials else replace(self, implied=((term,),))
+        parser = Parser(tokenize(text), FormulaContext(text, [column], {}), {})
+        (term,) = parser.parse().values()
+        return self if term[0] in self.specials else replace(self, implied=(term,))
 
     def with_dispersion(
         self,
@@ -132,36 +130,60 @@ class Formula:
         reserved: Collection[str | None],
         namespace: Mapping[str, Any],
     ) -> "Formula":
-        """``text`` is a right side with its ~. Its plain terms are linear."""
+        """Add the formula of the dispersion: a right side with its ~. Plain terms are linear."""
         if text is None:
             return self
         if not (isinstance(text, str) and text.lstrip().startswith("~")):
             raise ValueError(f'`dispersion` must be a formula such as "~ s(x) + g"; got {text!r}.')
-        own = parse_formula(f"{self.response.source} {text}", header, reserved, namespace)
-        terms = [term for term in own.specials if term.role != "linear"]
-        if any(term.role != "smooth" for term in terms) or not own.intercept:
+        parsed = parse_formula(f"{self.response.source} {text}", header, reserved, namespace)
+        terms = [term for term in parsed.specials if term.role != "linear"]
+        if any(term.role != "smooth" for term in terms) or not parsed.intercept:
             raise ValueError(
                 f"`dispersion` takes an intercept, smooths and linear terms; got {text!r}. Known "
                 "differences in precision are `weights`."
             )
-        if products := tuple(distinct_products([*own.joint, *own.linear])):
-            terms.append(
-                Special.spelt(
-                    KINDS["linear"],
-                    lambda spell: f"linear({' + '.join(map(spell, products))})",
-                    products=products,
-                )
+        products = tuple(distinct_products([*parsed.joint, *parsed.linear]))
+        if products:
+            linear = Special.spelt(
+                KINDS["linear"],
+                lambda spell: f"linear({' + '.join(map(spell, products))})",
+                products=products,
             )
-        own = replace(own, written=tuple((replace(term, predictor=1),) for term in terms))
-        return replace(self, dispersion=own, removed=(*self.removed, *own.removed))
+            terms.append(linear)
+        parsed = replace(parsed, written=tuple((replace(term, predictor=1),) for term in terms))
+        return replace(self, dispersion=parsed, removed=(*self.removed, *parsed.removed))
+
+    def right_side(self, terms: Iterable[str]) -> str:
+        """Join some spelt terms, and take out again the columns that its blocks do without."""
+        blocks = [block for operand in operands_in(self.written) for block in operand.blocks]
+        removed = {operand.column for operand in self.removed}
+        left_out = [name for block in blocks for name in block.skipped]
+        left_out += [name for block in blocks for name in block.columns if name in removed]
+        alone = {term[0].column for term in self.written if len(term) == 1}
+        alone.update(self.response.variables)
+        names = [quoted(name) for name in dict.fromkeys(left_out) if name not in alone]
+        return " - ".join([" + ".join(terms) or "1", *names])
 
     def __str__(self) -> str:
-        terms = ["0"] * (not self.has_intercept) + [product_text(term) for term in self.terms]
-        return f"{self.response.source} ~ {' + '.join(terms) or 1}"
+        terms = [product_text(term) for term in self.terms]
+        if not self.has_intercept:
+            terms.insert(0, "0")
+        return f"{self.response.source} ~ {self.right_side(terms)}"
+
+
+def operands_in(terms: Iterable[Product]) -> list[Expression]:
+    """List the expressions in some terms that can have an effect, each once."""
+    operands: list[Expression] = []
+    for term in terms:
+        if isinstance(term[0], Special):
+            operands += [*term[0].operands, *filter(None, [term[0].by])]
+        else:
+            operands += term
+    return list(dict.fromkeys(operands))
 
 
 def distinct_products(products: Iterable[Product]) -> list[Product]:
-    """Each product once, with main effects first."""
+    """List each product once, with main effects first."""
     return sorted(_unique(products).values(), key=len)
 
 
@@ -180,45 +202,65 @@ def parse_formula(
     namespace: Mapping[str, Any] | None = None,
     old: Formula | None = None,
 ) -> Formula:
-    """Parse a formula. The dot is the same side of ``old``, or else every column that is not
-    the response, ``reserved`` or in a special term. A function in ``namespace`` is never special.
+    """Parse a formula. A function in ``namespace`` takes the place of a special term of its name.
+
+    The dot is the same side of ``old``, if that is given. Otherwise it is every column that is not
+    the response, ``reserved``, in a special term or in a block.
     """
     require_text(text)
     left, right = _sides(text, header)
-    known = dict.fromkeys(header)
     if old is not None:
         left = _fill_dots(left or ["."], old.response)
     if not left:
         raise ValueError(f"The formula {text!r} has no response. Name it before the ~.")
-    response = parse_expression(left, known, text)
+    context = FormulaContext(text, dict.fromkeys(header), namespace or {})
+    response = parse_expression(left, context)
+    context = context._replace(taken={*response.variables, *reserved})
     try:
-        parser = Parser(
-            right, known, _unique(old.terms if old else ()), text, _kinds(namespace or {})
-        )
-        parser.intercept = old is None or old.has_intercept or "." not in right
-        terms, dotted = parser.parse(), []
-        if old is None and "." in right:
-            taken = {*response.variables, *reserved}
-            taken |= {v for e in parser.operands if isinstance(e, Special) for v in e.variables}
-            dotted = [name for name in known if name not in taken]
-            dot = _unique((Expression.for_column(name),) for name in dotted)
-            parser = Parser(right, known, dot, text, parser.special)
-            terms = parser.parse()
+        parser, terms, dotted = _parse_right(right, context, old)
     except RecursionError:
         raise ValueError("The formula has too many nested brackets.") from None
-    _require_alone(terms.values())
-    used = {operand for term in terms.values() for operand in term}
-    removed = tuple(e for e in parser.operands if e not in used and not isinstance(e, Special))
-    counts = () if callable((namespace or {}).get("cbind")) else _counts(response)
-    bounds, written = counts or _bounds(response), tuple(terms.values())
-    intercept, is_mean = parser.intercept, not written and parser.intercept and "1" in right
-    return Formula(response, bounds, bool(counts), written, removed, (*dotted,), intercept, is_mean)
+    _require_alone(terms)
+    used = {operand for term in terms for operand in term}
+    counts = () if callable(context.namespace.get("cbind")) else _counts(response)
+    return Formula(
+        response,
+        bounds=counts or _bounds(response),
+        is_counts=bool(counts),
+        written=tuple(terms),
+        removed=tuple(e for e in parser.operands if e not in used and not isinstance(e, Special)),
+        dotted=tuple(dotted),
+        intercept=parser.intercept,
+        is_mean=not terms and parser.intercept and "1" in right,
+    )
 
 
-def _kinds(namespace: Mapping[str, Any]) -> dict[str, TermKind]:
-    """By the functions that spell them, less any that the caller has a function for."""
-    pairs = ((name, kind) for kind in KINDS.values() for name in kind.functions)
-    return {name: kind for name, kind in pairs if not callable(namespace.get(name))}
+def _parse_right(
+    tokens: list[str], context: FormulaContext, old: Formula | None
+) -> tuple["Parser", list[Product], list[str]]:
+    """Parse a right side. Return its parser, its terms, and the columns that a dot stood for.
+
+    What a dot or a block stands for depends on the other terms, so those need a second pass.
+    """
+    has_dot = "." in tokens
+    parser = Parser(tokens, context, _unique(old.terms if old else ()))
+    if old is not None and has_dot:
+        parser.intercept = old.has_intercept
+    terms = parser.parse()
+    specials = [operand for operand in parser.operands if isinstance(operand, Special)]
+    operands = operands_in((operand,) for operand in parser.operands)
+    in_blocks = {name for e in operands for block in e.blocks for name in block.columns}
+    if old is not None or not (has_dot or in_blocks):
+        return parser, list(terms.values()), []
+
+    in_use = {*context.taken, *in_blocks, *(name for term in specials for name in term.variables)}
+    dotted = [name for name in context.header if has_dot and name not in in_use]
+    alone = {*context.taken, *(operand.column for operand in operands)}
+    for term in specials:
+        alone.update(term.group, term.copied.variables if term.copied else ())
+    dot = _unique((Expression.for_column(name),) for name in dotted)
+    parser = Parser(tokens, context._replace(taken=alone), dot)
+    return parser, list(parser.parse().values()), dotted
 
 
 def _require_alone(terms: Iterable[Product]) -> None:
@@ -232,25 +274,23 @@ def _require_alone(terms: Iterable[Product]) -> None:
 
 
 def _sides(text: str, header: Sequence[str]) -> tuple[list[str], list[str]]:
-    tokens, depth, tildes = tokenize(text), 0, []
-    for i, token in enumerate(tokens):
-        depth += DEPTH.get(token, 0)
-        if depth < 0:
-            break
-        if token == "~" and depth == 0:
-            tildes.append(i)
-    if depth:
+    """Split a formula's tokens at its ~."""
+    tokens = tokenize(text)
+    depths = list(accumulate((DEPTH.get(token, 0) for token in tokens), initial=0))
+    if min(depths) < 0 or depths[-1]:
         advice = backtick_advice(text, header)
         raise ValueError(f"The brackets in the formula {text!r} do not match.{advice}")
-    if len(tildes) != 1:
-        advice = " A random effect is a term, as in y ~ x + (1 | g)." * ("|" in tokens)
+    sides = split(tokens, "~")
+    if len(sides) != 2:
+        advice = " A random effect is a term, as in y ~ x + (1 | g)." if "|" in tokens else ""
         raise ValueError(
             f"A formula has exactly one ~, as in 'y ~ x1 + x2', but got {text!r}.{advice}"
         )
-    return tokens[: tildes[0]], tokens[tildes[0] + 1 :]
+    return sides[0], sides[1]
 
 
 def _fill_dots(tokens: list[str], response: Expression) -> list[str]:
+    """Put the old response in the place of each dot, but not of one that reads an attribute."""
     filled: list[str] = []
     for token in tokens:
         is_dot = token == "." and filled[-1:] not in ([")"], ["]"])
@@ -280,7 +320,7 @@ def _bounds(response: Expression) -> tuple[Expression, ...]:
 
 
 def _is_list(tree: ast.expr) -> bool:
-    """Whether the left side joins columns or their transforms, as the right side joins terms."""
+    """Say whether a left side joins columns or their transforms, as a right side joins terms."""
     parts: list[ast.expr] = []
     while isinstance(tree, ast.BinOp) and isinstance(tree.op, ast.Add):
         parts.append(tree.right)
@@ -297,7 +337,7 @@ def _unique(terms: Iterable[Product]) -> _Terms:
 
 
 def _interact(left: _Terms, right: _Terms) -> _Terms:
-    if len(left) * len(right) > 10 * _MAX_TERMS or len(left) + len(right) > _MAX_TERMS:
+    if len(left) * len(right) > 10 * MOST_TERMS or len(left) + len(right) > MOST_TERMS:
         raise ValueError(
             f"The formula crosses {len(left):,} terms with {len(right):,}, which is too many. "
             "A local fit finds interactions by itself: join the predictors with +."
@@ -306,18 +346,24 @@ def _interact(left: _Terms, right: _Terms) -> _Terms:
 
 
 class Parser:
-    """Recursive descent, with a loop at each level so that a long sum does not recurse."""
+    """Parses a right side by recursive descent, with a loop at each level for long sums.
 
-    def __init__(
-        self,
-        tokens: list[str],
-        header: Collection[str],
-        dot: _Terms,
-        text: str,
-        special: Mapping[str, TermKind],
-    ) -> None:
-        self.tokens = tokens[::-1]
-        self.header, self.dot, self.text, self.special = header, dot, text, special
+    A `TermKind` parses the inside of its special term, and may call `inner`, `expression` and
+    `error`. After `parse`, ``operands`` lists every operand that was met, even a removed one.
+    """
+
+    def __init__(self, tokens: list[str], context: FormulaContext, dot: _Terms) -> None:
+        self.tokens = tokens[::-1]  # a stack, with the next token last
+        self.context = context
+        self.header = context.header
+        self.text = context.text
+        self.dot = dot
+        self.kinds = {  # by the functions that spell them, less any of the caller's own
+            function: kind
+            for kind in KINDS.values()
+            for function in kind.functions
+            if not callable(context.namespace.get(function))
+        }
         self.operands: list[Expression] = []
         self.intercept = True
 
@@ -332,9 +378,22 @@ class Parser:
         return ValueError(f"Cannot read the formula {self.text!r}: {reason}.{advice}")
 
     def expression(self, tokens: Sequence[str]) -> Expression:
-        return parse_expression(tokens, self.header, self.text)
+        return parse_expression(tokens, self.context)
+
+    def inner(self, tokens: list[str], has_dot: bool = False) -> tuple[list[Product], bool]:
+        """Parse a formula within a special term. Return its terms, and whether it has a 1."""
+        parser = Parser(tokens, self.context, self.dot if has_dot else {})
+        terms = list(parser.parse().values())
+        used = [operand for term in terms for operand in term]
+        for operand in used:
+            if isinstance(operand, Special):
+                raise self.error(f"{operand.name} must be a term of its own, joined with +")
+        removed = set(parser.operands).difference(used)
+        self.operands += [operand for operand in parser.operands if operand in removed]
+        return terms, parser.intercept
 
     def _take(self, *choices: str) -> str:
+        """Consume and return the next token if it is one of these, and otherwise return ""."""
         return self.tokens.pop() if self.tokens and self.tokens[-1] in choices else ""
 
     def _sum(self) -> _Terms:
@@ -345,18 +404,19 @@ class Parser:
                 sign = self._take("+", "-") or sign
             if self.tokens[-1:] in (["0"], ["1"]) and set(self.tokens[-2:-1]) <= {"+", "-", ")"}:
                 self.intercept = (self.tokens.pop() == "1") == (sign == "+")
-            else:
+            elif sign == "+":
                 for key, term in self._product().items():
-                    if sign == "+":
-                        terms.setdefault(key, term)
-                    else:
-                        terms.pop(key, None)
+                    terms.setdefault(key, term)
+            else:
+                for key in self._product():
+                    terms.pop(key, None)
             sign = self._take("+", "-")
         return terms
 
     def _product(self) -> _Terms:
         terms = self._interaction()
-        while operator := self._take("*", "/"):
+        operator = self._take("*", "/")
+        while operator:
             right = self._interaction()
             if operator == "*":
                 added = [*right.values(), *_interact(terms, right).values()]
@@ -364,6 +424,7 @@ class Parser:
                 outer = tuple(operand for term in terms.values() for operand in term)
                 added = [outer + term for term in right.values()]
             terms = _unique([*terms.values(), *added])
+            operator = self._take("*", "/")
         return terms
 
     def _interaction(self) -> _Terms:
@@ -373,11 +434,11 @@ class Parser:
         return terms
 
     def _power(self) -> _Terms:
-        is_single = self.tokens[-1:] != ["."]
+        is_dot = self.tokens[-1:] == ["."]
         terms = base = self._operand()
         if self._take("^", "**"):
             order = self.tokens.pop() if self.tokens else ""
-            if is_single and len(base) == 1:
+            if len(base) == 1 and not is_dot:
                 name = ":".join(operand.source for operand in next(iter(base.values())))
                 raise self.error(f"^ crosses terms, so write I({name}^{order}) for a power")
             if not order.isdecimal() or int(order) < 1:
@@ -387,44 +448,48 @@ class Parser:
         return terms
 
     def _specials(self) -> list[Special] | None:
-        """The special terms that the next operand stands for, or None if it is an ordinary one."""
-        name = self.tokens[-1] if self.tokens and self.tokens[-1] in self.special else ""
-        name = name.strip("|")
-        start = len(self.tokens) - 1 - bool(name)
-        if start < 0 or self.tokens[start] != "(":
-            return None
-        end, depth = start, 1
-        while depth:
-            end -= 1
-            depth += DEPTH.get(self.tokens[end], 0)
-        inside = self.tokens[start - 1 : end : -1]
-        if self.special[name].declines(inside) if name else len(split(inside, "|")) == 1:
-            return None
-        del self.tokens[end:]
-        return self.special[name or "|"].parse(name or "|", inside, self)
-
-    def inner(self, tokens: list[str], has_dot: bool = False) -> tuple[list[Product], bool]:
-        """The terms of a formula within a special term, and whether it keeps its intercept."""
-        parser = Parser(tokens, self.header, self.dot if has_dot else {}, self.text, self.special)
-        terms = list(parser.parse().values())
-        if nested := [e for term in terms for e in term if isinstance(e, Special)]:
-            raise self.error(f"{nested[0].name} must be a term of its own, joined with +")
-        used = {operand for term in terms for operand in term}
-        self.operands += [operand for operand in parser.operands if operand not in used]
-        return terms, parser.intercept
+        """Parse the next operand if it stands for special terms, and otherwise return None."""
+        match self.tokens[-2:]:
+            case ["(", function] if function in self.kinds and function != "|":
+                inside = bracketed(self.tokens[-2::-1])
+                if self.kinds[function].declines(inside):
+                    return None
+                self.tokens.pop()
+            case [*_, "("]:
+                function = "|"
+                inside = bracketed(self.tokens[::-1])
+                if len(split(inside, "|")) == 1:
+                    return None
+            case _:
+                return None
+        del self.tokens[-len(inside) - 2 :]
+        return self.kinds[function].parse(function, inside, self)
 
     def _operand(self) -> _Terms:
         if self._take("."):
             return self.dot
-        if (found := self._specials()) is not None:
-            self.operands += found
-            return _unique((term,) for term in found)
+        specials = self._specials()
+        if specials is not None:
+            self.operands += specials
+            return _unique((term,) for term in specials)
         if self._take("("):
             terms = self._sum()
             if not self._take(")"):
                 raise self.error(f"it needs an operator such as + before {self.tokens[-1]!r}")
             return terms
-        tokens, depth = [], 0
+        operand = self.expression(self._operand_tokens())
+        match operand.tree:
+            case ast.Constant(value=str()):
+                raise self.error("a column name goes between backticks, not quotes")
+            case ast.Constant():
+                raise self.error(f"{operand.name} is not a term, and arithmetic goes inside I()")
+        self.operands.append(operand)
+        return _unique([(operand,)])
+
+    def _operand_tokens(self) -> list[str]:
+        """Consume the tokens up to the next operator that is outside all brackets."""
+        tokens = []
+        depth = 0
         while self.tokens and (depth or self.tokens[-1] not in _OPERATORS):
             tokens.append(self.tokens.pop())
             depth += DEPTH.get(tokens[-1], 0)
@@ -434,11 +499,4 @@ class Parser:
                 raise self.error("terms are joined with +, not with commas")
         if not tokens:
             raise self.error("an operator has no term beside it")
-        operand = self.expression(tokens)
-        match operand.tree:
-            case ast.Constant(value=str()):
-                raise self.error("a column name goes between backticks, not quotes")
-            case ast.Constant():
-                raise self.error(f"{operand.name} is not a term, and arithmetic goes inside I()")
-        self.operands.append(operand)
-        return _unique([(operand,)])
+        return tokens

@@ -77,6 +77,11 @@ class Reading:
         """Look up the caller's names once, for all the steps that follow."""
         return replace(self, namespace=self.names)
 
+    def group_columns(self, parsed: Formula) -> list[str]:
+        """List the columns that name groups, in the formula or in ``groups``."""
+        named = [] if self.groups is None else [self.groups]
+        return list(dict.fromkeys([*parsed.group_columns, *named]))
+
     def parse(self, formula: str, header: Sequence[str]) -> Formula:
         """Parse a formula, with its dispersion and the random intercept of ``groups``."""
         reserved = self.named_columns.values()
@@ -90,7 +95,7 @@ class Reading:
 PLAIN = Reading()
 
 
-class Operands(NamedTuple):
+class FormulaOperands(NamedTuple):
     """A formula's expressions, ready to be run."""
 
     sides: list[Operand]  # of the response
@@ -100,7 +105,7 @@ class Operands(NamedTuple):
 
 def checked_operands(
     formula: str, parsed: Formula, header: Sequence[str], reading: Reading
-) -> Operands:
+) -> FormulaOperands:
     """Find every column and function that a formula names, or say which one is unknown."""
     columns = set(header)
     namespace = reading.names
@@ -128,7 +133,7 @@ def checked_operands(
         for expression in parsed.removed:
             operand(expression)
     _require_a_model(formula, parsed, header)
-    return Operands(sides, right, options)
+    return FormulaOperands(sides, right, options)
 
 
 def _require_a_model(formula: str, parsed: Formula, header: Sequence[str]) -> None:

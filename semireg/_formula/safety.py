@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from semireg._formula.syntax import Expression, column_of
+from semireg._formula.syntax import Expression, is_marked
 from semireg._formula.transforms import BUILT_IN
 
 _CONSTANTS = {"pi", "e", "inf", "nan"}
@@ -48,7 +48,7 @@ def _parts(node: ast.expr, namespace: Mapping[str, Any]) -> list[ast.expr] | Non
         case ast.Name(id=name):
             is_known = (name in BUILT_IN or name in namespace) and not name.startswith("__")
             is_module = name == "np" or isinstance(namespace.get(name), type(np))
-            return [] if column_of(node) is not None or (is_known and not is_module) else None
+            return [] if is_marked(node) or (is_known and not is_module) else None
         case ast.Attribute():
             return [] if _numpy_name(node, namespace) in _CONSTANTS else None
         case ast.List(elts=items) | ast.Tuple(elts=items):

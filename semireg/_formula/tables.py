@@ -36,7 +36,7 @@ def _to_pandas(data: Any, argument: str) -> pd.DataFrame:
     if isinstance(data, Mapping):
         one_row = data and all(pd.api.types.is_scalar(value) for value in data.values())
         try:
-            return pd.DataFrame([data] if one_row else dict(data))
+            return pd.DataFrame([data] if one_row else {k: _as_cells(v) for k, v in data.items()})
         except ValueError as error:
             raise ValueError(f"{argument} must hold columns of one length: {error}.") from None
     if nw.dependencies.is_dask_dataframe(data):
@@ -63,12 +63,20 @@ def _to_pandas(data: Any, argument: str) -> pd.DataFrame:
     return frame.set_index(STORED_INDEX).rename_axis(None) if STORED_INDEX in frame else frame
 
 
+def _as_cells(values: Any) -> Any:
+    """Make a matrix a column of arrays, with one for each of its rows."""
+    is_matrix = isinstance(values, np.ndarray) and values.ndim > 1
+    return list(values) if is_matrix else values
+
+
 def _from_polars(column: Any) -> Any:
     dtype = column.dtype
     if isinstance(dtype, nw.Enum):
         return pd.Categorical(column.to_list(), dtype.categories, ordered=True)
     if isinstance(dtype, nw.Datetime) and dtype.time_zone:
         return pd.DatetimeIndex(column.to_numpy(), tz="UTC").tz_convert(dtype.time_zone)
+    if isinstance(dtype, nw.List | nw.Array) and dtype.inner.is_numeric():
+        return pd.Series(list(column.to_numpy()), dtype=object)
     if isinstance(dtype, nw.Int128 | nw.UInt128 | nw.Unknown) or dtype.is_nested():
         return pd.Series(column.to_list(), dtype=object)
     return _integers(column) if dtype.is_integer() else column.to_numpy()

@@ -12,6 +12,7 @@ import numpy as np
 import patsy
 from patsy.splines import BS
 
+from semireg._utils.records import record
 from semireg._utils.types import Floats
 
 CONTRAST_FAULTS = (patsy.PatsyError, AttributeError, IndexError, TypeError, ValueError)
@@ -26,6 +27,7 @@ class Declared:
     levels: Any = None
 
 
+@record("contrast")
 @dataclass(frozen=True)
 class FixedContrast:
     """What a contrast gave at some levels: a matrix, and the suffixes of its columns' names."""
@@ -37,10 +39,10 @@ class FixedContrast:
     def of(cls, contrast: Any, levels: Sequence[Any]) -> Self:
         def coded(is_full: bool) -> tuple[Floats, list[str]] | None:
             try:
-                found = patsy.contrasts.code_contrast_matrix(is_full, list(levels), contrast)
+                coding = patsy.contrasts.code_contrast_matrix(is_full, list(levels), contrast)
             except CONTRAST_FAULTS:  # then no term of the accepted formula has this coding
                 return None
-            return np.asarray(found.matrix, dtype=float), list(found.column_suffixes)
+            return np.asarray(coding.matrix, dtype=float), list(coding.column_suffixes)
 
         return cls(coded(False), coded(True))
 

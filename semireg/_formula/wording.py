@@ -21,6 +21,11 @@ def quoted(column: str) -> str:
     return f"Q({column!r})" if "`" in column else f"`{column}`"
 
 
+def removal(columns: Iterable[str]) -> str:
+    """Spell the end of a formula that takes these columns out."""
+    return " ".join(f"- {quoted(name)}" for name in columns)
+
+
 def listing(values: Iterable[Any], limit: int = 10) -> str:
     items = list(values)
     shown = ", ".join(repr(item) for item in items[:limit])

@@ -34,6 +34,7 @@ def sample_of(frame: ModelFrame, options: Options, family: Family = GAUSSIAN) ->
         tuple(term.kind for term in design.terms),
         tuple(term.name for term in design.terms),
         design.columns,
+        frozenset(term.name for term in design.blocks),
     )
     x = np.ascontiguousarray(frame.x)
     predictors = Predictors(x, coding, design.model_terms, design.has_intercept)

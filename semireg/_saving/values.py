@@ -17,6 +17,7 @@ from uuid import UUID
 import numpy as np
 import pandas as pd
 
+from semireg._formula.blocks import stacked_cells
 from semireg._geometry.metric import Metric
 from semireg._utils.records import TAGS, parts_of, rebuilt
 
@@ -162,6 +163,8 @@ def _temporal(value: Any) -> tuple | None:
             return "timedelta", pd.Timedelta(value).asm8
         case dt.date():
             return "date", value.isoformat()
+        case dt.tzinfo():
+            return "zone", _zone(value)
         case dt.time():
             return "time", value.isoformat()
         case pd.Period():
@@ -196,6 +199,8 @@ def _column(column: Any) -> tuple:
         codes, words = pd.factorize(column)
         words = [*words.tolist(), *column[codes < 0].head(1).tolist()]
         return "text", codes.astype(np.min_scalar_type(-len(words))), words, _dtype_name(dtype)
+    if any(isinstance(cell, list | np.ndarray) for cell in column.dropna().head(1)):
+        return "arrays", stacked_cells(str(column.name), column)
     return "column", column.tolist(), _dtype_name(dtype)
 
 
@@ -213,14 +218,20 @@ def _zone(zone: Any) -> str | float | None:
     if zone is None:
         return None
     name = getattr(zone, "key", None) or getattr(zone, "zone", None)
+    name = name or getattr(zone, "_filename", "").rpartition("zoneinfo/")[2]  # as dateutil has it
     return name or (zone.utcoffset(None) or dt.timedelta()).total_seconds()
+
+
+def build_zone(zone: str | float) -> Any:
+    if isinstance(zone, str):
+        return pd.DatetimeTZDtype(tz=zone).tz
+    return dt.timezone(dt.timedelta(seconds=zone))
 
 
 def _localize(instants: Any, zone: str | float | None) -> Any:
     if zone is None:
         return instants
-    where = zone if isinstance(zone, str) else dt.timezone(dt.timedelta(seconds=zone))
-    return instants.tz_localize("UTC").tz_convert(where)
+    return instants.tz_localize("UTC").tz_convert(build_zone(zone))
 
 
 def _numbers(digits: str, dtype: str, shape: list[int], order: Any) -> np.ndarray:
@@ -274,6 +285,8 @@ _BUILDERS: dict[str, Callable[..., Any]] = {
     "multi_index": lambda levels, codes, names: pd.MultiIndex(levels, codes, names=names),
     "index": _index,
     "categorical": lambda *parts: pd.Series(pd.Categorical.from_codes(*parts)),
+    "zone": build_zone,
+    "arrays": lambda matrix: pd.Series(list(matrix), dtype=object),
     "zoned": lambda instants, zone: pd.Series(_localize(pd.DatetimeIndex(instants), zone)),
     "column": _series,
     "text": lambda codes, *words: _series(*words).take(codes).reset_index(drop=True),

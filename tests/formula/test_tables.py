@@ -172,7 +172,7 @@ def test_notes(df, column, note):
         (lambda d: d.set_index("x"), "reset_index"),
         (lambda d: pd.DataFrame({"y;x": ["1;2"]}), "sep=';'"),
         (lambda d: pd.concat({"top": d}, axis=1), "Flatten"),
-        (lambda d: d.assign(x=[[1]] * 8), "'x' holds lists"),
+        (lambda d: d.assign(x=[["a"]] * 8), "'x' holds lists"),
         (lambda d: d.assign(x=1j), "complex"),
     ],
 )

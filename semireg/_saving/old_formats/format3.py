@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from semireg._saving.old_formats.formulas import upgraded_design
 from semireg._utils.records import rebuilt
 
 Parts = dict[str, Any]
@@ -40,4 +41,6 @@ def upgraded(content: Parts, version: int) -> Parts:
             replace(posterior, parameters=np.r_[posterior.parameters, 1.0])  # the reference amount
             for posterior in state["posteriors"]
         ]
+    if version == 3:
+        content["design"] = upgraded_design(content["design"])
     return content
