@@ -5,7 +5,7 @@ their gradient. By the delta method, a fit's `ErrorModel` turns that gradient in
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -99,10 +99,15 @@ def _stacked_blocks(blocks: Sequence[Any], counts: Sequence[int]) -> Any:
 
 
 class RowErrors(NamedTuple):
-    """The variances of a fit at some rows, and the degrees of freedom of the t for each."""
+    """The variances of a fit at some rows, and the degrees of freedom of the t for each.
+
+    A penalized fit can give them again ``with_noise``, for an interval of a new observation. The
+    variances then leave out the errors of the smoothing, and the df are for them plus that noise.
+    """
 
     variances: Floats
     df: Floats
+    with_noise: Callable[[Floats], "RowErrors"] | None = None
 
 
 class ErrorModel(ABC):
@@ -135,10 +140,9 @@ class ErrorModel(ABC):
         gradient: Floats | None = None,
         *,
         new_levels: bool = True,
-        noise: Floats | float = 0.0,
         with_df: bool = True,
     ) -> RowErrors:
-        """Compute the variance at each row. The df are for that variance plus the ``noise``."""
+        """Compute the variance at each row, and its df."""
 
     @abstractmethod
     def draws(

@@ -5,6 +5,7 @@ A level of a random term that has no label adds that term's own variance.
 """
 
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -12,22 +13,23 @@ import numpy as np
 from scipy import sparse
 
 from semireg._core.estimand import ErrorModel, Estimand, Loadings, RowErrors
+from semireg._gam.layout import MatrixRows
 from semireg._gam.posterior import Posterior
-from semireg._gam.satterthwaite import Satterthwaite
+from semireg._gam.satterthwaite import EstimatedVariances, Satterthwaite
 from semireg._gam.term import LOG_STEP, RandomTerm, Term
 from semireg._utils.memory import blocks
-from semireg._utils.runtime import heartbeat, single_threaded
+from semireg._utils.runtime import heartbeat, map_blocks, single_threaded
 from semireg._utils.types import Floats
 
 Mixture = Sequence[tuple[float, Posterior]]
 BLOCK_FLOATS = 2**21  # the working size of one block of rows
 
 
-def mixed(mixture: Mixture, means: Sequence[Any], variances: Sequence[Any]) -> tuple[Any, Any]:
+def mixed(mixture: Mixture, means: Any, variances: Any) -> tuple[Any, Any]:
     """Combine the members' means and variances of a quantity into those of their mixture."""
     weights = np.array([weight for weight, _ in mixture])
-    mean = weights @ np.array(means)
-    return mean, weights @ (np.array(variances) + (np.array(means) - mean) ** 2)
+    mean = np.tensordot(weights, means, 1)
+    return mean, np.tensordot(weights, np.add(variances, np.subtract(means, mean) ** 2), 1)
 
 
 class NewLevels(NamedTuple):
@@ -86,9 +88,12 @@ class PosteriorErrors(ErrorModel):
         return estimand.values, self._variances(self._loadings(estimand), _new_levels(estimand))
 
     def df(self, estimand: Estimand) -> Floats:
-        if not estimand.loadings:
+        layout = self._leader.layout
+        if not (estimand.loadings and layout.penalized):
             return super().df(estimand)
-        return self._df(estimand.loadings, _new_levels(estimand))
+        with single_threaded():
+            estimated = self._estimated(layout.join(estimand.loadings), _new_levels(estimand))
+        return np.minimum(self.satterthwaite.df(estimated), self.most_df)
 
     def covariance(self, estimand: Estimand) -> Floats:
         loadings = self._loadings(estimand)
@@ -118,15 +123,10 @@ class PosteriorErrors(ErrorModel):
                 variances.append(member.variances(rows) + new.variances(member))
         return np.asarray(mixed(self.mixture, means, variances)[1])
 
-    def _df(self, loadings: Loadings, new: NewLevels, noise: Floats | float = 0.0) -> Floats:
-        leader = self._leader
-        rows = leader.layout.join(loadings)
-        if not leader.layout.penalized:
-            return np.full(len(rows.dense), self.most_df)
-        with single_threaded():
-            added = noise + new.variances(leader)
-            df = self.satterthwaite.df(rows, added, new.slopes(leader, len(rows.dense)))
-        return np.minimum(df, self.most_df)
+    def _estimated(self, rows: MatrixRows, new: NewLevels) -> EstimatedVariances:
+        """Say how well the heaviest member estimates the variances of these rows."""
+        slopes = new.slopes(self._leader, len(rows.dense))
+        return self.satterthwaite.estimated(rows, new.variances(self._leader), slopes)
 
     # The fit at each of many rows
 
@@ -141,30 +141,54 @@ class PosteriorErrors(ErrorModel):
         gradient: Floats | None = None,
         *,
         new_levels: bool = True,
-        noise: Floats | float = 0.0,
         with_df: bool = True,
     ) -> RowErrors:
+        """One pass evaluates each term once, for every member, quantity and the df."""
         factors = np.ones((len(x), 1, 1)) if gradient is None else gradient
-        terms = self._terms_read(factors)
-        random = [term for term in terms if isinstance(term, RandomTerm) and new_levels]
-        noise = np.broadcast_to(noise, len(x))
-        variances = np.empty(factors.shape[:2])
-        df = np.full(factors.shape[:2], self.most_df)
-        for at in blocks(len(x), self._width, BLOCK_FLOATS):
-            sources = dict.fromkeys(term.source for term in terms)
-            columns = {source: source.columns(x[at]) for source in sources}
-            for quantity in range(factors.shape[1]):
-                scales = [sparse.diags_array(f, format="csr") for f in factors[at, quantity].T]
-                loadings = columns
-                if gradient is not None:
-                    loadings = {t: scales[t.predictor] @ columns[t.source] for t in terms}
-                new = NewLevels(x[at], {term: scales[term.predictor] for term in random})
-                variances[at, quantity] = self._variances(loadings, new)
-                if with_df:
-                    df[at, quantity] = self._df(loadings, new, noise[at])
-        if gradient is None:
-            return RowErrors(variances[:, 0], df[:, 0])
-        return RowErrors(variances, df)
+        has_df = with_df and self._leader.layout.penalized > 0
+        parts = list(blocks(len(x), self._width, BLOCK_FLOATS))
+        found = np.empty((2 + 3 * has_df, *factors.shape[:2]))
+        results = map_blocks(lambda at: self._block(x[at], factors[at], new_levels, has_df), parts)
+        with closing(results):
+            for result, at in zip(results, parts, strict=True):
+                found[:, at] = result
+                heartbeat()
+        variances, from_smoothing, *parts_of_df = found[..., 0] if gradient is None else found
+
+        def df(noise: Floats | float) -> Floats:
+            if not has_df:
+                return np.full(variances.shape, self.most_df)
+            estimated = EstimatedVariances(*parts_of_df)
+            return np.minimum(self.satterthwaite.df(estimated, noise), self.most_df)
+
+        def with_noise(noise: Floats) -> RowErrors:
+            return RowErrors(variances - from_smoothing, df(noise))
+
+        return RowErrors(variances, df(0.0), with_noise)
+
+    def _block(self, x: Floats, gradient: Floats, new_levels: bool, with_df: bool) -> list[Floats]:
+        """Give the variances, their parts from the smoothing, and any `EstimatedVariances`."""
+        missing = self._leader.layout.predictors - gradient.shape[2]
+        gradient = np.pad(gradient, [(0, 0), (0, 0), (0, missing)])
+        random = [term for term in self._terms if isinstance(term, RandomTerm) and new_levels]
+        news = [
+            NewLevels(x, {t: sparse.diags_array(f[:, t.predictor], format="csr") for t in random})
+            for f in gradient.swapaxes(0, 1)
+        ]
+        known: dict[Term, Any] = {}
+        moments = [member.at_rows(x, gradient, known) for _, member in self.mixture]
+        means, variances, from_smoothing = map(np.array, zip(*moments, strict=True))
+        for quantity, new in enumerate(news if random else ()):
+            for number, (_, member) in enumerate(self.mixture):
+                variances[number, :, quantity] += new.variances(member)
+        found = [mixed(self.mixture, means, variances)[1]]
+        found.append(np.tensordot(self._weights, from_smoothing, 1))
+        if with_df:
+            layout = self._leader.layout
+            rows = layout.columns(x, known)
+            each = (rows.scaled(factors, layout.predictor) for factors in gradient.swapaxes(0, 1))
+            found += list(np.stack(list(map(self._estimated, each, news)), axis=-1))
+        return found
 
     def draws(
         self,

@@ -91,6 +91,13 @@ class Factor:
         first = band_times(self.eliminated.band, self.eliminated.whiten(first, transposed=True))
         return np.concatenate([first, self.coupling.T @ first + self.root.T @ rest])
 
+    def draws(self, count: int, rng: np.random.Generator) -> Floats:
+        """Draw columns of coefficients whose covariance is the inverse of H."""
+        draws = self.inverse_root @ rng.normal(size=(len(self.root), count))
+        normals = rng.normal(size=(self.eliminated.size, count))
+        draws[: self.eliminated.size] += self.eliminated.whiten(normals, transposed=True)
+        return draws
+
     @cached_property
     def inverse_root(self) -> Floats:
         """The matrix U. Without random terms, UU' is the inverse of H."""
@@ -121,6 +128,31 @@ class Factor:
         """Give z'H^-1 z for each row z."""
         white = self.whiten(rows)
         return np.einsum("ij,ij->i", white, white) + self.eliminated_variances(rows)
+
+    def link_covariances(self, rows: MatrixRows, layout: Layout) -> tuple[Floats, Floats]:
+        """Give the covariance of each row's linear predictors under H^-1.
+
+        A second one takes the unpenalized coefficients as known.
+        """
+        if layout.predictors == 1:
+            white = self.whiten(rows)[:, None]
+        else:
+            white = rows.by_predictor_times(self.inverse_root, layout.predictor)
+        penalized, unpenalized = (
+            np.einsum("ikj,ilj->ikl", part, part, optimize=layout.predictors > 1)
+            for part in np.split(white, [layout.penalized - layout.eliminated], axis=2)
+        )
+        first = layout.terms[0].predictor
+        penalized[:, first, first] += self.eliminated_variances(rows)
+        return penalized + unpenalized, penalized
+
+    def squared_reductions(self, shares: Floats, precisions: Floats, start: int) -> Floats:
+        """Give S (M * M) S' for ``shares`` S of the coefficients from ``start`` on.
+
+        M is their prior covariance less the posterior's, in units of the prior SDs.
+        """
+        root = self.inverse_root[start : start + len(precisions)] * np.sqrt(precisions[:, None])
+        return shares @ (np.eye(len(root)) - root @ root.T) ** 2 @ shares.T
 
 
 class Sandwich:
@@ -201,7 +233,10 @@ class NormalEquations:
     def unpenalized_sizes(self, layout: Layout) -> Floats:
         """Give the eigenvalues of X'WX for the unpenalized columns, with 0 for rounding error."""
         columns = slice(layout.penalized - layout.eliminated, -1)
-        sizes = np.linalg.eigvalsh(self.products[columns, columns])
+        if self.rows is None:
+            sizes = np.linalg.eigvalsh(self.products[columns, columns])
+        else:
+            sizes = np.linalg.eigvalsh(self.rows[:, columns].T @ self.rows[:, columns])
         return sizes * (sizes > 10 * ROUNDING * sizes.max(initial=0))
 
     def with_response(self, right: Floats, squares: float) -> "NormalEquations":

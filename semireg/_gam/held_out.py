@@ -34,12 +34,20 @@ def held_out(
         odds = leverages / np.maximum(1 - leverages, LEAST_LEFT)
         return HeldOut(posterior.eta - residuals * odds, posterior.scale * odds / weights)
 
+    if groups is None:
+        # Without a label, its linear predictors have the covariance (I - VW)^-1 V.
+        covariances = posterior.covariances_at_labels(matrix)
+        identity = (1 + LEAST_LEFT) * np.eye(weights.shape[1])
+        without = np.linalg.solve(identity - covariances @ weights, covariances)
+        moves = np.einsum("ikl,il->ik", without, posterior.working.scores)
+        return HeldOut(posterior.eta - moves, posterior.scale * np.abs(without[:, 0, 0]))
+
     count = len(residuals)
     roots = weight_roots(weights)
     weighted = np.einsum("ikl,il->ik", roots, residuals.reshape(count, -1))
     held = np.empty(weighted.shape)
     odds = np.empty(weighted.shape)
-    for members in _batches(posterior, np.arange(count) if groups is None else groups):
+    for members in _batches(posterior, groups):
         heartbeat()
         labels = members.ravel()
         held[labels], odds[labels] = _without_groups(posterior, matrix, members, roots, weighted)

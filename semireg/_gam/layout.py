@@ -1,6 +1,7 @@
 """Terms side by side: where their coefficients lie, and the precision that their penalties give."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,6 +42,13 @@ class MatrixRows(NamedTuple):
         """Keep the columns that a mask marks."""
         random = None if self.random is None else self.random[:, is_kept[: self.split]]
         return MatrixRows(random, self.dense[:, is_kept[self.split :]])
+
+    def by_predictor_times(self, right: Floats, predictor: Ints) -> Floats:
+        """Multiply each linear predictor's columns by its rows of ``right``, along a new axis 1."""
+        if not predictor.any():
+            return (self @ right)[:, None]
+        masks = predictor == np.arange(predictor.max() + 1)[:, None]
+        return np.stack([self.only(mask) @ right[mask] for mask in masks], axis=1)
 
     def scaled(self, factors: Floats, predictor: Ints) -> "MatrixRows":
         """Multiply each entry by ``factors[row, predictor[column]]``."""
@@ -93,12 +101,6 @@ class Layout:
         self.random = sum(term.size for term in self.random_terms)
         self.penalized = sum(term.size for term in self.terms if term.penalties)
         self.size: int = ends[-1]
-        rest = self.size - self.eliminated
-        require_memory(
-            8 * rest**2 + 4 * rest * self.eliminated,
-            f"A model with {self.size:,} coefficients",
-            "Use fewer columns, or merge the levels of its factors and smaller random effects.",
-        )
         self.bandwidth = max(term.bandwidth for term in self.terms)
         self.predictor = np.repeat([term.predictor for term in self.terms], sizes)  # of each
         self.predictors = int(self.predictor.max()) + 1
@@ -116,6 +118,27 @@ class Layout:
             start = self.places[term].start - self.random
             for row, penalty in zip(self.numbers[term], term.penalties, strict=True):
                 self.diagonals[row, start : start + term.size] = penalty.diagonal
+
+    @cached_property
+    def shared_places(self) -> Ints | None:
+        """The coefficients of each linear predictor, as a row, if all have the same dense terms."""
+        sources: list[list[Term]] = [[] for _ in range(self.predictors)]
+        for term in self.terms:
+            sources[term.predictor].append(term.source)
+        if self.random or any(terms != sources[0] for terms in sources):
+            return None
+        return np.argsort(self.predictor, kind="stable").reshape(self.predictors, -1)
+
+    def require_memory(self) -> None:
+        """Refuse a model whose normal equations would not fit in memory, and name the cause."""
+        rest = self.size - self.eliminated
+        what = f"A model with {self.size:,} coefficients"
+        remedy = "Use fewer columns, or merge the levels of its factors and smaller random effects."
+        if self.predictors > 2 and self.size == self.predictors * np.sum(self.predictor == 0):
+            each = self.size // self.predictors
+            what = f"A model of {self.predictors + 1} classes with {each:,} coefficients each"
+            remedy = "Merge some of the classes, or use fewer columns or `landmarks`."
+        require_memory(8 * rest**2 + 4 * rest * self.eliminated, what, remedy)
 
     def precision(self, weights: Floats, unit: float) -> Floats:
         """Give the prior precision as a band, for these weights of the penalties.
@@ -168,11 +191,21 @@ class Layout:
 
     def columns(self, x: Floats, known: dict[Term, Any] | None = None) -> MatrixRows:
         """Evaluate the terms. ``known`` holds those already evaluated at ``x``, and gains more."""
-        known = {} if known is None else known
-        for term in self.terms:
-            if term.source not in known:
-                known[term.source] = term.columns(x)
-        return self.join({term: known[term.source] for term in self.terms})
+        return self.join(evaluated(self.terms, x, known))
+
+    def shared_columns(self, x: Floats, known: dict[Term, Any] | None = None) -> Floats:
+        """Evaluate the terms of one linear predictor, in a layout that has `shared_places`."""
+        terms = [term for term in self.terms if not term.predictor]
+        return np.hstack(list(evaluated(terms, x, known).values()))
+
+
+def evaluated(terms: Sequence[Term], x: Floats, known: dict[Term, Any] | None) -> dict[Term, Any]:
+    """Give each term's columns, evaluating only those sources that are not yet ``known``."""
+    known = {} if known is None else known
+    for term in terms:
+        if term.source not in known:
+            known[term.source] = term.columns(x)
+    return {term: known[term.source] for term in terms}
 
 
 def _order(term: Term) -> tuple[int, bool]:

@@ -10,8 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from semireg._gam.banded import band_times
-from semireg._gam.factor import NormalEquations
+from semireg._gam.factor import Factor, NormalEquations
+from semireg._gam.label_factor import LabelFactor, LabelSpan, has_few_labels, has_label_span
 from semireg._gam.laplace import LaplaceSearch
+from semireg._gam.layout import Layout
 from semireg._gam.matrix import ModelMatrix
 from semireg._gam.pirls import NullFit, Pirls
 from semireg._gam.posterior import Posterior
@@ -45,10 +47,18 @@ class Likelihood(NullFit):
         if pilot is not None:
             pilot.converge(PILOT_TOLERANCE)
             pirls.start_from(pilot)
-        has_many_classes = self.family.freedom > 2 and not matrix.layout.random
-        if has_many_classes and pirls.converge_by_gradients():
-            return pirls.posterior(True)
+        if self._prefers_span(matrix.layout):
+            span = LabelSpan(matrix, pirls.precision[0])
+            if pirls.converge_in(span):
+                return pirls.posterior(True, span)
         return pirls.finished()
+
+    def _prefers_span(self, layout: Layout) -> bool:
+        """Say whether steps in a `LabelSpan` can replace the factor of X'WX + P, and cost less."""
+        if len(self.first_parameters) or not has_label_span(self.family, layout):
+            return False
+        is_few = layout.predictors == 1 and has_few_labels(self.family, layout, self.count)
+        return is_few or layout.predictors > 2
 
     def estimate(
         self, matrix: ModelMatrix, prior: Hyperprior, starts: Floats, tolerance: float
@@ -97,14 +107,21 @@ class Likelihood(NullFit):
         """Solve for a Gaussian response, and estimate its scale as REML does."""
         layout = matrix.layout
         precision = layout.precision(penalties, self.unit)
-        factor, coefficients, _ = system.solve(precision)
+        origin, origin_eta = self.origin(layout)
+        factor: Factor | LabelFactor
+        if has_few_labels(self.family, layout, self.count):
+            weights = self.labels.weights[:, None]
+            factor = LabelFactor(layout, matrix.x, precision[0].copy(), weights, np.eye(1))
+            factor.with_span(LabelSpan(matrix, factor.precisions))
+            coefficients = factor.least_squares((self.labels.y - origin_eta)[:, None])[:, 0]
+        else:
+            factor, coefficients, _ = system.solve(precision)
 
         # The vague prior of the unpenalized coefficients pulls on near aliases. A step undoes that.
         vague = precision[0] * (np.arange(layout.size) >= layout.penalized)
         coefficients += factor.solve(vague * coefficients)
         precision[0] -= vague
 
-        origin, origin_eta = self.origin(layout)
         eta = origin_eta + matrix.times(coefficients)
         working = self.family.working(self.labels, eta, self.first_parameters)
         squares = working.scores @ working.residuals
@@ -115,7 +132,7 @@ class Likelihood(NullFit):
             layout=layout,
             penalties=penalties,
             coefficients=origin + coefficients,
-            factor=factor,
+            information=factor,
             parameters=np.array([scale]),
             scale=scale,
             unit=self.unit,

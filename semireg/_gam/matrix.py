@@ -36,16 +36,30 @@ class ModelMatrix:
         self.layout = layout
         self.x = x
         self._whole: MatrixRows | None = None
-        self._compact: dict[Term, Any] = {}  # the terms that can be kept, though the whole is not
-        if len(x) * (layout.size - layout.random) <= KEPT_FLOATS:
+        self._shared: Floats | None = None  # in its place, the columns that classes share
+        self._compact: dict[Term, Any] = {}  # or else those terms that take little memory
+        floats = len(x) * (layout.size - layout.random)
+        is_shared = layout.predictors > 1 and layout.shared_places is not None
+        if is_shared and floats <= KEPT_FLOATS * layout.predictors:
+            self._shared = layout.shared_columns(x, known)
+        elif floats <= KEPT_FLOATS:
             self._whole = layout.columns(x, known)
         else:
             forms = {term: term.compact(x) for term in layout.terms}
             self._compact = {term: form for term, form in forms.items() if form is not None}
 
+    def shared_columns(self) -> Floats:
+        """Give the columns of one linear predictor, in a layout that has `shared_places`."""
+        if self._whole is not None:
+            return self._whole.dense
+        return self.layout.shared_columns(self.x) if self._shared is None else self._shared
+
     def at(self, rows: slice | Ints) -> MatrixRows:
         if self._whole is not None:
             return self._whole.take(rows)
+        if self._shared is not None:
+            columns = np.argsort(self.layout.shared_places, axis=None) % self._shared.shape[1]
+            return MatrixRows(None, self._shared[rows].take(columns, axis=1))
         known = {term.source: form.columns(rows) for term, form in self._compact.items()}
         return self.layout.columns(self.x[rows], known)
 
@@ -66,7 +80,9 @@ class ModelMatrix:
     def times(self, coefficients: Floats) -> Floats:
         """Give the linear predictors at the labels."""
         layout = self.layout
-        if self._whole is not None:
+        if self._shared is not None:
+            eta = self._shared @ coefficients[layout.shared_places].T
+        elif self._whole is not None:
             is_of_predictor = layout.predictor[:, None] == np.arange(layout.predictors)
             eta = self._whole @ (coefficients[:, None] * is_of_predictor)
         else:
@@ -88,6 +104,9 @@ class ModelMatrix:
         if self._whole is not None:
             return self._whole.transposed_times(values)[np.arange(layout.size), layout.predictor]
         totals = np.zeros(layout.size)
+        if self._shared is not None:
+            totals[layout.shared_places] = values.T @ self._shared
+            return totals
         for term, place in layout.places.items():
             shares = np.ascontiguousarray(values[:, term.predictor])
             if term in self._compact:
@@ -105,6 +124,7 @@ class ModelMatrix:
     def system(self, response: Floats, weights: Floats) -> NormalEquations:
         """Form the normal equations for the weighted least-squares fit of a response."""
         layout = self.layout
+        layout.require_memory()
         roots = weight_roots(weights)
         targets = np.einsum("ikl,il->ki", roots, response.reshape(len(roots), -1))
         if layout.random:

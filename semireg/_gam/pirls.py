@@ -16,11 +16,11 @@ from semireg._families import Family, Labels, Leverages, Working
 from semireg._families.family import solved
 from semireg._gam.banded import band_times
 from semireg._gam.factor import Factor, NormalEquations
+from semireg._gam.label_factor import LabelFactor, LabelSpan, class_weights, has_few_labels
 from semireg._gam.layout import Layout
 from semireg._gam.matrix import ModelMatrix
 from semireg._gam.posterior import SEPARATED, Posterior, link_covariances, traces
 from semireg._gam.reml import NEGLIGIBLE
-from semireg._gam.shared_columns import SharedColumns
 from semireg._utils.types import Floats
 
 MOST_ITERATIONS = 300
@@ -44,8 +44,8 @@ class NullFit:
         self.offset = offset
         self.count = len(offset)
         constants, self.first_parameters = family.start(labels, offset)
-        self._constants = np.atleast_1d(constants)
-        self.base = self._with_offset(self._constants)  # the linear predictors of this fit
+        self.constants = np.atleast_1d(constants)
+        self.base = self._with_offset(self.constants)  # the linear predictors of this fit
         working = family.working(labels, self.base, self.first_parameters)
         self.unit = float(family.information(working).mean())  # the weight of a typical label
 
@@ -61,8 +61,8 @@ class NullFit:
         predictor that has no intercept starts from 0.
         """
         has_intercept = layout.predictor[layout.intercepts]
-        constants = np.zeros(len(self._constants))
-        constants[has_intercept] = self._constants[has_intercept]
+        constants = np.zeros(len(self.constants))
+        constants[has_intercept] = self.constants[has_intercept]
         coefficients = np.zeros(layout.size)
         coefficients[layout.intercepts] = constants[has_intercept]
         return coefficients, self._with_offset(constants)
@@ -161,12 +161,11 @@ class Pirls:
                 return True
         return progress.is_negligible
 
-    def converge_by_gradients(self) -> bool:
-        """As `converge`, with each step by conjugate gradients, which suit many classes."""
-        columns = SharedColumns(self.matrix, self.precision)
+    def converge_in(self, span: LabelSpan) -> bool:
+        """Converge exactly without forming X'WX, for a family that has no parameters."""
         for _ in range(PATIENCE):
             self._update_working()
-            if self._step_coefficients(partial(columns.solve, self.working.weights)) < EXACT:
+            if self._step_coefficients(partial(span.newton_step, self.working.weights)) < EXACT:
                 return True
         return False
 
@@ -260,9 +259,21 @@ class Pirls:
         """Converge exactly at the present penalties."""
         return self.posterior(self.converge(EXACT))
 
-    def posterior(self, converged: bool) -> Posterior:
+    def _information(self, span: LabelSpan | None) -> Factor | LabelFactor:
+        """Factor X'WX + P at the present fit, in the smaller of its two dimensions."""
+        if not has_few_labels(self.family, self.layout, len(self.eta)):
+            return self.linearize().solve(self.precision).factor
+        self._update_working()
+        if self.layout.predictors == 1:
+            by_class = self.working.weights[:, None], np.eye(1)
+        else:
+            by_class = class_weights(self.family, self.labels, self.eta)
+        factor = LabelFactor(self.layout, self.matrix.x, self.precision[0], *by_class)
+        return factor.with_span(span or LabelSpan(self.matrix, self.precision[0]))
+
+    def posterior(self, converged: bool, span: LabelSpan | None = None) -> Posterior:
         """Give Laplace's approximation to the posterior, about the present fit."""
-        factor = self.linearize().solve(self.precision).factor
+        factor = self._information(span)
         shifts = errors = None
         if not self.family.is_orthogonal:
             shifts, errors = self._parameter_errors(factor)
@@ -272,7 +283,7 @@ class Pirls:
             layout=self.layout,
             penalties=self.penalties,
             coefficients=self.origin + self.coefficients,
-            factor=factor,
+            information=factor,
             parameters=self.parameters,
             scale=self.scale,
             unit=self.unit,
@@ -285,7 +296,7 @@ class Pirls:
             has_weightless=bool(least_weight < 10 * SEPARATED * self.unit),
         )
 
-    def _parameter_errors(self, factor: Factor) -> tuple[Floats, Floats]:
+    def _parameter_errors(self, factor: Factor | LabelFactor) -> tuple[Floats, Floats]:
         """Give what independent errors in the parameters do to the coefficients, and to them.
 
         A direction of the parameters about which the labels say next to nothing is held fixed.

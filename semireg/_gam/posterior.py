@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from semireg._families import Working
 from semireg._gam.factor import Factor, Sandwich
+from semireg._gam.label_factor import LabelFactor
 from semireg._gam.layout import Layout, MatrixRows
 from semireg._gam.matrix import ModelMatrix
 from semireg._gam.term import Term
@@ -26,27 +28,22 @@ def link_covariances(factor: Factor, matrix: ModelMatrix) -> tuple[Floats, Float
     It has the shape of the working weights. A second one takes the unpenalized coefficients as
     known.
     """
-    layout = matrix.layout
-    count = layout.predictors
-    penalized, unpenalized = np.zeros((2, len(matrix.x), count, count))
-    split = layout.penalized - layout.eliminated
-    first = layout.terms[0].predictor
-    for part, rows in matrix.blocks():
-        if count == 1:
-            white = factor.whiten(rows)[:, None]
-        else:
-            masks = layout.predictor == np.arange(count)[:, None]
-            white = np.stack([rows.only(mask) @ factor.inverse_root[mask] for mask in masks], 1)
-        for target, some in zip((penalized, unpenalized), np.split(white, [split], 2), strict=True):
-            target[part] = np.einsum("ikj,ilj->ikl", some, some, optimize=count > 1)
-        penalized[part, first, first] += factor.eliminated_variances(rows)
-    total = penalized + unpenalized
-    return (total, penalized) if count > 1 else (total[:, 0, 0], penalized[:, 0, 0])
+    parts = [factor.link_covariances(rows, matrix.layout) for _, rows in matrix.blocks()]
+    total, penalized = (np.concatenate(kind) for kind in zip(*parts, strict=True))
+    return (total, penalized) if total.shape[1] > 1 else (total[:, 0, 0], penalized[:, 0, 0])
 
 
 def traces(covariances: Floats, weights: Floats) -> Floats:
     """Give the trace of each label's covariance times its weight."""
     return covariances * weights if weights.ndim == 1 else (covariances * weights).sum(axis=(1, 2))
+
+
+class RowMoments(NamedTuple):
+    """Some quantities at each of some rows, as rows by quantities."""
+
+    means: Floats
+    variances: Floats  # NaN where the labels leave the quantity open
+    from_smoothing: Floats  # the part of each variance that the smoothing's shifts add
 
 
 @record("posterior")
@@ -61,7 +58,7 @@ class Posterior:
     layout: Layout
     penalties: Floats  # the weight of each of the layout's
     coefficients: Floats
-    factor: Factor
+    information: Factor | LabelFactor  # H, in the form that is smaller
     parameters: Floats  # the family's
     scale: float
     unit: float  # the working weight of a typical label
@@ -74,6 +71,14 @@ class Posterior:
     smoothing_shifts: Floats | None = None  # for the smoothing parameters, a column each
     meat: Factor | None = None  # for robust errors: the covariance of the penalized scores
     has_weightless: bool = False  # whether any label has next to no weight in the working problem
+
+    @cached_property
+    def factor(self) -> Factor:
+        """The Cholesky factor of H itself, which is costly where the labels are few."""
+        if isinstance(self.information, Factor):
+            return self.information
+        system = ModelMatrix(self.layout, self.information.x).system(*self.working)
+        return system.solve(self.precision).factor
 
     @cached_property
     def precision(self) -> Floats:
@@ -107,14 +112,14 @@ class Posterior:
         if self.meat:
             variances = np.maximum(self._sandwich.forms(rows, self.factor.whiten(rows)), 0)
         else:
-            variances = self.scale * self.factor.variances(rows)
+            variances = self.scale * self.information.variances(rows)
         variances += ((rows @ self.shifts) ** 2).sum(axis=1)
         return np.where(self.is_undetermined(rows), np.nan, variances)
 
     def covariance(self, rows: MatrixRows) -> Floats:
         """Give the covariance between a few such rows, as if the labels determined them all."""
         columns = rows.transposed_times(np.eye(len(rows.dense)))
-        solved = self.factor.solve(columns)
+        solved = self.information.solve(columns)
         if self.meat:
             covariance = solved.T @ self.meat.times(solved)
         else:
@@ -122,26 +127,59 @@ class Posterior:
         shifts = rows @ self.shifts
         return (covariance + covariance.T) / 2 + shifts @ shifts.T
 
+    def at_rows(self, x: Floats, gradient: Floats, known: dict[Term, Any]) -> RowMoments:
+        """Give the moments of some combinations of the linear predictors at each row of ``x``.
+
+        ``gradient`` is rows by combinations by linear predictors. ``known`` is as in
+        `Layout.columns`. Effects that have no label count as 0, and so does any offset.
+        """
+        layout = self.layout
+        # The estimates, then the shifts, of which those for the smoothing come last.
+        table = np.column_stack([self.coefficients, self.shifts])
+        is_plain = not (self.meat or self.undetermined.size)
+        if is_plain and isinstance(self.information, LabelFactor):
+            columns = layout.shared_columns(x, known)
+            values = gradient @ (columns @ table[layout.shared_places]).swapaxes(0, 1)
+            covariances = self.information.link_covariances(columns)
+        else:
+            rows = layout.columns(x, known)
+            values = gradient @ rows.by_predictor_times(table, layout.predictor)
+            is_plain = is_plain and gradient.shape[1] > 1
+            covariances = self.factor.link_covariances(rows, layout)[0] if is_plain else np.zeros(0)
+        squares = values[..., 1:] ** 2
+        if is_plain:
+            variances = self.scale * np.einsum("iqk,iqk->iq", gradient @ covariances, gradient)
+            variances += squares.sum(axis=2)
+        else:
+            each = (rows.scaled(factors, layout.predictor) for factors in gradient.swapaxes(0, 1))
+            variances = np.column_stack(list(map(self.variances, each)))
+        first = 0 if self.parameter_shifts is None else self.parameter_shifts.shape[1]
+        return RowMoments(values[..., 0], variances, squares[..., first:].sum(axis=2))
+
     def error_draws(self, kept: Ints, count: int, rng: np.random.Generator) -> Floats:
         """Draw the errors in the ``kept`` coefficients, with a column for each draw."""
         size = self.layout.size
-        draws = np.empty((len(kept), count))
+        draws = self.shifts[kept] @ rng.normal(size=(self.shifts.shape[1], count))
         for part in blocks(count, size):
-            normals = rng.normal(size=(size + self.shifts.shape[1], part.stop - part.start))
+            width = part.stop - part.start
             if self.meat:
-                scores = self.meat.root_times(normals[:size])
+                scores = self.meat.root_times(rng.normal(size=(size, width)))
+                draws[:, part] += self.information.solve(scores)[kept]
             else:
-                scores = np.sqrt(self.scale) * self.factor.root_times(normals[:size])
-            draws[:, part] = self.factor.solve(scores)[kept] + self.shifts[kept] @ normals[size:]
+                draws[:, part] += np.sqrt(self.scale) * self.information.draws(width, rng)[kept]
         return draws
 
     @cached_property
     def undetermined(self) -> Floats:
         """The directions of the unpenalized coefficients about which the labels say nothing."""
+        least = self.unit * (SEPARATED if self.has_weightless else UNINFORMED)
+        if isinstance(self.information, LabelFactor):
+            block = self.information.unpenalized_information(self.working.weights)
+            sizes, axes = np.linalg.eigh(block)
+            return np.asarray(axes[:, sizes < least], float)
         start = self.layout.penalized - self.layout.eliminated
         _, sizes, directions = np.linalg.svd(self.factor.root[:, start:], full_matrices=False)
-        least = SEPARATED if self.has_weightless else UNINFORMED
-        return directions[sizes**2 < least * self.unit].T
+        return directions[sizes**2 < least].T
 
     def is_undetermined(self, rows: MatrixRows) -> Bools:
         """Say which rows load on such a direction."""
@@ -154,7 +192,7 @@ class Posterior:
     @cached_property
     def coefficient_edf(self) -> Floats:
         """The effective degrees of freedom of each coefficient: the diagonal of I - H^-1 P."""
-        products = self.precision * self.factor.inverse_band(len(self.precision))
+        products = self.precision * self.information.inverse_band(len(self.precision))
         edf = 1 - products.sum(axis=0)
         for d in range(1, len(products)):
             edf[d:] -= products[d, :-d]
@@ -162,4 +200,11 @@ class Posterior:
 
     def leverages(self, matrix: ModelMatrix) -> Floats:
         """Give the weight of each label in its own fit, in the working problem."""
-        return traces(link_covariances(self.factor, matrix)[0], self.working.weights)
+        return traces(self.covariances_at_labels(matrix), self.working.weights)
+
+    def covariances_at_labels(self, matrix: ModelMatrix) -> Floats:
+        """Give the first of `link_covariances`."""
+        if isinstance(self.information, Factor):
+            return link_covariances(self.factor, matrix)[0]
+        covariances = self.information.link_covariances(matrix.shared_columns())
+        return covariances.reshape(self.working.weights.shape)

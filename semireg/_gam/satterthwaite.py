@@ -8,6 +8,7 @@ moves with the smoothing parameters too, which adds the variance of Wood, Pya an
 
 from dataclasses import replace
 from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,6 +28,14 @@ from semireg._utils.types import Floats
 # The labels say nothing about the log of a variance that is 0, so each gets some prior information.
 RANDOM_INFORMATION = 1e-6  # next to none for a random term, as in a mixed model
 SMOOTH_INFORMATION = 0.25  # an SD of 2 for a smoothing parameter
+
+
+class EstimatedVariances(NamedTuple):
+    """Some variances that depend on the estimated parameters, and how sure their logs are."""
+
+    values: Floats
+    log_variances: Floats
+    with_scale: Floats  # the covariance of each log with that of the noise, if that is estimated
 
 
 class Satterthwaite:
@@ -60,10 +69,8 @@ class Satterthwaite:
         posterior = self._posterior
         precisions = posterior.precisions[self._dense]
         shares = self._precisions / precisions
-        root = posterior.factor.inverse_root[self._dense] * np.sqrt(precisions[:, None])
-        learned = np.eye(len(root)) - root @ root.T  # M, in units of the prior SDs
-        between = shares @ learned**2 @ shares.T
-        edf = shares @ learned.diagonal()
+        between = posterior.information.squared_reductions(shares, precisions, self._dense.start)
+        edf = shares @ posterior.coefficient_edf[self._dense]
         for derivative in self._derivatives:
             if derivative.term.is_random:
                 trace, traces = self._random_traces(derivative)
@@ -123,7 +130,7 @@ class Satterthwaite:
             # Where a random term can stand in for the noise, that error is capped at their own.
             share = min(1.0, (SMOOTH_INFORMATION * self.covariance[-1, -1]) ** -0.5)
             gradients = np.column_stack([gradients, -share * gradients.sum(axis=1)])
-        return posterior.factor.solve(gradients) @ np.linalg.cholesky(self.covariance)
+        return posterior.information.solve(gradients) @ np.linalg.cholesky(self.covariance)
 
     @cached_property
     def _sandwiches(self) -> list[tuple[int, Sandwich]]:
@@ -138,26 +145,44 @@ class Satterthwaite:
                 sandwiches.append((derivative.penalty, sandwich))
         return sandwiches
 
-    def df(self, rows: MatrixRows, added: Floats | float, added_slopes: Floats | float) -> Floats:
-        """Compute the df of the variance of ``rows`` times the coefficients, plus ``added``.
+    def estimated(
+        self, rows: MatrixRows, added: Floats | float = 0.0, added_slopes: Floats | float = 0.0
+    ) -> EstimatedVariances:
+        """Compute the variance of ``rows`` times the coefficients, plus ``added``, and its error.
 
         ``added_slopes`` are the derivatives of that added variance by each penalty's log variance.
         """
-        factor = self._posterior.factor
         scale = self._posterior.scale
-        white = factor.whiten(rows)
-        variances = (
-            scale * ((white * white).sum(axis=1) + factor.eliminated_variances(rows)) + added
-        )
-        slopes = (white @ factor.inverse_root[self._dense].T) ** 2 @ self._precisions.T
-        for penalty, sandwich in self._sandwiches:
-            slopes[:, penalty] += sandwich.forms(rows, white)
+        variances, slopes = self._variances_and_slopes(rows)
+        variances = scale * variances + added
         slopes = scale * slopes + added_slopes
         if self._has_scale:
             slopes = np.column_stack([slopes, variances - slopes @ self._is_variance])
-        log_slopes = slopes / np.maximum(variances, 1e-300)[:, None]
-        log_variances = (log_slopes @ self.covariance * log_slopes).sum(axis=1)
+        shares = slopes / np.maximum(variances, 1e-300)[:, None]  # the slopes of their logs
+        products = shares @ self.covariance
+        return EstimatedVariances(variances, (products * shares).sum(axis=1), products[:, -1])
+
+    def df(self, estimated: EstimatedVariances, noise: Floats | float = 0.0) -> Floats:
+        """Compute the df of each variance plus a ``noise``, which is a multiple of the scale."""
+        share = noise / np.maximum(estimated.values + noise, 1e-300)
+        log_variances = (1 - share) ** 2 * estimated.log_variances
+        if self._has_scale:
+            log_variances += 2 * share * (1 - share) * estimated.with_scale
+            log_variances += share**2 * self.covariance[-1, -1]
         return np.fmax(2 / np.maximum(log_variances, 1e-9), 1)
+
+    def _variances_and_slopes(self, rows: MatrixRows) -> tuple[Floats, Floats]:
+        """Give z'H^-1 z for each row z, and its derivatives by the log variances."""
+        if rows.random is None:
+            solved = self._posterior.information.solve(rows.dense.T).T
+            variances = np.einsum("ij,ij->i", solved, rows.dense)
+            return variances, solved[:, self._dense] ** 2 @ self._precisions.T
+        factor = self._posterior.factor
+        white = factor.whiten(rows)
+        slopes = (white @ factor.inverse_root[self._dense].T) ** 2 @ self._precisions.T
+        for penalty, sandwich in self._sandwiches:
+            slopes[:, penalty] += sandwich.forms(rows, white)
+        return (white * white).sum(axis=1) + factor.eliminated_variances(rows), slopes
 
 
 def _derivative_times(derivative: PrecisionDerivative, right: Floats) -> Floats:

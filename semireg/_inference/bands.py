@@ -59,8 +59,8 @@ class FittedMean:
 
     def margins(self, alpha: float | Floats) -> Floats:
         """Compute half the band's width on the scale of the link."""
-        variances, df = self.link_errors
-        return t_limit(alpha, df) * np.sqrt(variances)
+        errors = self.link_errors
+        return t_limit(alpha, errors.df) * np.sqrt(errors.variances)
 
     def band(self, alpha: float, simultaneous: bool = False) -> Floats:
         """Compute the lower and upper ends, which take the last axis."""

@@ -39,7 +39,7 @@ def deviance_explained(model: Model, held_out: bool = True) -> float:
             null = optimize.minimize_scalar(lambda c: deviance(base + c * first), (0, step)).fun
         else:
             null = deviance(
-                base - fit.assembly.likelihood.origin * (first + family.shares_terms > 0)
+                base - fit.assembly.likelihood.constants * (first + family.shares_terms > 0)
             )
         return float(1 - np.divide(deviance(fit.held_out_eta() if held_out else fit.eta), null))
 

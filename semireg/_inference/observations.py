@@ -185,7 +185,10 @@ def _gaussian_margin(mean: FittedMean, weights: Floats, alpha: float) -> Floats:
     """
     fit, x = mean.model.require_penalized("distribution"), mean.x
     noise = fit.scale / np.where(np.isnan(weights), usual_weight(fit), weights)
-    variances, df = fit.posterior_errors.at_rows(x, noise=noise)
+    is_same = fit.cov_type == "nonrobust" and mean.new_levels
+    errors = mean.link_errors if is_same else fit.posterior_errors.at_rows(x)
+    assert errors.with_noise is not None
+    variances, df, _ = errors.with_noise(noise)
     limits = t_limit(alpha, df)
     if fit.leader.layout.penalized or fit.leader.count > scores_needed(alpha):
         is_known = fit.in_labeled_group(x)

@@ -43,7 +43,8 @@ class Withheld(np.lib.mixins.NDArrayOperatorsMixin):
 
 def without_labels(posteriors: Sequence[Posterior]) -> list[Posterior]:
     absent: Any = Withheld()
-    return [replace(one, eta=absent, working=absent) for one in posteriors]
+    # A `LabelFactor` holds the labeled rows, so the factor of H stands in for it.
+    return [replace(p, information=p.factor, eta=absent, working=absent) for p in posteriors]
 
 
 def outline_of(model: Model) -> dict[str, Any]:

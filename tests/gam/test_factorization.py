@@ -188,5 +188,6 @@ def test_satterthwaites_degrees_of_freedom(case):
     information = np.einsum("aij,bji->ab", parts, parts) / 2 + np.diag([1e-6] * 4 + [0.25, 1e-6])
     variance, gradient = slopes(variances)
     spread = np.einsum("ai,ab,bi->i", gradient, np.linalg.inv(information), gradient)
-    found = Satterthwaite(one, True).df(matrix.at(slice(None)), 0.0, 0.0)
+    satterthwaite = Satterthwaite(one, True)
+    found = satterthwaite.df(satterthwaite.estimated(matrix.at(slice(None))))
     assert_allclose(found, 2 * variance**2 / spread, rtol=1e-5)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.polynomial import chebyshev
 from scipy import sparse
+from scipy.linalg import blas
 
 from semireg._utils.records import record
 from semireg._utils.types import Bools, Floats, Ints
@@ -270,14 +271,16 @@ class KernelBasis(Basis):
     """Combinations of Gaussian kernels at some ``centers``, less their ``means``."""
 
     centers: Floats
-    mixing: Floats  # centres by functions
+    mixing: Floats  # centres by functions, an upper triangle
     means: Floats
 
     def __post_init__(self) -> None:
         self.size = self.floats_per_point = len(self.centers)
 
     def columns(self, z: Floats) -> Floats:
-        return (_gaussians(z, self.centers) - self.means) @ self.mixing
+        kernels = _gaussians(z, self.centers)
+        kernels -= self.means
+        return blas.dtrmm(1.0, self.mixing.T, kernels.T, lower=True, overwrite_b=True).T
 
     def values(self, z: Floats, coefficients: Floats) -> Floats:
         heights = self.mixing @ coefficients

@@ -14,6 +14,7 @@ Parts = dict[str, Any]
 # For each tag, the saved arguments whose names have changed. None drops an argument.
 RENAMED_ARGUMENTS: dict[str, dict[str, str | None]] = {
     "factor": {"own": "eliminated"},
+    "posterior": {"factor": "information"},
 }
 
 # For each tag whose class has changed in other ways, what builds its object from the arguments.

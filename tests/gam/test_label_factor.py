@@ -1,0 +1,113 @@
+"""The factor for few labels, against the inverse of the whole information matrix."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+from semireg import llsr
+from semireg._gam.label_factor import LabelFactor
+from semireg._gam.layout import MatrixRows
+
+
+def posterior_of(family, labels=25, noise=0.3, formula="y ~ a + b + c"):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(120, 3)), columns=list("abc"))
+    truth = np.sin(2 * table.a) + table.b * table.c
+    response = truth + noise * rng.normal(size=len(table))
+    by_family = {
+        "binomial": 1.0 * (response > 0),
+        "gamma": np.exp(response / 2),
+        "multinomial": pd.qcut(response, 4, labels=list("pqrs")).astype(object),
+    }
+    table["y"] = by_family.get(family, response).where(table.index < labels)
+    table["w"] = rng.integers(1, 3, len(table)) if family != "binomial" else 1
+    fit = llsr(formula, table, family=family, weights="w")._model.fit
+    posterior = max((member for _, member in fit.mixture), key=lambda p: p.layout.size)
+    assert isinstance(posterior.information, LabelFactor)
+    return posterior, fit.sample.x
+
+
+def information_matrix(posterior):
+    layout = posterior.layout
+    columns = layout.columns(posterior.information.x).dense
+    weights = posterior.working.weights.reshape(len(columns), layout.predictors, -1)
+    between = weights[:, layout.predictor][:, :, layout.predictor]
+    return np.einsum("ia,iab,ib->ab", columns, between, columns) + np.diag(posterior.precisions)
+
+
+CASES = {
+    "gaussian": {"family": "gaussian"},
+    "binomial": {"family": "binomial"},
+    "gamma": {"family": "gamma"},
+    "classes": {"family": "multinomial"},
+    "classes with more labels than columns": {
+        "family": "multinomial",
+        "labels": 80,
+        "formula": "y ~ s(a) + s(b) + s(c)",
+    },
+}
+
+
+@pytest.fixture(scope="module", params=CASES)
+def case(request):
+    posterior, x = posterior_of(**CASES[request.param])
+    return posterior, x, np.linalg.inv(information_matrix(posterior))
+
+
+def test_it_multiplies_by_the_inverse(case):
+    posterior, _, inverse = case
+    factor = posterior.information
+    rows = np.random.default_rng(1).normal(size=(5, len(inverse)))
+    assert_allclose(factor.solve(rows.T), inverse @ rows.T, atol=1e-7 * inverse.max())
+    assert_allclose(factor.inverse_band(1)[0], inverse.diagonal(), rtol=1e-6)
+    expected = np.diag(rows @ inverse @ rows.T)
+    assert_allclose(factor.variances(MatrixRows(None, rows)), expected, rtol=1e-6)
+
+
+def test_the_coefficients_are_at_the_optimum(case):
+    posterior, _, inverse = case
+    layout = posterior.layout
+    scores = posterior.working.scores.reshape(posterior.count, -1)[:, layout.predictor]
+    gradient = (layout.columns(posterior.information.x).dense * scores).sum(axis=0)
+    gradient -= posterior.precisions * posterior.coefficients
+    assert gradient @ inverse @ gradient < 1e-12
+
+
+def test_the_covariance_of_the_linear_predictors(case):
+    posterior, x, inverse = case
+    layout = posterior.layout
+    covariance = posterior.scale * inverse + posterior.shifts @ posterior.shifts.T
+    masks = layout.predictor == np.arange(layout.predictors)[:, None]
+    rows = layout.columns(x).dense[:, None] * masks
+    expected = rows @ covariance @ rows.swapaxes(1, 2)
+    gradient = np.random.default_rng(3).normal(size=(len(x), 2, layout.predictors))
+    moments = posterior.at_rows(x, gradient, {})
+    expected = np.einsum("iqk,ikl,iql->iq", gradient, expected, gradient)
+    assert_allclose(moments.variances, expected, rtol=1e-5)
+    assert_allclose(moments.means, gradient @ rows @ posterior.coefficients, atol=1e-9)
+
+
+def test_draws_have_that_covariance(case):
+    posterior, x, inverse = case
+    rows = posterior.layout.columns(x[-6:]).dense
+    draws = posterior.information.draws(5000, np.random.default_rng(2))
+    expected = rows @ inverse @ rows.T
+    assert_allclose(np.cov(rows @ draws), expected, atol=0.07 * expected.max())
+
+
+def test_the_information_about_the_penalties(case):
+    posterior, _, inverse = case
+    size = posterior.layout.penalized
+    precisions = posterior.precisions[:size]
+    shares = posterior.penalties[:, None] * posterior.layout.diagonals / precisions
+    reduction = np.eye(size) - inverse[:size, :size] * np.sqrt(np.outer(precisions, precisions))
+    total = posterior.information.squared_reductions(shares, precisions, 0)
+    assert_allclose(total, shares @ reduction**2 @ shares.T, atol=1e-6)
+
+
+def test_it_keeps_its_digits_without_noise():
+    posterior, x = posterior_of("gaussian", labels=40, noise=0, formula="y ~ a + b + c")
+    rows = posterior.layout.columns(x)
+    expected = posterior.factor.variances(rows)
+    assert_allclose(posterior.information.variances(rows), expected, rtol=1e-4)
