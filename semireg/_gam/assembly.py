@@ -20,6 +20,7 @@ from semireg._utils.types import Floats, Ints
 FEWEST_LANDMARKS = 200  # of a surface, unless the call gives their number
 MOST_LANDMARKS = 500
 LANDMARKS_PER_LABEL = 0.25
+NEW_SHARE = 1e-6  # of a column's length; if earlier columns leave less of it, it repeats them
 
 
 class Assembly:
@@ -68,12 +69,12 @@ class Assembly:
 
     @cached_property
     def _used(self) -> list[ModelTerm]:
-        if (names := self._names) is not None:
-            return [one for one in self.formula if one.role != "random" or one.name in names]
-        return [one for one in self.formula if not one.rules.left_out(one, self.sample)]
+        if self._names is None:
+            return [term for term in self.formula if not term.rules.left_out(term, self.sample)]
+        return [term for term in self.formula if term.role != "random" or term.name in self._names]
 
     def of_role(self, role: Role) -> list[ModelTerm]:
-        """Those of the formula's terms that the fit does not leave out."""
+        """List the formula's terms of one role, apart from any that the fit leaves out."""
         return [term for term in self._used if term.role == role]
 
     def has_intercept(self, predictor: int) -> bool:
@@ -116,30 +117,42 @@ class Assembly:
         return self._built[predictor]
 
     def multiplier(self, column: int) -> Multiplier:
+        """Scale a column that multiplies a term to a mean square of 1."""
         size = np.sqrt(np.mean(self.sample.predictors.winsorized.x[:, column] ** 2))
         return Multiplier(column, unit=float(size) or 1.0)
 
     def _without_repeats(self, parts: list[Term], linear: list[Term]) -> list[Term]:
         """Drop each column of a smooth's plane that the linear terms or earlier planes span."""
-        if not (planes := [part for part in parts if _is_plane(part) and part.size]):
+        planes = [part for part in parts if _is_plane(part) and part.size]
+        if not planes:
             return parts
-        terms, x = [*linear, *planes], self.sample.predictors.winsorized.x
-        width = sum(term.size for term in terms)
-        rows = (np.hstack([term.columns(x[at]) for term in terms]) for at in blocks(len(x), width))
-        gram = sum((own.T @ own for own in rows), np.zeros((width, width)))
-        span, is_new = np.zeros((len(reduced := gram_rows(gram, gram.diagonal())), 0)), []
-        for column in reduced.T:
-            rest = column - span @ (span.T @ column)
-            is_new.append(np.linalg.norm(rest) > 1e-6 * np.linalg.norm(column))
-            if is_new[-1]:
-                span = np.column_stack([span, rest / np.linalg.norm(rest)])
-        flags, found = iter(is_new[len(linear) :]), []
+        is_new = _new_columns([*linear, *planes], self.sample.predictors.winsorized.x)
+        flags = iter(is_new[len(linear) :])
+        thinned = []
         for part in parts:
             if isinstance(part, BasisTerm) and isinstance(part.basis, Plane):
-                kept = np.array([one and next(flags) for one in part.basis.kept])
+                kept = np.array([is_kept and next(flags) for is_kept in part.basis.kept])
                 part = replace(part, basis=Plane(kept))
-            found.append(part)
-        return found
+            thinned.append(part)
+        return thinned
+
+
+def _new_columns(terms: Sequence[Term], x: Floats) -> list[bool]:
+    """Say for each of the terms' columns whether it adds to the span of those before it."""
+    width = sum(term.size for term in terms)
+    gram = np.zeros((width, width))
+    for at in blocks(len(x), width):
+        rows = np.hstack([term.columns(x[at]) for term in terms])
+        gram += rows.T @ rows
+    reduced = gram_rows(gram, gram.diagonal())
+    span = np.zeros((len(reduced), 0))
+    is_new = []
+    for column in reduced.T:
+        rest = column - span @ (span.T @ column)
+        is_new.append(bool(np.linalg.norm(rest) > NEW_SHARE * np.linalg.norm(column)))
+        if is_new[-1]:
+            span = np.column_stack([span, rest / np.linalg.norm(rest)])
+    return is_new
 
 
 def _is_plane(term: Term) -> bool:

@@ -1,6 +1,6 @@
 """A penalized model fitted to a sample, or a weighted average of several on the link scale."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -26,11 +26,12 @@ from semireg._gam.satterthwaite import with_smoothing_errors
 from semireg._gam.term import BasisTerm, CoordinateMap, Term
 from semireg._utils.memory import blocks
 from semireg._utils.records import record
-from semireg._utils.runtime import single_threaded
+from semireg._utils.runtime import heartbeat, single_threaded
 from semireg._utils.types import Bools, Floats
 
 RELEVANCE_ROWS = 500
 LABELS_LEFT = 3  # for each effective df, if the rest of a separated fit is to count as sound
+LABELS_PER_EDF = 10  # with fewer, a perfect split of 0/1 labels may come from flexibility alone
 
 
 @record("built member")
@@ -44,31 +45,37 @@ class Member(NamedTuple):
 
 
 def solved(assembly: Assembly, members: Sequence[Member]) -> list[Posterior]:
-    """Each member fitted at its penalties."""
+    """Fit each member at its penalties."""
     known: dict[Term, Any] = {}
+    posteriors = []
     with single_threaded():
-        matrices = (ModelMatrix(Layout(one.terms), assembly.x, known) for one in members)
-        pairs = zip(matrices, members, strict=True)
-        return [assembly.likelihood.fit(matrix, one.penalties) for matrix, one in pairs]
+        for member in members:
+            heartbeat()
+            matrix = ModelMatrix(Layout(member.terms), assembly.x, known)
+            posteriors.append(assembly.likelihood.fit(matrix, member.penalties))
+    return posteriors
 
 
-def _settled(one: Posterior) -> Posterior:
-    terms = [term.settled(one.weights_of(term)) for term in one.layout.terms]
-    return one if terms == one.layout.terms else replace(one, layout=Layout(terms))
+def _settled(posterior: Posterior) -> Posterior:
+    """Give the fitted penalties to any term whose values away from the labels depend on them."""
+    terms = [term.settled(posterior.weights_of(term)) for term in posterior.layout.terms]
+    if terms == posterior.layout.terms:
+        return posterior
+    return replace(posterior, layout=Layout(terms))
 
 
-def first_of(eta: Floats) -> Floats:
-    """The first linear predictor, which gives the mean."""
+def _first(eta: Floats) -> Floats:
+    """Pick the first linear predictor, which gives the mean."""
     return eta if eta.ndim == 1 else eta[:, 0]
 
 
 def _with_basis(terms: Sequence[Term], kind: Any) -> Any:
-    """The first of the terms that has a basis of this kind, or None."""
+    """Find the first of the terms that has a basis of this kind, or None."""
     return next((t for t in terms if isinstance(t, BasisTerm) and isinstance(t.basis, kind)), None)
 
 
 class PenalizedFit(Fit):
-    """The record of solved members. Making one fits nothing.
+    """The record of solved members, of which the first is the heaviest. Making one fits nothing.
 
     For a family that is not Gaussian, the leverages are those of the last working problem. With
     several linear predictors, ``eta`` has them all, and a ``link`` is the first.
@@ -82,61 +89,154 @@ class PenalizedFit(Fit):
         settings: dict[str, Any],
     ) -> None:
         super().__init__(assembly.sample, settings)
-        self.assembly, self.members, self.family = assembly, members, self.sample.likelihood
+        self.assembly = assembly
+        self.members = members
+        self.family = self.sample.likelihood
         self.cov_type: str = settings.get("cov_type", "nonrobust")
-        self._held_out: dict[bool, list[HeldOut]] = {}
         self.linear = self.exact_loo = self.family.is_quadratic
-        posteriors = [_settled(one) for one in posteriors]
-        self.mixture = [(own.weight, one) for own, one in zip(members, posteriors, strict=True)]
-        self.leader = posteriors[0]
-        merged = self._merged([one.coefficients[:, None] for one in posteriors])
+        self.has_slopes = not self.family.classes
+
+        self.posteriors = list(map(_settled, posteriors))
+        self.mixture = [(m.weight, p) for m, p in zip(members, self.posteriors, strict=True)]
+        self.leader = self.posteriors[0]
+        self.converged = all(posterior.converged for posterior in self.posteriors)
+        self.parameters: Floats = self._average(p.parameters for p in self.posteriors)
+        self.scale = self.family.scale(self.parameters)
+
+        merged = self._merged([posterior.coefficients[:, None] for posterior in self.posteriors])
         self.linear_predictors = [
             LinearPredictor(
-                {term: own for term, own in merged.items() if term.predictor == k},
+                {term: values for term, values in merged.items() if term.predictor == k},
                 () if k else assembly.offsets,
             )
             for k in range(len(self.family.predictors))
         ]
         self.link = self.linear_predictors[0]
-        self.coefficients, self.floats_per_point = (
-            self.link.coefficients,
-            self.link.floats_per_point,
-        )
+        self.coefficients = self.link.coefficients
+        self.floats_per_point = self.link.floats_per_point
         self.floats_per_column = self.leader.count + 20 * self.leader.layout.size
-        self.converged = all(one.converged for one in posteriors)
-        self.parameters: Floats = self._average(one.parameters for one in posteriors)
-        self.scale = self.family.scale(self.parameters)
-        self.has_slopes = not self.family.classes
+        self._held_out: dict[bool, list[HeldOut]] = {}
 
-    @cached_property
-    def eta(self) -> Floats:
-        return self._average(one.eta for _, one in self.mixture)
-
-    @property
-    def link_at_labels(self) -> Floats:
-        return self.link_of(self.eta)
-
-    def link_of(self, eta: Floats) -> Floats:
-        return first_of(eta)
-
-    def predicted(self, eta: Floats) -> Floats:
-        return self.family.predicted(eta)
-
-    def _average(self, values: Iterator[Any]) -> Any:
-        return sum(weight * own for (weight, _), own in zip(self.mixture, values, strict=True))
+    def _average(self, values: Iterable[Any]) -> Any:
+        """Average one value of each member."""
+        return sum(
+            member.weight * value for member, value in zip(self.members, values, strict=True)
+        )
 
     def _merged(self, coefficients: list[Floats]) -> dict[Term, Floats]:
-        """The average's coefficients for each term, so that a shared term is evaluated once."""
+        """Average the members' coefficients by term, so that a shared term is evaluated once."""
         merged: dict[Term, Floats] = {}
-        for (weight, one), own in zip(self.mixture, coefficients, strict=True):
-            for term, place in one.layout.places.items():
-                merged[term] = merged.get(term, 0) + weight * own[place]
+        for (weight, posterior), values in zip(self.mixture, coefficients, strict=True):
+            for term, place in posterior.layout.places.items():
+                merged[term] = merged.get(term, 0) + weight * values[place]
         return merged
 
     def _matrices(self) -> Iterator[tuple[Posterior, ModelMatrix]]:
+        """Yield each member with its model matrix at the labels."""
         known: dict[Term, Any] = {}
-        for _, one in self.mixture:
-            yield one, ModelMatrix(one.layout, self.assembly.x, known)
+        for posterior in self.posteriors:
+            heartbeat()
+            yield posterior, ModelMatrix(posterior.layout, self.assembly.x, known)
+
+    # The fitted surface
+
+    @cached_property
+    def eta(self) -> Floats:
+        return self._average(posterior.eta for posterior in self.posteriors)
+
+    @property
+    def link_at_labels(self) -> Floats:
+        return _first(self.eta)
+
+    @cached_property
+    def at_labels(self) -> Floats:
+        return self.family.predicted(self.eta)
+
+    def clamp(self, x: Floats) -> Floats:
+        """Change nothing: each smooth term levels off by itself, and a linear one never does."""
+        return x
+
+    def link_values(self, x: Floats) -> Floats:
+        return self.link(x)[:, 0]
+
+    def eta_at(self, x: Floats) -> Floats:
+        eta = self._all_predictors(x)
+        eta[:, 0] += self.assembly.offset(x)
+        return eta if eta.shape[1] > 1 else eta[:, 0]
+
+    @cached_property
+    def _all_predictors(self) -> LinearPredictor:
+        """A column for each linear predictor, so that a term which they share is evaluated once."""
+        merged: dict[Term, Floats] = {}
+        for k, predictor in enumerate(self.linear_predictors):
+            for term, values in predictor.coefficients.items():
+                if term.source not in merged:
+                    merged[term.source] = np.zeros((term.size, len(self.linear_predictors)))
+                merged[term.source][:, k] += values[:, 0]
+        return LinearPredictor(merged)
+
+    def term_values(self, label: str, x: Floats) -> Floats:
+        """Evaluate what one part of the formula adds to the linear predictor."""
+        return self.link.part(label)(x)[:, 0]
+
+    def predict_without(self, x: Floats, labels: Collection[str]) -> Floats:
+        if not labels:
+            return self.predict(x)
+        left_out = sum(self.term_values(label, x) for label in labels)
+        return self.family.mean(self.link_values(x) - left_out)
+
+    def surface(self, x: Floats, slopes: bool) -> SurfaceValues:
+        unreached = np.zeros(len(x), bool)
+        if self.family.classes:
+            eta = self._all_predictors.block(x)
+            eta[:, 0] += self.assembly.offset(x)
+            return SurfaceValues(self.family.predicted(eta), unreached)
+        eta = self.link.block(x)[:, 0]
+        gradient = self.link.slopes(x) * self.family.mean_slope(eta)[:, None] if slopes else None
+        return SurfaceValues(self.family.mean(eta), unreached, gradient)
+
+    def at_rows(self, progress: bool | None) -> SurfaceValues:
+        sample = self.sample
+        values = np.empty((len(sample.x), *self.value_shape))
+        values[sample.labeled] = self.at_labels
+        values[~sample.is_labeled] = self.evaluate(sample.x[~sample.is_labeled], False, progress)[0]
+        return SurfaceValues(values, np.zeros(len(values), bool))
+
+    def coordinates(self, x: Floats) -> Floats:
+        """Use those of the heaviest member's joint smooth, or else the standardized columns."""
+        if self.graph:
+            to_coordinates, basis = self.graph
+            return basis.blend.apply(to_coordinates.apply(x), basis.layout)
+        term = _with_basis(self.terms_of("joint"), KernelBasis | Surfaces)
+        return (term.chart if term else self._standardized()).apply(x)
+
+    @digest("standard chart")
+    def _standardized(self) -> CoordinateMap:
+        predictors = self.sample.predictors.winsorized
+        matrix = predictors.coding.matrix * predictors.standard_scales
+        if not matrix.shape[1]:
+            matrix = np.zeros((len(matrix), 1))
+        return CoordinateMap(np.arange(len(matrix)), predictors.center, matrix, self._limits)
+
+    @cached_property
+    def relevance(self) -> Floats:
+        """Each term's share of the mean squared slopes, with its columns standardized."""
+        predictors = self.sample.predictors.winsorized
+        coding = predictors.coding
+        x = predictors.x[self.sample.some_rows(RELEVANCE_ROWS)]
+        of_mean = self.linear_predictors[: self.family.freedom]
+        slopes = np.vstack([predictor.slopes(x) for predictor in of_mean])
+        slopes = slopes @ np.linalg.pinv(coding.matrix).T
+        shares = np.zeros(len(coding.terms))
+        for term in range(len(shares)):
+            columns = coding.term == term
+            covariance = predictors.covariance[np.ix_(columns, columns)]
+            shares[term] = np.sum(slopes[:, columns] @ covariance * slopes[:, columns])
+        if not shares.any():
+            shares += 1
+        return shares / shares.sum()
+
+    # What the fit is made of
 
     @property
     def formula_terms(self) -> Sequence[ModelTerm]:
@@ -147,187 +247,158 @@ class PenalizedFit(Fit):
         return self.leader.layout.terms
 
     def terms_of(self, role: Role) -> list[Any]:
-        """The heaviest member's terms for the formula's parts of one role, in the formula's order.
-
-        A fit's terms are those of its layouts. Its assembly would build others, and for a loaded
-        fit perhaps unlike them.
-        """
+        """They come from the layout. The assembly of a loaded fit might build them otherwise."""
         names = [term.name for term in self.assembly.formula if term.role == role]
         order = {name: place for place, name in enumerate(names)}
-        own = (t for t in self.leader.layout.terms if t.label in order and not t.predictor)
-        return sorted(own, key=lambda term: order[term.label])
+        terms = (term for term in self.terms if term.label in order and not term.predictor)
+        return sorted(terms, key=lambda term: order[term.label])
 
-    @property
-    def has_leverage(self) -> bool:
-        return True
+    def tested_terms(self, labels: Collection[str]) -> list[Term]:
+        """List the terms that stand for these parts of the formula in a test.
 
-    @property
-    def has_errors(self) -> bool:
-        return True
-
-    def clamp(self, x: Floats) -> Floats:
-        """Each smooth term levels off by itself, and a linear one never does."""
-        return x
-
-    def link_values(self, x: Floats) -> Floats:
-        return self.link(x)[:, 0]
-
-    def eta_at(self, x: Floats) -> Floats:
-        """Every linear predictor, in the shape that the family takes."""
-        eta = self._together(x)
-        eta[:, 0] += self.assembly.offset(x)
-        return eta if eta.shape[1] > 1 else eta[:, 0]
-
-    @cached_property
-    def _together(self) -> LinearPredictor:
-        """A column for each linear predictor, so that a term which they share is evaluated once."""
-        merged: dict[Term, Floats] = {}
-        for row, one in zip(
-            np.eye(len(self.linear_predictors)), self.linear_predictors, strict=True
-        ):
-            for term, own in one.coefficients.items():
-                merged[term.source] = merged.get(term.source, 0) + own * row
-        return LinearPredictor(merged)
-
-    def term_values(self, label: str, x: Floats) -> Floats:
-        """What one part of the formula adds to the linear predictor."""
-        return self.link.part(label)(x)[:, 0]
-
-    def predict_without(self, x: Floats, labels: Collection[str]) -> Floats:
-        if not labels:
-            return self.predict(x)
-        left_out = sum(self.term_values(label, x) for label in labels)
-        return self.family.mean(self.link_values(x) - left_out)
-
-    def surface(self, x: Floats, slopes: bool) -> SurfaceValues:
-        if self.family.classes:
-            eta = self._together.block(x)
-            eta[:, 0] += self.assembly.offset(x)
-            return SurfaceValues(self.predicted(eta), np.zeros(len(x), bool))
-        eta = self.link.block(x)[:, 0]
-        gradient = self.link.slopes(x) * self.family.mean_slope(eta)[:, None] if slopes else None
-        return SurfaceValues(self.family.mean(eta), np.zeros(len(x), bool), gradient)
-
-    def at_rows(self, progress: bool | None) -> SurfaceValues:
-        sample = self.sample
-        values = np.empty((len(sample.x), *self.value_shape))
-        values[sample.labeled] = self.at_labels
-        values[~sample.is_labeled] = self.evaluate(sample.x[~sample.is_labeled], False, progress)[0]
-        return SurfaceValues(values, np.zeros(len(values), bool))
-
-    @cached_property
-    def at_labels(self) -> Floats:
-        return self.predicted(self.eta)
-
-    def bind(self, y: Floats) -> Callable[[Floats], Floats]:
-        found = []
-        with single_threaded():
-            for one, matrix in self._matrices():
-                weighted = one.working.weights[:, None] * y
-                parts = (rows.transposed_times(weighted[at]) for at, rows in matrix.blocks())
-                found.append(one.factor.solve(sum(parts, np.zeros(1))))
-        return LinearPredictor(self._merged(found)).__call__
-
-    @property
-    def graph_weight(self) -> float:
-        """The total weight of the members that follow a graph of neighbouring rows."""
-        return sum(one.weight for one in self.members if _with_basis(one.terms, NodeFunctions))
+        The joint smooth is tested in its even metric, since a learned one would flatter it.
+        """
+        terms = [term for term in self.terms if term.label in labels]
+        joint = self.assembly.joint
+        if joint and joint.label in labels:
+            terms = [term for term in terms if term.label != joint.label]
+            even = joint.surface(joint.views.terms.metric, self.settings["landmarks"], NEIGHBORHOOD)
+            terms += [term.for_predictor(k) for k in range(self.family.freedom) for term in even]
+        return terms
 
     @property
     def graph(self) -> tuple[CoordinateMap, NodeFunctions] | None:
-        """The basis on such a graph, if the heaviest member has one."""
-        term = _with_basis(self.leader.layout.terms, NodeFunctions)
+        """The basis on a graph of neighbouring rows, if the heaviest member has one."""
+        term = _with_basis(self.terms, NodeFunctions)
         return (term.chart, term.basis) if term else None
+
+    @property
+    def graph_weight(self) -> float:
+        """The total weight of the members that have such a basis."""
+        return sum(m.weight for m in self.members if _with_basis(m.terms, NodeFunctions))
 
     @property
     def follows_graph(self) -> bool:
         return self.graph is not None
 
-    def coordinates(self, x: Floats) -> Floats:
-        """Those of the heaviest member's joint smooth, or else the standardized columns."""
-        if self.graph:
-            chart, basis = self.graph
-            return basis.blend.apply(chart.apply(x), basis.layout)
-        if term := _with_basis(self.terms_of("joint"), KernelBasis | Surfaces):
-            return term.chart.apply(x)
-        return self._standard_chart().apply(x)
+    # The fit as a linear smoother
 
-    @digest("standard chart")
-    def _standard_chart(self) -> CoordinateMap:
-        own, limits = self.sample.predictors.winsorized, self._limits
-        matrix = own.coding.matrix * own.standard_scales
-        matrix = matrix if matrix.shape[1] else np.zeros((len(matrix), 1))
-        return CoordinateMap(np.arange(len(matrix)), own.center, matrix, limits)
+    def bind(self, y: Floats) -> Callable[[Floats], Floats]:
+        with single_threaded():
+            coefficients = [p.least_squares(matrix, y) for p, matrix in self._matrices()]
+        return LinearPredictor(self._merged(coefficients)).__call__
+
+    @property
+    def has_leverage(self) -> bool:
+        return True
 
     @cached_property
     def _leverages(self) -> list[Floats]:
         with single_threaded():
-            return [one.leverages(matrix) for one, matrix in self._matrices()]
+            return [posterior.leverages(matrix) for posterior, matrix in self._matrices()]
 
     @cached_property
     def leverage(self) -> Floats:
-        return np.asarray(self._average(iter(self._leverages)))
+        return np.asarray(self._average(self._leverages))
 
     @cached_property
     def edf(self) -> float:
         """The sum of the leverages, which takes no pass over the labels."""
         with single_threaded():
-            return float(self._average(one.coefficient_edf.sum() for _, one in self.mixture))
-
-    def _members_held_out(self, by_group: bool) -> list[HeldOut]:
-        groups = self.sample.label_groups if by_group else None
-        if (key := groups is not None) not in self._held_out:
-            pairs = zip(self._matrices(), self._leverages, strict=True)
-            with single_threaded():
-                self._held_out[key] = [held_out(*solved, own, groups) for solved, own in pairs]
-        return self._held_out[key]
-
-    def held_out_eta(self, by_group: bool = True) -> Floats:
-        """The linear predictors at each label without that label, or without its whole group."""
-        return np.asarray(self._average(one.eta for one in self._members_held_out(by_group)))
-
-    @property
-    def held_out_link(self) -> Floats:
-        return self.link_of(self.held_out_eta())
-
-    def held_out_posterior(self, by_group: bool) -> tuple[Floats, Floats]:
-        """The mean and variance of the linear predictor at each label, without it or its group."""
-        found = self._members_held_out(by_group)
-        return mixed(self.mixture, [self.link_of(one.eta) for one in found], [v for _, v in found])
-
-    @cached_property
-    def loo_residuals(self) -> Floats:
-        return self.sample.residuals(self.predicted(self.held_out_eta()))
-
-    def held_out_residuals(self) -> Floats:
-        return self.loo_residuals
-
-    @property
-    def is_plain(self) -> bool:
-        """Whether it is one smooth of a Gaussian response, as the local form is."""
-        return self.linear and all(term.role == "joint" for term in self.assembly.formula)
+            return float(self._average(p.coefficient_edf.sum() for p in self.posteriors))
 
     @cached_property
     def residual_df(self) -> float:
         """With other terms or families it is n - tr L, as in mixed and generalized models."""
-        x, edf = self.assembly.x, self.edf
-        if not self.is_plain:
-            return self.family.freedom * len(x) - edf
+        x = self.assembly.x
+        if not (self.linear and all(term.role == "joint" for term in self.assembly.formula)):
+            return self.family.freedom * len(x) - self.edf
         root = np.sqrt(self.leader.working.weights)[:, None]
-        width = sum(one.layout.size for _, one in self.mixture)
+        width = sum(posterior.layout.size for posterior in self.posteriors)
+        if len(x) <= width:
+            smoother = self.smoother_matrix(x)
+            return float(np.sum((np.eye(len(x)) - root * smoother / root.T) ** 2))
 
-        def factor(part: slice) -> Floats:
-            """These rows of U, where L = UU'."""
-            known: dict[Term, Any] = {}
-            rows = ((w, one, one.layout.columns(x[part], known)) for w, one in self.mixture)
-            return root[part] * np.hstack([w**0.5 * one.factor.whiten(own) for w, one, own in rows])
-
+        # With many labels, L = UU' for a narrow U, and tr L'L is the sum of the squares of U'U.
+        gram = np.zeros((width, width))
         with single_threaded():
-            if len(x) <= width:
-                whole = factor(slice(None))
-                return float(np.sum((np.eye(len(x)) - whole @ whole.T) ** 2))
-            gram = sum(own.T @ own for own in map(factor, blocks(len(x), width, BLOCK_FLOATS)))
-        return len(x) - 2 * edf + float(np.sum(gram**2))
+            for part in blocks(len(x), width, BLOCK_FLOATS):
+                heartbeat()
+                known: dict[Term, Any] = {}
+                white = [
+                    weight**0.5 * posterior.factor.whiten(posterior.layout.columns(x[part], known))
+                    for weight, posterior in self.mixture
+                ]
+                rows = root[part] * np.hstack(white)
+                gram += rows.T @ rows
+        return len(x) - 2 * self.edf + float(np.sum(gram**2))
+
+    # Held-out predictions
+
+    def _members_held_out(self, by_group: bool) -> list[HeldOut]:
+        groups = self.sample.label_groups if by_group else None
+        by_group = groups is not None
+        if by_group not in self._held_out:
+            with single_threaded():
+                self._held_out[by_group] = [
+                    held_out(*member, leverages, groups)
+                    for member, leverages in zip(self._matrices(), self._leverages, strict=True)
+                ]
+        return self._held_out[by_group]
+
+    def held_out_eta(self, by_group: bool = True) -> Floats:
+        return np.asarray(self._average(held.eta for held in self._members_held_out(by_group)))
+
+    @property
+    def held_out_link(self) -> Floats:
+        return _first(self.held_out_eta())
+
+    def held_out_posterior(self, by_group: bool) -> tuple[Floats, Floats]:
+        """Give the mean and variance of the link at each label, without it or its group."""
+        members = self._members_held_out(by_group)
+        means = [_first(held.eta) for held in members]
+        return mixed(self.mixture, means, [held.variances for held in members])
+
+    @cached_property
+    def loo_residuals(self) -> Floats:
+        return self.sample.residuals(self.family.predicted(self.held_out_eta()))
+
+    def held_out_residuals(self) -> Floats:
+        return self.loo_residuals
+
+    # Variances
+
+    @property
+    def has_errors(self) -> bool:
+        return True
+
+    @cached_property
+    def errors(self) -> PosteriorErrors:
+        """The errors with any sandwich, and with the smoothing parameters' own to first order."""
+        has_scale = self.family.has_scale
+        posteriors = self.posteriors
+        mixture = []
+        with single_threaded():
+            if self.cov_type != "nonrobust":
+                pairs = zip(posteriors, self._meats(), strict=True)
+                posteriors = [replace(posterior, meat=meat) for posterior, meat in pairs]
+            for member, posterior in zip(self.members, posteriors, strict=True):
+                heartbeat()
+                mixture.append((member.weight, with_smoothing_errors(posterior, has_scale)))
+        return PosteriorErrors(mixture, self.error_df, has_scale)
+
+    @digest("meats", lambda fit: [] if fit.cov_type == "nonrobust" else [()])
+    def _meats(self) -> list[Factor | None]:
+        """Compute the middle of each member's sandwich."""
+        return [
+            with_sandwich(*member, leverages, self.cov_type, self.sample.label_groups).meat
+            for member, leverages in zip(self._matrices(), self._leverages, strict=True)
+        ]
+
+    @cached_property
+    def posterior_errors(self) -> PosteriorErrors:
+        """The errors of the posterior alone, at the chosen penalties, whatever the ``cov_type``."""
+        return PosteriorErrors(self.mixture, self._posterior_df, self.family.has_scale)
 
     @property
     @digest("error df")
@@ -337,76 +408,27 @@ class PenalizedFit(Fit):
         return self._posterior_df
 
     @property
-    def scale_df(self) -> float:
-        """Of the estimate of the scale; infinite where the family fixes it.
-
-        A serial term spends none, since it is a part of the errors, and may be all of them.
-        """
-        one = self.leader
-        serial = (
-            one.coefficient_edf[at].sum() for t, at in one.layout.places.items() if t.is_serial
-        )
-        return max(one.count - self.edf + sum(serial), 1.0) if self.family.has_scale else np.inf
-
-    @property
     def _posterior_df(self) -> float:
         return self.scale_df if self.linear else np.inf
 
-    def tested_terms(self, labels: Collection[str]) -> list[Term]:
-        """What stands for these parts of the formula in a test.
+    @property
+    def scale_df(self) -> float:
+        """The df of the estimate of the scale, which are infinite where the family fixes it.
 
-        The joint smooth is tested in its even metric, since a learned one would flatter it.
+        A serial term spends none, since it is a part of the errors, and may be all of them.
         """
-        terms = [term for term in self.leader.layout.terms if term.label in labels]
-        if (joint := self.assembly.joint) and joint.label in labels:
-            terms = [term for term in terms if term.label != joint.label]
-            own = joint.surface(joint.views.terms.metric, self.settings["landmarks"], NEIGHBORHOOD)
-            terms += [term.for_predictor(k) for k in range(self.family.freedom) for term in own]
-        return terms
-
-    @cached_property
-    def relevance(self) -> Floats:
-        """Each term's share of the mean squared slopes, with its columns standardized."""
-        predictors = self.sample.predictors.winsorized
-        x = predictors.x[self.sample.some_rows(RELEVANCE_ROWS)]
-        slopes = np.vstack([one.slopes(x) for one in self.linear_predictors[: self.family.freedom]])
-        coding = predictors.coding
-        along = slopes @ np.linalg.pinv(coding.matrix).T
-        shares = np.zeros(len(coding.terms))
-        for term in range(len(shares)):
-            own = coding.term == term
-            block = predictors.covariance[np.ix_(own, own)]
-            shares[term] = np.sum(along[:, own] @ block * along[:, own])
-        shares = shares if shares.any() else np.ones(len(shares))
-        return shares / shares.sum()
-
-    @cached_property
-    def errors(self) -> PosteriorErrors:
-        """With any sandwich, and the smoothing parameters' own errors to first order."""
-        found, has_scale = [one for _, one in self.mixture], self.family.has_scale
-        with single_threaded():
-            if self.cov_type != "nonrobust":
-                found = [replace(one, meat=m) for one, m in zip(found, self._meats(), strict=True)]
-            pairs = zip(self.mixture, found, strict=True)
-            mixture = [(w, with_smoothing_errors(one, has_scale)) for (w, _), one in pairs]
-        return PosteriorErrors(mixture, self.error_df, has_scale)
-
-    @digest("meats", lambda fit: [()] * (fit.cov_type != "nonrobust"))
-    def _meats(self) -> list[Factor | None]:
-        return [
-            with_sandwich(one, matrix, own, self.cov_type, self.sample.label_groups).meat
-            for (one, matrix), own in zip(self._matrices(), self._leverages, strict=True)
-        ]
-
-    @cached_property
-    def posterior_errors(self) -> PosteriorErrors:
-        """The errors of the posterior alone, at the chosen penalties, whatever the ``cov_type``."""
-        return PosteriorErrors(self.mixture, self._posterior_df, self.family.has_scale)
+        if not self.family.has_scale:
+            return np.inf
+        places = [place for term, place in self.leader.layout.places.items() if term.is_serial]
+        serial = sum(self.leader.coefficient_edf[place].sum() for place in places)
+        return max(self.leader.count - self.edf + serial, 1.0)
 
     def in_labeled_group(self, x: Floats) -> Bools:
         random = [term for term in self.leader.layout.random_terms if not term.predictor]
         has_label = [np.diff(term.columns(x).indptr) > 0 for term in random]
         return np.all(has_label, axis=0) if random else super().in_labeled_group(x)
+
+    # What the labels cannot settle
 
     def failure(self) -> Failure | None:
         """A separation is no failure if enough labels are left to determine the rest of the fit."""
@@ -421,8 +443,13 @@ class PenalizedFit(Fit):
         return "separation" if self.is_separated else super().failure()
 
     def runaway_labels(self) -> Bools:
-        parts = ModelMatrix(self.leader.layout, self.assembly.x).blocks()
-        return np.concatenate([self.leader.is_undetermined(rows) for _, rows in parts])
+        return self._undetermined_labels(self.leader)
+
+    def _undetermined_labels(self, posterior: Posterior) -> Bools:
+        if not posterior.undetermined.size:
+            return np.zeros(posterior.count, bool)
+        parts = ModelMatrix(posterior.layout, self.assembly.x).blocks()
+        return np.concatenate([posterior.is_undetermined(rows) for _, rows in parts])
 
     @property
     @digest("is separated")
@@ -431,11 +458,9 @@ class PenalizedFit(Fit):
         y = self.sample.y
         if not self.family.can_separate(self.sample.labels()):
             return False
-        for one in (one for _, one in self.mixture if one.undetermined.size):
-            parts = ModelMatrix(one.layout, self.assembly.x).blocks()
-            if any(one.is_undetermined(columns).any() for _, columns in parts):
-                return True
+        if any(self._undetermined_labels(posterior).any() for posterior in self.posteriors):
+            return True
         if not (self.family.is_binary and np.isin(y, (0, 1)).all() and np.ptp(y)):
             return False
         is_split = self.link_at_labels[y == 0].max() < self.link_at_labels[y == 1].min()
-        return bool(is_split and self.edf < len(y) / 10)
+        return bool(is_split and LABELS_PER_EDF * self.edf < len(y))

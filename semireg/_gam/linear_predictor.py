@@ -21,25 +21,25 @@ class LinearPredictor(NamedTuple):
         return max((term.floats_per_point for term in self.coefficients), default=1)
 
     def block(self, x: Floats) -> Floats:
-        """Points by responses, for as many points as fit in memory at once."""
-        parts = (term.values(x, own) for term, own in self.coefficients.items())
+        """Evaluate it as points by responses, for as many points as fit in memory at once."""
+        parts = (term.values(x, values) for term, values in self.coefficients.items())
         return sum(parts, x[:, list(self.offsets)].sum(axis=1, keepdims=True))
 
     def __call__(self, x: Floats) -> Floats:
-        """As `block`, for any number of points."""
-        width = max((own.shape[1] for own in self.coefficients.values()), default=1)
+        """Evaluate it as `block` does, for any number of points."""
+        width = max((values.shape[1] for values in self.coefficients.values()), default=1)
         parts = blocks(len(x), max(self.floats_per_point, 20 * width), POINT_FLOATS)
         return np.concatenate(
             [np.empty((0, width)), *map_blocks(lambda at: self.block(x[at]), parts)]
         )
 
     def slopes(self, x: Floats) -> Floats:
-        """Along each column of the design."""
+        """Differentiate the first response along each column of the design."""
         slopes = np.zeros(x.shape)
-        for term, own in self.coefficients.items():
-            term.add_slopes(x, own[:, 0], slopes)
+        for term, values in self.coefficients.items():
+            term.add_slopes(x, values[:, 0], slopes)
         return slopes
 
     def part(self, label: str) -> "LinearPredictor":
-        """What one part of the formula adds."""
-        return LinearPredictor({t: own for t, own in self.coefficients.items() if t.label == label})
+        """Keep only what one part of the formula adds."""
+        return LinearPredictor({t: c for t, c in self.coefficients.items() if t.label == label})

@@ -198,6 +198,14 @@ class Posterior:
             edf[d:] -= products[d, :-d]
         return edf
 
+    def least_squares(self, matrix: ModelMatrix, responses: Floats) -> Floats:
+        """Give the coefficients that each column of ``responses`` would get, at these weights."""
+        if isinstance(self.information, LabelFactor):
+            return self.information.least_squares(responses)
+        weighted = self.working.weights[:, None] * responses
+        parts = (rows.transposed_times(weighted[at]) for at, rows in matrix.blocks())
+        return self.factor.solve(sum(parts, np.zeros(1)))
+
     def leverages(self, matrix: ModelMatrix) -> Floats:
         """Give the weight of each label in its own fit, in the working problem."""
         return traces(self.covariances_at_labels(matrix), self.working.weights)

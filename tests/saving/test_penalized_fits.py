@@ -76,8 +76,10 @@ def check_both_files(fit, path, monkeypatch, new=NEW):
             again = load(path)
         assert again.settings == fit.settings
         assert repr(again) == repr(fit)
+        # Without its rows, a fit to few labels keeps another form of its factor.
+        tolerance = {"check_exact": True} if data else {"rtol": 1e-9, "atol": 1e-12}
         for found, expected in zip(without_rows(again, new), without_rows(fit, new), strict=True):
-            assert_frame_equal(pd.DataFrame(found), pd.DataFrame(expected), check_exact=True)
+            assert_frame_equal(pd.DataFrame(found), pd.DataFrame(expected), **tolerance)
         if data:
             assert str(again.summary()) == str(fit.summary())
             assert_frame_equal(
