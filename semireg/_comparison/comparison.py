@@ -48,7 +48,7 @@ class Comparison(Printable):
     >>> df = datasets.load_mcycle()
     >>> found = compare("accel ~ times", df, methods=["wkr", "llr"], search="grid")
     >>> found.fits[found.best]
-    <llr: accel ~ times; 133 labeled, 0 unlabeled>
+    <Local Linear Regression: accel ~ times; 133 labeled, 0 unlabeled>
     >>> found.predicted.shape
     (133, 2)
     """

@@ -5,8 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from semireg._core.loss import error, mse
-from semireg._gam.columns import SHAPING_ROWS
-from semireg._gam.fit import PenalizedFit
 from semireg._inference.multiplicity import t_limit
 from semireg._inference.paired import error_gap
 from semireg._inference.validation import Retuned, default_splitter
@@ -62,37 +60,6 @@ class UnlabeledGain:
 
     def __repr__(self) -> str:
         return self.verdict
-
-
-def share_in_unlabeled_clusters(model: Model) -> float:
-    """Of the rows, those that the fit's graph cuts off from every label; 0 if it has no graph."""
-    fit, sample = model.fit, model.sample
-    if not isinstance(fit, PenalizedFit) or fit.graph is None:
-        return 0.0
-    chart, basis = fit.graph
-    some, labeled = (
-        basis.clusters[basis.blend.nearest(chart.apply(sample.x[rows]))]
-        for rows in (sample.some_rows(SHAPING_ROWS), sample.labeled)
-    )
-    return float(np.mean(~np.isin(some, labeled)))
-
-
-def unlabeled_line(model: Model) -> str | None:
-    """What the unlabeled rows did for a penalized fit, as far as is known without a refit."""
-    fit = model.fit
-    if not isinstance(fit, PenalizedFit) or not model.counts.unlabeled:
-        return None
-    if weight := fit.graph_weight:
-        return (
-            "The unlabeled rows traced the shape of the data, and models that follow it have "
-            f"{weight:.0%} of the weight; unlabeled_gain() measures the gain."
-        )
-    if any(penalty.is_on_curvature for _, one in fit.mixture for penalty in one.layout.penalties):
-        return (
-            "The unlabeled rows only helped to set the scales and the basis of the smooth; "
-            "unlabeled_gain() measures any gain."
-        )
-    return "The model has no smooth for the unlabeled rows to shape."
 
 
 def unlabeled_gain(

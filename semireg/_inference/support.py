@@ -25,6 +25,7 @@ SHARE_ROWS = 500  # give a share to within a few percent
 UNUSUAL = 0.04  # the share of ordinary rows that may pass the allowed range
 GAP_QUANTILE = 0.95  # a wide gap between labels, or a large Mahalanobis distance of a row
 HOLE = 3.0  # a row is in a hole if no label is within so many wide gaps
+SMALLEST_HOLE = 0.5  # in SDs; dense labels leave smaller gaps in any tail, which a fit bridges
 OFF_SUBSPACE = 1.5  # times a large Mahalanobis distance
 RIDGE = 1e-12  # beside the variance along the rows' first axis
 LARGE_SHARE = 0.2  # of the unlabeled rows; it is worth a warning if so many are outside
@@ -102,17 +103,17 @@ def support_of(sample: Sample) -> Support:
     matrix = scaled_metric("standardized", winsorized, winsorized.balanced_scales).matrix
     places = Places(sample.predictors.center, matrix, _periods(sample))
     points = np.unique(places.of(sample.x[sample.labeled]), axis=0)
-    reach = HOLE * wide_gap(points) + 1e-9
+    reach = max(HOLE * wide_gap(points), SMALLEST_HOLE)
     return Support(*_allowed_range(sample), _subspace(sample), places, points, reach)
 
 
-def outside_along(sample: Sample, x: Floats) -> Bools:
-    """Mark the rows of a slice that lie outside the labels, in the columns that the slice varies.
+def outside_along(sample: Sample, x: Floats, columns: list[int]) -> Bools:
+    """Mark the rows of a slice that lie outside the labels, in the ``columns`` that it varies.
 
     Where the terms of a model add, the values at which it holds the others do not matter.
     """
     rows = sample.take(np.union1d(sample.labeled, sample.some_rows(CHECKED_ROWS)))
-    held = np.where(np.ptp(x, axis=0) > 0, rows.x, x[0])
+    held = np.where(np.isin(np.arange(x.shape[1]), columns), rows.x, x[0])
     return support_of(replace(rows, predictors=replace(rows.predictors, x=held))).excludes(x)
 
 

@@ -223,11 +223,18 @@ class Variables(Mapping[str, GridVariable]):
         return pd.DataFrame(columns) if columns else pd.DataFrame(index=[0])
 
     def held_table(self, settings: Settings) -> pd.DataFrame:
-        """Make a table in which the other predictors are typical. It has no groups or times."""
+        """Make a table in which the other predictors are typical. It has no groups or times.
+
+        A block is at its mean, which unlike its columns' medians is a mixture of real rows.
+        """
         count = len(next(iter(settings.values())))
-        left_out = {*settings, *self.design.group_variables, *self.design.time_variables}
+        design = self.design
+        left_out = {*design.group_variables, *design.time_variables, *design.block_variables}
         held = {name: np.full(count, self[name].typical) for name in self if name not in left_out}
-        return self.table(held | dict(settings))
+        columns = {name: self[name].column(v) for name, v in (held | dict(settings)).items()}
+        for name in design.block_variables:
+            columns.setdefault(name, [self[name].values.mean(axis=0)] * count)
+        return pd.DataFrame(columns)
 
     @staticmethod
     def crossed(values: Settings) -> dict[str, Any]:

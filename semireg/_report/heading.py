@@ -29,8 +29,9 @@ class Heading:
 
     @classmethod
     def of(cls, frames: Sequence[ModelFrame], samples: Sequence[Sample]) -> "Heading":
-        """Of fits that share the first one's labels and loss. A count that differs is a range."""
-        frame, sample = frames[0], samples[0]
+        """Describe fits that share their labels and loss. A count that differs is a range."""
+        frame = frames[0]
+        sample = samples[0]
         names = ("Labeled rows:", "Unlabeled rows:", "Dropped (predictor missing):")
         numbers = zip(*map(row_counts, frames, samples), strict=True)
         counts = list(zip(names, map(_span, numbers), strict=True))
@@ -38,15 +39,18 @@ class Heading:
         weighted = bool(sample.weights.min() < sample.weights.max())
         if sample.label_groups is not None:
             counts.append(("Labeled groups:", str(sample.label_groups.max() + 1)))
-        columns, loss = frame.data.iloc[:0].copy(), sample.family.loss.name
+        columns = frame.data.iloc[:0].copy()
+        loss = sample.family.loss.name
         classes = frame.design.sides[0].levels if sample.family.classes else ()
         return cls(frame.design.response, columns, counts, weighted, notes, loss, classes or ())
 
     def predictions(self, by_method: Mapping[str, Any], index: pd.Index) -> pd.DataFrame:
-        """With a column for each method, or for each method and class."""
+        """Make a table with a column for each method, or for each method and class."""
         if not (self.classes and by_method):
             return pd.DataFrame(by_method, index)
-        tables = {name: pd.DataFrame(own, index, self.classes) for name, own in by_method.items()}
+        tables = {
+            name: pd.DataFrame(chances, index, self.classes) for name, chances in by_method.items()
+        }
         return pd.concat(tables, axis=1)
 
     @property
@@ -59,8 +63,8 @@ class Heading:
         """The loss in a word, for the head of a column."""
         return {"RMSE": "RMSE", "absolute error": "MAE"}.get(self.loss, "deviance")
 
-    def facts(self, own: Facts) -> tuple[Facts, Facts]:
-        return self.counts, [*own, ("Errors:", "weighted" if self.weighted else "unweighted")]
+    def facts(self, of_run: Facts) -> tuple[Facts, Facts]:
+        return self.counts, [*of_run, ("Errors:", "weighted" if self.weighted else "unweighted")]
 
 
 def _span(counts: Sequence[int]) -> str:

@@ -5,7 +5,6 @@ import numpy as np
 from semireg._core.estimator import Description
 from semireg._inference import goodness
 from semireg._inference.deviance import deviance_explained
-from semireg._inference.gain import unlabeled_line
 from semireg._inference.validation import cross_validate
 from semireg._model.model import Model
 from semireg._report.checks import warnings_for
@@ -25,9 +24,8 @@ def summarize(model: Model) -> Report:
     tables, table_notes = term_tables(model) if model.fit.terms else slope_table(model, description)
     notes = [
         *warnings_for(model),
-        *description.choice_notes,
-        *filter(None, [unlabeled_line(model)]),
         *description.fit_notes,
+        *description.choice_notes,
         *_error_notes(model),
         *_approximations(model),
         *table_notes,

@@ -1,5 +1,6 @@
 """A fit as DataFrames, in the manner of R's broom."""
 
+from collections.abc import Sized
 from copy import deepcopy
 from typing import Any
 
@@ -14,13 +15,31 @@ from semireg._inference.rows import checked_means, own_fitted
 from semireg._model.model import Model
 from semireg._utils.types import Bools, Floats
 
+LONGEST_SETTING = 60  # characters that are printed
+
+
+class Keywords(dict[str, Any]):
+    """A dict of arguments, which prints its long values as their sizes."""
+
+    def __repr__(self) -> str:
+        entries = (f"{name!r}: {_brief(value)}" for name, value in self.items())
+        return f"{{{', '.join(entries)}}}"
+
+
+def _brief(value: Any) -> str:
+    text = repr(value)
+    if len(text) <= LONGEST_SETTING:
+        return text
+    return f"<{len(value)} values>" if isinstance(value, Sized) else f"<{type(value).__name__}>"
+
 
 def settings_of(model: Model) -> dict[str, Any]:
     options = model.call.options
     extras = {"weights": options.weights, "groups": options.groups, "seed": options.seed}
     if options.missing == "impute":
         extras["missing"] = options.missing
-    return deepcopy(model.fit.settings) | {name: value for name, value in extras.items() if value}
+    given = {name: value for name, value in extras.items() if value}
+    return Keywords(deepcopy(model.fit.settings) | given)
 
 
 def search_table(model: Model) -> pd.DataFrame:

@@ -42,7 +42,7 @@ class Result(MeansMethods, StudyMethods):
     method does not have raises `UnavailableError`.
 
     A penalized fit is one from `llsr` in its default form. A local fit is one from `llsr` with
-    ``form="local"``, or from any other estimator.
+    ``form="paper"`` or ``form="local"``, or from any other estimator.
 
     Attributes
     ----------
@@ -54,9 +54,11 @@ class Result(MeansMethods, StudyMethods):
     """
 
     def __init__(self, model: Model, table: Any = None) -> None:
-        self._model, self._table = model, table  # the Dask table of a fit to one
+        self._model = model
+        self._table = table  # the Dask table of a fit to one
         self._held_out: HeldOutFits | None = None
-        self.formula, self.method = model.frame.design.formula, model.call.method.name
+        self.formula = model.frame.design.formula
+        self.method = model.call.method.name
         self.nobs, self.n_unlabeled, self.n_dropped = model.counts
 
     def __reduce__(self) -> tuple:
@@ -65,10 +67,12 @@ class Result(MeansMethods, StudyMethods):
     def __repr__(self) -> str:
         formula = " ".join(self.formula.split())
         formula = formula if len(formula) <= 40 else formula[:37] + "..."
-        return f"<{self.method}: {formula}; {self.nobs} labeled, {self.n_unlabeled} unlabeled>"
+        counts = f"{self.nobs} labeled, {self.n_unlabeled} unlabeled"
+        return f"<{self._model.description.title}: {formula}; {counts}>"
 
     def _table_at(self, newdata: Any, caller: str) -> Any:
-        if is_dask_dataframe(table := self._source if newdata is None else newdata):
+        table = self._source if newdata is None else newdata
+        if is_dask_dataframe(table):
             raise UnavailableError(
                 f"{caller}() needs its rows in memory. Pass a sample or one partition of the Dask "
                 "table as `newdata`, or use predict(), which is lazy."
@@ -357,7 +361,8 @@ class Result(MeansMethods, StudyMethods):
             work = partial(work, random=False)
         elif newdata is None and which == "mean":
             return self.fittedvalues
-        if is_dask_dataframe(table := self._source if newdata is None else newdata):
+        table = self._source if newdata is None else newdata
+        if is_dask_dataframe(table):
             return map_fit(self._model, work, table)
         with progress_bar("Predicting", self._model.progress):
             return work(self._model, table)
@@ -572,7 +577,8 @@ class Result(MeansMethods, StudyMethods):
         >>> fit.update("~ . + wind", h=1).formula
         'ozone ~ temp + wind'
         """
-        old, design = self._model.call, self._model.frame.design
+        old = self._model.call
+        design = self._model.frame.design
         text = self.formula if formula is None else update_formula(design, formula)
         call = Call.of(old.method, text, old.estimator.revised(old.keywords, changes))
         namespace = ChainMap(design.functions, dict(caller_namespace()))
@@ -616,6 +622,10 @@ class Result(MeansMethods, StudyMethods):
         A penalized fit with over 40 predictors, or with three or more whose rows it follows along
         a curve or a sheet, draws those rows instead: in its two leading coordinates, coloured by
         their fitted values. Give ``terms`` or ``at`` to have the panels.
+
+        A surface over coordinates, such as ``x`` and ``y`` or ``lon`` and ``lat``, is a map: it
+        keeps distances true, and is blank far from every row. For classes, a pair of a number and
+        a factor gives a panel for each level.
 
         Parameters
         ----------
@@ -703,6 +713,28 @@ class Result(MeansMethods, StudyMethods):
 
         with progress_bar("Plotting", self._model.progress):
             return plot_quantiles(self._model, term, q, at, ax, partial(self._retuned, None))
+
+    def plot_predictions(self, *, ax: "Axes | None" = None) -> "Axes":
+        """Draw the labels against their held-out predictions, with the line of equality.
+
+        The predictions are those of `loo_resid`, or for a fit without leverages those of ten folds.
+        Labels of 0 and 1 are drawn as their share in bins of the predicted chance, and classes as
+        a table of confusions.
+
+        Parameters
+        ----------
+        ax : Axes, optional
+            Where to draw.
+
+        Examples
+        --------
+        >>> from semireg import datasets, llsr
+        >>> llsr("ozone ~ temp + wind", datasets.load_airquality()).plot_predictions().get_xlabel()
+        'Held-out prediction of ozone (ppb)'
+        """
+        from semireg._report.plots.calibration import plot_predictions
+
+        return plot_predictions(self._model, ax)
 
     def plot_diagnostics(self, *, autocorrelation: bool | None = None) -> "Figure":
         """Draw the held-out residuals' bias, normality, spread and influence, in four panels.

@@ -475,6 +475,59 @@ def test_the_penalized_search_shows_its_metrics_and_the_settings_listed(df):
     assert listed.plot_search().get_xlabel() == "gamma"
 
 
+def test_a_map_has_equal_axes_and_no_colour_far_from_its_rows():
+    rng = np.random.default_rng(0)
+    angle, radius = rng.uniform(0, 2 * np.pi, 600), rng.uniform(8, 10, 600)
+    ring = pd.DataFrame({"x": radius * np.cos(angle), "y": 2 * radius * np.sin(angle)})
+    ring["z"] = (ring.x + rng.normal(size=600)).where(ring.index < 60)
+    ax = llsr("z ~ x + y", ring).plot("x:y")
+    assert ax.get_aspect() == 1
+    colored = np.vstack([path.vertices for path in drawn(ax, "fit")[0].get_paths()])
+    assert np.hypot(colored[:, 0], colored[:, 1] / 2).min() > 6
+
+    north = ring.assign(lon=ring.x / 10, lat=60 + ring.y / 100)
+    assert llsr("z ~ lon + lat", north).plot().get_aspect() == pytest.approx(2, rel=0.01)
+    assert llsr("z ~ x + y", ring.assign(y=1000 * ring.y)).plot().get_aspect() == "auto"
+
+
+def test_classes_by_a_factor_get_a_panel_for_each_level(study):
+    table = study.assign(kind=pd.qcut(study.y, 3, ["low", "mid", "top"]))
+    fit = llsr("kind ~ s(a) + g", table, family="multinomial")
+    axes = fit.plot("a:g").axes
+    assert [ax.get_title() for ax in axes] == ["g = p", "g = q"]
+    x, y = xy(axes[1], "fit", 2)
+    assert_allclose(y, fit.predict(pd.DataFrame({"a": x, "g": "q"}))["top"])
+
+
+def test_held_out_predictions_are_set_against_the_labels(df, three, study):
+    ax = three.plot_predictions()
+    labels = df.y.dropna()
+    assert_allclose(xy(ax, "label"), [labels - three.loo_resid, labels])
+    assert ax.get_xlim() == ax.get_ylim()
+
+    fit = llsr("ill ~ s(a)", study, family="binomial")
+    is_ill = study.ill == "yes"
+    shares = is_ill.groupby((10 * (is_ill - fit.loo_resid)).astype(int)).mean()
+    assert_allclose(xy(fit.plot_predictions(), "share")[1], shares)
+
+    fit = llsr("ill ~ s(a)", study, family="multinomial")
+    counts = list(map(int, texts(fit.plot_predictions().texts[:4])))
+    assert counts[0] + counts[3] == (fit.loo_resid < 0.5).sum()
+
+
+def test_a_block_is_held_while_the_other_predictors_are_drawn(df):
+    table = df.assign(**{f"nm_{k}": df.b + 0.1 * k * df.b**2 for k in range(5)})
+    fit = llsr("y ~ block('nm_*') + a", table)
+    ax = fit.plot()
+    x, y = xy(ax, "fit")
+    held = table.filter(like="nm_").mean().to_dict()
+    assert_allclose(y, fit.predict(pd.DataFrame({"a": x} | held)))
+    assert "held at their means" in notes(ax)
+    arrays = df.assign(spectrum=list(table.filter(like="nm_").to_numpy()))
+    assert_allclose(xy(llsr("y ~ spectrum + a", arrays).plot(), "fit")[1], y)
+    assert len(drawn(llsr("y ~ block('nm_*')", table).plot(), "label")[0].get_offsets()) == 60
+
+
 def test_matplotlib_waits_for_the_first_plot():
     code = (
         "import sys; from semireg import datasets, llr;"

@@ -46,7 +46,7 @@ def test_the_quick_start():
     fit = llsr("ozone ~ temp + wind", AIR)
     text = str(fit.summary())
     assert isinstance(fit.summary(), Summary)
-    assert text.split("\n")[0].strip() == "Local Linear Semi-supervised Regression"
+    assert text.split("\n")[0].strip() == "Gaussian process regression"
     assert "Formula: ozone ~ temp + wind" in text
     assert (fact(fit, "Labeled rows"), fact(fit, "Unlabeled rows")) == ("116", "37")
     assert max(map(len, text.split("\n"))) == 78
@@ -275,12 +275,22 @@ def test_latex_escapes_every_special_character(odd_summary):
         assert {line.count("&") for line in rows} == {len(columns) - 1}
 
 
-def test_repr_is_one_short_line():
-    assert repr(llr("y ~ x0", table(), h=1)) == "<llr: y ~ x0; 40 labeled, 20 unlabeled>"
+def test_repr_is_one_short_line_that_names_the_model():
+    fit = llr("y ~ x0", table(), h=1)
+    assert repr(fit).lower() == "<local linear regression: y ~ x0; 40 labeled, 20 unlabeled>"
+    for fit in (llsr("y ~ x0", table()), llsr("y ~ s(x0)", table()), llsr("y ~ x0", table(), h=1)):
+        assert repr(fit).startswith(f"<{fit.summary().title}: ")
     df = table(columns=30)
     text = repr(wkr("y ~\n" + " +\n".join(df.columns[:-1]), df, h=5))
-    assert len(text) <= 78
+    assert len(text) <= 100
     assert "\n" not in text
+
+
+def test_the_settings_print_briefly_and_still_repeat_the_fit():
+    fit = llsr("ozone ~ temp + wind", AIR)
+    assert len(repr(fit.settings)) < 400
+    again = llsr(fit.formula, AIR, **fit.settings)
+    assert list(again.fittedvalues) == pytest.approx(list(fit.fittedvalues))
 
 
 def test_fitting_and_summarising_print_nothing(capsys):

@@ -28,7 +28,6 @@ OTHER_CHECKS: tuple[Check, ...] = (
     flexibility.edge_of_search,
     unknown_notes,
     reach.unreached_rows,
-    reach.unlabeled_clusters,
     reach.unbalanced_labels,
     reach.wild_rows,
 )

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from semireg._inference.gain import share_in_unlabeled_clusters
 from semireg._model.model import Model
 from semireg._study.balance import imbalance_note
 from semireg._study.table import Table
@@ -19,17 +18,6 @@ def unreached_rows(model: Model) -> Iterator[str]:
         yield (
             f"No label reaches {count} of the rows, so each takes its nearest label's value; "
             "see unreached. A larger bandwidth would reach them."
-        )
-
-
-def unlabeled_clusters(model: Model) -> Iterator[str]:
-    """Give the share of the rows that the fit's graph cuts off from every label."""
-    share = share_in_unlabeled_clusters(model)
-    if share:
-        yield (
-            f"About {max(share, 0.01):.0%} of the rows lie in separate clusters that have no "
-            "label. Their fitted values are guesses, and their bands may be too narrow: label a "
-            "few of them. suggest_labels() picks rows."
         )
 
 

@@ -11,7 +11,7 @@ from semireg._inference.prediction import Prediction
 from semireg._inference.validation import Retuned
 from semireg._model.model import Model
 from semireg._report.plots.curves import draw_labels, place_ticks
-from semireg._report.plots.effects import held_note
+from semireg._report.plots.effects import held_notes
 from semireg._report.plots.layout import finish, get_axes, name_ticks
 from semireg._report.plots.slices import PlotVariable, Slicer
 from semireg._report.plots.style import BLACK, BLUE
@@ -31,11 +31,12 @@ def plot_quantiles(
     retuned: Retuned,
 ) -> Axes:
     model.require_numbers("plot_quantiles()", "plot() draws the probability of each.")
-    levels, slicer = np.unique(require_levels(q)), Slicer(model, at, 0.05)
+    levels = np.unique(require_levels(q))
+    slicer = Slicer(model, at, 0.05)
     x = _variable(slicer, term)
     grid = x.grid(STEPS)
-    table, defined = slicer.rows({x.name: grid})
-    grid = grid[defined]
+    grid = grid[slicer.points({x.name: grid})[1]]
+    table = slicer.table({x.name: grid})
     curves = Prediction(model, table, retuned, random=False).quantiles(levels).to_numpy()
     ax = get_axes(ax)
     where = np.arange(len(grid)) if x.is_factor else x.column(grid)
@@ -44,14 +45,18 @@ def plot_quantiles(
         if x.is_factor:
             look = {"linestyle": "", "marker": "_", "ms": 18, "mew": look["linewidth"]}
         ax.plot(where, curve, color=BLUE, zorder=3, gid="quantile", **look)
-    notes = held_note(slicer, [(x.name,)])[:1] if len(slicer.variables) > 1 else []
-    notes += ["The quantiles are for a row of a new group."] * bool(slicer.random)
-    if len(slicer.variables) == 1:  # otherwise the labels are not of the rows that the curves are
-        own = np.isin(x.values[slicer.labels], grid) | (not x.is_factor)
-        values = x.values[slicer.labels[own]]
+    notes = held_notes(slicer, [(x.name,)])
+    if slicer.random:
+        notes.append("The quantiles are for a row of a new group.")
+    if (
+        len(slicer.variables) == 1 and not model.frame.design.blocks
+    ):  # otherwise the labels are not of the rows that the curves are
+        is_drawn = x.is_on(grid)[slicer.labels]
+        values = x.values[slicer.labels[is_drawn]]
         places = np.searchsorted(grid, values) if x.is_factor else x.column(values)
-        draw_labels(ax, slicer, places, *slicer.moved(own, None), {"color": BLACK, "marker": "o"})
-        notes += slicer.notes[: len(slicer.labels) < model.counts.labeled]
+        dots = {"color": BLACK, "marker": "o"}
+        draw_labels(ax, slicer, places, *slicer.moved(is_drawn, None), dots)
+        notes += slicer.thinning_notes()
     ax.set(xlabel=x.label, ylabel=slicer.response)
     if x.is_factor:
         name_ticks(ax, x.column(grid))
@@ -78,8 +83,9 @@ def _variable(slicer: Slicer, term: str | None) -> PlotVariable:
 
 
 def _name_curves(ax: Axes, x: Any, ends: Floats, levels: Floats, gap: float) -> None:
-    """At their right ends, pushed apart where the curves are close."""
-    last, least = -np.inf, NAME_GAP * np.ptp(ax.get_ylim())
+    """Write each curve's level at its right end, pushed apart where the curves are close."""
+    last = -np.inf
+    least = NAME_GAP * np.ptp(ax.get_ylim())
     for level, end in zip(levels[np.isfinite(ends)], ends[np.isfinite(ends)], strict=True):
         last = max(end, last + least)
         name = ax.annotate(f"{100 * level:g}%", (x, last), (gap, 0), textcoords="offset points")

@@ -14,7 +14,7 @@ from semireg._report.plots.layout import add_legend, caption, get_axes
 from semireg._report.plots.style import (
     BLACK,
     BLUE,
-    GREY,
+    REFERENCE_LINE,
     SKY,
     VERMILION,
     axis_label,
@@ -34,13 +34,13 @@ def plot_comparison(
 ) -> Axes:
     ax = _method_rows(ax, list(table.index), list(table["verdict"]))
     errors = table[heading.measure]
-    ax.axvline(errors.iloc[0], color=GREY, linestyle=":", linewidth=1)
+    ax.axvline(errors.iloc[0], **REFERENCE_LINE)
     handles = {}
     for place, (name, verdict) in enumerate(zip(table.index, table["verdict"], strict=True)):
         if verdict in VERDICTS:
             color, marker = VERDICTS[verdict]
-            error, half = errors[name], margins[name]
-            ax.hlines(place, error - half, error + half, color=color)
+            error = errors[name]
+            ax.hlines(place, error - margins[name], error + margins[name], color=color)
             (handles[verdict],) = ax.plot(error, place, marker, color=color)
     shown = [verdict for verdict in VERDICTS if verdict in handles]
     add_legend(ax, [handles[v] for v in shown], [VERDICT_NAMES[v] for v in shown], **ABOVE)
@@ -60,13 +60,14 @@ def plot_evaluation(
 
 
 def _response(heading: Heading) -> str:
-    """Its name, with its units unless the loss is a deviance, which is not in them."""
+    """Name the response, with its units unless the loss is a deviance, which is not in them."""
     is_deviance = heading.short_loss == "deviance"
     return plain(heading.response) if is_deviance else axis_label(heading.response, heading.columns)
 
 
 def _repeats(table: pd.DataFrame, scores: pd.DataFrame, ax: Axes | None, label: str) -> Axes:
-    count, table = scores["n_labeled"].iloc[0], table.droplevel("n_labeled")
+    count = scores["n_labeled"].iloc[0]
+    table = table.droplevel("n_labeled")
     ax = _method_rows(ax, list(table.index), list(table["verdict"]))
     table = table[table["verdict"] != "failed"]
     places = np.arange(len(table))
@@ -85,7 +86,8 @@ def _repeats(table: pd.DataFrame, scores: pd.DataFrame, ax: Axes | None, label: 
 def _learning_curves(
     table: pd.DataFrame, scores: pd.DataFrame, ax: Axes | None, label: str
 ) -> Axes:
-    names, counts = scores["name"].unique(), sorted(set(scores["n_labeled"]))
+    names = scores["name"].unique()
+    counts = sorted(set(scores["n_labeled"]))
     repeats = scores["repeat"].nunique()
     _require_results(list(table["verdict"]))
     ax = get_axes(ax, (7.2, 4.2))
@@ -94,9 +96,11 @@ def _learning_curves(
     handles: list[Line2D] = []
     legend = []
     for place, name in enumerate(names):
-        own, style = table.xs(name, level="name"), series_style(place)
+        rows = table.xs(name, level="name")
+        style = series_style(place)
         x = np.array(counts) * np.exp(step * (place - (len(names) - 1) / 2))
-        mean, se = own["error"].to_numpy(), own["error_sd"].to_numpy() / repeats**0.5
+        mean = rows["error"].to_numpy()
+        se = rows["error_sd"].to_numpy() / repeats**0.5
         ax.vlines(x, mean - se, mean + se, color=style["color"], linewidth=1)
         handles += ax.plot(x, mean, markersize=5, **style)
         legend.append(_name(name, bool(np.isnan(mean).all())))
@@ -112,7 +116,7 @@ def _learning_curves(
 
 
 def _method_rows(ax: Axes | None, names: Sequence[str], verdicts: Sequence[str]) -> Axes:
-    """Axes with a row for each method, the first at the top."""
+    """Make Axes with a row for each method, the first at the top."""
     _require_results(verdicts)
     ax = get_axes(ax, (6.4, 1.4 + 0.45 * len(names)))
     labels = [

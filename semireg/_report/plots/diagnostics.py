@@ -10,10 +10,9 @@ from matplotlib.ticker import MaxNLocator
 from scipy import stats
 
 from semireg._inference.deviance import quantile_residuals
-from semireg._inference.validation import cross_validate
 from semireg._model.model import Model
 from semireg._report.checks.series import Series, has_runs, is_serial
-from semireg._report.plots.classes import plot_class_diagnostics
+from semireg._report.plots.calibration import held_out_predictions, plot_class_diagnostics
 from semireg._report.plots.layout import finish, new_figure
 from semireg._report.plots.style import BLUE, GREY, REFERENCE_LINE, VERMILION, plain, response_label
 from semireg._utils.types import Bools, Floats
@@ -46,7 +45,8 @@ def plot_diagnostics(model: Model, autocorrelation: bool | None) -> Figure:
     if autocorrelation is None:
         autocorrelation = is_serial(model) or (model.fit.has_leverage and has_runs(model))
 
-    predicted, errors, note = _held_out(model)
+    predicted, note = held_out_predictions(model, by_group=False)
+    errors = sample.residuals(predicted)
     residuals, name, notes = _residuals(model, errors)
     notes = [note, *notes]
     views = _views(model, predicted, errors, residuals, name)
@@ -69,21 +69,6 @@ def plot_diagnostics(model: Model, autocorrelation: bool | None) -> Figure:
         notes.append(_draw_order(axes[4], axes[5], model))
     finish(figure, axes[0], {}, notes)
     return figure
-
-
-def _held_out(model: Model) -> tuple[Floats, Floats, str]:
-    """Give each label's prediction from the others, its error, and a note on how they were made."""
-    fit = model.fit
-    if not fit.has_leverage:
-        folds = cross_validate(model)
-        note = f"Predictions from {folds.fold.nunique()} folds."
-        return folds.predicted.to_numpy(), folds.resid.to_numpy(), note
-    if not fit.family.is_quadratic:
-        predicted = fit.family.predicted(fit.held_out_eta(by_group=False))
-        return predicted, model.sample.residuals(predicted), "Approximate leave-one-out fits."
-    errors = model.loo_residuals
-    unit = "one" if model.sample.groups is None else "group"
-    return model.sample.y - errors, errors, f"Leave-{unit}-out fits at the chosen settings."
 
 
 def _residuals(model: Model, errors: Floats) -> tuple[Floats, str, list[str]]:

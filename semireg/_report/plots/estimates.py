@@ -5,27 +5,28 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.dates import ConciseDateFormatter
 
-from semireg._gam.terms.ar1_effects import SerialEffects
 from semireg._inference import effect_sizes
 from semireg._inference.effects import effects_table
 from semireg._inference.multiplicity import t_limit
 from semireg._inference.random_terms import first_rows, random_effects
 from semireg._model.model import Model
-from semireg._report.plots.layout import finish, get_axes, short_names
-from semireg._report.plots.style import BLUE, GREY, PALETTE, plain, response_label
+from semireg._report.plots.layout import date_ticks, finish, get_axes, short_names
+from semireg._report.plots.style import BLUE, PALETTE, REFERENCE_LINE, plain, response_label
 from semireg._utils.checks import require_alpha
 from semireg._utils.exceptions import UnavailableError
 from semireg._utils.markup import number
 from semireg._utils.types import Floats
 
-MOST_EFFECTS, MOST_NAMED = 20, 30
+MOST_EFFECTS = 20
+MOST_NAMED = 30  # levels
 
 
 def plot_effects(model: Model, alpha: float, ax: Axes | None) -> Axes:
-    alpha, variables = require_alpha(alpha), list(model.frame.design.effect_variables)
-    if is_wide := len(variables) > MOST_EFFECTS and model.fit.has_slopes:
+    alpha = require_alpha(alpha)
+    variables = list(model.frame.design.effect_variables)
+    is_wide = len(variables) > MOST_EFFECTS and model.fit.has_slopes
+    if is_wide:
         variables = effect_sizes.strongest_variables(model, variables, MOST_EFFECTS)
     effects = effects_table(model, alpha, variables=variables)
     if effects.empty:
@@ -54,19 +55,18 @@ def plot_effects(model: Model, alpha: float, ax: Axes | None) -> Axes:
 
 def draw_random_effects(ax: Axes, model: Model, term: str, alpha: float) -> str:
     """Draw one term's levels in the order of their effects, and return a note."""
-    table, family = random_effects(model), model.sample.family
+    table = random_effects(model)
+    family = model.sample.family
     if family.shares_terms:
-        names = {f"{term} [{one}]": one for one in family.predictors}
+        names = {f"{term} [{predictor}]": predictor for predictor in family.predictors}
         table = table.loc[list(names)]
         table.index = pd.Index([f"{level} [{names[name]}]" for name, level in table.index])
     else:
         table = table.loc[[term]].droplevel(0)
     margin = t_limit(alpha, model.fit.error_df) * table["std_error"] if model.is_sound else np.nan
     table = table.assign(conf_low=table["estimate"] - margin, conf_high=table["estimate"] + margin)
-    link = model.sample.family.link
-    name = plain(term) + f", {link} scale" * (link != "identity")
-    terms = model.require_penalized("random effects").leader.layout.random_terms
-    serial = [one for one in terms if one.label == term and isinstance(one, SerialEffects)]
+    name = plain(term if family.link == "identity" else f"{term}, {family.link} scale")
+    serial = [fitted for fitted in model.fit.terms if fitted.label == term and fitted.is_serial]
     if serial and not family.shares_terms:
         ax.set_ylabel(name)
         return _draw_series(ax, table, first_rows(model, serial[0]), serial[0].knots[:, 0], alpha)
@@ -80,22 +80,22 @@ def draw_random_effects(ax: Axes, model: Model, term: str, alpha: float) -> str:
 def _draw_series(
     ax: Axes, table: pd.DataFrame, rows: pd.DataFrame, series: Floats, alpha: float
 ) -> str:
-    """The effects at the labels' times, joined within each series."""
+    """Draw the effects at the labels' times, joined within each series."""
     times: Any = rows.iloc[:, -1]
-    times = times.dt.to_timestamp() if isinstance(times.dtype, pd.PeriodDtype) else times
-    times = (
-        times / pd.Timedelta(days=1)
-        if times.dtype.kind == "m"
-        else times.astype(object).infer_objects()
-    )
+    if isinstance(times.dtype, pd.PeriodDtype):
+        times = times.dt.to_timestamp()
+    elif times.dtype.kind == "m":
+        times = times / pd.Timedelta(days=1)
+    else:
+        times = times.astype(object).infer_objects()
     codes = np.unique(series)
-    ax.axhline(0, color=GREY, linestyle=":", linewidth=1)
+    ax.axhline(0, **REFERENCE_LINE)
     for code, color in zip(codes, PALETTE, strict=False):
-        own = series == code
-        ax.plot(times[own], table["estimate"][own], color=color, linewidth=1, gid="estimate")
+        at = series == code
+        ax.plot(times[at], table["estimate"][at], color=color, linewidth=1, gid="estimate")
     ax.set_xlabel(plain(str(times.name)))
     if times.dtype.kind == "M":
-        ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))
+        date_ticks(ax.xaxis)
     if len(codes) > 1:
         return (
             f"Lines: {min(len(codes), len(PALETTE))} of the {len(codes):,} series that have labels."
@@ -111,8 +111,9 @@ def _bars(table: pd.DataFrame, alpha: float) -> str:
 
 
 def _draw(ax: Axes, table: pd.DataFrame) -> None:
-    places, is_named = np.arange(len(table)), len(table) <= MOST_NAMED
-    ax.axvline(0, color=GREY, linestyle=":", linewidth=1)
+    places = np.arange(len(table))
+    is_named = len(table) <= MOST_NAMED
+    ax.axvline(0, **REFERENCE_LINE)
     ends = table["conf_low"], table["conf_high"]
     ax.hlines(places, *ends, BLUE, linewidth=2 if is_named else 0.7, alpha=0.6, gid="interval")
     ax.plot(table["estimate"], places, "o", color=BLUE, ms=5 if is_named else 2, gid="estimate")

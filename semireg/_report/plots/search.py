@@ -5,7 +5,6 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from semireg._gam.fit import PenalizedFit
 from semireg._inference.validation import cross_validate
 from semireg._model.model import Model
 from semireg._report.plots.layout import Keys, finish, get_panels, name_ticks
@@ -17,15 +16,16 @@ from semireg._utils.types import Floats
 MEASURES = ("loocv", "steady", "gcv", "kfold", "score", "weight")
 WORST_SHOWN = 2.0  # times the best score, unless that would hide half of the candidates
 MOST_TICKS = 5
-PENALIZED_NOTE = "The score comes from each model's marginal likelihood, and lower is better."
+EVIDENCE_NOTE = "The score comes from each model's marginal likelihood, and lower is better."
 
 
 def plot_search(model: Model, setting: str | None, ax: Axes | None) -> Axes | Figure:
-    table, is_penalized = search_table(model), isinstance(model.fit, PenalizedFit)
+    table = search_table(model)
+    by_evidence = bool(model.fit.terms)
     settings = [name for name in table.columns if name not in MEASURES]
     if setting is None:
         varied = [name for name in settings if table[name].nunique(dropna=False) > 1]
-        names = (_asked_for(model, varied) if is_penalized else varied) or settings[:1]
+        names = (_asked_for(model, varied) if by_evidence else varied) or settings[:1]
     else:
         names = [require_choice("setting", setting, settings)]
     figure, axes = get_panels(len(names), ax, f"Choose one, as in setting={names[0]!r}.")
@@ -38,20 +38,21 @@ def plot_search(model: Model, setting: str | None, ax: Axes | None) -> Axes | Fi
     scores = table["root"][table["root"] < 1e100]  # a failed candidate has a huge score
     best = scores.min()
     top = min(scores.max(), max(WORST_SHOWN * best, scores.quantile(0.5, interpolation="higher")))
-    if hidden := len(table) - int((scores <= top).sum()):
+    hidden = len(table) - int((scores <= top).sum())
+    if hidden:
         notes.append(f"{hidden} of {len(table)} candidates scored worse than the top of the scale.")
     if len(table) > 1:
         notes.append(
-            PENALIZED_NOTE if is_penalized else "Lines join the best candidates at each value."
+            EVIDENCE_NOTE if by_evidence else "Lines join the best candidates at each value."
         )
 
     keys: Keys = {}
     response = axis_label(model.frame.design.response, model.frame.data)
-    for name, own in zip(names, axes, strict=True):
-        keys |= _draw(own, table[table[name].notna()], name, top, is_penalized)
-        own.set(xlabel=name, ylabel="Root score" if is_penalized else f"Root score, {response}")
+    for name, panel in zip(names, axes, strict=True):
+        keys |= _draw(panel, table[table[name].notna()], name, top, by_evidence)
+        panel.set(xlabel=name, ylabel="Root score" if by_evidence else f"Root score, {response}")
         if top > best:
-            own.set_ylim(best - 0.08 * (top - best), top + 0.05 * (top - best))
+            panel.set_ylim(best - 0.08 * (top - best), top + 0.05 * (top - best))
     return finish(figure, axes[0], keys, notes)
 
 
@@ -62,26 +63,29 @@ def _asked_for(model: Model, varied: list[str]) -> list[str]:
 
 
 def _no_search(model: Model) -> str:
-    if not isinstance(fit := model.fit, PenalizedFit) or model.call.estimator.is_fixed:
+    if not model.fit.terms or model.call.estimator.is_fixed:
         return "The settings were fixed, so there was no search."
-    how = "REML estimated its smoothing" if fit.leader.layout.penalties else "it has no smoothing"
+    is_smoothed = any(term.penalties for term in model.fit.terms)
+    how = "REML estimated its smoothing" if is_smoothed else "it has no smoothing"
     return f"There was no search: the formula gives one model, and {how}."
 
 
-def _draw(ax: Axes, table: pd.DataFrame, name: str, top: float, is_penalized: bool) -> Keys:
+def _draw(ax: Axes, table: pd.DataFrame, name: str, top: float, by_evidence: bool) -> Keys:
     table = table.assign(place=_place(ax, table[name]), root=table["root"].clip(upper=10 * top))
     families = {"candidate": table}
-    if "gamma" in table and not is_penalized:
+    if "gamma" in table and not by_evidence:
         # `neighbors` counts only labels at gamma = 0, and every row above it.
         families = {"gamma = 0": table[table["gamma"] == 0], "gamma > 0": table[table["gamma"] > 0]}
     keys: Keys = {}
     for number, (family, rows) in enumerate(families.items()):
         if len(rows):
-            style, lowest = series_style(number), rows.groupby("place")["root"].min()
+            style = series_style(number)
+            lowest = rows.groupby("place")["root"].min()
             ax.plot(rows["place"], rows["root"], ls="", ms=3, alpha=0.3, gid="tried", **style)
-            line = "" if name == "scaling" or is_penalized else "-"
+            line = "" if name == "scaling" or by_evidence else "-"
             (keys[family],) = ax.plot(lowest.index, lowest, ls=line, ms=4, gid="best", **style)
-    if len(used := table[table["weight"] > 0]):
+    used = table[table["weight"] > 0]
+    if len(used):
         keys["in the fit"] = ax.scatter(
             used["place"], used["root"], 130, "none", edgecolors=BLACK, zorder=3, gid="chosen"
         )
@@ -89,10 +93,10 @@ def _draw(ax: Axes, table: pd.DataFrame, name: str, top: float, is_penalized: bo
 
 
 def _place(ax: Axes, values: pd.Series) -> Floats:
-    """Positions on the x axis, which this labels: a log scale, with 0 set apart at its left."""
+    """Label the x axis, and place the values on it: on a log scale, with 0 apart at its left."""
     if values.name in ("scaling", "tangent") or values.nunique() == 1:
         codes, distinct = pd.factorize(values, sort=values.name != "scaling")
-        name_ticks(ax, [one if isinstance(one, str) else f"{one:g}" for one in distinct])
+        name_ticks(ax, [name if isinstance(name, str) else f"{name:g}" for name in distinct])
         return codes.astype(float)
     numbers = values.to_numpy(float)
     tried = np.unique(numbers[numbers > 0])

@@ -1,97 +1,120 @@
 """A fit's values along some of its variables, with the others held still. Nothing here draws.
 
-Every variable is handled as numbers: its value, its days since 1970, or the place of its level.
+The slices lie on the model's reference grid, `Model.variables`, which handles every variable as
+numbers: its value, its days since 1970, or the place of its level.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.spatial import KDTree
 
-from semireg._formula.columns import plain_levels
-from semireg._formula.wording import listing
-from semireg._gam.fit import PenalizedFit
-from semireg._inference.averaging import cycle_of, is_logged, joint_terms, periods_of, span_of
+from semireg._formula import listing
+from semireg._inference.bands import FittedMean
+from semireg._inference.means import label
 from semireg._inference.multiplicity import t_limit
-from semireg._inference.prediction import Prediction
 from semireg._inference.random_terms import variance_components
-from semireg._inference.rows import fitted_rows, in_empty_cell, spread_rows
-from semireg._inference.validation import retuned_fits
+from semireg._inference.rows import in_empty_cell, spread_rows
+from semireg._inference.support import outside_along, support_of
 from semireg._model.model import Model
 from semireg._report.plots.style import axis_label, response_label
 from semireg._utils.exceptions import SizeLimitError, UnavailableError
 from semireg._utils.types import Bools, Floats
 
-MOST_LABELS, MOST_UNLABELED = 1000, 1500  # that are drawn
+MOST_LABELS = 1000  # that are drawn
+MOST_UNLABELED = 1500
 MOST_LEVELS = 30
 SWAPS = 1500  # predictions spent on ranking the variables
-SURE, UNKNOWN = 0.4, 1.0  # a fit fades as its SE grows between these shares of the labels' SD
-TOO_FAR = 0.15  # from every label, as a share of the ranges of a surface
+FADING = (0.4, 1.0)  # a fit fades as its SE grows between these shares of the labels' SD
 FADE_NOTE = "Pale: the labels say little there."
-MICROSECONDS = 86_400e6  # in a day
 
 
-@dataclass(frozen=True, eq=False)
 class PlotVariable:
-    """One raw column, at the rows that the fit kept."""
+    """A variable of the reference grid, as an axis shows it.
 
-    name: str
-    label: str
-    kind: str
-    levels: list[Any]
-    values: Floats
-    zone: Any = None
-    is_logged: bool = False  # whether the formula reads only its logarithm
-    cycle: tuple[float, float] | None = None  # into which its values are folded
-    turns: float = 0.0  # of its quickest cycle, over the range that is drawn
+    A number with two values is shown as a factor. A cyclic one is folded into one ``period``, which
+    is by default that of the whole fit.
+    """
 
-    @property
+    def __init__(self, model: Model, name: str, period: float | None = None) -> None:
+        self.name = name
+        self.source = model.variables[name]
+        self._data = model.frame.data
+        self._period = period
+        self._is_duration = self._data[name].dtype.kind == "m"
+        self.is_date = self.source.kind == "date" and not self._is_duration
+
+    @cached_property
     def is_factor(self) -> bool:
-        return self.kind == "factor"
+        return self.source.is_factor or (not self.is_date and len(self.source.distinct) == 2)
 
     @property
-    def is_count(self) -> bool:
-        return not (self.values % 1).any()
+    def level_count(self) -> int:
+        return (len(self.source.levels) or 2) if self.is_factor else 0
 
     @property
-    def typical(self) -> float:
-        """The commonest level, or a median that occurs in the data."""
-        if self.is_factor:
-            return float(np.bincount(self.values.astype(int)).argmax())
-        return float(np.quantile(self.values, 0.5, method="lower"))
+    def is_logged(self) -> bool:
+        return not self.is_factor and self.source.is_logged
 
-    def grid(self, size: int) -> Floats:
-        """The commonest levels, or even steps over the range. Counts step by whole numbers."""
-        if self.is_factor:
-            commonest = np.argsort(-np.bincount(self.values.astype(int)), kind="stable")
-            return np.sort(commonest[:MOST_LEVELS]).astype(float)
-        spaced = np.geomspace if self.is_logged else np.linspace
-        low, high = self.cycle or (self.values.min(), self.values.max())
-        steps = spaced(low, high, size)
-        return np.unique(steps.round() if self.is_count else steps)
+    @cached_property
+    def _fold(self) -> float | None:
+        """The period into which the values are folded, if they cover more than one."""
+        period = None if self.is_factor else self._period or self.source.cycle
+        return period if period and np.ptp(self.source.values) > period else None
 
-    def column(self, values: Floats) -> Any:
-        """Numbers as the column's own kind of value, for new data and for a date axis."""
-        if self.is_factor:
-            return pd.Series(self.levels, dtype=object).to_numpy()[values.astype(int)]
-        if self.kind == "date":
-            return np.round(values * MICROSECONDS).astype("int64").astype("datetime64[us]")
-        return values
+    @cached_property
+    def values(self) -> Floats:
+        if not self._fold:
+            return np.asarray(self.source.values)
+        start = self.source.span_in(self._fold)[0]
+        return np.asarray(start + (self.source.values - start) % self._fold)
 
-    def describe(self, value: float) -> str:
-        (shown,) = self.column(np.array([value]))
-        if self.kind == "date":
-            local = pd.Timestamp(shown, tz="UTC").tz_convert(self.zone).tz_localize(None)
-            shown = str(local.round("s")).removesuffix(" 00:00:00")
-        return f"{self.name} = {f'{shown:.6g}' if self.kind == 'numeric' else shown}"
+    @property
+    def cycles(self) -> float:
+        """How often its quickest cycle repeats over the range that is drawn."""
+        return float(np.ptp(self.values) / min(filter(None, self.source.periods), default=np.inf))
+
+    @property
+    def label(self) -> str:
+        text = axis_label(self.name, self._data)
+        if self._is_duration and not self.source.is_factor:
+            text = f"{axis_label(self.name)} (days)"
+        if self._fold:
+            text += f", within its cycle of {self._fold:g}{' days' if self.is_date else ''}"
+        return text
+
+    def grid(self, steps: int = 0) -> Floats:
+        """Choose the commonest levels, or so many even steps over the range."""
+        return np.asarray(self.source.steps(MOST_LEVELS if self.is_factor else steps, self._fold))
+
+    def is_on(self, grid: Floats) -> Bools:
+        """Mark the rows that a panel with this grid has a place for."""
+        return np.isin(self.values, grid) if self.is_factor else np.ones(len(self.values), bool)
+
+    def hidden_levels(self, most: int = MOST_LEVELS) -> list[str]:
+        if self.level_count <= most:
+            return []
+        return [f"Showing the {most} commonest of {self.level_count:,} levels of {self.name}."]
+
+    def column(self, numbers: Floats) -> Any:
+        """Turn numbers into what matplotlib draws: the levels' names, dates in UTC, or numbers."""
+        if self.is_factor:
+            return [label(value) for value in self.source.index(numbers)]
+        if not self.is_date:
+            return numbers
+        return pd.to_datetime(self.source.column(numbers), utc=True).tz_localize(None).to_numpy()
+
+    def describe(self, number: float) -> str:
+        (value,) = self.source.index(np.array([number]))
+        if self.is_date:
+            value = value.tz_localize(None).round("s")
+        return f"{self.name} = {label(value)}"
 
 
 class Slice(NamedTuple):
-    """NaN where the formula is undefined. The band is NaN too if the fit has none."""
+    """The fit along a slice. It is NaN where the formula is undefined, and so is a missing band."""
 
     mean: Floats
     lower: Floats
@@ -111,95 +134,73 @@ class Slicer:
     def __init__(
         self, model: Model, at: Mapping[str, Any] | None, alpha: float, simultaneous: bool = False
     ) -> None:
-        self.model, self.alpha, self.simultaneous = model, alpha, simultaneous
-        frame, sample = model.frame, model.sample
-        self._design = frame.design
+        self.model = model
+        self.alpha = alpha
+        self.simultaneous = simultaneous
         self.response = response_label(model)
-        names = [
-            name
-            for name in self._design.variables
-            if name not in (*self._design.group_variables, *self._design.time_variables)
-        ]
-        self.variables = {name: self._variable(name) for name in names}
-        is_penalized = isinstance(model.fit, PenalizedFit)
-        self.random = list(variance_components(model).index) if is_penalized else []
-        self.held = {name: variable.typical for name, variable in self.variables.items()}
-        self.given = self._read_at({} if at is None else at)
-        self.held |= self.given
-        self.labels = sample.labeled[np.sort(sample.some_labels(MOST_LABELS))]
-        unlabeled = np.flatnonzero(~sample.is_labeled)
-        self.unlabeled = np.sort(np.random.default_rng(0).permutation(unlabeled)[:MOST_UNLABELED])
         self.notes: list[str] = []
-        for shown, total, what in (
-            (len(self.labels), model.counts.labeled, "labels"),
-            (len(self.unlabeled), model.counts.unlabeled, "unlabeled rows"),
-        ):
-            if shown < total:
-                self.notes.append(f"Showing {shown:,} of {total:,} {what}.")
 
-    def _variable(self, name: str) -> PlotVariable:
-        frame, design = self.model.frame, self._design
-        table = frame.data[[name]][frame.kept]
-        kind, levels = design.variable_kinds[name], design.levels.get(name, [])
-        values = self._numbers(name, table, levels)
-        if kind == "numeric" and len(distinct := pd.unique(values)) == 2:  # a 0/1 column
-            kind, levels = "factor", plain_levels(pd.Index(np.sort(distinct)))
-            values = self._numbers(name, table, levels)
-        label = axis_label(name, frame.data)
-        if frame.data[name].dtype.kind == "m" and name not in design.levels:
-            label = f"{axis_label(name)} (days)"
-        found = PlotVariable(name, label, kind, levels, values, design.zones.get(name))
-        if levels:
-            return found
-        if (period := cycle_of(self.model, name)) and np.ptp(values) > period:
-            low, high = span_of(self.model, name)
-            label += f", within its cycle of {period:g}{' days' * (kind == 'date')}"
-            values = low + (values - low) % period
-            found = replace(found, label=label, values=values, cycle=(low, high))
-        turns = np.ptp(values) / min(filter(None, periods_of(self.model, name)), default=np.inf)
-        return replace(found, is_logged=is_logged(self.model, name), turns=turns)
+        design = model.frame.design
+        not_drawn = {*design.group_variables, *design.time_variables, *design.block_variables}
+        names = [name for name in design.variables if name not in not_drawn]
+        self.variables = {name: PlotVariable(model, name) for name in names}
+        self.given = self._read_at({} if at is None else at)
+        self.random = list(variance_components(model).index) if model.fit.terms else []
 
-    def _numbers(self, name: str, table: pd.DataFrame, levels: list[Any]) -> Floats:
-        column = self._design.read(table, [name])[0][name]
-        if not levels:
-            return np.where(column.missing, np.nan, column.values)
-        places = {level: place for place, level in enumerate(levels)}
-        codes, found = pd.factorize(column.values)
-        return np.array([*(places.get(level, np.nan) for level in found), np.nan])[codes]
+        sample = model.sample
+        self.labels = sample.labeled[np.sort(sample.some_labels(MOST_LABELS))]
+        unlabeled = np.random.default_rng(0).permutation(np.flatnonzero(~sample.is_labeled))
+        self.unlabeled = np.sort(unlabeled[:MOST_UNLABELED])
+        self.thins_unlabeled = len(self.unlabeled) < model.counts.unlabeled
 
     def _read_at(self, at: Mapping[str, Any]) -> dict[str, float]:
         if not isinstance(at, Mapping):
             raise TypeError(f"`at` must map predictors to values, as in {{'x': 1}}; got {at!r}.")
         given = {}
         for name, value in at.items():
-            if name in self._design.group_variables:
+            if name in self.model.frame.design.group_variables:
                 raise ValueError(
                     f"`at` names the group {name!r}, but the plot is for a typical group. Use "
                     f"terms={name!r} to see the groups' effects, or predict() for one group's fit."
                 )
-            if (variable := self.variables.get(name)) is None:
+            if name not in self.variables:
                 raise ValueError(
-                    f"`at` names {name!r}, which is not a predictor. Choose from "
+                    f"`at` names {name!r}, which is no single predictor. Choose from "
                     f"{listing(list(self.variables), 12)}."
                 )
-            try:
-                (given[name],) = self._numbers(name, pd.DataFrame({name: [value]}), variable.levels)
-            except ValueError:
-                given[name] = np.nan
-            if not np.isfinite(given[name]):
-                wanted = "one date" if variable.kind == "date" else "one finite number"
-                wanted = f"one of {listing(variable.levels, 12)}" if variable.is_factor else wanted
+            source = self.variables[name].source
+            numbers = source.numbers(value)
+            if len(numbers) != 1 or np.isnan(numbers[0]):
+                wanted = "one date" if source.kind == "date" else "one finite number"
+                if source.is_factor:
+                    wanted = f"one of {listing(source.levels, 12)}"
                 raise ValueError(f"`at` must give {name!r} {wanted}; got {value!r}.")
+            given[name] = int(numbers[0]) if source.is_factor else numbers[0]
         return given
+
+    def held(self, name: str) -> float:
+        """Give the value at which a variable is held."""
+        return self.given.get(name, self.variables[name].source.typical)
+
+    def thinning_notes(self) -> list[str]:
+        counts = self.model.counts
+        notes = []
+        if len(self.labels) < counts.labeled:
+            notes.append(f"Showing {len(self.labels):,} of {counts.labeled:,} labels.")
+        if self.thins_unlabeled:
+            notes.append(f"Showing {len(self.unlabeled):,} of {counts.unlabeled:,} unlabeled rows.")
+        return notes
 
     @cached_property
     def has_band(self) -> bool:
         """Whether there are standard errors. If not, a note says why, in place of a warning."""
+        fit = self.model.fit
         if not self.model.is_sound:
             reason = "the fit has no sound standard errors, as its summary explains"
-        elif not (fit := self.model.fit).has_errors:
+        elif not fit.has_errors and fit.linear:
+            reason = f"it needs {fit.fewest_for_errors} labels"
+        elif not fit.has_errors:
             reason = "this fit is not a linear smoother of exact labels"
-            reason = f"it needs {fit.fewest_for_errors} labels" if fit.linear else reason
         else:
             try:
                 return fit.errors is not None
@@ -210,35 +211,32 @@ class Slicer:
 
     @property
     def coverage(self) -> str:
-        return f"{100 * (1 - self.alpha):g}%" + " simultaneous" * self.simultaneous
+        percent = f"{100 * (1 - self.alpha):g}%"
+        return f"{percent} simultaneous" if self.simultaneous else percent
 
     @cached_property
     def fitted(self) -> Floats:
         """The fit at the labels that are drawn. A serial term is a part of their residuals."""
-        fit, x = self.model.fit, self.model.sample.x[self.labels]
-        if not isinstance(fit, PenalizedFit):
-            return fit.predict(x)
-        serial = {term.label for term in fit.coefficients if term.is_serial}
-        return (
-            fit.family.mean(fit.link_values(x) - sum(fit.term_values(one, x) for one in serial))
-            if serial
-            else fit.predict(x)
-        )
+        fit = self.model.fit
+        serial = {term.label for term in fit.terms if term.is_serial}
+        return fit.predict_without(self.model.sample.x[self.labels], serial)
 
     def holds_others(self, *varied: PlotVariable) -> bool:
-        return len(varied) < len(self.variables) or bool(self.random)
+        return len(varied) < len(self.model.variables)
 
-    def moved(self, own: Bools, fits: Floats | None) -> tuple[Floats, Floats]:
-        """The bounds of some drawn labels, had their fitted values been ``fits``.
+    def moved(self, is_drawn: Bools, fits: Floats | None) -> tuple[Floats, Floats]:
+        """Compute the bounds of some drawn labels, had their fitted values been ``fits``.
 
         Each keeps its difference from its fit, or its ratio if the mean must be positive, or its
         odds ratio if the mean is a probability. A binomial 0 or 1 therefore stays where it is.
         """
-        sample, rows = self.model.sample, self.labels[own]
-        lower, upper = sample.lower[rows], sample.upper[rows]
+        sample = self.model.sample
+        lower = sample.lower[self.labels[is_drawn]]
+        upper = sample.upper[self.labels[is_drawn]]
         if fits is None:
             return lower, upper
-        fitted, (least, most) = self.fitted[own], sample.family.limits
+        fitted = self.fitted[is_drawn]
+        least, most = sample.family.limits
         if np.isinf(least):
             return lower + fits - fitted, upper + fits - fitted
         with np.errstate(all="ignore"):
@@ -248,99 +246,88 @@ class Slicer:
         y = np.where((lower == least) | (lower == most), lower, y)
         return y, y
 
-    def rows(self, varied: Mapping[str, Floats]) -> tuple[pd.DataFrame, Bools]:
-        """The rows at these values at which the formula is defined, and which those are."""
-        size = len(next(iter(varied.values())))
-        table = self._table({name: np.full(size, v) for name, v in self.held.items()} | {**varied})
-        if not (defined := self._defined(table)).any():
+    def table(self, varied: Mapping[str, Floats]) -> pd.DataFrame:
+        """Make the slice's rows, with every other predictor held."""
+        count = len(next(iter(varied.values())))
+        given = {name: np.full(count, value) for name, value in self.given.items()}
+        return self.model.variables.held_table(given | dict(varied))
+
+    def points(self, varied: Mapping[str, Floats]) -> tuple[Floats, Bools]:
+        """Make the slice's design rows where the formula is defined, and say which those are."""
+        x, defined = self._design_rows(self.table(varied))
+        if not defined.any():
             raise UnavailableError(
                 f"The formula is undefined all along {' and '.join(varied)} while the other "
                 "predictors are held still. Hold them at other values with `at`."
             )
-        return table[defined], defined
+        return x, defined
+
+    def _design_rows(self, table: pd.DataFrame) -> tuple[Floats, Bools]:
+        """Made-up rows can fall outside, say, log(a - b). Halving the table finds which do."""
+        try:
+            x, kept, _ = self.model.frame.design.transform(table, random=False)
+        except SizeLimitError:
+            raise
+        except ValueError:
+            if len(table) == 1:
+                return self.model.sample.x[:0], np.zeros(1, bool)
+            middle = len(table) // 2
+            halves = [self._design_rows(half) for half in (table[:middle], table[middle:])]
+            rows, flags = zip(*halves, strict=True)
+            return np.vstack(rows), np.concatenate(flags)
+        is_known = ~in_empty_cell(self.model, x)
+        return x[is_known], spread_rows(is_known, kept, False)
 
     def along(self, varied: Mapping[str, Floats], band: bool = True) -> Slice:
-        table, defined = self.rows(varied)
-        found = Prediction(self.model, table, partial(retuned_fits, self.model, None), False)
-        mean = found.predicted_mean.to_numpy()
+        model = self.model
+        x, defined = self.points(varied)
+        mean = model.fit.predict(x)
         lower, upper = np.full((2, *mean.shape), np.nan)
-        doubt = np.zeros((len(defined), *mean.shape[1:]))
+        doubt = np.zeros(mean.shape)
         if band and self.has_band:
-            ends = found.conf_int(alpha=self.alpha, simultaneous=self.simultaneous)
-            lower, upper = ends["lower"].to_numpy(), ends["upper"].to_numpy()
-            errors = (upper - lower) / (2 * t_limit(self.alpha, self.model.fit.error_df))
-            shares = np.nan_to_num(errors / self.model.sample.spread, nan=UNKNOWN)
-            doubt[defined] = np.interp(shares, (SURE, UNKNOWN), (0, 1))
-        mean, lower, upper = (spread_rows(values, defined) for values in (mean, lower, upper))
-        joint = {name for term in joint_terms(self.model) for name in term.variables}
-        if isinstance(self.model.fit, PenalizedFit) and joint.isdisjoint(varied):
-            outside = self._beyond_labels(varied) & defined
-        else:
-            outside = spread_rows(found.extrapolated.to_numpy(), defined, False)
-        return Slice(mean, lower, upper, outside, doubt)
-
-    def _beyond_labels(self, varied: Mapping[str, Floats]) -> Bools:
-        """In these variables alone: where terms add, the values of the others do not matter.
-
-        That is past the range of the labels that share a point's levels, or far from all of them.
-        """
-        variables, rows = [self.variables[name] for name in varied], self.model.sample.labeled
-        points, labels = (
-            np.column_stack([*varied.values()]),
-            np.column_stack([one.values[rows] for one in variables]),
+            ends = FittedMean(model, x, mean, new_levels=False).band(self.alpha, self.simultaneous)
+            lower, upper = np.moveaxis(ends, -1, 0)
+            errors = (upper - lower) / (2 * t_limit(self.alpha, model.fit.error_df))
+            shares = np.nan_to_num(errors / model.sample.spread, nan=np.inf)
+            doubt = np.interp(shares, FADING, (0, 1))
+        return Slice(
+            spread_rows(mean, defined),
+            spread_rows(lower, defined),
+            spread_rows(upper, defined),
+            spread_rows(self._outside(x, varied), defined, False),
+            spread_rows(doubt, defined, 0.0),
         )
-        is_factor = np.array([one.is_factor for one in variables])
-        has_ends = np.array(
-            [not (one.is_factor or cycle_of(self.model, one.name)) for one in variables]
-        )
-        outside = np.ones(len(points), bool)
-        for levels in np.unique(points[:, is_factor], axis=0):
-            at, own = (np.all(one[:, is_factor] == levels, axis=1) for one in (points, labels))
-            if own.any():
-                here, seen = points[at][:, has_ends], labels[own][:, has_ends]
-                low, high = seen.min(axis=0), seen.max(axis=0)
-                slack, spans = 1e-9 * (high - low), np.where(high > low, high - low, 1)
-                outside[at] = np.any((here < low - slack) | (here > high + slack), axis=1)
-                if has_ends.sum() > 1:
-                    outside[at] |= KDTree(seen / spans).query(here / spans)[0] > TOO_FAR
-        return outside
+
+    def _outside(self, x: Floats, varied: Mapping[str, Floats]) -> Bools:
+        """Mark the extrapolations. Where the terms add, only the varied columns count."""
+        model = self.model
+        written = model.variables.term_of_column
+        columns = [j for j, term in written.items() if not varied.keys().isdisjoint(term.variables)]
+        joint = {
+            j for term in model.fit.formula_terms if term.role == "joint" for j in term.columns
+        }
+        if model.fit.terms and joint.isdisjoint(columns):
+            return outside_along(model.sample, x, columns)
+        return self._support.excludes(x)
+
+    @cached_property
+    def _support(self) -> Any:
+        return support_of(self.model.sample)
 
     def ranking(self) -> list[str]:
-        """The variables, by how far the fit moves when some rows swap their values of each.
+        """Rank the variables by how far the fit moves when some rows swap their values of each.
 
         `Result.relevance` would tie them all under any metric that was not learned.
         """
         count = len(self.variables)
         rows = self.model.sample.some_rows(int(np.clip(SWAPS // count, 8, 60)))
-        rows = rows[np.random.default_rng(0).permutation(len(rows))]
+        rows = np.random.default_rng(0).permutation(rows)
         columns = {}
         for place, (name, variable) in enumerate(self.variables.items()):
-            blocks = np.tile(variable.values[rows], (count + 1, 1))
-            blocks[place + 1] = np.roll(blocks[0], 1)
-            columns[name] = blocks.ravel()
-        table = self._table(columns)
-        defined = self._defined(table)
-        fits = spread_rows(
-            fitted_rows(self.model, table[defined], random=False).to_numpy(), defined
-        )
-        before, *after = fits.reshape(count + 1, -1)
-        moves = dict(zip(self.variables, np.nansum(np.abs(after - before), axis=1), strict=True))
-        return sorted(moves, key=lambda name: -moves[name])
-
-    def _table(self, numbers: Mapping[str, Floats]) -> pd.DataFrame:
-        table = pd.DataFrame({name: self.variables[name].column(v) for name, v in numbers.items()})
-        for name in self._design.zones.keys() & numbers.keys():
-            table[name] = table[name].dt.tz_localize("UTC")
-        return table
-
-    def _defined(self, table: pd.DataFrame) -> Bools:
-        """The rows that the formula accepts: made-up ones can fall outside, say, log(a - b)."""
-        try:
-            x, kept, _ = self._design.transform(table, random=False)
-            return spread_rows(~in_empty_cell(self.model, x), kept, False)
-        except SizeLimitError:
-            raise
-        except ValueError:
-            if (half := len(table) // 2) == 0:
-                return np.zeros(1, bool)
-            return np.r_[self._defined(table.iloc[:half]), self._defined(table.iloc[half:])]
+            copies = np.tile(variable.source.values[rows], (count + 1, 1))
+            copies[place + 1] = np.roll(copies[0], 1)
+            columns[name] = copies.ravel()
+        x, defined = self._design_rows(self.model.variables.held_table(columns))
+        fits = spread_rows(self.model.fit.predict(x), defined).reshape(count + 1, -1)
+        moves = np.nansum(np.abs(fits[1:] - fits[0]), axis=1)
+        return [list(self.variables)[place] for place in np.argsort(-moves, kind="stable")]
