@@ -88,7 +88,7 @@ class PriorTerms:
         sample = self.assembly.sample
         count = settings.landmarks
         assert count
-        coordinates = self.joint.columns.chart(settings.metric.matrix, settings.metric.bend)
+        coordinates = self.joint.columns.coordinates(settings.metric.matrix, settings.metric.bend)
         points = coordinates.apply(self.joint.columns.rows)
         if len(sample.labeled) <= count:
             labels = coordinates.apply(sample.x[sample.labeled[sample.label_sites.first]])

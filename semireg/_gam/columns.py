@@ -30,8 +30,9 @@ class Columns:
     """Some columns of the design. Whatever is costly is kept with the predictors, for all folds."""
 
     def __init__(self, sample: Sample, columns: Sequence[int]) -> None:
-        self.columns, self._key = np.array(columns, np.intp), tuple(columns)
-        self._whole, self.predictors = sample.predictors, sample.predictors.subset(self._key)
+        self.columns = np.array(columns, np.intp)
+        self._whole = sample.predictors
+        self.predictors = sample.predictors.subset(tuple(columns))
         self.center = self.predictors.winsorized.center
         self.limits = column_limits(self.predictors, sample.labeled)
 
@@ -42,55 +43,59 @@ class Columns:
         rows[:, self.columns] = np.clip(rows[:, self.columns], *self.predictors.winsorized.box)
         return rows
 
-    def chart(self, matrix: Floats, bend: Floats | None = None) -> CoordinateMap:
-        bent = None if bend is None else LogScale(*bend)
-        return CoordinateMap(self.columns, self.center, matrix, self.limits, bent)
+    def coordinates(self, matrix: Floats, logs: Floats | None = None) -> CoordinateMap:
+        """Map the columns by a matrix. ``logs`` has the fields of any `LogScale` as its rows."""
+        log_scale = None if logs is None else LogScale(*logs)
+        return CoordinateMap(self.columns, self.center, matrix, self.limits, log_scale)
 
-    def column_chart(self, position: int) -> CoordinateMap:
-        """One of the columns, standardized."""
-        own, (low, high) = [position], self.limits
+    def column_coordinates(self, position: int) -> CoordinateMap:
+        """Standardize one of the columns."""
+        at = [position]
+        low, high = self.limits
         spread = self.rows[:, self.columns[position]].std() or 1.0
         matrix = np.array([[1 / spread]])
-        return CoordinateMap(self.columns[own], self.center[own], matrix, (low[own], high[own]))
+        return CoordinateMap(self.columns[at], self.center[at], matrix, (low[at], high[at]))
 
     def curves(
         self, position: int, size: int, period: float | None = None, power: float = CURVE_POWER
     ) -> Curves | None:
-        """In ``column_chart``; None for a column with too few values to curve or to cycle."""
+        """Build curves in `column_coordinates`, unless the column has too few values for any."""
 
         def build() -> Curves | None:
-            chart = self.column_chart(position)
-            values = chart.apply(self.rows)[:, 0]
-            cycle = period and period * chart.matrix[0, 0]
+            coordinates = self.column_coordinates(position)
+            values = coordinates.apply(self.rows)[:, 0]
+            cycle = period and period * coordinates.matrix[0, 0]
             varies = can_cycle(values, cycle) if cycle else can_curve(values)
             return build_curves(values, size, cycle, power) if varies else None
 
         return self.predictors.kept(("curves", position, size, period, power), build)
 
-    def log_chart(self) -> CoordinateMap | None:
-        """The one column on a log scale, standardized; None unless it is skewed."""
+    def log_coordinates(self) -> CoordinateMap | None:
+        """Standardize the one column on a log scale, if it is skewed."""
         rows = self.rows[:, self.columns]
-        bend = unskewing(rows, self.predictors.winsorized.box, np.zeros(1, np.intp))
-        if not bend.curvature.any():
+        log_scale = unskewing(rows, self.predictors.winsorized.box, np.zeros(1, np.intp))
+        if not log_scale.curvature.any():
             return None
-        matrix = np.array([[1 / bend.apply(rows).std()]])
-        return CoordinateMap(
-            self.columns, self.center, matrix, bend.within_poles(*self.limits), bend
-        )
+        matrix = np.array([[1 / log_scale.apply(rows).std()]])
+        limits = log_scale.within_poles(*self.limits)
+        return CoordinateMap(self.columns, self.center, matrix, limits, log_scale)
 
-    def metric_chart(self, metric: Metric) -> CoordinateMap:
-        chart = self.chart(metric.matrix, metric.bend)
+    def metric_coordinates(self, metric: Metric) -> CoordinateMap:
+        """Map the columns by a metric, and keep only its principal axes if it has many."""
+        coordinates = self.coordinates(metric.matrix, metric.bend)
         if metric.matrix.shape[1] <= MOST_AXES:
-            return chart
+            return coordinates
         axes = self.predictors.recent(
             ("axes", metric),
-            lambda: principal_axes(chart.apply(self.rows), MOST_AXES),
+            lambda: principal_axes(coordinates.apply(self.rows), MOST_AXES),
         )
-        return chart._replace(matrix=metric.matrix @ axes)
+        return coordinates._replace(matrix=metric.matrix @ axes)
 
     def landmarks(self, metric: Metric, count: int) -> Floats:
+        """Place landmarks in `metric_coordinates`. A line needs fewer than ``count``."""
+
         def build() -> Floats:
-            points = self.metric_chart(metric).apply(self.rows)
+            points = self.metric_coordinates(metric).apply(self.rows)
             if points.shape[1] > 1 or not np.ptp(points):
                 return spread_landmarks(points, count)
             fewer = max(round(LINE_SHARE * count), min(count, 20))
@@ -101,52 +106,58 @@ class Columns:
     def surfaces(
         self, metric: Metric, count: int, neighborhood: Neighborhood, curved: bool = False
     ) -> Surfaces | None:
-        """In ``metric_chart``; None if the rows are all alike, or no function of them is smooth."""
+        """Build surfaces in `metric_coordinates`, if any function of the rows is smooth."""
 
         def build() -> Surfaces | None:
-            if len(landmarks := self.landmarks(metric, count)) < 2:
+            landmarks = self.landmarks(metric, count)
+            if len(landmarks) < 2:
                 return None
-            rows = self.metric_chart(metric).apply(self.rows)
-            found = build_surfaces(landmarks, neighborhood, rows, curved)
-            return found if found.size else None
+            rows = self.metric_coordinates(metric).apply(self.rows)
+            surfaces = build_surfaces(landmarks, neighborhood, rows, curved)
+            return surfaces if surfaces.size else None
 
         key = "surfaces", metric, count, neighborhood, curved
         return self.predictors.recent(key, build)
 
     def graph(self, metric: Metric, count: int) -> RowGraph:
-        """In ``metric_chart``."""
-        build = lambda: RowGraph(self.metric_chart(metric).apply(self.rows), count)  # noqa: E731
+        """Link neighbouring rows in `metric_coordinates`."""
+
+        def build() -> RowGraph:
+            return RowGraph(self.metric_coordinates(metric).apply(self.rows), count)
+
         return self.predictors.recent(("graph", replace(metric, graph=None), count), build)
 
     def along_graph(self, metric: Metric, count: int, near: Neighborhood) -> NodeFunctions | None:
-        """The basis that ``metric.graph`` names; None if the rows are all alike."""
+        """Build the basis that ``metric.graph`` names, unless the rows are all alike."""
 
         def build() -> NodeFunctions | None:
             assert metric.graph
-            (use, neighbors), graph = metric.graph, self.graph(metric, count)
+            use, neighbors = metric.graph
+            graph = self.graph(metric, count)
             if len(graph.graph.nodes) < 2:
                 return None
             if use == "paths":
-                found = graph.by_paths(neighbors, near)
-                return found if found.size else None
+                basis = graph.by_paths(neighbors, near)
+                return basis if basis.size else None
             return graph.by_penalty(near.neighbors or neighbors, near.ridge)
 
         return self.predictors.recent(("along graph", metric, count, near), build)
 
 
 def can_curve(values: Floats) -> bool:
+    """Say whether any value lies between the two ends."""
     inner = (values - values.min()) / (np.ptp(values) or 1)
     return bool(((inner > 1e-3) & (inner < 1 - 1e-3)).any())
 
 
 def can_cycle(values: Floats, period: float) -> bool:
-    """Whether the values fall at more than one point of the cycle."""
-    turns = (values - values[0]) / period
-    return bool(np.abs(turns - np.round(turns)).max() > 1e-6)
+    """Say whether the values fall at more than one point of the cycle."""
+    cycles = (values - values[0]) / period
+    return bool(np.abs(cycles - np.round(cycles)).max() > 1e-6)
 
 
 def roughness_penalties(name: str, roughness: Floats, dimensions: int) -> tuple[Penalty, Penalty]:
-    """One penalty on roughness and one on size. Their ratio acts as the range of a process."""
+    """Penalize both roughness and size. Their ratio acts as the range of a process."""
     roughness = roughness / roughness[min(dimensions + UNIT_RANK, len(roughness) - 1)]
     return (
         Penalty(f"{name}roughness", "roughness", roughness),

@@ -37,7 +37,7 @@ def _linear_rows(fit: PenalizedFit, predictor: int) -> tuple[list[str], dict[Ter
             if INTERCEPT in numbers:
                 rows[term][0] = term.columns(origin)[0]
             if term.label != INTERCEPT:
-                rows[term][numbers[term.label]] = term.chart.matrix[0]
+                rows[term][numbers[term.label]] = term.coordinates.matrix[0]
     return list(numbers), rows
 
 

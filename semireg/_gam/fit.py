@@ -208,7 +208,7 @@ class PenalizedFit(Fit):
             to_coordinates, basis = self.graph
             return basis.blend.apply(to_coordinates.apply(x), basis.layout)
         term = _with_basis(self.terms_of("joint"), KernelBasis | Surfaces)
-        return (term.chart if term else self._standardized()).apply(x)
+        return (term.coordinates if term else self._standardized()).apply(x)
 
     @digest("standard chart")
     def _standardized(self) -> CoordinateMap:
@@ -270,7 +270,7 @@ class PenalizedFit(Fit):
     def graph(self) -> tuple[CoordinateMap, NodeFunctions] | None:
         """The basis on a graph of neighbouring rows, if the heaviest member has one."""
         term = _with_basis(self.terms, NodeFunctions)
-        return (term.chart, term.basis) if term else None
+        return (term.coordinates, term.basis) if term else None
 
     @property
     def graph_weight(self) -> float:

@@ -42,7 +42,7 @@ class JointSmooth:
             basis = build(metric, landmarks, planes)
             if basis is None:
                 return []
-            coordinates = self.columns.metric_chart(metric)
+            coordinates = self.columns.metric_coordinates(metric)
             dimensions = 1 if metric.graph else coordinates.matrix.shape[1]
             penalties = roughness_penalties("", basis.roughness, dimensions)
             self._surfaces[key] = [BasisTerm(self.label, coordinates, basis, penalties)]

@@ -107,7 +107,7 @@ def _weights(part: BasisTerm, after_plane: bool) -> Floats:
     """Weigh a plane's functions by 1, and the others by the inverse of their rank."""
     if isinstance(part.basis, Plane):
         return np.ones(part.size)
-    dimensions = part.chart.matrix.shape[1]
+    dimensions = part.coordinates.matrix.shape[1]
     rank = np.arange(part.size)
     is_tested = rank < min(TESTED_PER_DIMENSION * dimensions, MOST_TESTED)
     return is_tested / (1 + after_plane + rank / dimensions)

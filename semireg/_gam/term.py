@@ -59,7 +59,7 @@ class CoordinateMap(NamedTuple):
     center: Floats
     matrix: Floats
     limits: tuple[Floats, Floats] | None = None  # of the columns; beyond them the term is flat
-    bend: LogScale | None = None  # stands in for subtracting the center
+    log_scale: LogScale | None = None  # stands in for subtracting the center
 
     def _clipped(self, x: Floats) -> Floats:
         columns = x[:, self.columns]
@@ -67,13 +67,19 @@ class CoordinateMap(NamedTuple):
 
     def apply(self, x: Floats) -> Floats:
         columns = self._clipped(x)
-        centered = columns - self.center if self.bend is None else self.bend.apply(columns)
+        centered = (
+            columns - self.center if self.log_scale is None else self.log_scale.apply(columns)
+        )
         return centered @ self.matrix
 
     def column_slopes(self, x: Floats, slopes: Floats) -> Floats:
         """Turn slopes along the coordinates into slopes along the columns."""
         slopes = slopes @ self.matrix.T
-        return slopes if self.bend is None else slopes * self.bend.derivative(self._clipped(x))
+        return (
+            slopes
+            if self.log_scale is None
+            else slopes * self.log_scale.derivative(self._clipped(x))
+        )
 
 
 @record("multiplier")
@@ -169,7 +175,7 @@ class BasisTerm(Term):
     """A basis in some coordinates, perhaps times a ``multiplier``."""
 
     label: str
-    chart: CoordinateMap
+    coordinates: CoordinateMap
     basis: Basis
     penalties: tuple[Penalty, ...] = ()
     multiplier: Multiplier | None = None
@@ -181,37 +187,39 @@ class BasisTerm(Term):
 
     @property
     def reads(self) -> list[int]:
-        columns = self.chart.columns.tolist()
+        columns = self.coordinates.columns.tolist()
         return [*columns, self.multiplier.column] if self.multiplier else columns
 
     def moved(self, label: str, shift: int) -> Term:
-        chart = self.chart._replace(columns=self.chart.columns + shift)
+        coordinates = self.coordinates._replace(columns=self.coordinates.columns + shift)
         multiplier = self.multiplier and self.multiplier.moved(shift)
-        term = BasisTerm(label, chart, self.basis, self.penalties, multiplier)
+        term = BasisTerm(label, coordinates, self.basis, self.penalties, multiplier)
         return term.for_predictor(self.predictor)
 
     def total(self, x: Floats, shares: Floats) -> Floats:
-        return self.basis.total(self.chart.apply(x), self._multiplied(x, shares[:, None])[:, 0])
+        return self.basis.total(
+            self.coordinates.apply(x), self._multiplied(x, shares[:, None])[:, 0]
+        )
 
     def _multiplied(self, x: Floats, values: Floats) -> Floats:
         return values if self.multiplier is None else values * self.multiplier.at(x)[:, None]
 
     def columns(self, x: Floats) -> Floats:
-        return self._multiplied(x, self.basis.columns(self.chart.apply(x)))
+        return self._multiplied(x, self.basis.columns(self.coordinates.apply(x)))
 
     def compact(self, x: Floats) -> Compact | None:
         if not self.basis.has_compact:
             return None
-        columns = self.basis.compact(self.chart.apply(x))
+        columns = self.basis.compact(self.coordinates.apply(x))
         return columns.scaled(self.multiplier.at(x)) if self.multiplier else columns
 
     def values(self, x: Floats, coefficients: Floats) -> Floats:
-        return self._multiplied(x, self.basis.values(self.chart.apply(x), coefficients))
+        return self._multiplied(x, self.basis.values(self.coordinates.apply(x), coefficients))
 
     def add_slopes(self, x: Floats, coefficients: Floats, slopes: Floats) -> None:
-        z = self.chart.apply(x)
-        gradient = self.chart.column_slopes(x, self.basis.slopes(z, coefficients))
-        slopes[:, self.chart.columns] += self._multiplied(x, gradient)
+        z = self.coordinates.apply(x)
+        gradient = self.coordinates.column_slopes(x, self.basis.slopes(z, coefficients))
+        slopes[:, self.coordinates.columns] += self._multiplied(x, gradient)
         by = self.multiplier
         if by and by.level is None:
             slopes[:, by.column] += self.basis.values(z, coefficients[:, None])[:, 0] / by.unit

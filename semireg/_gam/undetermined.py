@@ -18,34 +18,35 @@ def _unpenalized(fit: PenalizedFit, rows: MatrixRows) -> Floats:
 
 
 def undetermined_parts(fit: PenalizedFit, loadings: Loadings) -> Floats:
-    """Of some linear functions of the coefficients, along each direction of either kind."""
+    """Project some linear functions of the coefficients on each direction of either kind."""
     return _unpenalized(fit, fit.leader.layout.join(loadings)) @ fit.leader.undetermined
 
 
 def unseen_directions(fit: PenalizedFit) -> Floats:
-    """Of the unpenalized coefficients, as columns. Those of a separation are not among them."""
-    directions, layout = fit.leader.undetermined, fit.leader.layout
+    """Find the directions that no label loads on, as columns. A separation is not among them."""
+    directions = fit.leader.undetermined
+    layout = fit.leader.layout
     if not (directions.size and fit.is_separated):
         return directions
     gram: Any = 0
     for _, rows in ModelMatrix(layout, fit.assembly.x).blocks():
         for predictor in range(layout.predictors):
-            own = layout.predictor[layout.penalized :] == predictor
-            along = _unpenalized(fit, rows) * own @ directions
+            is_its = layout.predictor[layout.penalized :] == predictor
+            along = _unpenalized(fit, rows) * is_its @ directions
             gram += along.T @ along
     sizes, axes = np.linalg.eigh(gram)
     return directions @ axes[:, sizes < ROUNDING**2 * fit.leader.count]
 
 
 def is_unknown(fit: PenalizedFit, loadings: Loadings) -> Bools:
-    """Whether the labels say nothing of each of these linear functions of the coefficients."""
-    own = _unpenalized(fit, fit.leader.layout.join(loadings))
-    along = np.linalg.norm(own @ unseen_directions(fit), axis=1)
-    return np.asarray(along > ROUNDING * np.linalg.norm(own, axis=1))
+    """Find whether the labels say nothing of each of these linear functions of the coefficients."""
+    rows = _unpenalized(fit, fit.leader.layout.join(loadings))
+    along = np.linalg.norm(rows @ unseen_directions(fit), axis=1)
+    return np.asarray(along > ROUNDING * np.linalg.norm(rows, axis=1))
 
 
 def is_unknown_at(fit: PenalizedFit, x: Floats) -> Bools:
-    """Whether the labels say nothing of the fit at each row."""
+    """Find whether the labels say nothing of the fit at each row."""
     if not fit.leader.undetermined.size:
         return np.zeros(len(x), bool)
     terms = [term for term in fit.leader.layout.terms if not (term.penalties or term.predictor)]

@@ -34,7 +34,7 @@ ROW_WEIGHT = 1e-4  # at another row it may miss that over the square of this
 def build_surfaces(
     landmarks: Floats, neighborhood: Neighborhood, rows: Floats, curved: bool = False
 ) -> Surfaces:
-    """For each smooth vector of the roughness penalty, the blend of its planes.
+    """Turn each smooth vector of the roughness penalty into a function, by blending its planes.
 
     The functions have a mean of 0 over ``rows``, and if ``curved`` no linear trend there either.
     """
@@ -48,7 +48,8 @@ def build_surfaces(
     offsets = (np.ascontiguousarray(landmarks.T) - landmarks[:, :, None]).transpose(0, 2, 1)
     smoothness, _, planes, bandwidths, totals = roughness_spectrum(offsets, neighborhood)
     planes[:, :1] -= landmarks[:, None] @ planes[:, 1:]
-    roughness, box = (1 - smoothness + 1e-6) ** SURFACE_POWER, (rows.min(axis=0), rows.max(axis=0))
+    roughness = (1 - smoothness + 1e-6) ** SURFACE_POWER
+    box = rows.min(axis=0), rows.max(axis=0)
     raw = Surfaces(landmarks, bandwidths**-2, totals, planes, roughness, box, FARTHEST * smoothness)
     if curved:
         planes -= np.linalg.lstsq(with_constant(rows), raw.columns(rows), rcond=None)[0]
@@ -60,7 +61,7 @@ def build_surfaces(
 def build_curves(
     rows: Floats, size: int, period: float | None = None, power: float = CURVE_POWER
 ) -> Curves:
-    """The smoothest curves of one coordinate, each scaled to its prior SD.
+    """Build the smoothest curves of one coordinate, each scaled to its prior SD.
 
     Over ``rows`` they have no mean and no linear trend, and their mean squares sum to 1. With a
     ``period`` they repeat, and only their means are removed.
@@ -80,28 +81,33 @@ def build_curves(
     heights *= np.maximum(1 - smoothness, 1e-9) ** (-power / 2)
     heights = np.vstack([heights, heights[:1]]) if period else heights
     spline = CubicSpline(knots, heights, bc_type="periodic" if period else "natural")
-    pieces, everywhere = spline.c.swapaxes(0, 1), (np.array([-np.inf]), np.array([np.inf]))
+    pieces = spline.c.swapaxes(0, 1)
+    everywhere = np.array([-np.inf]), np.array([np.inf])
     raw = Curves(knots, pieces, period, everywhere, np.zeros(0))
-    plane, values = with_constant(rows)[:, : 1 if period else 2], raw.columns(rows[:, None])
+
+    # Remove the trend from the pieces' constant and linear coefficients, and then rescale.
+    plane = with_constant(rows)[:, : 1 if period else 2]
+    values = raw.columns(rows[:, None])
     trend = np.zeros((2, raw.size))
     trend[: plane.shape[1]] = np.linalg.lstsq(plane, values, rcond=None)[0]
     sds = (values - with_constant(rows) @ trend).std(axis=0)
     pieces[:, 3] -= with_constant(knots[:-1]) @ trend
     pieces[:, 2] -= trend[1]
-    total, box = np.linalg.norm(sds), everywhere if period else (knots[:1], knots[-1:])
+    total = np.linalg.norm(sds)
+    box = everywhere if period else (knots[:1], knots[-1:])
     pieces = np.ascontiguousarray(pieces) / total
     return replace(raw, pieces=pieces, box=box, farthest=FARTHEST * (sds / total))
 
 
 def build_waves(rows: Floats, size: int) -> CosineBasis:
-    """They have a mean of 0 over ``rows``."""
+    """Build cosines that have a mean of 0 over ``rows``."""
     margin = MARGIN * np.ptp(rows)
     raw = CosineBasis(float(rows.min() - margin), float(rows.max() + margin), np.zeros(size))
     return replace(raw, means=raw.columns(rows[:, None]).mean(axis=0))
 
 
 def build_bumps(exact: Floats, rows: Floats, most: int | None = None) -> KernelBasis:
-    """Functions whose independent coefficients make a process with a Gaussian kernel of length 1.
+    """Build functions whose independent coefficients make a process with a unit Gaussian kernel.
 
     The process is exact at the ``exact`` points, and nearly so at the ``rows``, over which it has
     a mean of 0. Pivoted Cholesky leaves out each point at which the others already determine it,
@@ -113,6 +119,7 @@ def build_bumps(exact: Floats, rows: Floats, most: int | None = None) -> KernelB
     kernel = gaussian_kernel(cdist(points, points, "sqeuclidean"))[0]
     root, order, size, _ = lapack.dpstrf(kernel * np.outer(weights, weights), UNEXPLAINED)
     size = min(size, most or size)
-    kept, inverse = order[:size] - 1, lapack.dtrtri(np.triu(root[:size, :size]))[0]
+    kept = order[:size] - 1
+    inverse = lapack.dtrtri(np.triu(root[:size, :size]))[0]
     means = kernel[len(exact) :, kept].mean(axis=0)
     return KernelBasis(points[kept], np.ascontiguousarray(weights[kept, None] * inverse), means)

@@ -49,8 +49,8 @@ class Linear(TermKind):
         if not assembly.has_intercept(term.predictor):
             ends = np.r_[ends, 0]
             center = np.zeros(1)
-        chart = CoordinateMap(columns, center, np.array([[2 / (np.ptp(ends) or 1.0)]]))
-        yield BasisTerm(term.name, chart, Plane(np.array([False, True])))
+        coordinates = CoordinateMap(columns, center, np.array([[2 / (np.ptp(ends) or 1.0)]]))
+        yield BasisTerm(term.name, coordinates, Plane(np.array([False, True])))
 
     def holds(self, this: NamedTerm, other: NamedTerm) -> bool:
         return other.term.role == "linear" and this.names.keys() == other.names.keys()

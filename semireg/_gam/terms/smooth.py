@@ -103,12 +103,12 @@ class Smooth(TermKind):
         """Build an unpenalized plane and the penalized parts, with a copy for each ``by`` level."""
         columns = Columns(assembly.sample, term.columns)
         if len(term.columns) == 1:
-            chart, parts = _curves(term, columns)
+            coordinates, parts = _curves(term, columns)
         else:
-            chart, parts = _surface(term, columns, assembly.scaling, assembly.landmarks)
+            coordinates, parts = _surface(term, columns, assembly.scaling, assembly.landmarks)
         has_constant = (term.by, term.group) != (None, None)  # other smooths have a mean of 0
-        has_slopes = np.full(chart.matrix.shape[1], term.period is None)
-        parts = [BasisTerm(term.name, chart, Plane(np.r_[has_constant, has_slopes])), *parts]
+        has_slopes = np.full(coordinates.matrix.shape[1], term.period is None)
+        parts = [BasisTerm(term.name, coordinates, Plane(np.r_[has_constant, has_slopes])), *parts]
         for name, multiplier in multipliers(term, assembly).items():
             for part in parts:
                 penalties = tuple(p._replace(name=name + p.name) for p in part.penalties)
@@ -148,24 +148,26 @@ def _curves(term: ModelTerm, columns: Columns) -> tuple[CoordinateMap, list[Basi
     A skewed column has curves on a log scale too, which can turn quickly where it is dense.
     """
 
-    def part(chart: CoordinateMap, basis: Basis, suffix: str) -> BasisTerm:
-        return BasisTerm(term.name, chart, basis, (Penalty(suffix, "smooth", np.ones(basis.size)),))
+    def part(coordinates: CoordinateMap, basis: Basis, suffix: str) -> BasisTerm:
+        return BasisTerm(
+            term.name, coordinates, basis, (Penalty(suffix, "smooth", np.ones(basis.size)),)
+        )
 
     size = curve_count(int(term.options.get("k", 0)))
-    chart = columns.column_chart(0)
+    coordinates = columns.column_coordinates(0)
     if term.period:
-        chart = chart._replace(limits=None)
+        coordinates = coordinates._replace(limits=None)
     curves = columns.curves(0, size, term.period, SMOOTH_POWER)
     if curves is None:
-        return chart, []
-    parts = [part(chart, curves, ": roughness")]
-    logged = None if term.period else columns.log_chart()
+        return coordinates, []
+    parts = [part(coordinates, curves, ": roughness")]
+    logged = None if term.period else columns.log_coordinates()
     if logged:
         values = logged.apply(columns.rows)[:, 0]
         curves = build_curves(values, max(size // 2, 1), power=SMOOTH_POWER)
         parts.append(part(logged, Plane(np.array([False, True])), ": log"))
         parts.append(part(logged, curves, ": log roughness"))
-    return chart, parts
+    return coordinates, parts
 
 
 def _surface(
@@ -173,15 +175,15 @@ def _surface(
 ) -> tuple[CoordinateMap, list[BasisTerm]]:
     """Build the coordinates and the penalized part of a smooth of several columns."""
     metric = resolve_scaling(scaling, columns.predictors.winsorized)
-    spread = columns.metric_chart(metric).apply(columns.rows).std() or 1.0
+    spread = columns.metric_coordinates(metric).apply(columns.rows).std() or 1.0
     metric = replace(metric, matrix=metric.matrix / spread)
-    chart = columns.metric_chart(metric)
+    coordinates = columns.metric_coordinates(metric)
     count = int(term.options.get("k", landmarks))
     basis = columns.surfaces(metric, count, SMOOTH_NEIGHBORHOOD, curved=True)
     if basis is None:
-        return chart, []
-    penalties = roughness_penalties(": ", basis.roughness, chart.matrix.shape[1])
-    return chart, [BasisTerm(term.name, chart, basis, penalties)]
+        return coordinates, []
+    penalties = roughness_penalties(": ", basis.roughness, coordinates.matrix.shape[1])
+    return coordinates, [BasisTerm(term.name, coordinates, basis, penalties)]
 
 
 def _constant(given: Expression) -> Any:

@@ -81,13 +81,13 @@ class TensorProduct(Smooth):
                 assert isinstance(part, BasisTerm)
                 named = (p._replace(name=f"{p.name} [{j}]") for p in part.penalties)
                 yield replace(part, penalties=tuple(named))
-        chart, basis, roughness = _products(term, Columns(assembly.sample, term.columns))
+        coordinates, basis, roughness = _products(term, Columns(assembly.sample, term.columns))
         for name, by in multipliers(term, assembly).items():
             penalties = tuple(
                 Penalty(f"{name}: products [{j}]", "smooth", diagonal)
                 for j, diagonal in enumerate(roughness)
             )
-            yield BasisTerm(term.name, chart, basis, penalties, by)
+            yield BasisTerm(term.name, coordinates, basis, penalties, by)
 
 
 def _products(term: ModelTerm, columns: Columns) -> tuple[CoordinateMap, Tensor, Floats]:
@@ -101,13 +101,13 @@ def _products(term: ModelTerm, columns: Columns) -> tuple[CoordinateMap, Tensor,
     margins, choices, sds = [], [], []
     for j, k in enumerate(_sizes(term)):
         period = term.options.get(f"period {j}")
-        chart = columns.column_chart(j)
+        coordinates = columns.column_coordinates(j)
         if period:
-            chart = chart._replace(limits=None)
+            coordinates = coordinates._replace(limits=None)
         curves = columns.curves(j, max(curve_count(k), curve_count(0)), period)
-        margins.append((chart._replace(columns=np.array([j])), curves))
+        margins.append((coordinates._replace(columns=np.array([j])), curves))
         # Curves come scaled to their prior SDs, so that their own SDs give their roughness.
-        curve_sds = curves.columns(chart.apply(columns.rows)).std(axis=0) if curves else []
+        curve_sds = curves.columns(coordinates.apply(columns.rows)).std(axis=0) if curves else []
         sds.append(np.r_[1, 1, curve_sds])
         choices.append([0, *range(2 if period else 1, min(k, len(sds[-1])))])
     picks = np.array([pick for pick in product(*choices) if np.count_nonzero(pick) > 1], np.intp)
@@ -116,8 +116,8 @@ def _products(term: ModelTerm, columns: Columns) -> tuple[CoordinateMap, Tensor,
     roughness = np.where(picks.T == 1, LINE, (picks.T > 0) * sizes**-2.0)
     order = np.argsort(roughness.sum(axis=0), kind="stable")
     basis = Tensor(tuple(margins), spreads, picks[order], 1 / sizes.prod(axis=0)[order])
-    chart = CoordinateMap(columns.columns, np.zeros(count), np.diag(1 / spreads))
-    return chart, basis, roughness[:, order]
+    coordinates = CoordinateMap(columns.columns, np.zeros(count), np.diag(1 / spreads))
+    return coordinates, basis, roughness[:, order]
 
 
 def _sizes(term: ModelTerm) -> list[int]:

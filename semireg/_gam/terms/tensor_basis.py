@@ -30,8 +30,8 @@ class Tensor(Basis):
 
     def columns(self, z: Floats) -> Floats:
         product = np.tile(self.scales, (len(z), 1))
-        for (chart, curves), picks in zip(self.margins, self.picks.T, strict=True):
-            line = chart.apply(z * self.spreads)
+        for (coordinates, curves), picks in zip(self.margins, self.picks.T, strict=True):
+            line = coordinates.apply(z * self.spreads)
             functions = [np.ones(len(z)), line]
             if curves:
                 functions.append(curves.columns(line))

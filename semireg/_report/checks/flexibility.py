@@ -55,7 +55,7 @@ def _full_smooths(model: Model) -> dict[str, str]:
         edf = fit.leader.coefficient_edf[place].sum()
         if edf <= NEARLY_ALL * term.size:
             continue
-        if len(np.unique(term.chart.apply(x), axis=0)) > 1.5 * (term.size + 2):
+        if len(np.unique(term.coordinates.apply(x), axis=0)) > 1.5 * (term.size + 2):
             remedy = FINER_CURVE if is_curve else "Raise the argument `landmarks`."
             notes[term.label] = (
                 f"The smooth {shortened(term.label, 40)} uses {edf:.1f} of the {term.size} df "

@@ -13,6 +13,8 @@ Parts = dict[str, Any]
 
 # For each tag, the saved arguments whose names have changed. None drops an argument.
 RENAMED_ARGUMENTS: dict[str, dict[str, str | None]] = {
+    "basis term": {"chart": "coordinates"},
+    "chart": {"bend": "log_scale"},
     "factor": {"own": "eliminated"},
     "posterior": {"factor": "information"},
 }
