@@ -7,7 +7,6 @@ from semireg._comparison.nesting import added_terms, term_key
 from semireg._core.model_term import ModelTerm
 from semireg._gam.fit import PenalizedFit
 from semireg._gam.score_tests import added_tests
-from semireg._inference.averaging import joint_terms
 from semireg._inference.goodness import deviance
 from semireg._inference.score_test import score_test
 from semireg._inference.term_tests import joint_test
@@ -105,8 +104,8 @@ def _tests(smaller: Model, larger: Model, added: list[ModelTerm]) -> list[tuple[
             )
         return [_flip_test(smaller, larger, is_new)]
     if is_new.any() and any(term.role == "joint" for term in added):
-        terms = [one for one in joint_terms(larger) if term_key(one.name) not in old]
-        known = {name for one in joint_terms(smaller) for name in one.variables}
+        terms = [one for one in larger.joint_terms if term_key(one.name) not in old]
+        known = {name for one in smaller.joint_terms for name in one.variables}
         is_interaction = [":" in one.name and known >= set(one.variables) for one in terms]
         if len(terms) == is_new.sum() and all(is_interaction):
             found.append(joint_test(larger, terms)[2:])

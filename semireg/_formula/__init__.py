@@ -15,7 +15,6 @@ from semireg._formula.frame import ModelFrame, Totals, model_frame, weights_in
 from semireg._formula.gather import read_frame, standing_for
 from semireg._formula.names import caller_namespace
 from semireg._formula.reading import Reading, formula_columns
-from semireg._formula.shifts import Contrast, Shifts, unknown_effects
 from semireg._formula.state import design_state, restore_design
 from semireg._formula.syntax import product_text
 from semireg._formula.tables import as_frame, select, units_of
@@ -26,11 +25,9 @@ from semireg._formula.wording import rows as describe_rows
 __all__ = [
     "STAND_IN",
     "CodedTerm",
-    "Contrast",
     "Design",
     "ModelFrame",
     "Reading",
-    "Shifts",
     "Totals",
     "as_frame",
     "caller_namespace",
@@ -48,7 +45,6 @@ __all__ = [
     "standing_for",
     "twin_notes",
     "units_of",
-    "unknown_effects",
     "update_formula",
     "weights_in",
 ]

@@ -55,6 +55,21 @@ class Cells(NamedTuple):
         means = [np.bincount(self.codes, self.shares * column, self.size) for column in values.T]
         return np.array(means, float).T
 
+    def reweighted(self, weights: Floats) -> "Cells":
+        """Give the rows shares in proportion to these weights. A cell with none gets NaN."""
+        with np.errstate(invalid="ignore", divide="ignore"):
+            shares = weights / np.bincount(self.codes, weights, self.size)[self.codes]
+        cells = Cells(self.codes, shares, self.size)
+        sampling = self.sampling
+        if sampling is None:
+            return cells
+        ratios = (shares / self.shares)[:, None]
+
+        def of_ratio(values: Floats) -> Floats:
+            return sampling(ratios * (values - cells.means(values)[self.codes]))
+
+        return cells._replace(sampling=of_ratio)
+
     def thinned(self, most: int) -> Floats:
         """Give shares that are zero but for ``most`` rows of each cell, spread evenly in it."""
         sizes = np.bincount(self.codes, minlength=self.size)

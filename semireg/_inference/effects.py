@@ -1,83 +1,169 @@
-"""Slopes of the fitted surface, and their averages."""
+"""The effects of the variables: their slopes at each row, their average slopes and their trends."""
 
 from collections.abc import Collection, Iterator
+from functools import cached_property
 from itertools import groupby
-from typing import Any
-from weakref import WeakKeyDictionary
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from semireg._core.estimand import ErrorModel, Estimand
 from semireg._formula import as_frame, listing
-from semireg._gam.fit import PenalizedFit
-from semireg._inference.averager import class_names, link_rows
-from semireg._inference.averaging import (
-    Averaging,
-    Effect,
-    Labeled,
-    joint_terms,
-    row_budget,
-    sampled_rows,
-    usable_rows,
-    written_contrasts,
-)
+from semireg._inference.averager import Cells, class_names, link_rows
+from semireg._inference.by_row import spread_rows
+from semireg._inference.changes import Change, changes, stairs_of, trend
+from semireg._inference.grid import Grid, across, against_first
 from semireg._inference.infer import Inferred, error_model, infer
 from semireg._inference.levels import read_levels
-from semireg._inference.rows import spread_rows
+from semireg._inference.row_sample import row_budget, row_masses, sampled_rows, usable_rows
 from semireg._inference.term_estimates import coefficients
-from semireg._inference.unshrunk import unshrunk_errors
-from semireg._model.model import Model
-from semireg._utils.checks import require_alpha
+from semireg._inference.unshrunk import unshrunk_errors, written_contrasts
+from semireg._model.model import Model, kept_with_model
+from semireg._utils.checks import require_alpha, require_choice
 from semireg._utils.memory import blocks
 from semireg._utils.runtime import progress_bar, single_threaded
+from semireg._utils.types import Bools, Floats, Ints
 
-MOST_LEVELS = 1000
+MOST_CELLS = 1000  # levels of ``by``
 SLOPE_FLOATS = 2**22  # the working size of the gradients for one block of rows
+RANKING_ROWS = 200
+KINDS = ("slope", "trend")
 COLUMNS = ["estimate", "std_error", "conf_low", "conf_high"]
 TESTED_COLUMNS = [*COLUMNS, "statistic", "p_value"]
-# A summary needs the overall effects too. They are kept by variable and scale.
-_overall: "WeakKeyDictionary[Model, dict[tuple[str, bool], Any]]" = WeakKeyDictionary()
 
 
-def _named(model: Model, names: list[str], link: bool = False) -> list[str]:
-    """A response of several classes has each effect on each class."""
+class Effects(NamedTuple):
+    """The effects of one variable: for each name in turn, a value for each cell and class."""
+
+    names: list[str]
+    estimand: Estimand
+
+
+class InferredEffects(NamedTuple):
+    names: list[str]
+    numbers: Floats  # the three parts of an `Inferred`, by cells, by names and classes
+
+
+def effects_of(grid: Grid, name: str) -> Effects | None:
+    """Compare a factor's levels with its first, or take a number's slope and any steps."""
+    variable = grid.model.variables[name]
+    count = len(variable.levels)
+    if count > 1:
+        means = grid.means({name: np.arange(count)}, holds_slopes=True)
+        names = [f"{name}[T.{level}]" for level in variable.levels[1:]]
+        return Effects(names, across(against_first(count), means))
+    if variable.is_factor:
+        return None
+    averages = {change.name: _average(grid, name, change) for change in changes(grid, variable)}
+    return Effects(list(averages), Estimand.stacked(list(averages.values()))) if averages else None
+
+
+def _average(grid: Grid, name: str, change: Change) -> Estimand:
+    is_unknown = not np.ptp(grid.model.variables[name].at_labels)
+    return grid.checked(grid.averager.change(*change[1:]), is_unknown)
+
+
+class AverageEffects:
+    """Average effects over the ``usable`` rows: over all, or within the cells of some ``codes``."""
+
+    def __init__(
+        self,
+        model: Model,
+        usable: Bools,
+        link: bool,
+        most_rows: int | None = None,
+        codes: Ints | None = None,
+        count: int = 1,
+    ) -> None:
+        self._model = model
+        self._whole = model, usable, link, most_rows
+        self._masses = row_masses(model) * usable
+        self._codes = codes
+        rows, cells = sampled_rows(model, usable, codes, count, most_rows)
+        self.grid = Grid.of_rows(model, rows, cells, link=link_rows(model.fit) if link else None)
+
+    @cached_property
+    def _overall(self) -> "AverageEffects":
+        return self if self._codes is None else AverageEffects(*self._whole)
+
+    def of(self, name: str, kind: str) -> Effects | None:
+        """Make a variable's effects. Only a number with more than two values has a trend."""
+        variable = self._model.variables[name]
+        if kind == "slope" or not variable.is_continuous:
+            return effects_of(self.grid, name)
+        change = trend(self.grid, variable, self._masses, self._codes)
+        return Effects([name], _average(self.grid, name, change))
+
+    def unshrunk_errors(self, name: str, kind: str, effects: Effects) -> ErrorModel | None:
+        """Find the errors with the variable's overall effects unshrunk, if they are shrunk."""
+        if not any(name in term.variables for term in self._model.joint_terms):
+            return None
+        overall = effects if self._codes is None else self._overall.of(name, kind)
+        assert overall
+        contrasts = written_contrasts(self._overall.grid, [name], overall.estimand)
+        return unshrunk_errors(self._model, contrasts)
+
+
+def _class_wise(model: Model, names: list[str], link: bool = False) -> list[str]:
+    """Name each effect on each class, if the response has several."""
     classes = class_names(model.fit, link)
-    return [f"{name}: {one}" for name in names for one in classes] if classes else names
+    return [f"{name}: {level}" for name in names for level in classes] if classes else names
 
 
 def slopes(model: Model, newdata: Any) -> pd.DataFrame:
-    table, design, fit = as_frame(newdata, "newdata"), model.frame.design, model.fit
+    """Compute each variable's effects at each row, with their standard errors."""
+    design = model.frame.design
+    table = as_frame(newdata, "newdata")
     _, kept, index = design.transform(table)
-    rows = table[kept] if kept.any() else model.frame.data[model.frame.kept].head(1)
-    size, width = max([1, *map(len, design.levels.values())]), len(design.columns)
-    if isinstance(fit, PenalizedFit):
-        width += sum(
-            t.size for one in fit.linear_predictors for t in one.coefficients if not t.is_random
-        )
+    table = table[kept] if kept.any() else model.table_of(np.arange(1))
+    most_levels = max([1, *map(len, design.levels.values())])
+    terms = (term for predictor in model.fit.linear_predictors for term in predictor.coefficients)
+    width = len(design.columns) + sum(term.size for term in terms if not term.is_random)
     parts = []
     # Where a log link has carried the mean past any number, its slopes are NaN.
     with progress_bar("Slopes", model.progress), np.errstate(over="ignore", invalid="ignore"):
         errors = error_model(model)
-        for at in blocks(len(rows), size * width, SLOPE_FLOATS):
-            over = Averaging.of_table(model, rows.iloc[at], each=True)
-            names, columns = [], [np.empty((over.cells.size, 0))]
-            for one in over.effects(design.effect_variables):
-                found = np.stack(infer(model, one.estimand, errors, with_df=False)[:2], axis=-1)
-                found = found.reshape(len(one.names), over.cells.size, -1)
-                columns += list(found)
-                names += [name + end for name in _named(model, one.names) for end in ("", "_se")]
+        for at in blocks(len(table), most_levels * width, SLOPE_FLOATS):
+            count = at.stop - at.start
+            grid = Grid(model, table.iloc[at], Cells.each(count))
+            names, columns = [], [np.empty((count, 0))]
+            for effects in filter(None, (effects_of(grid, v) for v in design.effect_variables)):
+                pairs = np.stack(infer(model, effects.estimand, errors, with_df=False)[:2], axis=-1)
+                columns += list(pairs.reshape(len(effects.names), count, -1))
+                names += [n + end for n in _class_wise(model, effects.names) for end in ("", "_se")]
             parts.append(np.hstack(columns))
-    if clashes := sorted({name for name in names if names.count(name) > 1}):
+    header = pd.Index(names)
+    if header.has_duplicates:
         raise ValueError(
-            f"slopes() names each standard error by adding '_se', so the variable {clashes[0]!r} "
-            "would appear twice. Rename that column, or use marginal_effects()."
+            "slopes() names each standard error by adding '_se', so the variable "
+            f"{header[header.duplicated()][0]!r} would appear twice. Rename that column, or use "
+            "marginal_effects()."
         )
-    return pd.DataFrame(spread_rows(np.vstack(parts)[: kept.sum()], kept), index, names)
+    return pd.DataFrame(spread_rows(np.vstack(parts)[: kept.sum()], kept), index, header)
 
 
-def marginal_effects(model: Model, alpha: float, by: str | None = None) -> pd.DataFrame:
-    return effects_table(model, alpha, by)[COLUMNS]
+def marginal_effects(
+    model: Model, alpha: float, by: str | None, kind: str, terms: Any
+) -> pd.DataFrame:
+    kind = require_choice("kind", kind, KINDS)
+    return effects_table(model, alpha, by, _chosen_variables(model, terms), kind=kind)[COLUMNS]
+
+
+def _chosen_variables(model: Model, terms: Any) -> list[str] | None:
+    if terms is None:
+        return None
+    design = model.frame.design
+    names = list(terms) if pd.api.types.is_list_like(terms) else [terms]
+    if not (names and all(isinstance(name, str) for name in names)):
+        raise TypeError(f"`terms` must be a column's name, or a list of them; got {terms!r}.")
+    for name in names:
+        if name not in design.effect_variables:
+            raise ValueError(
+                f"`terms` names {name!r}, which is no predictor with an effect. Choose from "
+                f"{listing(design.effect_variables, 12)}."
+            )
+    return list(dict.fromkeys(names))
 
 
 def effects_table(
@@ -86,108 +172,181 @@ def effects_table(
     by: str | None = None,
     variables: Collection[str] | None = None,
     link: bool = False,
+    kind: str = "slope",
 ) -> pd.DataFrame:
-    """The average effects of these ``variables``, or of all, with their tests."""
+    """Tabulate the average effects of these ``variables``, or of all, with their tests.
+
+    ``kind`` is "slope" or "trend". A summary shows "plain": the trend of each variable in a plain
+    term, and the average slope of any other.
+    """
     alpha, design = require_alpha(alpha), model.frame.design
     variables = design.effect_variables if variables is None else variables
+    kinds = dict.fromkeys(variables, kind)
+    if kind == "plain":
+        plain = {name for term in model.joint_terms for name in term.variables}
+        kinds = {name: "trend" if name in plain else "slope" for name in variables}
+    levels = None if by is None else read_levels(model, by)
+    count = len(levels.names) if levels else 1
+    if count > MOST_CELLS:
+        raise ValueError(
+            f"by={by!r} has {count:,} levels, and the most is {MOST_CELLS:,}. Add a "
+            "coarser column to the data, as pandas.qcut makes, or use slopes()."
+        )
     with progress_bar("Marginal effects", model.progress), single_threaded():
-        if by is None:
-            kept = _overall.setdefault(model, {}) if model.fit.has_errors else {}  # or it warns
-            if lacking := [name for name in variables if (name, link) not in kept]:
-                own = {one[0]: one for one in _averages(model, lacking, link)}
-                kept |= {(name, link): own.get(name) for name in lacking}
-            found, count = [own for name in variables if (own := kept[name, link])], 1
+        if levels:
+            inferred = dict(_inferred(model, kinds, link, levels.codes, count))
         else:
-            levels = read_levels(model, by)
-            if (count := len(levels.names)) > MOST_LEVELS:
-                raise ValueError(
-                    f"by={by!r} has {count:,} levels, and the most is {MOST_LEVELS:,}. Add a "
-                    "coarser column to the data, as pandas.qcut makes, or use slopes()."
-                )
-            own = {one[0]: one for one in _averages(model, variables, link, levels.codes, count)}
-            found = [own[name] for name in variables if name in own]
-    index = pd.Index([name for one in found for name in _named(model, one[1], link)], name="term")
-    columns = np.concatenate([np.empty((3, count, 0)), *(one[2] for one in found)], axis=2)
-    if by is not None:
+            inferred = _overall(model, kinds, link)
+    effects = [inferred[name] for name in variables if name in inferred]
+    names = [name for effect in effects for name in _class_wise(model, effect.names, link)]
+    index = pd.Index(names, name="term")
+    numbers = np.concatenate([np.empty((3, count, 0)), *(e.numbers for e in effects)], axis=2)
+    if levels:
         index = pd.MultiIndex.from_product([levels.names, index])
         if by in design.levels or (by in design.variables and count == 2):
-            columns[:, ~levels.is_labeled] = np.nan
-    return Inferred(*columns.reshape(3, -1)).table(alpha, index)
+            numbers[:, ~levels.is_labeled] = np.nan
+    return Inferred(*numbers.reshape(3, -1)).table(alpha, index)
 
 
-def _averages(
-    model: Model, variables: Collection[str], link: bool, codes: Any = None, count: int = 1
-) -> Iterator[tuple[str, list[str], Any]]:
-    """Each variable, the names of its effects, and what is inferred: by cell, name and class."""
-    labeled, plain = Labeled.of(model), error_model(model)
-    scale = link_rows(model.fit) if link else None
+@kept_with_model
+def _known_effects(model: Model, link: bool) -> dict[tuple[str, str], InferredEffects]:
+    """Hold the overall effects by variable and kind, since summaries and plots need them again."""
+    return {}
 
-    def needs(name: str) -> tuple[list[str], int]:
+
+def _overall(model: Model, kinds: dict[str, str], link: bool) -> dict[str, InferredEffects]:
+    known = _known_effects(model, link) if model.fit.has_errors else {}  # or it warns each time
+    lacking = {name: kind for name, kind in kinds.items() if (name, kind) not in known}
+    if lacking:
+        known |= {(name, kinds[name]): value for name, value in _inferred(model, lacking, link)}
+    return {name: known[name, kind] for name, kind in kinds.items() if (name, kind) in known}
+
+
+def _inferred(
+    model: Model, kinds: dict[str, str], link: bool, codes: Ints | None = None, count: int = 1
+) -> Iterator[tuple[str, InferredEffects]]:
+    errors = error_model(model)
+
+    def rows_needed(name: str) -> tuple[list[str], int]:
         """Variables share their rows, unless one has very many levels or some without labels."""
-        levels = labeled.design.levels.get(name, [])
-        return [name] if levels and not labeled.levels(name).all() else [], row_budget(
-            model, len(levels)
-        )
+        variable = model.variables[name]
+        lacks_labels = variable.is_factor and not variable.has_label.all()
+        return [name] if lacks_labels else [], row_budget(model, len(variable.levels))
 
-    for (varied, most), some in groupby(variables, needs):
-        usable, names = usable_rows(model, varied), list(some)
-        rows, cells = sampled_rows(model, usable, codes, count, most)
-        over = Averaging.of_rows(model, rows, cells, link=scale)
-        whole = over
-        if codes is not None:
-            whole = Averaging.of_rows(model, *sampled_rows(model, usable, most=most), link=scale)
-        shrunk: list[Effect] = []
-        for one in over.effects(names):
-            overall = one
-            if whole is not over and joint_terms(model):
-                overall = next(whole.effects([one.variable]))
-            if free := written_contrasts(whole, [one.variable], overall.estimand):
-                yield from _by_cell(model, [one], unshrunk_errors(model, free) or plain, count)
+    for (varied, most_rows), names in groupby(kinds, rows_needed):
+        averages = AverageEffects(model, usable_rows(model, varied), link, most_rows, codes, count)
+        together = {}  # those that share the fit's own errors
+        for name in names:
+            effects = averages.of(name, kinds[name])
+            if not effects:
+                continue
+            unshrunk = averages.unshrunk_errors(name, kinds[name], effects)
+            if unshrunk:
+                yield from _by_cell(model, {name: effects}, unshrunk, count)
             else:
-                shrunk.append(one)
-        yield from _by_cell(model, shrunk, plain, count)
+                together[name] = effects
+        if together:
+            yield from _by_cell(model, together, errors, count)
 
 
-def _by_cell(model: Model, effects: list[Effect], errors: ErrorModel, count: int) -> Iterator[Any]:
-    if not effects:
-        return
-    found = np.array(infer(model, Estimand.stacked([one.estimand for one in effects]), errors))
-    ends = np.cumsum([len(one.estimand.values) for one in effects])
-    for one, own in zip(effects, np.split(found, ends[:-1], axis=1), strict=True):
-        own = own.reshape(3, len(one.names), count, -1).swapaxes(1, 2)
-        yield one.variable, one.names, own.reshape(3, count, -1)
+def _by_cell(
+    model: Model, variables: dict[str, Effects], errors: ErrorModel, count: int
+) -> Iterator[tuple[str, InferredEffects]]:
+    estimands = [effects.estimand for effects in variables.values()]
+    numbers = np.array(infer(model, Estimand.stacked(estimands), errors))
+    ends = np.cumsum([len(estimand.values) for estimand in estimands])
+    for name, part in zip(variables, np.split(numbers, ends[:-1], axis=1), strict=True):
+        names = variables[name].names
+        by_cell = part.reshape(3, len(names), count, -1).swapaxes(1, 2)
+        yield name, InferredEffects(names, by_cell.reshape(3, count, -1))
+
+
+# Which effects are the largest
+
+
+def usual_changes(model: Model, effects: pd.Index) -> pd.Series:
+    """Give for each effect one SD of its variable, or the whole step of a level or a 0/1 column."""
+    design = model.frame.design
+    steps = {design.operands[place].expression for place in stairs_of(model)}
+    sizes = {}
+    for name in design.effect_variables:
+        variable = model.variables[name]
+        if not (variable.is_factor or variable.expressions <= steps):
+            values = variable.values
+            sizes[name] = values.std(ddof=1) if variable.is_continuous else np.ptp(values)
+    variables = [name if name in sizes else name.rpartition(": ")[0] for name in effects]
+    return pd.Series([sizes.get(name, 1.0) for name in variables], effects, float)
+
+
+def largest(model: Model, effects: pd.DataFrame, count: int) -> pd.DataFrame:
+    """Keep the rows of a table of effects that move the fit most over a usual change."""
+    sizes = (effects["estimate"] * usual_changes(model, effects.index)).abs().fillna(0)
+    return effects.iloc[np.sort(np.argsort(-sizes.to_numpy(), kind="stable")[:count])]
+
+
+def strongest_variables(model: Model, among: Collection[str], count: int) -> list[str]:
+    """Choose the variables with the steepest mean slopes, per SD or per step of a 0/1 column.
+
+    One pass gives every slope, whereas each variable's average effect takes its own.
+    """
+    fit = model.fit
+    x = model.sample.x[model.sample.some_rows(RANKING_ROWS)]
+    if fit.family.classes:
+        predictors = fit.linear_predictors[: fit.family.freedom]
+        steepness = np.linalg.norm([p.slopes(x).mean(axis=0) for p in predictors], axis=0)
+    else:
+        steepness = np.abs(np.mean(fit.evaluate(x, slopes=True).slopes, axis=0))
+    of_column = steepness * np.where(np.isin(x, (0, 1)).all(axis=0), 1, x.std(axis=0))
+    sizes = dict.fromkeys(among, 0.0)
+    for term in model.frame.design.terms:
+        for name in sizes.keys() & term.variables:
+            sizes[name] = max(sizes[name], of_column[term.columns].max(initial=0))
+    chosen = set(sorted(sizes, key=lambda name: -sizes[name])[:count])
+    return [name for name in among if name in chosen]
+
+
+# Why some are NaN
 
 
 def unknown_notes(model: Model) -> list[str]:
-    """Notes on the effects and coefficients that are NaN for want of a label."""
-    names = list(Labeled.of(model).unknown_effects)
-    if isinstance(fit := model.fit, PenalizedFit) and fit.leader.undetermined.size:
-        pairs = coefficients(model)["estimate"].items()
-        names += [name for name, value in pairs if np.isnan(value) and name != "Intercept"]
-    gaps, remedy = (
-        gap_notes(model),
-        "An effect needs labels at more than one value: label other rows.",
-    )
+    """Explain the effects and coefficients that are NaN for want of a label."""
+    names = []
+    for name in model.frame.design.effect_variables:
+        variable = model.variables[name]
+        if variable.is_factor:
+            is_unknown = ~(variable.has_label[0] & variable.has_label[1:])
+            names += [f"{name}[T.{variable.levels[k + 1]}]" for k in np.flatnonzero(is_unknown)]
+        elif len(variable.distinct) > 1 and not np.ptp(variable.at_labels):
+            names.append(name)
+    if model.fit.terms and model.require_penalized("coefficients").leader.undetermined.size:
+        estimates = coefficients(model)["estimate"].drop("Intercept", errors="ignore")
+        names += list(estimates.index[estimates.isna()])
+    gaps = gap_notes(model)
     names = [name for name in dict.fromkeys(names) if not (gaps and ":" in name)]
-    if not set(names) <= set(model.frame.design.variables):
+    if not names:
+        return gaps
+    remedy = "An effect needs labels at more than one value: label other rows."
+    if not set(names) <= set(model.variables):
         remedy = (
             "An effect needs labels at both of the levels that it compares, and the fitted values "
             "at a level without any are a guess: label some rows there, or merge levels."
         )
-    found = f"The labels say nothing of {listing(names, 5)}, so the estimate is NaN. {remedy}"
-    return [*[found] * bool(names), *gaps]
+    note = f"The labels say nothing of {listing(names, 5)}, so the estimate is NaN. {remedy}"
+    return [note, *gaps]
 
 
 def gap_notes(model: Model) -> list[str]:
-    found, levels = [], model.frame.design.levels
-    for names, is_empty in Labeled.of(model).gaps.items():
+    """Name the cells of each written interaction that have no label."""
+    levels = model.frame.design.levels
+    notes = []
+    for names, is_empty in model.variables.empty_cells.items():
         cells = [
             ":".join(str(levels[name][code]) for name, code in zip(names, cell, strict=True))
             for cell in np.argwhere(is_empty)
         ]
-        found.append(
-            f"No label is in the cell{'s' * (len(cells) > 1)} {listing(cells, 5)} of "
+        notes.append(
+            f"No label is in the {'cells' if len(cells) > 1 else 'cell'} {listing(cells, 5)} of "
             f"{':'.join(names)}, so a mean or an effect that needs one is NaN. Compare within "
             "levels with `by`, or leave the interaction out."
         )
-    return found
+    return notes

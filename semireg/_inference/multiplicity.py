@@ -67,8 +67,6 @@ def adjusted(method: str, statistics: Floats, df: Floats, alpha: float) -> tuple
         p_values = range_tail(np.sqrt(2) * np.abs(statistics), means, df)
         limits = [_tukey_limit(alpha, means, float(f"{one:.4g}")) for one in df]
         return np.clip(p_values, plain, count * plain), np.array(limits)
-    p_values = count * plain
-    if method == "holm":
-        order = np.argsort(plain)
-        p_values[order] = np.maximum.accumulate(np.arange(count, 0, -1) * plain[order])
-    return np.minimum(p_values, 1), t_limit(alpha / count, df)
+    from statsmodels.stats.multitest import multipletests  # slow to load
+
+    return multipletests(plain, method=method)[1], t_limit(alpha / count, df)

@@ -1,11 +1,16 @@
 """Estimates and errors with the joint smooth's shrinkage taken out of some contrasts."""
 
+from collections.abc import Collection
+from math import prod
+
 import numpy as np
+from scipy import sparse
 
 from semireg._core.estimand import ErrorModel, Estimand, Loadings
 from semireg._gam.errors import PosteriorErrors
 from semireg._gam.fit import PenalizedFit
 from semireg._gam.unshrunk import unshrunk, unshrunk_df
+from semireg._inference.grid import Grid, across, against_first
 from semireg._model.model import Model
 from semireg._utils.runtime import single_threaded
 from semireg._utils.types import Floats
@@ -47,3 +52,30 @@ def unshrunk_errors(model: Model, contrasts: Estimand | None) -> ErrorModel | No
     if not any(rows.any() for rows in loadings.values()):
         return None
     return UnshrunkErrors(model.require_penalized("joint smooth"), loadings)
+
+
+def written_contrasts(
+    grid: Grid, names: Collection[str], effects: Estimand | None = None
+) -> Estimand | None:
+    """Make the contrasts that the joint smooth must not shrink, if these variables are compared.
+
+    They are the differences between the cells of the largest written terms that hold any of them.
+    The ``effects`` of one variable serve instead, if it is in no interaction.
+    """
+    model = grid.model
+    terms = {frozenset(term.variables) for term in model.joint_terms}
+    terms = {term for term in terms if not term.isdisjoint(names)}
+    if effects is not None and terms == {frozenset(names)}:
+        return effects
+    order = model.frame.design.effect_variables
+    widest = [term for term in terms if not any(term < other for other in terms)]
+    contrasts = []
+    for term in sorted([name for name in order if name in term] for term in widest):
+        corners = {name: model.variables[name].labeled_values(2) for name in term}
+        means = grid.means(model.variables.crossed(corners))
+        count = prod(map(len, corners.values()))
+        known = np.flatnonzero(np.isfinite(means.values.reshape(count, -1)).all(axis=1))
+        if len(known) > 1:
+            weights = against_first(len(known)) @ sparse.eye_array(count, format="csr")[known]
+            contrasts.append(across(weights, means))
+    return Estimand.stacked(contrasts) if contrasts else None

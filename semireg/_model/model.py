@@ -1,9 +1,10 @@
 """The record of one fit, from which every answer is computed."""
 
+from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any, NamedTuple
+from functools import cached_property, wraps
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,7 @@ from semireg._core.refit import refit
 from semireg._core.sample import Sample
 from semireg._core.splitters import Fold, RandomFolds, Splitter, by_label, make_folds
 from semireg._families import BINOMIAL
-from semireg._formula import ModelFrame, describe_rows
+from semireg._formula import CodedTerm, ModelFrame, describe_rows
 from semireg._gam.fit import PenalizedFit
 from semireg._gam.one_class import OneClass
 from semireg._model.call import Call
@@ -24,6 +25,7 @@ from semireg._utils.exceptions import UnavailableError
 from semireg._utils.runtime import run_jobs
 from semireg._utils.types import Bools, Floats, Ints
 
+F = TypeVar("F", bound=Callable[..., Any])
 NO_ROWS = np.empty(0, np.intp)
 MOST_REFITTED_GROUPS = 50  # more groups than this share that many folds, to bound the refits
 
@@ -47,6 +49,17 @@ class Model:
     fit: Fit
     has_rows: bool = True  # or else it was saved without them
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy leaves out what was only kept to save time."""
+        return {
+            name: value for name, value in vars(self).items() if name not in ("kept", "variables")
+        }
+
+    @cached_property
+    def kept(self) -> dict[tuple, Any]:
+        """The values of the functions that are `kept_with_model`."""
+        return {}
+
     @property
     def sample(self) -> Sample:
         return self.fit.sample
@@ -62,6 +75,16 @@ class Model:
     @cached_property
     def variables(self) -> Variables:
         return Variables(self.frame, self.sample.labeled)
+
+    @cached_property
+    def joint_terms(self) -> list[CodedTerm]:
+        """The written terms that make up the joint smooth, if the fit has separate terms."""
+        joint = {j for term in self.fit.formula_terms if term.role == "joint" for j in term.columns}
+        return [term for term in self.frame.design.terms if term.columns.start in joint]
+
+    def table_of(self, rows: Ints) -> pd.DataFrame:
+        """Give these rows of the sample as the user's table has them."""
+        return self.frame.data.iloc[np.flatnonzero(self.frame.kept)[rows]]
 
     @property
     def description(self) -> Description:
@@ -224,3 +247,16 @@ class Model:
                 f"{what} needs exact labels, and {self.frame.design.response} holds intervals, "
                 "whose true errors are unknown. Use predict() and cross_validate()."
             )
+
+
+def kept_with_model(function: F) -> F:
+    """Compute a function of a model and hashable arguments once, for as long as the model lives."""
+
+    @wraps(function)
+    def kept(model: Model, *arguments: Any) -> Any:
+        key = function, *arguments
+        if key not in model.kept:
+            model.kept[key] = function(model, *arguments)
+        return model.kept[key]
+
+    return kept  # type: ignore[return-value]

@@ -227,14 +227,14 @@ class Variables(Mapping[str, GridVariable]):
 
         A block is at its mean, which unlike its columns' medians is a mixture of real rows.
         """
-        count = len(next(iter(settings.values())))
+        count = len(next(iter(settings.values()), [0]))
         design = self.design
         left_out = {*design.group_variables, *design.time_variables, *design.block_variables}
         held = {name: np.full(count, self[name].typical) for name in self if name not in left_out}
         columns = {name: self[name].column(v) for name, v in (held | dict(settings)).items()}
         for name in design.block_variables:
             columns.setdefault(name, [self[name].values.mean(axis=0)] * count)
-        return pd.DataFrame(columns)
+        return pd.DataFrame(columns, pd.RangeIndex(count))
 
     @staticmethod
     def crossed(values: Settings) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from semireg._inference.means import label
+from semireg._inference.contrasts import label
 from semireg._utils.markup import aligned, p_value
 
 MOST_ROWS = 100  # that are printed

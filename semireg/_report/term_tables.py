@@ -7,8 +7,7 @@ from semireg._core.estimator import Description
 from semireg._core.model_term import ModelTerm
 from semireg._gam import components
 from semireg._inference import random_terms, term_estimates
-from semireg._inference.effect_sizes import largest, strongest_variables
-from semireg._inference.effects import effects_table
+from semireg._inference.effects import effects_table, largest, strongest_variables
 from semireg._model.model import Model
 from semireg._utils.markup import Cells, aligned, number, p_value
 from semireg._utils.types import Floats

@@ -424,8 +424,15 @@ class Result(MeansMethods, StudyMethods):
         """
         return effects.slopes(self._model, self._table_at(newdata, "slopes"))
 
-    def marginal_effects(self, alpha: float = 0.05, *, by: str | None = None) -> pd.DataFrame:
-        """Each variable's slope, averaged over the fit's rows, labeled or not.
+    def marginal_effects(
+        self,
+        alpha: float = 0.05,
+        *,
+        by: str | None = None,
+        kind: str = "slope",
+        terms: str | Sequence[str] | None = None,
+    ) -> pd.DataFrame:
+        """Each variable's slope, averaged over the fit's rows, labeled or not; or its trend.
 
         The columns are ``estimate``, ``std_error``, ``conf_low`` and ``conf_high``, on the scale of
         the response. A level's effect is NaN unless both it and the first level have a label.
@@ -450,6 +457,12 @@ class Result(MeansMethods, StudyMethods):
         by : str, optional
             Any column of the data. The effects are then averaged within each of its levels, and
             indexed by level and term. A level of a predictor that has no label gives NaN.
+        kind : {"slope", "trend"}
+            A number's trend is the least-squares slope of its accumulated local effect over the
+            rows. For a linear term both kinds are the coefficient. The trend is much the surer on
+            a skewed column, and it exists across a step and where a slope is infinite.
+        terms : str or list of str, optional
+            The columns whose effects are wanted. By default all.
 
         Examples
         --------
@@ -458,7 +471,7 @@ class Result(MeansMethods, StudyMethods):
         >>> bool(effects.conf_low["temp"] > 0 > effects.estimate["wind"])
         True
         """
-        return effects.marginal_effects(self._model, alpha, by)
+        return effects.marginal_effects(self._model, alpha, by, kind, terms)
 
     def unlabeled_gain(self, alpha: float = 0.05, *, n_jobs: int | None = None) -> UnlabeledGain:
         """Cross-validate the fit with and without its unlabeled rows, to see whether they helped.

@@ -13,13 +13,11 @@ from scipy import special, stats
 from semireg._core.model_term import ModelTerm
 from semireg._formula import (
     Reading,
-    Shifts,
     check_portable,
     model_frame,
     read_frame,
     update_formula,
 )
-from semireg._formula.shifts import Training
 from semireg._saving.old_formats.formulas import released_frame
 
 EVERYTHING = "y ~ s(a, b) + s(t, by=g, period=24) + a*g + (t || site) + offset(log(days))"
@@ -124,12 +122,7 @@ def test_effects_follow_the_formula_and_skip_groups_and_offsets(df):
     design = model_frame(
         "y ~ s(t, by=f) + a + site + (1 | site) + (1 | g) + offset(days)", df
     ).design
-    shifts = Shifts(Training(design, df, df.a.notna()), df)
     assert design.effect_variables == ("t", "f", "a", "site")
-    (site,) = shifts.contrasts(design.full_coding, "site")
-    pairs = shifts.each(pd.DataFrame({"f": ["u", "v"]})), (site.high, site.low)
-    moved = [list(np.array(design.columns)[(a != b).any(axis=0)]) for a, b in pairs]
-    assert moved == [["level(f)"], ["site"]]
 
 
 @pytest.mark.parametrize("name", ["s", "linear", "offset"])

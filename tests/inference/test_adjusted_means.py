@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 from semireg import SemiregWarning, SizeLimitError, UnavailableError, anova, datasets, llr, llsr
-from semireg._inference import averaging
+from semireg._inference import row_sample
 from semireg._inference.multiplicity import range_tail
 
 FOLDER = Path(__file__).parents[1] / "r_reference"
@@ -161,7 +161,7 @@ def test_a_local_fit_averages_its_predictions():
 
 
 def test_a_sample_of_the_rows_gives_a_linear_models_exact_means(monkeypatch):
-    monkeypatch.setattr(averaging, "AVERAGED_ROWS", 100)
+    monkeypatch.setattr(row_sample, "AVERAGED_ROWS", 100)
     means = fitted("linear").adjusted_means("a")
     assert "sample of 100" in " ".join(str(means).split())
     agrees(means, R["linear"]["rows"])

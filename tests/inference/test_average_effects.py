@@ -8,9 +8,9 @@ from numpy.testing import assert_allclose
 from scipy.special import expit
 
 from semireg import datasets, harmonic, llr, llsr, wkr
-from semireg._formula import Shifts, model_frame
-from semireg._formula.shifts import Training
-from semireg._inference import averaging
+from semireg._inference import row_sample
+from semireg._inference.changes import changes
+from semireg._inference.grid import Grid
 from semireg._result.result import model_of
 
 
@@ -124,7 +124,7 @@ def test_a_sample_of_rows_widens_the_error_by_its_own(monkeypatch):
     df = table(rows=600).assign(y=lambda d: np.sin(2 * d.a) + 1e-3 * d.y)
     fit = llsr("y ~ s(a)", df)
     whole = fit.marginal_effects().iloc[0]
-    monkeypatch.setattr(averaging, "AVERAGED_ROWS", 60)
+    monkeypatch.setattr(row_sample, "AVERAGED_ROWS", 60)
     part = fit.update().marginal_effects().iloc[0]
     assert part.std_error == pytest.approx(fit.slopes().a.std() * np.sqrt(0.9 / 60), rel=0.15)
     assert part.conf_low < whole.estimate < part.conf_high
@@ -141,10 +141,17 @@ def test_the_effect_of_diet_does_not_move_with_the_seed():
 )
 def test_a_shifted_design_is_the_design_of_the_shifted_table(terms):
     df = table()
-    design = model_frame(f"y ~ {terms}", df).design
+    model = model_of(llsr(f"y ~ {terms}", df))
+    design = model.frame.design
     for name in design.effect_variables:
-        (one,) = Shifts(Training(design, df, df.a.notna()), df).contrasts(
-            np.zeros((len(design.columns), 1)), name
-        )
+        (one,) = changes(Grid(model, df), model.variables[name])
         moved = df.assign(**{one.name: one.high[:, design.columns.index(one.name)]})
         assert_allclose(one.high, design.transform(moved)[0])
+
+
+def test_an_effect_moves_neither_groups_nor_offsets():
+    df = table().assign(site=lambda d: np.arange(len(d)) % 7, days=1.0)
+    model = model_of(llsr("y ~ linear(a + site) + (1 | site) + offset(days)", df))
+    (change,) = changes(Grid(model, df), model.variables["site"])
+    columns = np.array(model.frame.design.columns)
+    assert list(columns[(change.high != change.low).any(axis=0)]) == ["site"]

@@ -6,8 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from semireg._inference import effect_sizes
-from semireg._inference.effects import effects_table
+from semireg._inference.effects import effects_table, largest, strongest_variables, usual_changes
 from semireg._inference.multiplicity import t_limit
 from semireg._inference.random_terms import first_rows, random_effects
 from semireg._model.model import Model
@@ -27,7 +26,7 @@ def plot_effects(model: Model, alpha: float, ax: Axes | None) -> Axes:
     variables = list(model.frame.design.effect_variables)
     is_wide = len(variables) > MOST_EFFECTS and model.fit.has_slopes
     if is_wide:
-        variables = effect_sizes.strongest_variables(model, variables, MOST_EFFECTS)
+        variables = strongest_variables(model, variables, MOST_EFFECTS)
     effects = effects_table(model, alpha, variables=variables)
     if effects.empty:
         raise UnavailableError(
@@ -35,9 +34,9 @@ def plot_effects(model: Model, alpha: float, ax: Axes | None) -> Axes:
         )
     notes = ["Each is the average slope times one SD, or the step between two levels."]
     if is_wide or len(effects) > MOST_EFFECTS:
-        effects = effect_sizes.largest(model, effects, MOST_EFFECTS)
+        effects = largest(model, effects, MOST_EFFECTS)
         notes.append(f"Showing the {len(effects)} largest.")
-    changes = effect_sizes.usual_changes(model, effects.index)
+    changes = usual_changes(model, effects.index)
     table = effects[["estimate", "conf_low", "conf_high"]].mul(changes, axis=0)
     if not model.is_sound:
         table[["conf_low", "conf_high"]] = np.nan

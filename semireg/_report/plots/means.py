@@ -9,7 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from semireg._inference.means import MOST_DISTINCT, label
+from semireg._inference.contrasts import label
+from semireg._inference.means import MOST_DISTINCT
 from semireg._report.estimate_table import EstimateTable
 from semireg._report.plots.layout import (
     add_legend,

@@ -92,9 +92,7 @@ def _draw_curves(ax: Axes, model: Model, part: PartialEffect, alpha: float) -> l
     grid = x.grid(STEPS if part.is_whole else COSTLY_STEPS)
     values = {by.name: by.source.steps(len(PALETTE)) for by in others} | {x.name: grid}
     classes = class_names(model.fit, link=True)
-    table = part_table(
-        model, part, {n: model.variables[n].index(v) for n, v in values.items()}, alpha
-    )[COLUMNS].to_numpy()
+    table = part_table(model, part, values, alpha)[COLUMNS].to_numpy()
     series = table.reshape(-1, len(grid), len(classes) or 1, len(COLUMNS)).swapaxes(1, 2)
     series = series.reshape(-1, len(grid), len(COLUMNS))
     ax.axhline(0, **REFERENCE_LINE)
@@ -130,9 +128,7 @@ def _title(part: PartialEffect) -> str:
 def _draw_surface(ax: Axes, model: Model, part: PartialEffect, alpha: float) -> None:
     x, y = (PlotVariable(model, name) for name in part.along)
     across, up = (variable.source.steps(COSTLY_STEPS) for variable in (x, y))
-    table = part_table(
-        model, part, {y.name: y.source.index(up), x.name: x.source.index(across)}, alpha
-    )
+    table = part_table(model, part, {y.name: up, x.name: across}, alpha)
     heights = table["estimate"].to_numpy().reshape(len(up), len(across), -1)[..., 0]
     labeled = model.sample.labeled
     is_far = far_from_rows(x.values[labeled], y.values[labeled], across, up)

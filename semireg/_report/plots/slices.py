@@ -13,7 +13,7 @@ import pandas as pd
 
 from semireg._formula import listing
 from semireg._inference.bands import FittedMean
-from semireg._inference.means import label
+from semireg._inference.contrasts import label
 from semireg._inference.multiplicity import t_limit
 from semireg._inference.random_terms import variance_components
 from semireg._inference.rows import in_empty_cell, spread_rows
