@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from semireg._papers.interval.lwr import interval_lwr_coefficients
+from semireg._papers.lwr.objective import interval_lwr_coefficients
 
 
 def main() -> None:

@@ -10,8 +10,8 @@ from scipy import special
 
 from semireg._geometry.metric import Scaling
 from semireg._methods.llsr import llsr
-from semireg._papers.search.request import Setting
 from semireg._result.result import Result
+from semireg._utils.checks import Setting
 from semireg._utils.types import Bools, Floats
 
 try:

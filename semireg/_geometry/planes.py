@@ -1,4 +1,7 @@
-"""Weighted least-squares planes through many neighbourhoods at once."""
+"""Weighted least-squares planes through many neighbourhoods at once.
+
+In the shapes below there are q centres, and the points have d coordinates.
+"""
 
 from functools import cached_property
 
@@ -7,25 +10,31 @@ import numpy as np
 from semireg._utils.types import Floats, Ints
 
 RANK_TOLERANCE = 1e-12  # a direction with less of the local variance than this gets no slope
-RAW_MOMENT_COLUMNS = 24
+RAW_MOMENT_COLUMNS = 24  # with more, the points' squares cost more than their differences
 RAW_MOMENT_SHARE = 1e-7  # raw moments serve while they leave nine digits
 
 
 def floats_per_centre(points: int, listed: int | None, dimensions: int) -> int:
-    """The size of the largest working array, for cutting centres into blocks."""
+    """Give the size of the largest working array, for cutting the centres into blocks."""
     if listed is None and dimensions <= RAW_MOMENT_COLUMNS:
         return max(4 * points, dimensions**2)
     return (listed or points) * dimensions + dimensions**2
 
 
-def invert(values: Floats, floor: Floats | float = 0.0) -> Floats:
-    """The reciprocals of ascending eigenvalues, with 0 for those that are only rounding."""
-    least = np.maximum(RANK_TOLERANCE * values[:, -1], np.maximum(floor, 1e-290))
-    return np.divide(1, values, out=np.zeros_like(values), where=values > least[:, None])
+def invert(eigenvalues: Floats, floor: Floats | float = 0.0) -> Floats:
+    """Take reciprocals of rows of ascending eigenvalues, with 0 for those that are rounding."""
+    least = np.maximum(RANK_TOLERANCE * eigenvalues[:, -1], np.maximum(floor, 1e-290))
+    is_kept = eigenvalues > least[:, None]
+    return np.divide(1, eigenvalues, out=np.zeros_like(eigenvalues), where=is_kept)
+
+
+def solve_by_root(inverse_root: Floats, right: Floats) -> Floats:
+    """Compute C'C r for each centre's matrix C and vector r."""
+    return ((inverse_root @ right[..., None]).swapaxes(1, 2) @ inverse_root)[:, 0]
 
 
 class Moments:
-    """The weighted moments of the points around each centre.
+    """The weighted mean and sum of squares of the points around each centre.
 
     Where every centre weighs every point, the moments are one matrix product with the points'
     own squares. That cancels badly in a narrow neighbourhood, so such centres, like all with
@@ -36,36 +45,38 @@ class Moments:
     total : (q,) sum of the weights
     offset : (q, d) weighted mean of the points, less the centre
     scatter : (q, d, d) weighted sum of squares about that mean
+    floor : (q,) the size of an eigenvalue of the scatter that rounding alone could give
     """
 
     def __init__(
         self, points: Floats, centres: Floats, index: Ints | None, weights: Floats, ridge: float
     ) -> None:
         q, d = centres.shape
-        self.points, self.weights = points, weights
+        self.points = points
+        self.weights = weights
         self.total = np.maximum(weights.sum(axis=1), 1e-300)
         self.floor = self.total * (1e-13 * np.abs(centres).max(axis=1)) ** 2
-        self._explicit: Ints | slice = slice(None)
-        self._mean = np.zeros((q, d))
-        self.offset, self.scatter = np.zeros((q, d)), np.zeros((q, d, d))
-        self._raw = index is None and d <= RAW_MOMENT_COLUMNS
-        if self._raw:
-            self._explicit = self._raw_moments(centres, ridge)
+        self.offset = np.zeros((q, d))
+        self.scatter = np.zeros((q, d, d))
+        self._is_raw = index is None and d <= RAW_MOMENT_COLUMNS
+        self._explicit = self._raw_moments(centres, ridge) if self._is_raw else slice(None)
+
         rows = self._explicit
-        own = weights[rows]
-        heaviest = own.argmax(axis=1)
+        weights = weights[rows]
+        heaviest = weights.argmax(axis=1)
         base = points[heaviest if index is None else index[np.arange(q), heaviest]]
-        self._deviations = (points if index is None else points[index]) - base[:, None]
-        shift = (own[:, None] @ self._deviations)[:, 0] / self.total[rows, None]
-        self._deviations -= shift[:, None]
+        deviations = (points if index is None else points[index]) - base[:, None]
+        shift = (weights[:, None] @ deviations)[:, 0] / self.total[rows, None]
+        deviations -= shift[:, None]
         self.offset[rows] = base - centres[rows] + shift
-        self.scatter[rows] = (self._deviations * own[..., None]).swapaxes(1, 2) @ self._deviations
+        self.scatter[rows] = (deviations * weights[..., None]).swapaxes(1, 2) @ deviations
+        self._deviations = deviations
 
     def _raw_moments(self, centres: Floats, ridge: float) -> Ints:
-        """Fill in the moments by matrix products, and return the centres that this fails."""
-        points, d = self.points, centres.shape[1]
+        """Fill in the moments by matrix products, and return the centres at which that fails."""
+        d = centres.shape[1]
         a, b = np.triu_indices(d)
-        sums = self.weights @ np.column_stack([points, points[:, a] * points[:, b]])
+        sums = self.weights @ np.column_stack([self.points, self.points[:, a] * self.points[:, b]])
         self._mean = sums[:, :d] / self.total[:, None]
         self.offset = self._mean - centres
         self.scatter[:, a, b] = self.scatter[:, b, a] = sums[:, d:] - sums[:, a] * self._mean[:, b]
@@ -74,25 +85,25 @@ class Moments:
         return doubtful[np.linalg.eigvalsh(self.scatter[doubtful])[:, 0] <= needed[doubtful]]
 
     def penalty(self, ridge: float) -> Floats:
-        """``ridge`` times the mean eigenvalue of the sum of squares about the centre."""
+        """Compute ``ridge`` times the mean eigenvalue of the sum of squares about the centre."""
         trace = np.trace(self.scatter, axis1=1, axis2=2) + self.total * (self.offset**2).sum(1)
         return ridge * trace / self.offset.shape[1]
 
     @cached_property
     def spectrum(self) -> tuple[Floats, Floats]:
+        """The eigenvalues and eigenvectors of the scatter."""
         values, vectors = np.linalg.eigh(self.scatter)
         return np.maximum(values, 0), vectors
 
-    def factor(self, lever: Floats, penalty: Floats, tangent: int = 0) -> Floats:
-        """C with C'C the pseudo-inverse of scatter + lever * offset offset' + penalty.
+    def inverse_root(self, offset_weight: Floats, penalty: Floats, tangent: int = 0) -> Floats:
+        """Find C, with C'C the pseudo-inverse of the slopes' normal equations.
 
-        With ``tangent``, the inverse is taken within that many leading axes of the scatter.
+        Their matrix is scatter + offset_weight * offset offset' + penalty * I. With ``tangent``,
+        the inverse is taken within that many leading axes of the scatter.
         """
-        d = self.offset.shape[1]
-        squares = (
-            self.scatter + lever[:, None, None] * self.offset[:, None] * self.offset[..., None]
-        )
-        if 0 < tangent < d:
+        outer = offset_weight[:, None, None] * self.offset[:, None] * self.offset[..., None]
+        squares = self.scatter + outer
+        if 0 < tangent < self.offset.shape[1]:
             axes = self.spectrum[1][:, :, -tangent:]
             values, vectors = np.linalg.eigh(axes.swapaxes(1, 2) @ squares @ axes)
             vectors = axes @ vectors
@@ -102,9 +113,9 @@ class Moments:
         return vectors.swapaxes(1, 2) * np.sqrt(inverse)[..., None]
 
     def along(self, direction: Floats) -> Floats:
-        """Each point's deviation from the mean, times its centre's ``direction``: (q, points)."""
+        """Project each point's deviation from the mean on its centre's ``direction``."""
         explicit = (self._deviations @ direction[self._explicit, :, None])[..., 0]
-        if not self._raw:
+        if not self._is_raw:
             return explicit
         product = direction @ self.points.T
         product -= (direction * self._mean).sum(axis=1, keepdims=True)
@@ -112,44 +123,44 @@ class Moments:
         return product
 
     def regress(self, values: Floats) -> tuple[Floats, Floats]:
-        """The weighted mean of ``values``, and their weighted products with the deviations."""
+        """Compute the weighted mean of ``values``, and their cross-products with the points."""
         weighted = self.weights * values
         mean = weighted.sum(axis=1) / self.total
+        cross = np.zeros_like(self.offset)
+        if self._is_raw:
+            cross = weighted @ self.points - (mean * self.total)[:, None] * self._mean
         rows = self._explicit
         centred = weighted[rows] - self.weights[rows] * mean[rows, None]
-        cross = np.zeros_like(self.offset)
-        if self._raw:
-            cross = weighted @ self.points - (mean * self.total)[:, None] * self._mean
         cross[rows] = (centred[:, None] @ self._deviations)[:, 0]
         return mean, cross
 
 
 class Planes:
-    """A ridged plane through each neighbourhood, and a point of weight ``anchor`` at its centre.
+    """A ridge regression on each neighbourhood, with one more observation at its centre.
 
-    The anchor is how a new point of LLSR hears what its neighbours' planes predict for it.
+    That observation has the weight ``centre_weight``. For a new point of LLSR, its value is what
+    the neighbours' planes predict there.
     """
 
-    def __init__(self, moments: Moments, ridge: float, anchor: Floats, tangent: int = 0) -> None:
+    def __init__(
+        self, moments: Moments, ridge: float, centre_weight: Floats, tangent: int = 0
+    ) -> None:
         self.moments = moments
-        self._share = moments.total / (moments.total + anchor)
-        self._lever = anchor * self._share
-        self._factor = moments.factor(self._lever, moments.penalty(ridge), tangent)
-
-    def _solve(self, right: Floats) -> Floats:
-        return ((self._factor @ right[..., None]).swapaxes(1, 2) @ self._factor)[:, 0]
+        self._share = moments.total / (moments.total + centre_weight)  # that the points have
+        self._offset_weight = centre_weight * self._share
+        self._root = moments.inverse_root(self._offset_weight, moments.penalty(ridge), tangent)
 
     def influence(self) -> tuple[Floats, Floats]:
-        """What each point, and the anchor, contributes to the height at the centre per unit."""
+        """Compute the weight of each point, and of the centre's value, in the height there."""
         moments = self.moments
-        direction = self._solve(moments.offset * self._share[:, None])
-        anchor = 1 - self._share + self._lever * (direction * moments.offset).sum(axis=1)
-        points = moments.along(-direction)
-        points += ((1 - anchor) / moments.total)[:, None]
-        points *= moments.weights
-        return points, anchor
+        direction = solve_by_root(self._root, moments.offset * self._share[:, None])
+        of_centre = 1 - self._share + self._offset_weight * (direction * moments.offset).sum(axis=1)
+        of_points = moments.along(-direction)
+        of_points += ((1 - of_centre) / moments.total)[:, None]
+        of_points *= moments.weights
+        return of_points, of_centre
 
-    def slopes(self, values: Floats, anchor_value: Floats | float = 0.0) -> Floats:
+    def slopes(self, values: Floats, centre_value: Floats | float = 0.0) -> Floats:
         mean, cross = self.moments.regress(values)
-        shift = self._lever * (mean - anchor_value)
-        return self._solve(cross + shift[:, None] * self.moments.offset)
+        shift = self._offset_weight * (mean - centre_value)
+        return solve_by_root(self._root, cross + shift[:, None] * self.moments.offset)

@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 
 from semireg._model.model import Model
-from semireg._papers.interval.query import IntervalLWRFit
+from semireg._papers.lwr.estimator import IntervalLWRFit
 from semireg._utils.exceptions import UnavailableError
 
 

@@ -1,65 +1,12 @@
 """Gaussian fields, and their normalized form."""
 
-from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-from semireg._core.estimator import Arguments
-from semireg._geometry.kernels import Window
 from semireg._geometry.metric import Scaling
 from semireg._model.call import Call, Method, Options
-from semireg._papers.estimators.bandwidth import BandwidthSettings, bandwidth_values
-from semireg._papers.fields.harmonic import HarmonicSmoother
-from semireg._papers.search.request import Request, Setting, shared_arguments
-from semireg._papers.search.settings import Axis
-from semireg._papers.search.tuner import TunedEstimator
-from semireg._papers.smoother import Smoother
-from semireg._papers.space import Space
+from semireg._papers.fields.harmonic import Harmonic
 from semireg._result.result import Result, estimate
-from semireg._utils.checks import setting_values
-
-NEIGHBORS = (2, 3, 4, 6, 9, 14, 20, 30, 50, 80, 120)
-
-
-@dataclass(frozen=True, kw_only=True)
-class HarmonicSettings(BandwidthSettings):
-    lam: float
-    normalized: bool
-
-    on_paper_grid = ("h", "lam")
-
-
-class Harmonic(TunedEstimator[HarmonicSettings]):
-    label = "Harmonic"
-    title = "Gaussian Fields"
-    uses_unlabeled = True
-
-    def read(self, arguments: Arguments) -> Request:
-        normalized, lam = arguments.get("normalized", False), arguments.get("lam")
-        if not isinstance(normalized, bool | np.bool_):
-            raise TypeError(f"`normalized` must be True or False; got {normalized!r}.")
-        values = bandwidth_values(arguments, least=2)
-        values["lam"] = setting_values(
-            "lam", 0 if lam is None and not normalized else lam, zero=True
-        )
-        shared = shared_arguments(arguments, "standardize", "loocv")
-        return Request(HarmonicSettings, values, {"normalized": bool(normalized)}, **shared)
-
-    def build(self, space: Space, settings: HarmonicSettings) -> Smoother:
-        window = Window("gaussian", settings.h, settings.neighbors)
-        return HarmonicSmoother(space, window, settings.lam, settings.normalized)
-
-    def lattice(self, name: str, space: Space) -> Axis:
-        if name == "h":
-            gap, diameter = space.spacing
-            return Axis.logarithmic(name, gap / 16, diameter, 2**0.5, 3)
-        if name == "lam":
-            values = Axis.logarithmic(name, 0.01, 100, 10**0.5, 1).values
-            return Axis(name, (0.0, *values), (0.0, 1.0))
-        sites = len(space.sample.predictors.sites.first)
-        counts = tuple(k for k in NEIGHBORS if k <= max(2, sites))
-        return Axis(name, counts, counts[1::3] or counts, open_below=False)
+from semireg._utils.checks import Setting
 
 
 def harmonic(
@@ -132,4 +79,4 @@ def harmonic(
     return estimate(Call(METHOD, formula, smoothing | tuning, options), data)
 
 
-METHOD = Method(harmonic, "Harmonic", Harmonic)
+METHOD = Method(harmonic, Harmonic)

@@ -1,51 +1,12 @@
 """Locally weighted regression through data imprecisiation."""
 
-from dataclasses import replace
 from typing import Any
 
-from semireg._core.estimator import Arguments, Choice, Description
-from semireg._core.sample import Sample
 from semireg._geometry.metric import Scaling
-from semireg._methods.lwr import LWR, LWRSettings
 from semireg._model.call import Call, Method, Options
-from semireg._papers.average import AverageFit
-from semireg._papers.interval.lwr import require_solver
-from semireg._papers.interval.query import IntervalLWRFit, IntervalLWRSmoother
-from semireg._papers.search.request import Request, Setting
-from semireg._papers.smoother import Smoother
-from semireg._papers.space import Space
+from semireg._papers.lwr.estimator import IntervalLWR
 from semireg._result.result import Result, estimate
-from semireg._utils.checks import require_choice
-
-
-class IntervalLWR(LWR):
-    label = "Interval LWR"
-    title = "Interval Locally Weighted Regression"
-    takes_intervals, fit_type = True, IntervalLWRFit
-
-    def read(self, arguments: Arguments) -> Request:
-        request, solver = super().read(arguments), arguments.get("solver", "auto")
-        require_choice("solver", solver, ("auto", "newton", "alternating"))
-        solver = "newton" if solver == "auto" else solver
-        require_solver(request.options["loss"], solver)
-        return replace(request, options=request.options | {"solver": solver})
-
-    def build(self, space: Space, settings: LWRSettings) -> Smoother:
-        return IntervalLWRSmoother(space, settings.lam, settings.loss, settings.solver)
-
-    def choose(self, sample: Sample, progress: bool | None = False) -> Choice:
-        """The solvers reach the same optimum, so the search uses the fast one."""
-        options = self.request.options
-        fast = replace(self.request, options=options | {"solver": "newton"})
-        choice = self.tune(sample, fast, progress)
-        members = tuple((weight, replace(one, **options)) for weight, one in choice.settings)
-        return replace(choice, settings=members)
-
-    def describe(self, fit: AverageFit, choice: Choice) -> Description:
-        notes = ["This is not a linear smoother: it has no edf, and its CV comes from real refits."]
-        if not fit.sample.is_exact:
-            notes.append("Residuals and CV measure the distance to each interval, 0 inside it.")
-        return super().describe(fit, choice)._replace(fit_notes=notes)
+from semireg._utils.checks import Setting
 
 
 def interval_lwr(
@@ -108,4 +69,4 @@ def interval_lwr(
     return estimate(Call(METHOD, formula, smoothing | tuning, options), data)
 
 
-METHOD = Method(interval_lwr, "Interval LWR", IntervalLWR)
+METHOD = Method(interval_lwr, IntervalLWR)

@@ -5,14 +5,9 @@ from typing import Any
 
 from semireg._geometry.metric import Scaling
 from semireg._model.call import Call, Method, Options
-from semireg._papers.estimators.local import LocalEstimator
-from semireg._papers.search.request import Setting
+from semireg._papers.local_estimators import LLR
 from semireg._result.result import Result, estimate
-
-
-class LLR(LocalEstimator):
-    label = "LLR"
-    title = "Local Linear Regression"
+from semireg._utils.checks import Setting
 
 
 def llr(
@@ -69,4 +64,4 @@ def llr(
     return estimate(Call(METHOD, formula, smoothing | tuning, options), data)
 
 
-METHOD = Method(llr, "LLR", LLR)
+METHOD = Method(llr, LLR)

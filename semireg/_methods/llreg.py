@@ -1,61 +1,12 @@
 """Local learning regularization."""
 
-from dataclasses import dataclass
 from typing import Any
 
-from semireg._core.estimator import Arguments
 from semireg._geometry.metric import Scaling
 from semireg._model.call import Call, Method, Options
-from semireg._papers.estimators.bandwidth import BandwidthSettings
-from semireg._papers.fields.llreg import LLRegSmoother
-from semireg._papers.search.request import Request, Setting, shared_arguments
-from semireg._papers.search.settings import Axis
-from semireg._papers.search.tuner import TunedEstimator
-from semireg._papers.smoother import Smoother
-from semireg._papers.space import Space
+from semireg._papers.fields.llreg import LLReg
 from semireg._result.result import Result, estimate
-from semireg._utils.checks import setting_values
-
-NEIGHBORS = (5, 10, 20, 40)
-USUAL_NEIGHBORS = 10
-RIDGES = (1e-4, 1e-3, 0.01, 0.1, 1.0, 10.0)
-
-
-@dataclass(frozen=True, kw_only=True)
-class LLRegSettings(BandwidthSettings):
-    h: float
-    neighbors: int
-    lam: float
-
-    on_paper_grid = ("h", "lam")
-
-
-class LLReg(TunedEstimator[LLRegSettings]):
-    label = "LL-Reg"
-    title = "Local Learning Regularization"
-    uses_unlabeled = True
-
-    def read(self, arguments: Arguments) -> Request:
-        shared = shared_arguments(arguments, "standardize", "loocv")
-        neighbors = arguments.get("neighbors")
-        if neighbors is None and shared["search"] != "auto":
-            neighbors = USUAL_NEIGHBORS
-        values = {name: setting_values(name, arguments.get(name)) for name in ("h", "lam")}
-        values["neighbors"] = setting_values("neighbors", neighbors, least=1)
-        return Request(LLRegSettings, values, {}, **shared)
-
-    def build(self, space: Space, settings: LLRegSettings) -> Smoother:
-        return LLRegSmoother(space, settings.h, settings.lam, settings.neighbors)
-
-    def lattice(self, name: str, space: Space) -> Axis:
-        if name == "h":
-            gap, diameter = space.spacing
-            return Axis.logarithmic(name, gap / 2, 4 * diameter, 2, 2)
-        if name == "lam":
-            return Axis(name, RIDGES, (0.01, 1.0))
-        others = len(space.sample.predictors.sites.first) - 1
-        counts = tuple(sorted({max(1, min(k, others)) for k in NEIGHBORS}))
-        return Axis(name, counts, counts[:2][-1:], open_above=counts[-1] < others)
+from semireg._utils.checks import Setting
 
 
 def llreg(
@@ -124,4 +75,4 @@ def llreg(
     return estimate(Call(METHOD, formula, smoothing | tuning, options), data)
 
 
-METHOD = Method(llreg, "LL-Reg", LLReg)
+METHOD = Method(llreg, LLReg)

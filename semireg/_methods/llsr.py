@@ -7,10 +7,9 @@ from semireg._core.estimator import Arguments, Estimator
 from semireg._default.estimator import PenalizedLLSR, needs_local_form
 from semireg._geometry.metric import Scaling
 from semireg._model.call import Call, Method, Options
-from semireg._papers.estimators.llsr import LocalLLSR, PaperLLSR
-from semireg._papers.search.request import Setting
+from semireg._papers.llsr.estimator import LocalLLSR, PaperLLSR
 from semireg._result.result import Result, estimate
-from semireg._utils.checks import require_choice
+from semireg._utils.checks import Setting, require_choice
 
 FORMS = ("penalized", "paper", "local")
 # Without `form`, a value of one of these other than its default asks for a local fit.
@@ -211,4 +210,4 @@ def llsr(
     return estimate(Call(METHOD, formula, model | smoothing | fitting | tuning, options), data)
 
 
-METHOD = Method(llsr, "LLSR", _estimator)
+METHOD = Method(llsr, _estimator)

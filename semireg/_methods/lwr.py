@@ -1,60 +1,12 @@
 """Locally weighted regression."""
 
-from dataclasses import dataclass
 from typing import Any
 
-from semireg._core.estimator import Arguments
-from semireg._geometry.kernels import Window
 from semireg._geometry.metric import Scaling
 from semireg._model.call import Call, Method, Options
-from semireg._papers.average import AverageFit
-from semireg._papers.interval.query import AbsoluteLWRSmoother, QueryFit
-from semireg._papers.local_regression import LocalSmoother
-from semireg._papers.search.request import Request, Setting, shared_arguments
-from semireg._papers.search.settings import Axis, Settings
-from semireg._papers.search.tuner import TunedEstimator
-from semireg._papers.smoother import Smoother
-from semireg._papers.space import Space
+from semireg._papers.lwr.estimator import LWR
 from semireg._result.result import Result, estimate
-from semireg._utils.checks import require_choice, setting_values
-
-
-@dataclass(frozen=True, kw_only=True)
-class LWRSettings(Settings):
-    lam: float
-    loss: str
-    solver: str = "newton"
-
-    on_paper_grid = ("lam",)
-    computational = ("solver",)
-
-
-class LWR(TunedEstimator[LWRSettings]):
-    label = "LWR"
-    title = "Locally Weighted Regression"
-
-    def read(self, arguments: Arguments) -> Request:
-        loss = require_choice("loss", arguments.get("loss", "squared"), ("squared", "absolute"))
-        linear = loss == "squared" and not self.takes_intervals
-        shared = shared_arguments(arguments, "standardize", "kfold", () if linear else ("kfold",))
-        values = {"lam": setting_values("lam", arguments.get("lam"), zero=True)}
-        return Request(LWRSettings, values, {"loss": loss}, **shared)
-
-    @property
-    def fit_type(self) -> type[AverageFit]:
-        return QueryFit if self.request.options["loss"] == "absolute" else AverageFit
-
-    def build(self, space: Space, settings: LWRSettings) -> Smoother:
-        if settings.loss == "absolute":
-            return AbsoluteLWRSmoother(space, settings.lam)
-        h = 2**-0.5 / max(settings.lam, 1e-100)
-        return LocalSmoother(space, Window("gaussian", h), 0.0)
-
-    def lattice(self, name: str, space: Space) -> Axis:
-        """One plane for all rows; then from the labels' diameter down to the gap between them."""
-        gap, diameter = space.spacing
-        values = (0.0, *Axis.logarithmic(name, 1 / diameter, 1.5 / gap, 2**0.5, 1).values)
-        return Axis(name, values, values)
+from semireg._utils.checks import Setting
 
 
 def lwr(
@@ -109,4 +61,4 @@ def lwr(
     return estimate(Call(METHOD, formula, smoothing | tuning, options), data)
 
 
-METHOD = Method(lwr, "LWR", LWR)
+METHOD = Method(lwr, LWR)

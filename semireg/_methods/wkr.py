@@ -3,20 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from semireg._core.estimator import Arguments
 from semireg._geometry.metric import Scaling
 from semireg._model.call import Call, Method, Options
-from semireg._papers.estimators.local import LocalEstimator
-from semireg._papers.search.request import Setting
+from semireg._papers.local_estimators import WKR
 from semireg._result.result import Result, estimate
-
-
-class WKR(LocalEstimator):
-    label = "WKR"
-    title = "Weighted Kernel Regression"
-
-    def own_values(self, arguments: Arguments, paper: bool) -> dict[str, Any]:
-        return {}
+from semireg._utils.checks import Setting
 
 
 def wkr(
@@ -72,4 +63,4 @@ def wkr(
     return estimate(Call(METHOD, formula, smoothing | tuning, options), data)
 
 
-METHOD = Method(wkr, "WKR", WKR)
+METHOD = Method(wkr, WKR)

@@ -13,7 +13,6 @@ class Method(NamedTuple):
     """A public fitting function, and the estimators behind it."""
 
     function: Callable[..., Any]
-    label: str  # in tables
     estimator: Callable[[Arguments], Estimator]  # a class, or a function that picks one
 
     @property

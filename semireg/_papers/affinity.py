@@ -1,13 +1,11 @@
 """Kernel weights between the nodes of a graph, and between them and new points."""
 
-from functools import cached_property
-
 import numpy as np
 from scipy import sparse
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
-from semireg._geometry.kernels import KERNELS, Patch, Window, distances, nearest_mean
+from semireg._geometry.kernels import KERNELS, KernelWeights, Window, distances, nearest_mean
 from semireg._geometry.planes import floats_per_centre
 from semireg._papers.space import Graph
 from semireg._utils.memory import blocks, require_memory
@@ -24,74 +22,82 @@ class Affinity:
     """
 
     def __init__(self, graph: Graph, window: Window) -> None:
-        self.graph, self.window = graph, window
-        self.tree, n = KDTree(graph.points), len(graph.mass)
-        self.nodes, d = graph.points[:n], graph.points.shape[1]
+        n = len(graph.mass)
+        self.graph = graph
+        self.window = window
+        self.tree = KDTree(graph.points)
+        self.nodes = graph.points[:n]
         self.listed = window.listed(self.tree, self.nodes)
         if self.listed:  # a metric that ignores a column can put many nodes at one place
             copies = self.tree.query_ball_point(self.nodes, 0, return_length=True)
             self.listed = max(self.listed, int(copies.max()))
-        width = self.listed or self.tree.n
-        require_memory(2 * n * width, f"LLSR over {n:,} distinct rows", FEWER_ROWS)
-        self.floats_per_point = max(n, floats_per_centre(self.tree.n, self.listed, d))
-        self._rows = np.r_[graph.mass, np.ones(self.tree.n - n)]
-        self._bandwidth, self._height = np.empty(n), graph.mass.copy()
+        self.width = self.listed or self.tree.n
+        require_memory(2 * n * self.width, f"LLSR over {n:,} distinct rows", FEWER_ROWS)
+        self.floats_per_point = max(n, floats_per_centre(self.tree.n, self.listed, self.tree.m))
+        self._rows_at_point = np.r_[graph.mass, np.ones(self.tree.n - n)]
+        self._extent = float(np.abs(graph.points).max())
+        # `between_nodes` fills in each node's bandwidth, and the multiplier of its kernel.
+        self._bandwidth = np.empty(n)
+        self._multiplier = graph.mass.copy()
 
-    def between_nodes(self) -> Patch:
+    def between_nodes(self) -> KernelWeights:
+        """Compute the weights that each node gives to the points of the graph."""
         n = len(self.nodes)
-        weights = np.empty((n, self.listed or self.tree.n))
+        weights = np.empty((n, self.width))
         index = np.empty(weights.shape, np.intp) if self.listed else None
-        for part in blocks(n, 4 * weights.shape[1]):
-            near = distances(self.tree, self.nodes[part], self.listed)
-            patch = self.window.weigh(*near, self.tree.n)
-            self._bandwidth[part] = patch.bandwidth
-            self._height[part] = self.graph.mass[part] / self._total(patch)
-            np.multiply(patch.weights, self._height[part, None], out=weights[part])
-            if index is not None and patch.index is not None:
-                index[part] = patch.index
-        return Patch(index, weights, self._bandwidth, np.zeros(n, bool))
+        for part in blocks(n, 4 * self.width):
+            neighbors, distance = distances(self.tree, self.nodes[part], self.listed)
+            kernel = self.window.weigh(neighbors, distance, self.tree.n)
+            self._bandwidth[part] = kernel.bandwidth
+            self._multiplier[part] = self.graph.mass[part] / self._divisor(kernel)
+            np.multiply(kernel.weights, self._multiplier[part, None], out=weights[part])
+            if index is not None and neighbors is not None:
+                index[part] = neighbors
+        return KernelWeights(index, weights, self._bandwidth, np.zeros(n, bool))
 
-    def _total(self, patch: Patch) -> Floats:
+    def _divisor(self, kernel: KernelWeights) -> Floats:
         if self.window.neighbors is None:
-            return np.ones(len(patch.weights))
-        return (patch.weights * patch.take(self._rows)).sum(axis=1)
+            return np.ones(len(kernel.weights))
+        return (kernel.weights * kernel.take(self._rows_at_point)).sum(axis=1)
 
-    def at(self, points: Floats) -> tuple[Patch, Floats | sparse.csr_array]:
-        """The weights that new points give the graph, and those that its nodes give them."""
-        patch, n = self.window.around(self.tree, points), len(self.nodes)
+    def at(self, points: Floats) -> tuple[KernelWeights, Floats | sparse.csr_array]:
+        """Compute the weights that new points give the graph, and those that nodes give them."""
+        n = len(self.nodes)
+        outgoing = self.window.around(self.tree, points)
         if self.window.neighbors is None:
-            heard = patch.weights * ~patch.lost[:, None]
-            return patch, patch.matrix(heard, self.tree.n)[:, :n] * self._height
-        patch.weights[...] /= self._total(patch)[:, None]
+            mutual = outgoing.weights * ~outgoing.is_empty[:, None]
+            return outgoing, outgoing.matrix(mutual, self.tree.n)[:, :n] * self._multiplier
+        outgoing.weights[...] /= self._divisor(outgoing)[:, None]
         if not KERNELS[self.window.kernel].compact:
             with np.errstate(over="ignore"):
                 u = cdist(points, self.nodes) / self._bandwidth
-                return patch, self.window.profile(u) * self._height
+                return outgoing, self.window.profile(u) * self._multiplier
         rows, nodes = self._within_reach(points)
         u = np.linalg.norm(points[rows] - self.nodes[nodes], axis=1) / self._bandwidth[nodes]
-        heard = self.window.profile(u) * self._height[nodes]
-        return patch, sparse.csr_array((heard, (rows, nodes)), shape=(len(points), n))
+        incoming = self.window.profile(u) * self._multiplier[nodes]
+        return outgoing, sparse.csr_array((incoming, (rows, nodes)), shape=(len(points), n))
 
     def _within_reach(self, points: Floats) -> tuple[Ints, Ints]:
-        """Each point, and each node whose kernel may cover it, with room for rounding."""
-        own, theirs = ((1 - 1e-12) * (one**2).sum(axis=1) for one in (points, self.nodes))
-        left = np.column_stack([points, own, np.ones(len(points))])
-        right = np.vstack([-2 * self.nodes.T, np.ones(len(theirs)), theirs - self._bandwidth**2])
-        return np.divmod(np.flatnonzero(left @ right < 0), len(theirs))
+        """Pair each point with each node whose kernel may cover it, with room for rounding.
+
+        One matrix product gives every squared distance less the node's squared bandwidth.
+        """
+        n = len(self.nodes)
+        point_squares = (1 - 1e-12) * (points**2).sum(axis=1)
+        node_squares = (1 - 1e-12) * (self.nodes**2).sum(axis=1)
+        left = np.column_stack([points, point_squares, np.ones(len(points))])
+        right = np.vstack([-2 * self.nodes.T, np.ones(n), node_squares - self._bandwidth**2])
+        return np.divmod(np.flatnonzero(left @ right < 0), n)
 
     def nearest(self, points: Floats) -> tuple[Ints, Ints]:
-        """The graph's nearest point to each, and which of them lie on a node."""
-        distance, point = self.tree.query(points)
-        same = distance <= 1e-14 * (self._extent + np.abs(points).max(axis=1))
-        return point, np.flatnonzero(same & (point < len(self.nodes)))
+        """Find the graph's nearest point to each of ``points``, and list those on no node."""
+        distance, nearest = self.tree.query(points)
+        is_same = distance <= 1e-14 * (self._extent + np.abs(points).max(axis=1))
+        return nearest, np.flatnonzero(~is_same | (nearest >= len(self.nodes)))
 
     def among(self, points: Floats, flagged: Bools) -> Bools:
-        """Whether all of the graph's nearest points to each are ``flagged`` nodes."""
+        """Say for each point whether all of the graph's nearest points are ``flagged`` nodes."""
         if not flagged.any():
             return np.zeros(len(points), bool)
         others = np.r_[~flagged, np.ones(self.tree.n - len(flagged))]
-        return nearest_mean(self.tree, points, self._rows) @ others == 0
-
-    @cached_property
-    def _extent(self) -> float:
-        return float(np.abs(self.graph.points).max())
+        return nearest_mean(self.tree, points, self._rows_at_point) @ others == 0

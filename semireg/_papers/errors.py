@@ -1,85 +1,138 @@
 """The mean squared error of a linear smoother, bias included.
 
-Write the prior's functions as f(x) = Phi(x) a + rest(x), with independent standard normal a and
-Phi the features that make the rest vanish at the labels. Then the error S(x) y - f(x) is
+A smoother's bias depends on the true function, so it is averaged over a population of functions:
+a Matérn process fitted to the labels. Write those functions as f(x) = Phi(x) a + rest(x), with
+independent standard normal a, and with features Phi that make the rest vanish at the labels. Then
+the error S(x) y - f(x) is
 
     [S(x) Phi(labels) - Phi(x)] a + S(x) noise - rest(x),
 
-three independent parts, whose variances add. Past ``ANCHORS`` labels, the features come from that
-many of them, the rest at the others counts as noise, and the noise is sketched by random probes.
-Where labels come in groups, the noise has a part that each group shares.
+three independent parts, whose variances add. Past ``FEATURE_LABELS`` labels, the features come
+from that many of them, the rest at the others counts as noise, and the noise is sketched by random
+probes. Where labels come in groups, the noise has a part that each group shares.
 """
 
 from collections.abc import Iterator
 
 import numpy as np
 from scipy import linalg
+from scipy.spatial.distance import cdist
 
 from semireg._core.estimand import SmootherErrors
 from semireg._core.fit import Fit
+from semireg._core.sample import Sample
+from semireg._default.learned_metrics import surface_process, views_of
+from semireg._geometry.correlation import matern_kernel
 from semireg._geometry.noise import NoiseProfile
-from semireg._papers.matern_prior import Prior
 from semireg._papers.smoother import probe_matrix
 from semireg._papers.space import Space
 from semireg._utils.memory import blocks, require_memory
 from semireg._utils.runtime import heartbeat
 from semireg._utils.types import Floats
 
-ANCHORS = 1000
-JOINT_ROWS = (
-    500  # the rest is drawn jointly at this many rows, and independently between such blocks
-)
+FEATURE_LABELS = 1000
+JOINT_ROWS = 500  # the rest is drawn jointly in blocks of this many rows, which are independent
 TUNING_ALLOWANCE = 1.5  # how far tuning may have pushed the squared residuals below their due
+JITTER = 1e-9  # the share of the signal's variance that makes a covariance positive definite
+
+
+class MaternPrior:
+    """The process from which the true function is taken to be drawn. It makes no prediction.
+
+    It has its own length for every term, whatever metric the smoother uses, so that a term which
+    the smoother ignores is not thereby known to have no effect.
+
+    Attributes
+    ----------
+    signal, noise : the variances of the standardized response, for a label of weight 1
+    shared : the variance of an effect that the labels of one group have in common
+    """
+
+    def __init__(self, sample: Sample) -> None:
+        self._views = views_of(sample)
+        view = self._views.terms
+        process, spread = surface_process(sample, view)
+        mode = process.mode()
+        self.signal = spread**2 * mode.signal
+        self.noise = spread**2 * mode.noise
+        self.shared = 0.0 if sample.groups is None else spread**2 * float(mode.variances[0])
+        self._view = view._replace(metric=view.scaled("prior", mode.rates))
+
+    def project(self, x: Floats) -> Floats:
+        """Express the rows of ``x`` in units of the process's lengths."""
+        return self._views.points(self._view, x)
+
+    def covariance(self, a: Floats, b: Floats) -> Floats:
+        """Compute the covariance between each of the projected points ``a`` and each of ``b``."""
+        return self.signal * matern_kernel(cdist(a, b, "sqeuclidean"))[0]
+
+    def difference_variance(self, a: Floats, b: Floats) -> Floats:
+        """Compute the variance of f at each projected point of ``a`` less f at that of ``b``."""
+        return 2 * self.signal * (1 - matern_kernel(((a - b) ** 2).sum(axis=1))[0])
 
 
 class MaternErrors(SmootherErrors):
-    """The ``ErrorModel`` of a linear fit whose true function is drawn from its Matérn prior."""
+    """The errors of a linear fit whose true function is drawn from a `MaternPrior`."""
 
     def __init__(self, fit: Fit, space: Space) -> None:
         super().__init__(fit.error_df)
-        self.prior = prior = Prior(fit.sample)
         sample = fit.sample
-        some, x = sample.some_labels(ANCHORS), sample.x[sample.labeled]
+        some = sample.some_labels(FEATURE_LABELS)
+        x = sample.x[sample.labeled]
         require_memory(
             len(x) * 5 * len(some),
             f"Standard errors from {len(x):,} labels",
             "Fit to fewer labels, or use cross_validate() for the overall error.",
         )
-        self._anchors = prior.project(x[some])
-        covariance = prior.covariance(self._anchors, self._anchors)
-        covariance.flat[:: len(some) + 1] += 1e-9 * prior.signal
+        self.prior = prior = MaternPrior(sample)
+        self._knots = prior.project(x[some])
+        covariance = prior.covariance(self._knots, self._knots)
+        covariance.flat[:: len(some) + 1] += JITTER * prior.signal
         self._root = linalg.cholesky(covariance, lower=True)
+
+        # Write the labels as `columns` times independent standard normals, and smooth each column.
         features = self._features(x)
         standardized = (fit.loo_residuals * np.sqrt(sample.weights))[some]
         profile = NoiseProfile(fit, some, standardized).at(x) ** 2
         noise = prior.noise * profile / profile.mean() / sample.weights
         noise += np.maximum(prior.signal - (features**2).sum(axis=1), 0)
-        probes = probe_matrix(space, np.arange(len(x)), ANCHORS).toarray()
-        columns = np.hstack([features, probes * np.sqrt(noise)[:, None]])
-        if (groups := sample.label_groups) is not None:
-            signs = np.random.default_rng(sample.seed).choice([-1.0, 1.0], groups.max() + 1)
-            shared = np.zeros((len(x), min(len(signs), ANCHORS)))
-            shared[np.arange(len(x)), groups % ANCHORS] = signs[groups] * np.sqrt(prior.shared)
-            columns = np.hstack([columns, shared])
-        self._smoothed = [fit.bind(columns[:, c]) for c in fit.column_batches(columns.shape[1])]
+        probes = probe_matrix(space, np.arange(len(x)), FEATURE_LABELS).toarray()
+        columns = np.hstack([features, probes * np.sqrt(noise)[:, None], self._by_group(sample)])
         self._width = columns.shape[1]
-        self._seen = columns[some], sample.response[some] * sample.spread
-        expected = ((self._smooth(x[some]) - columns[some]) ** 2).sum(axis=1) @ sample.weights[some]
-        seen = sample.residuals(fit.predict(x[some]), some) ** 2 @ sample.weights[some]
-        self.scale = sample.spread**2 * sample.response.any()
+        self._smoothed = [fit.bind(columns[:, part]) for part in fit.column_batches(self._width)]
+        self._label_columns = columns[some]
+        self._labels = sample.response[some] * sample.spread
+
+        # Keep the size of the errors in line with the residuals that the fit really has.
+        weights = sample.weights[some]
+        expected = ((self._smooth(x[some]) - columns[some]) ** 2).sum(axis=1) @ weights
+        observed = sample.residuals(fit.predict(x[some]), some) ** 2 @ weights
+        self.scale = sample.spread**2 if sample.response.any() else 0.0
         if expected > 1e-6 * noise[some].sum():  # an interpolant's residuals say nothing
-            self.scale = np.clip(self.scale, seen / expected, TUNING_ALLOWANCE * seen / expected)
+            least = observed / expected
+            self.scale = float(np.clip(self.scale, least, TUNING_ALLOWANCE * least))
+
+    def _by_group(self, sample: Sample) -> Floats:
+        """Build the columns for the noise that each group's labels share."""
+        groups = sample.label_groups
+        if groups is None:
+            return np.empty((len(sample.labeled), 0))
+        signs = np.random.default_rng(sample.seed).choice([-1.0, 1.0], groups.max() + 1)
+        columns = np.zeros((len(groups), min(len(signs), FEATURE_LABELS)))
+        columns[np.arange(len(groups)), groups % FEATURE_LABELS] = signs[groups]
+        return columns * np.sqrt(self.prior.shared)
 
     def _features(self, x: Floats) -> Floats:
-        covariance = self.prior.covariance(self.prior.project(x), self._anchors)
+        covariance = self.prior.covariance(self.prior.project(x), self._knots)
         return linalg.solve_triangular(self._root, covariance.T, lower=True, check_finite=False).T
 
     def _smooth(self, x: Floats) -> Floats:
         return np.hstack([smoothed(x) for smoothed in self._smoothed])
 
-    def _parts(self, x: Floats) -> tuple[Floats, Floats]:
-        """The error's loading on each feature and each noise column, and the features."""
-        loadings, features = self._smooth(x), self._features(x)
+    def _loadings(self, x: Floats) -> tuple[Floats, Floats]:
+        """Compute the error's loading on each of the normals, and the features, at each row."""
+        loadings = self._smooth(x)
+        features = self._features(x)
         loadings[:, : features.shape[1]] -= features
         return loadings, features
 
@@ -88,50 +141,56 @@ class MaternErrors(SmootherErrors):
             heartbeat()
             yield part
 
-    def _total(self, loadings: Floats, features: Floats, whole: Floats | float) -> Floats:
-        rest = np.maximum(whole - (features**2).sum(axis=-1), 0)
+    def _variance(self, loadings: Floats, features: Floats, prior: Floats | float) -> Floats:
+        """Add up the three parts. ``prior`` is the variance of the true function's value."""
+        rest = np.maximum(prior - (features**2).sum(axis=-1), 0)
         return self.scale * ((loadings**2).sum(axis=-1) + rest)
 
     def of_values(self, x: Floats) -> Floats:
         variance = np.empty(len(x))
         for part in self._blocks(len(x)):
-            variance[part] = self._total(*self._parts(x[part]), self.prior.signal)
+            variance[part] = self._variance(*self._loadings(x[part]), self.prior.signal)
         return variance
 
-    def joint_draws(self, x: Floats, count: int, rng: np.random.Generator) -> Iterator[Floats]:
-        normal = rng.normal(size=(self._width, count))
-        for start in range(0, len(x), JOINT_ROWS):
-            heartbeat()
-            own = x[start : start + JOINT_ROWS]
-            (loadings, features), points = self._parts(own), self.prior.project(own)
-            rest = self.prior.covariance(points, points) - features @ features.T
-            sizes, axes = np.linalg.eigh(rest)
-            root = axes * np.sqrt(np.maximum(sizes, 0)) @ axes.T
-            yield np.sqrt(self.scale) * (
-                loadings @ normal + root @ rng.normal(size=(len(own), count))
-            )
-
     def of_differences(self, a: Floats, b: Floats) -> Floats:
-        variance, prior = np.empty(len(a)), self.prior
+        prior = self.prior
+        variance = np.empty(len(a))
         for part in self._blocks(len(a)):
-            (high, above), (low, below) = self._parts(a[part]), self._parts(b[part])
-            whole = prior.gap_variance(prior.project(a[part]), prior.project(b[part]))
-            variance[part] = self._total(high - low, above - below, whole)
+            a_loadings, a_features = self._loadings(a[part])
+            b_loadings, b_features = self._loadings(b[part])
+            whole = prior.difference_variance(prior.project(a[part]), prior.project(b[part]))
+            variance[part] = self._variance(a_loadings - b_loadings, a_features - b_features, whole)
         return variance
 
     def of_sum(self, x: Floats, coefficients: Floats) -> float:
-        """Of ``coefficients`` times the fit at ``x``, which should have some hundreds of rows.
+        """Compute the variance of ``coefficients`` times the fit at some hundreds of rows.
 
         In an average the noise fades and the bias does not, and a search favours a fit that is
         biased for these very labels. So this is no less than the mean squared error given them.
         """
-        (loadings, features), points = self._parts(x), self.prior.project(x)
-        whole = coefficients @ self.prior.covariance(points, points) @ coefficients
+        loadings, features = self._loadings(x)
         loadings = coefficients @ loadings
-        variance = float(self._total(loadings, coefficients @ features, whole))
-        columns, y = self._seen
-        shared = columns @ loadings
-        covariance = columns @ columns.T + 1e-9 * self.prior.signal * np.eye(len(y))
-        regression = np.linalg.solve(covariance, shared)
-        surprise = float((regression @ y) ** 2 - self.scale * regression @ shared)
-        return variance + max(surprise, 0.0)
+        points = self.prior.project(x)
+        whole = coefficients @ self.prior.covariance(points, points) @ coefficients
+        variance = float(self._variance(loadings, coefficients @ features, whole))
+
+        columns = self._label_columns
+        with_labels = columns @ loadings  # the error's covariance with each label
+        covariance = columns @ columns.T + JITTER * self.prior.signal * np.eye(len(columns))
+        regression = np.linalg.solve(covariance, with_labels)
+        excess = float((regression @ self._labels) ** 2 - self.scale * regression @ with_labels)
+        return variance + max(excess, 0.0)
+
+    def joint_draws(self, x: Floats, count: int, rng: np.random.Generator) -> Iterator[Floats]:
+        """Draw the errors jointly, as rows by draws, for one block of rows after another."""
+        normals = rng.normal(size=(self._width, count))
+        for start in range(0, len(x), JOINT_ROWS):
+            heartbeat()
+            rows = x[start : start + JOINT_ROWS]
+            loadings, features = self._loadings(rows)
+            points = self.prior.project(rows)
+            rest = self.prior.covariance(points, points) - features @ features.T
+            variances, axes = np.linalg.eigh(rest)
+            root = axes * np.sqrt(np.maximum(variances, 0)) @ axes.T
+            errors = loadings @ normals + root @ rng.normal(size=(len(rows), count))
+            yield np.sqrt(self.scale) * errors

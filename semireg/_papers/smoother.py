@@ -13,8 +13,8 @@ from semireg._papers.space import Space
 from semireg._utils.memory import blocks
 from semireg._utils.types import Floats, Ints
 
-SPREAD_LABELS = 5000  # more than this share their probes at random, which is quicker
-
+MOST_PROBES = 512  # columns that estimate the leverages where there are too many labels
+SPREAD_LABELS = 5000  # more labels than this share their probes at random, which is quicker
 
 # Takes one block of points and whether slopes are wanted. Blocks may run on several threads.
 Surface = Callable[[Floats, bool], SurfaceValues]
@@ -41,7 +41,8 @@ class Smoother(ABC):
     floats_per_column = 1  # working size of ``bind`` for one response column
 
     def __init__(self, space: Space) -> None:
-        self.space, self.sample = space, space.sample
+        self.space = space
+        self.sample = space.sample
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy predicts without the large matrices, and builds them again if it needs them."""
@@ -49,10 +50,10 @@ class Smoother(ABC):
 
     @abstractmethod
     def bind(self, y: Floats) -> Surface:
-        """The surface that each column of ``y``, a value for each label, would give."""
+        """Fit a surface to each column of ``y``, which has a row for each label."""
 
     def surface(self) -> Surface:
-        """The surface fitted to the sample's standardized response."""
+        """Fit the surface to the sample's standardized response."""
         return self.bind(self.sample.response[:, None])
 
     def at_labels(self, surface: Surface, labels: Ints) -> Floats:
@@ -61,63 +62,58 @@ class Smoother(ABC):
         return np.concatenate([surface(points[part], False).values for part in parts])
 
     def leverage(self, labels: Ints) -> Floats:
-        """Each label's weight in its own fitted value; estimated past ``exact_columns`` labels."""
+        """Compute each label's weight in its own fitted value, by fitting to unit responses."""
         probes = probe_matrix(self.space, labels, self.exact_columns)
         leverage = np.empty(len(labels))
         for columns in blocks(probes.shape[1], self.floats_per_column, COLUMN_FLOATS):
             y = probes[:, columns].toarray()
-            own, column = np.nonzero(y[labels])
-            fitted = self.at_labels(self.bind(y), labels[own])
-            leverage[own] = fitted[np.arange(len(own)), column] * y[labels[own], column]
+            probed, column = np.nonzero(y[labels])
+            fitted = self.at_labels(self.bind(y), labels[probed])
+            leverage[probed] = fitted[np.arange(len(probed)), column] * y[labels[probed], column]
         return leverage
 
     def leverage_is_exact(self) -> bool:
         return len(self.sample.labeled) <= self.exact_columns
 
     def leave_one_out(self, labels: Ints) -> LeaveOneOut:
-        """The shortcut: residual over one minus leverage.
+        """Divide each residual by one minus its leverage, as in section 5.1.4 of the LLSR paper.
 
-        It is 0/0 for a label that no other label reaches. A refit would give that row the
+        That is 0/0 for a label that no other label reaches. A refit would give that row the
         fallback, its nearest other label, and so does this.
         """
-        y, leverage = self.sample.response, self.leverage(labels)
-        residuals = y[labels] - self.at_labels(self.surface(), labels)[:, 0]
-        alone = np.abs(1 - leverage) < 1e-8
-        residuals /= np.where(alone, 1, 1 - leverage)
-        if alone.any():
-            residuals[alone] = self.fallback_residuals(labels[alone])
+        leverage = self.leverage(labels)
+        residuals = self.sample.response[labels] - self.at_labels(self.surface(), labels)[:, 0]
+        is_alone = np.abs(1 - leverage) < 1e-8
+        residuals /= np.where(is_alone, 1, 1 - leverage)
+        if is_alone.any():
+            residuals[is_alone] = self.fallback_residuals(labels[is_alone])
         return LeaveOneOut(residuals, leverage)
 
     def fallback_residuals(self, labels: Ints) -> Floats:
-        """Each label minus the mean of those at the nearest other site."""
-        sample, site = self.sample, self.sample.label_sites.of_row
-        means = pooling(site, sample.weights, len(self.space.sites))[1] @ sample.response
-        nearest = self.space.nearest_site(self.space.labels[labels], without=site[labels])
-        return sample.response[labels] - nearest @ means
+        """Subtract from each label the mean of the labels at the nearest other site."""
+        y = self.sample.response
+        site = self.sample.label_sites.of_row[labels]
+        nearest = self.space.nearest_site(self.space.labels[labels], without=site)
+        return y[labels] - nearest @ (self.space.site_means @ y)
 
 
 def probe_matrix(space: Space, labels: Ints, exact_columns: int) -> sparse.csc_array:
-    """P with one entry of +1 or -1 for each of ``labels``, so that P P' is the identity on them.
+    """Build P, with one entry of +1 or -1 for each of ``labels``, so that P P' is the identity.
 
     Past ``exact_columns`` labels, several share a column, and that holds only on average. Those
     that share lie far apart, where a smoother gives them little weight in each other's fits.
     """
     sample = space.sample
-    count = len(labels) if len(labels) <= exact_columns else min(exact_columns, 512)
+    count = len(labels) if len(labels) <= exact_columns else min(exact_columns, MOST_PROBES)
     order = np.argsort(np.argsort(sample.shuffled)[labels])
     column = np.arange(len(labels)) % count
     if count < len(labels) <= SPREAD_LABELS:
         points = space.labels[labels[order]]
-        gaps = cdist(points[:count], points, "sqeuclidean")
+        gaps = cdist(points[:count], points, "sqeuclidean")  # from each column's nearest label
         for label in range(count, len(labels)):
-            column[label] = best = gaps[:, label].astype(np.float32).argmax()
-            np.minimum(gaps[best], ((points - points[label]) ** 2).sum(axis=1), out=gaps[best])
+            farthest = gaps[:, label].astype(np.float32).argmax()
+            column[label] = farthest
+            to_label = ((points - points[label]) ** 2).sum(axis=1)
+            np.minimum(gaps[farthest], to_label, out=gaps[farthest])
     signs = np.random.default_rng(sample.seed).choice([-1.0, 1.0], len(labels))
     return sparse.csc_array((signs, (labels[order], column)), shape=(len(sample.labeled), count))
-
-
-def pooling(of_label: Ints, weights: Floats, points: int) -> tuple[Floats, sparse.csr_array]:
-    """The labels' total weight at each point, and the matrix that gives their mean there."""
-    total = np.bincount(of_label, weights, points).astype(float)
-    entries = (weights / total[of_label], (of_label, np.arange(len(of_label))))
-    return total, sparse.csr_array(entries, shape=(points, len(of_label)))

@@ -1,4 +1,4 @@
-"""A sample in the coordinates of one metric."""
+"""A sample in the coordinates of one metric, and the graph of its distinct rows."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,8 +12,9 @@ from semireg._core.sample import Sample
 from semireg._geometry.kernels import nearest_mean
 from semireg._geometry.log_scale import LogScale
 from semireg._geometry.metric import Metric
-from semireg._papers.leave_one_out import SiteLabels
 from semireg._utils.types import Floats, Ints
+
+MOST_NODES = 3000  # the default number of landmarks, which is few enough for a direct solve
 
 
 class Graph(NamedTuple):
@@ -38,18 +39,17 @@ class Space:
         return int(self.metric.matrix.shape[1])
 
     def project(self, x: Floats) -> Floats:
+        """Map rows of the design to these coordinates."""
         if self.metric.bend is not None:
             return LogScale(*self.metric.bend).apply(x) @ self.metric.matrix
         return (x - self.sample.predictors.center) @ self.metric.matrix
 
     def column_slopes(self, x: Floats, slopes: Floats) -> Floats:
-        """Slopes along these coordinates at the rows of ``x``, as slopes along its columns."""
+        """Turn slopes along these coordinates, at the rows of ``x``, into slopes by its columns."""
         slopes = slopes @ self.metric.matrix.T
-        return (
-            slopes
-            if self.metric.bend is None
-            else slopes * LogScale(*self.metric.bend).derivative(x)
-        )
+        if self.metric.bend is None:
+            return slopes
+        return slopes * LogScale(*self.metric.bend).derivative(x)
 
     @cached_property
     def sites(self) -> Floats:
@@ -59,24 +59,29 @@ class Space:
 
     @cached_property
     def labels(self) -> Floats:
+        """The point of each label."""
         return self.sites[self.sample.label_sites.of_row]
 
     @cached_property
     def tree(self) -> KDTree:
-        """Over ``sites``."""
+        """A k-d tree of the sites."""
         return KDTree(self.sites)
+
+    @cached_property
+    def site_weights(self) -> Floats:
+        """The total weight of the labels at each site."""
+        return np.bincount(self.sample.label_sites.of_row, self.sample.weights).astype(float)
+
+    @cached_property
+    def site_means(self) -> sparse.csr_array:
+        """The matrix that turns a value for each label into their weighted mean at each site."""
+        return pooling(self.sample.label_sites.of_row, self.sample.weights, len(self.sites))[1]
 
     def nearest_site(
         self, points: Floats, without: Ints | None = None
     ) -> Floats | sparse.csr_array:
-        """Points by ``sites``: weights that pick the nearest, or average those that are tied."""
-        precision = np.bincount(self.sample.label_sites.of_row, self.sample.weights)
-        return nearest_mean(self.tree, points, precision.astype(float), without)
-
-    @property
-    def labels_at_sites(self) -> SiteLabels:
-        sample = self.sample
-        return SiteLabels(self.tree, sample.label_sites.of_row, sample.response, sample.weights)
+        """Build the matrix that picks each point's nearest site, or averages those that tie."""
+        return nearest_mean(self.tree, points, self.site_weights, without)
 
     @cached_property
     def spacing(self) -> tuple[float, float]:
@@ -86,25 +91,38 @@ class Space:
         return float(np.clip(np.median(gaps), 1e-6 * diameter, diameter)), diameter
 
     def graph(self, most: int | None) -> Graph:
-        """Every distinct row as a node, or ``most`` of them as landmarks that share the mass.
-
-        Labeled rows are nodes unless they would fill over two thirds of the places.
-        """
-        sample, sites = self.sample, self.sample.predictors.sites
-        count = len(sites.first) if most is None else min(most, len(sites.first))
+        """Make every distinct row a node, or draw ``most`` as landmarks that share the mass."""
+        distinct = len(self.sample.predictors.sites.first)
+        count = distinct if most is None else min(most, distinct)
         if count not in self._graphs:
-            of_label = sites.of_row[sample.labeled]
-            nodes, labeled = np.arange(len(sites.first)), np.unique(of_label)
-            if sampled := count < len(nodes):
-                priority = np.random.default_rng(sample.seed).random(len(nodes))
-                priority[labeled] -= 3 * len(labeled) <= 2 * count
-                nodes = np.sort(np.argpartition(priority, count)[:count])
-            chosen = np.r_[nodes, np.setdiff1d(labeled, nodes)]
-            order = np.argsort(chosen)
-            self._graphs[count] = Graph(
-                self.project(sample.x[sites.first[chosen]]),
-                sites.counts[nodes] * (sample.rows / sites.counts[nodes].sum()),
-                order[np.searchsorted(chosen[order], of_label)],
-                sampled,
-            )
+            self._graphs[count] = self._draw_graph(count)
         return self._graphs[count]
+
+    def _draw_graph(self, count: int) -> Graph:
+        """Draw the nodes. Labeled rows come first, unless they would fill over two thirds."""
+        sample = self.sample
+        distinct = sample.predictors.sites
+        of_label = distinct.of_row[sample.labeled]
+        labeled = np.unique(of_label)
+        nodes = np.arange(len(distinct.first))
+        sampled = count < len(nodes)
+        if sampled:
+            priority = np.random.default_rng(sample.seed).random(len(nodes))
+            if 3 * len(labeled) <= 2 * count:
+                priority[labeled] -= 1
+            nodes = np.sort(np.argpartition(priority, count)[:count])
+        chosen = np.r_[nodes, np.setdiff1d(labeled, nodes)]
+        order = np.argsort(chosen)
+        return Graph(
+            self.project(sample.x[distinct.first[chosen]]),
+            distinct.counts[nodes] * (sample.rows / distinct.counts[nodes].sum()),
+            order[np.searchsorted(chosen[order], of_label)],
+            sampled,
+        )
+
+
+def pooling(of_label: Ints, weights: Floats, points: int) -> tuple[Floats, sparse.csr_array]:
+    """Sum the labels' weights at each point, and build the matrix that gives their mean there."""
+    total = np.bincount(of_label, weights, points).astype(float)
+    entries = (weights / total[of_label], (of_label, np.arange(len(of_label))))
+    return total, sparse.csr_array(entries, shape=(points, len(of_label)))

@@ -1,12 +1,14 @@
 """Checks of arguments, with errors that name the argument and what it accepts."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from semireg._utils.types import Floats
+
+Setting = float | Sequence[float] | Floats | str | None  # one value, several to search, or "auto"
 
 
 def require_choice(name: str, value: Any, allowed: Collection[str]) -> str:

@@ -38,7 +38,7 @@ def test_the_frame_has_statsmodels_columns_and_one_row_for_each():
 
 @pytest.mark.parametrize("anchors", [1000, 25])
 def test_the_error_model_is_the_literal_variance_under_its_prior(anchors, monkeypatch):
-    monkeypatch.setattr(errors, "ANCHORS", anchors)
+    monkeypatch.setattr(errors, "FEATURE_LABELS", anchors)
     df = curve(labels=40, rows=70)
     fit = llsr("y ~ x", df, h=0.25, gamma=0.5)
     model = model_of(fit).fit.errors

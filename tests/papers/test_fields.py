@@ -170,7 +170,7 @@ def test_degenerate_tables_give_finite_fits(method, h):
 
 @pytest.mark.parametrize(("method", "settings"), [FITS[0], FITS[3]])
 def test_large_tables_use_landmarks_or_are_refused(monkeypatch, method, settings):
-    monkeypatch.setattr(fields, "NODES", 60)
+    monkeypatch.setattr(fields, "MOST_NODES", 60)
     df = table(n=200)
     df.loc[50:, "y"] = np.nan
     fit = method(FORMULA, df, **settings)

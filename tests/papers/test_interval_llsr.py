@@ -198,7 +198,7 @@ def test_barely_reached_rows_do_not_run_away(seed):
 
 @pytest.mark.parametrize("gamma", [0, 0.01])
 def test_stopping_early_warns(monkeypatch, gamma):
-    monkeypatch.setattr(bounds, "NEWTON_STEPS", 1)
+    monkeypatch.setattr(bounds, "PLANE_STEPS", 1)
     with pytest.warns(ConvergenceWarning, match="did not converge"):
         llsr(FORMULA, table(), h=0.5, gamma=gamma).predict()
 

@@ -3,7 +3,8 @@ import pytest
 from scipy.optimize import LinearConstraint, least_squares, linprog, minimize
 
 from semireg import ConvergenceWarning
-from semireg._papers.interval import lwr, superset
+from semireg._papers.lwr import objective as lwr
+from semireg._papers.lwr import solvers
 
 INTERVAL_METHODS = [("squared", "newton"), ("squared", "alternating"), ("absolute", "newton")]
 METHODS = [("absolute", None), *INTERVAL_METHODS]
@@ -111,7 +112,7 @@ def test_interval_lwr_matches_a_general_optimiser(method, lam):
 
 
 def test_momentum_reaches_the_same_optimum_where_few_rows_are_active(monkeypatch):
-    monkeypatch.setattr(superset, "PLAIN_STEPS", 10)
+    monkeypatch.setattr(solvers, "PLAIN_STEPS", 10)
     x, y, weights, queries = sample(n=80, d=5)
     fast, slow = (fit(method, x, y, weights, queries, 0.6) for method in INTERVAL_METHODS[:2])
     np.testing.assert_allclose(slow, fast, atol=1e-6)
@@ -150,7 +151,7 @@ def test_repeated_and_constant_columns_share_the_slope(method):
 @pytest.mark.parametrize(("n", "d"), [(1, 2), (6, 15), (12, 1)])
 @pytest.mark.parametrize("method", METHODS)
 def test_degenerate_tables_give_finite_tame_fits(monkeypatch, method, n, d, lam):
-    monkeypatch.setattr(superset, "PLAIN_STEPS", 10)
+    monkeypatch.setattr(solvers, "PLAIN_STEPS", 10)
     x, y, weights, queries = sample(n=n, d=d)
     queries[0] = 1e200
     got = fit(method, np.tile(x, (2, 1)), np.append(y, y + 1), np.tile(weights, 2), queries, lam)
@@ -162,7 +163,7 @@ def test_degenerate_tables_give_finite_tame_fits(monkeypatch, method, n, d, lam)
 def test_wide_designs_take_another_route_to_the_same_fit(monkeypatch, method):
     problem = sample()
     expected = fit(method, *problem, 0.5)
-    monkeypatch.setattr(superset, "BLOCK_FLOATS", 0)
+    monkeypatch.setattr(solvers, "BLOCK_FLOATS", 0)
     np.testing.assert_allclose(fit(method, *problem, 0.5), expected, atol=1e-7)
 
 
@@ -188,19 +189,6 @@ def test_refitting_the_disambiguated_responses_returns_the_plane():
 @pytest.mark.parametrize("method", METHODS)
 def test_a_solver_that_stops_early_warns(monkeypatch, method):
     for limit, steps in [("NEWTON_STEPS", 1), ("PLAIN_STEPS", 1), ("MOMENTUM_STEPS", 0)]:
-        monkeypatch.setattr(superset, limit, steps)
+        monkeypatch.setattr(solvers, limit, steps)
     with pytest.warns(ConvergenceWarning, match="of 4 query points"):
-        fit(method, *sample(), 0.5)
-
-
-@pytest.mark.parametrize(
-    ("method", "message"),
-    [
-        (("absolute", "alternating"), "stalls"),
-        (("huber", "newton"), "'squared' or 'absolute'"),
-        (("squared", "simplex"), "'newton' or 'alternating'"),
-    ],
-)
-def test_unavailable_methods_are_refused(method, message):
-    with pytest.raises(ValueError, match=message):
         fit(method, *sample(), 0.5)

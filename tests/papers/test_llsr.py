@@ -9,7 +9,7 @@ from scipy.spatial.distance import cdist
 
 from semireg import ConvergenceWarning, llr, llsr
 from semireg._papers.llsr import solvers
-from semireg._papers.llsr.system import LLSRSystem
+from semireg._papers.llsr.objective import LLSRSystem
 
 # The weight at u = distance / h, and at u = distance / (distance to the k-th neighbour).
 BY_H = {
@@ -198,7 +198,7 @@ def test_the_solvers_agree_with_many_columns():
 
 
 def test_the_iterative_solver_warns_when_it_stops_early(monkeypatch):
-    monkeypatch.setattr(solvers, "MAX_STEPS", 3)
+    monkeypatch.setattr(solvers, "MOST_SWEEPS", 3)
     with pytest.warns(ConvergenceWarning, match='did not converge.*solver="direct"'):
         fit = llsr("y ~ .", table(), h=0.5, gamma=1, solver="iterative")
     assert np.isfinite(fit.fittedvalues).all()

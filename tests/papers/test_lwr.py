@@ -4,7 +4,7 @@ import pytest
 from scipy.optimize import least_squares, linprog
 
 from semireg import UnavailableError, interval_lwr, llr, lwr
-from semireg._papers.interval import lwr as numerics
+from semireg._papers.lwr import objective as numerics
 
 FORMULA = "y ~ a + b"
 METHODS = [(method, loss) for method in (lwr, interval_lwr) for loss in ("squared", "absolute")]
@@ -136,6 +136,8 @@ def test_the_search_never_alternates(monkeypatch):
         (interval_lwr, {"criterion": "loocv"}, "`criterion`"),
         (interval_lwr, {"solver": "simplex"}, "`solver`"),
         (interval_lwr, {"solver": "alternating", "loss": "absolute"}, "stalls"),
+        (interval_lwr, {"loss": "huber"}, "'squared', 'absolute'"),
+        (interval_lwr, {"solver": "simplex"}, "'newton', 'alternating'"),
     ],
 )
 def test_bad_arguments_are_named(method, arguments, message):

@@ -129,7 +129,7 @@ def ridge(
     )
 
 
-RIDGE = Method(ridge, "Ridge", Ridge)
+RIDGE = Method(ridge, Ridge)
 
 
 @pytest.fixture

@@ -20,14 +20,14 @@ import pytest
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal, assert_index_equal, assert_series_equal
 from scipy import linalg
+from semireg._papers.average import AverageFit
+from semireg._papers.estimators import llsr as llsr_local
+from semireg._papers.search.tuner import TunedEstimator
 
 import semireg
 from semireg import SemiregWarning, llr, llsr, load
 from semireg._methods import METHODS
-from semireg._papers.average import AverageFit
-from semireg._papers.estimators import llsr as llsr_local
 from semireg._papers.interval import lwr as lwr_numerics
-from semireg._papers.search.tuner import TunedEstimator
 
 SAVED = Path(__file__).parents[1] / "saved"
 EXPECTED = pd.read_csv(SAVED / "v1_expected.csv")

@@ -1,23 +1,43 @@
-"""Gaussian fields and NLap-Reg: R is the graph's Laplacian, plain or normalized."""
+"""Gaussian fields and NLap-Reg, whose matrix R is the graph's Laplacian, plain or normalized."""
+
+from dataclasses import dataclass
 
 import numpy as np
 
+from semireg._core.estimator import Arguments
 from semireg._geometry.kernels import Window
+from semireg._geometry.metric import read_scaling
 from semireg._papers.affinity import Affinity
 from semireg._papers.fields.field import FieldSmoother, field_graph
+from semireg._papers.search import Axis, SearchedEstimator, log_axis
+from semireg._papers.settings import Settings, Tunable, read_bandwidth, read_setting
+from semireg._papers.smoother import Smoother
 from semireg._papers.space import Space
 from semireg._utils.types import Bools, Floats
 
+HARMONIC_NEIGHBORS = (2, 3, 4, 6, 9, 14, 20, 30, 50, 80, 120)
+
+
+@dataclass(frozen=True, kw_only=True)
+class HarmonicSettings(Settings):
+    h: Tunable = None
+    neighbors: Tunable = None
+    lam: Tunable
+    normalized: bool
+
+    tunable = ("h", "neighbors", "lam")
+
 
 class HarmonicSmoother(FieldSmoother):
-    """f'Rf sums w_ij (f_i / s_i - f_j / s_j)^2 over pairs of rows, with Gaussian weights.
+    """Here f'Rf sums w_ij (f_i / s_i - f_j / s_j)^2 over pairs of rows, with Gaussian weights.
 
-    s is 1, or with ``normalized`` the root of each row's total weight to the other rows.
+    s is 1, or if ``normalized`` the root of each row's total weight to the other rows.
     """
 
-    def __init__(self, space: Space, window: Window, lam: float, normalized: bool) -> None:
-        self.normalized = normalized
-        super().__init__(space, Affinity(field_graph(space), window), lam)
+    def __init__(self, space: Space, settings: HarmonicSettings) -> None:
+        window = Window("gaussian", settings.h, settings.neighbors)
+        super().__init__(space, Affinity(field_graph(space), window), settings.lam)
+        self.normalized = settings.normalized
 
     def penalty(self) -> Floats:
         mass = self.affinity.graph.mass
@@ -29,21 +49,53 @@ class HarmonicSmoother(FieldSmoother):
         laplacian = np.negative(ties, out=ties)
         np.fill_diagonal(laplacian, to_others)
         if self.normalized:
-            self._unit = 1 / np.sqrt(np.maximum((to_others + to_copies) / mass, 1e-150))
-            laplacian *= self._unit
-            laplacian *= self._unit[:, None]
+            self._inverse_s = 1 / np.sqrt(np.maximum((to_others + to_copies) / mass, 1e-150))
+            laplacian *= self._inverse_s
+            laplacian *= self._inverse_s[:, None]
         return laplacian
 
     def extension(self, points: Floats) -> tuple[Floats, Bools]:
-        """The value that minimises the point's own terms, with the nodes held still."""
-        patch, incoming = self.affinity.at(points)
-        ties = (patch.weights * self.affinity.graph.mass + incoming) / 2
+        """Give a new point the value that minimises its own terms, with the nodes held still."""
+        affinity = self.affinity
+        outgoing, incoming = affinity.at(points)
+        ties = (outgoing.weights * affinity.graph.mass + incoming) / 2
         total = ties.sum(axis=1, keepdims=True)
         ties /= total
         if self.normalized:
-            if (
-                h := self.affinity.window.h
-            ) is not None:  # the patch gave the nearest node weight 1
-                total *= self.affinity.window.profile(self.affinity.tree.query(points, [1])[0] / h)
-            ties *= np.sqrt(total) * self._unit
-        return ties, patch.lost
+            if affinity.window.h is not None:  # undo the scaling that gave the nearest node 1
+                nearest = affinity.tree.query(points, [1])[0]
+                total *= affinity.window.profile(nearest / affinity.window.h)
+            ties *= np.sqrt(total) * self._inverse_s
+        return ties, outgoing.is_empty
+
+
+class Harmonic(SearchedEstimator[HarmonicSettings]):
+    label = "Harmonic"
+    title = "Gaussian Fields"
+    uses_unlabeled = True
+
+    def __init__(self, arguments: Arguments) -> None:
+        normalized = arguments["normalized"]
+        if not isinstance(normalized, bool | np.bool_):
+            raise TypeError(f"`normalized` must be True or False; got {normalized!r}.")
+        lam = 0 if arguments["lam"] is None and not normalized else arguments["lam"]
+        asked = HarmonicSettings(
+            **read_bandwidth(arguments, least=2),
+            lam=read_setting("lam", lam, zero=True),
+            normalized=bool(normalized),
+            scaling=read_scaling(arguments["scaling"], "standardize"),
+        )
+        super().__init__(arguments, asked, "loocv")
+
+    def build(self, space: Space, settings: HarmonicSettings) -> Smoother:
+        return HarmonicSmoother(space, settings)
+
+    def axis(self, name: str, space: Space) -> Axis:
+        if name == "h":
+            gap, diameter = space.spacing
+            return log_axis(name, gap / 16, diameter, 2**0.5, 3)
+        if name == "lam":
+            return Axis(name, (0.0, *log_axis(name, 0.01, 100, 10**0.5).values), (0.0, 1.0))
+        distinct = len(space.sample.predictors.sites.first)
+        counts = tuple(k for k in HARMONIC_NEIGHBORS if k <= max(2, distinct))
+        return Axis(name, counts, counts[1::3] or counts, open_below=False)

@@ -1,72 +1,126 @@
 """Local learning regularization: each row should agree with a prediction from its neighbours."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import cdist
 
+from semireg._core.estimator import Arguments
 from semireg._geometry.kernels import Window
+from semireg._geometry.metric import read_scaling
 from semireg._papers.affinity import Affinity
 from semireg._papers.fields.field import FieldSmoother, field_graph
+from semireg._papers.search import Axis, SearchedEstimator, log_axis
+from semireg._papers.settings import Settings, Tunable, read_setting
+from semireg._papers.smoother import Smoother
 from semireg._papers.space import Space
 from semireg._utils.memory import blocks, require_memory
 from semireg._utils.runtime import heartbeat
 from semireg._utils.types import Bools, Floats
 
-NEGLIGIBLE = 1e-13  # a neighbour with less weight in a prediction is left out of it
+LLREG_NEIGHBORS = (5, 10, 20, 40)
+USUAL_NEIGHBORS = 10  # in the paper's searches, since the paper gives no count
+LLREG_RIDGES = (1e-4, 1e-3, 0.01, 0.1, 1.0, 10.0)
 LEAST_RIDGE = 1e-12  # below this, rounding decides the local predictors
+LEAST_WEIGHT = 1e-13  # a neighbour with less weight in a prediction is left out of it
+
+
+@dataclass(frozen=True, kw_only=True)
+class LLRegSettings(Settings):
+    h: Tunable
+    lam: Tunable  # the ridge of the local predictors
+    neighbors: Tunable
+
+    tunable = ("h", "lam", "neighbors")
 
 
 class LLRegSmoother(FieldSmoother):
-    """f'Rf sums (f_i - a_i'f)^2 over the rows.
+    """Here f'Rf sums (f_i - a_i'f)^2 over the rows.
 
     a_i'f is the Gaussian kernel ridge regression at row i on its nearest other distinct rows.
     """
 
-    def __init__(self, space: Space, h: float, ridge: float, neighbors: int) -> None:
-        self.affinity = affinity = Affinity(field_graph(space), Window("gaussian", h))
-        n = len(affinity.nodes)
-        self.h, self.ridge, self.count = h, max(ridge, LEAST_RIDGE), min(neighbors, n - 1)
+    def __init__(self, space: Space, settings: LLRegSettings) -> None:
+        self.affinity = affinity = Affinity(field_graph(space), Window("gaussian", settings.h))
+        self.h = settings.h
+        self.ridge = max(settings.lam, LEAST_RIDGE)
+        self.count = min(settings.neighbors, len(affinity.nodes) - 1)
         require_memory(
             4 * self.count**2, f"A local predictor on {self.count:,} rows", "Use fewer `neighbors`."
         )
-        self._local = self._predictors(affinity.nodes, own=True)
-        groups = connected_components(self._local, directed=False)[1]
-        super().__init__(space, affinity, 1.0, groups)
+        self._predictors = self._fit_predictors(affinity.nodes, are_nodes=True)
+        component = connected_components(self._predictors, directed=False)[1]
+        super().__init__(space, affinity, 1.0, component)
 
     def penalty(self) -> Floats:
         mass = self.affinity.graph.mass
-        misfit = sparse.eye_array(len(mass), format="csr") - self._local
+        misfit = sparse.eye_array(len(mass), format="csr") - self._predictors
         return (misfit.T @ sparse.diags_array(mass) @ misfit).toarray()
 
     def _kernel(self, squares: Floats) -> Floats:
         with np.errstate(over="ignore"):
             return np.exp(-np.minimum(squares / self.h / self.h / 2, 200))
 
-    def _predictors(self, points: Floats, own: bool) -> sparse.csr_array:
-        """The vector a of each point. With ``own`` they are the nodes, and none uses itself."""
-        nodes, k = self.affinity.nodes, self.count
+    def _fit_predictors(self, points: Floats, are_nodes: bool) -> sparse.csr_array:
+        """Compute the vector a of each point. A node's own predictor does not use that node."""
+        nodes = self.affinity.nodes
         n, d = nodes.shape
+        k = self.count
         unit = 1e-9 * (float(np.linalg.norm(np.ptp(nodes, axis=0))) or 1.0)
-        index, weights = np.empty((len(points), k), np.intp), np.empty((len(points), k))
+        index = np.empty((len(points), k), np.intp)
+        weights = np.empty((len(points), k))
         for part in blocks(len(points), 2 * n + k * (2 * k + d)):
             # Equal distances go by the nodes' order, so that rounding cannot choose among them.
             key = np.rint(cdist(points[part], nodes) / unit) * n + np.arange(n)
-            if own:
+            if are_nodes:
                 np.fill_diagonal(key[:, part], np.inf)
             index[part] = np.argpartition(key, k, axis=1)[:, :k]
             z = nodes[index[part]] - points[part, None]
-            lengths = (z**2).sum(axis=2)
-            squares = lengths[:, None] + lengths[..., None] - 2 * z @ z.swapaxes(1, 2)
-            gram = self._kernel(np.maximum(squares, 0))
+            to_centre = (z**2).sum(axis=2)
+            between = to_centre[:, None] + to_centre[..., None] - 2 * z @ z.swapaxes(1, 2)
+            gram = self._kernel(np.maximum(between, 0))
             gram[:, np.arange(k), np.arange(k)] = 1 + self.ridge
-            weights[part] = np.linalg.solve(gram, self._kernel(lengths)[..., None])[..., 0]
+            weights[part] = np.linalg.solve(gram, self._kernel(to_centre)[..., None])[..., 0]
             heartbeat()
-        rows, columns = np.nonzero(np.abs(weights) > NEGLIGIBLE)
+        rows, columns = np.nonzero(np.abs(weights) > LEAST_WEIGHT)
         entries = (weights[rows, columns], (rows, index[rows, columns]))
         return sparse.csr_array(entries, shape=(len(points), n))
 
     def extension(self, points: Floats) -> tuple[Floats, Bools]:
-        """The point's own local predictor."""
-        weights = self._predictors(points, own=False).toarray()
+        """Give a new point the value of its own local predictor."""
+        weights = self._fit_predictors(points, are_nodes=False).toarray()
         return weights, ~weights.any(axis=1)
+
+
+class LLReg(SearchedEstimator[LLRegSettings]):
+    label = "LL-Reg"
+    title = "Local Learning Regularization"
+    uses_unlabeled = True
+
+    def __init__(self, arguments: Arguments) -> None:
+        neighbors = arguments["neighbors"]
+        if neighbors is None and arguments["search"] != "auto":
+            neighbors = USUAL_NEIGHBORS
+        asked = LLRegSettings(
+            h=read_setting("h", arguments["h"]),
+            lam=read_setting("lam", arguments["lam"]),
+            neighbors=read_setting("neighbors", neighbors, least=1),
+            scaling=read_scaling(arguments["scaling"], "standardize"),
+        )
+        super().__init__(arguments, asked, "loocv")
+
+    def build(self, space: Space, settings: LLRegSettings) -> Smoother:
+        return LLRegSmoother(space, settings)
+
+    def axis(self, name: str, space: Space) -> Axis:
+        if name == "h":
+            gap, diameter = space.spacing
+            return log_axis(name, gap / 2, 4 * diameter, 2, 2)
+        if name == "lam":
+            return Axis(name, LLREG_RIDGES, (0.01, 1.0))
+        others = len(space.sample.predictors.sites.first) - 1
+        counts = tuple(sorted({max(1, min(k, others)) for k in LLREG_NEIGHBORS}))
+        usual = max(1, min(USUAL_NEIGHBORS, others))
+        return Axis(name, counts, (usual,), open_above=counts[-1] < others)

@@ -1,1 +1,1 @@
-"""Smoothers for interval labels or absolute loss, which are not linear in the labels."""
+"""Least squares against intervals, which interval LWR and LLSR on interval labels both need."""

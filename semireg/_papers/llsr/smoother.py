@@ -1,4 +1,4 @@
-"""Local linear semi-supervised regression with fixed settings."""
+"""LLSR at fixed settings: the heights of the nodes, and their extension to new points."""
 
 from functools import cached_property
 from typing import Any
@@ -6,15 +6,17 @@ from typing import Any
 import numpy as np
 
 from semireg._core.fit import SurfaceValues
-from semireg._geometry.kernels import Patch, Window
+from semireg._geometry.kernels import KernelWeights, Window
 from semireg._geometry.planes import Moments, Planes
 from semireg._papers.affinity import Affinity
+from semireg._papers.llsr.objective import LLSRSystem, sum_of_planes
 from semireg._papers.llsr.solvers import DirectSolver, IterativeSolver, choose_solver
-from semireg._papers.llsr.system import LLSRSystem, sum_of_planes
-from semireg._papers.smoother import Smoother, Surface, pooling
-from semireg._papers.space import Space
+from semireg._papers.smoother import Smoother, Surface
+from semireg._papers.space import Space, pooling
 from semireg._utils.memory import require_memory
 from semireg._utils.types import Floats
+
+SWEEP_FLOPS = 2e9  # the most that one iterative sweep may cost, over all the columns of leverages
 
 
 class LLSRSmoother(Smoother):
@@ -28,54 +30,62 @@ class LLSRSmoother(Smoother):
         window: Window,
         gamma: float,
         ridge: float,
-        tangent: int = 0,
-        solver: str = "auto",
-        nodes: int | None = None,
+        tangent: int,
+        solver: str,
+        nodes: int | None,
     ) -> None:
         super().__init__(space)
+        self.gamma = gamma
+        self.ridge = ridge
+        self.tangent = tangent
+        self._solver_name = solver
         graph = space.graph(nodes)
-        self.gamma, self.ridge, self.tangent, self._kind = gamma, ridge, tangent, solver
         self.affinity = Affinity(graph, window)
-        n, (size, d) = len(graph.mass), graph.points.shape
+        n = len(graph.mass)
+        size, d = graph.points.shape
         require_memory(
-            n * (2 * (self.affinity.listed or size) + d * d),
+            n * (2 * self.affinity.width + d * d),
             f"LLSR over {n:,} distinct rows in {d:,} dimensions",
             "Use fewer `landmarks` or predictors, or gamma=0.",
         )
-        self.precision, self.pool = pooling(graph.of_label, self.sample.weights, size)
+        self.precision, self.point_means = pooling(graph.of_label, self.sample.weights, size)
         self.coupling = np.r_[gamma * graph.mass, np.zeros(size - n)]
         self.unreached = self.solver.unreached
         self.nearest_site = space.nearest_site(self.affinity.nodes)
-        self.of_site = graph.of_label[self.sample.label_sites.first]
+        self.point_of_site = graph.of_label[self.sample.label_sites.first]
         self.can_miss = window.h is not None or bool(self.unreached.any())
         self.landmarks = n if graph.sampled else None
-        self.floats_per_point, self.floats_per_column = (
-            self.affinity.floats_per_point,
-            size * (d + 1),
-        )
+        self.floats_per_point = self.affinity.floats_per_point
+        self.floats_per_column = size * (d + 1)
         if isinstance(self.solver, IterativeSolver):
-            sweep = self.system.patch.weights.size * (d + 1)
-            self.exact_columns = int(np.clip(2e9 / sweep, 32, self.exact_columns))
+            per_column = n * self.affinity.width * (d + 1)
+            self.exact_columns = int(np.clip(SWEEP_FLOPS / per_column, 32, self.exact_columns))
 
     @cached_property
     def system(self) -> LLSRSystem:
-        points, patch = self.affinity.graph.points, self.affinity.between_nodes()
-        return LLSRSystem(points, patch, self.coupling, self.precision, self.ridge, self.tangent)
+        points = self.affinity.graph.points
+        kernel = self.affinity.between_nodes()
+        return LLSRSystem(points, kernel, self.coupling, self.precision, self.ridge, self.tangent)
 
     @cached_property
     def solver(self) -> DirectSolver | IterativeSolver:
-        return choose_solver(self.system, self._kind)
+        return choose_solver(self.system, self._solver_name)
 
     def bind(self, y: Floats) -> Surface:
-        return NodeHeights(self, self.pool @ y)
+        return LLSRSurface(self, self.point_means @ y)
 
 
-class NodeHeights:
-    """The nodes' heights for some responses, which a new point is fitted to in one update."""
+class LLSRSurface:
+    """The heights ``f`` of the nodes for some responses, and the surface through them.
+
+    A new point gets one update of the paper's Theorem 1.3, with the nodes held still. Its plane
+    fits the labels and heights near it, and its height also fits what their planes predict there.
+    """
 
     def __init__(self, smoother: LLSRSmoother, y: Floats) -> None:
-        self.smoother, self.y = smoother, y
-        self.f = smoother.solver.solve(y, smoother.nearest_site @ y[smoother.of_site])
+        self.smoother = smoother
+        self.y = y
+        self.f = smoother.solver.solve(y, smoother.nearest_site @ y[smoother.point_of_site])
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"planes": self.planes, "targets": self.targets}
@@ -87,39 +97,44 @@ class NodeHeights:
 
     @cached_property
     def targets(self) -> Floats:
+        """What a plane should pass through at each point: a mean of its label and its height."""
         system = self.smoother.system
         return system.targets(self.f, self.y) / (system.coupling + system.precision)[:, None]
 
     def __call__(self, points: Floats, slopes: bool) -> SurfaceValues:
         smoother = self.smoother
-        nearest, known = smoother.affinity.nearest(points)
+        nearest, new = smoother.affinity.nearest(points)
         node = np.minimum(nearest, len(self.f) - 1)
         gradient = self.planes[node, 1:, 0] if slopes else None
         fitted = SurfaceValues(self.f[node], smoother.unreached[node], gradient)
-        if len(new := np.delete(np.arange(len(points)), known)):
-            for whole, part in zip(fitted, self._update(points[new], slopes), strict=True):
+        if len(new):
+            for whole, part in zip(fitted, self._extend(points[new], slopes), strict=True):
                 if whole is not None:
                     whole[new] = part
             fitted.unreached[new] |= smoother.affinity.among(points[new], smoother.unreached)
         return fitted
 
-    def _listen(self, points: Floats) -> tuple[Patch, Floats, Floats]:
-        """Each point's weights, the nodes' pull on it, and their planes' mean height there."""
-        patch, incoming = self.smoother.affinity.at(points)
-        total = np.asarray(incoming.sum(axis=1))
-        heard = sum_of_planes(incoming, self.planes, points) / np.maximum(total, 1e-300)[:, None]
-        return patch, self.smoother.gamma * total, heard
+    def _from_planes(self, points: Floats) -> tuple[KernelWeights, Floats, Floats]:
+        """Weigh the graph around new points, and average what the nodes' planes predict there.
 
-    def _update(self, points: Floats, slopes: bool) -> SurfaceValues:
-        """Theorem 1.3's update at each point, with the nodes held still."""
+        That average is returned last, after the weight that it has in the objective.
+        """
+        kernel, incoming = self.smoother.affinity.at(points)
+        total = np.asarray(incoming.sum(axis=1))
+        summed = sum_of_planes(incoming, self.planes, points)
+        return kernel, self.smoother.gamma * total, summed / np.maximum(total, 1e-300)[:, None]
+
+    def _extend(self, points: Floats, slopes: bool) -> SurfaceValues:
         smoother = self.smoother
-        patch, pull, heard = self._listen(points)
-        weights = patch.weights * patch.take(smoother.coupling + smoother.precision)
-        moments = Moments(
-            smoother.affinity.graph.points, points, patch.index, weights, smoother.ridge
-        )
-        planes = Planes(moments, smoother.ridge, pull, smoother.tangent)
-        influence, anchor = planes.influence()
-        values = patch.matrix(influence, len(self.targets)) @ self.targets + anchor[:, None] * heard
-        gradient = planes.slopes(patch.take(self.targets[:, 0]), heard[:, 0]) if slopes else None
-        return SurfaceValues(values, patch.lost, gradient)
+        kernel, centre_weight, predicted = self._from_planes(points)
+        weights = kernel.weights * kernel.take(smoother.coupling + smoother.precision)
+        graph = smoother.affinity.graph
+        moments = Moments(graph.points, points, kernel.index, weights, smoother.ridge)
+        planes = Planes(moments, smoother.ridge, centre_weight, smoother.tangent)
+        of_points, of_centre = planes.influence()
+        values = kernel.matrix(of_points, len(self.targets)) @ self.targets
+        values += of_centre[:, None] * predicted
+        gradient = None
+        if slopes:
+            gradient = planes.slopes(kernel.take(self.targets[:, 0]), predicted[:, 0])
+        return SurfaceValues(values, kernel.is_empty, gradient)

@@ -1,4 +1,4 @@
-"""Direct and iterative solvers for the LLSR system.
+"""Direct and iterative solvers for the system A f = B y of `objective`.
 
 The system is singular wherever no label reaches a node. Both solvers therefore tie each node,
 very weakly, to a fallback value. The share of a node's solution that comes from these ties is
@@ -12,23 +12,25 @@ import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
 
-from semireg._papers.llsr.system import LLSRSystem
+from semireg._papers.llsr.objective import MOST_DENSE_NODES, LLSRSystem
 from semireg._utils.exceptions import ConvergenceWarning, SizeLimitError, warn
 from semireg._utils.memory import require_memory
 from semireg._utils.runtime import heartbeat
 from semireg._utils.types import Bools, Floats
 
-ANCHORS = (1e-13, 1e-10, 1e-7, 1e-4)  # relative to the diagonal; the first that factors is used
+FALLBACK_TIES = (1e-13, 1e-10, 1e-7, 1e-4)  # over the diagonal; the first that factors is used
 UNREACHED = 0.01  # a node that owes more than this share to the ties takes the fallback
-TOLERANCE = 1e-12
-MAX_STEPS = 20_000
-FEWER_NODES = 'Use fewer `landmarks`, or solver="iterative".'
+TOLERANCE = 1e-12  # the change in a sweep at which the iteration stops, over the largest label
+MOST_SWEEPS = 20_000
+MOST_DIRECT_FLOPS = 5e12  # a dense solve with more would take minutes
+
+Inverse = Callable[[Floats], Floats]
 
 
-def _scale(system: LLSRSystem) -> tuple[Floats, Bools]:
-    """What gives the system a diagonal of about 1, and the nodes that are tied to nothing."""
-    isolated = system.degree < 1e-200
-    return 1 / np.sqrt(np.where(isolated, 1, system.degree))[:, None], isolated
+def _equilibrate(system: LLSRSystem) -> tuple[Floats, Bools]:
+    """Find the scales that give A a diagonal of about 1, and the nodes that are tied to nothing."""
+    is_isolated = system.degree < 1e-200
+    return 1 / np.sqrt(np.where(is_isolated, 1, system.degree))[:, None], is_isolated
 
 
 class DirectSolver:
@@ -36,12 +38,12 @@ class DirectSolver:
 
     def __init__(self, system: LLSRSystem) -> None:
         self.system = system
-        self._scale, isolated = _scale(system)
-        factor = self._sparse if system.is_sparse() else self._dense
-        for anchor in ANCHORS:
-            self._anchor = np.where(isolated, 1, anchor)
+        self._scale, is_isolated = _equilibrate(system)
+        factor = self._factor_sparse if system.is_sparse() else self._factor_dense
+        for tie in FALLBACK_TIES:
+            self._ties = np.where(is_isolated, 1, tie)
             try:
-                self._inverse = factor(self._anchor)
+                self._inverse = factor()
                 break
             except linalg.LinAlgError:
                 continue
@@ -50,58 +52,64 @@ class DirectSolver:
                 "The weights are too uneven to solve for. Use a larger `h` or `neighbors`, "
                 "or a `ridge` above 0."
             )
-        share = np.abs(self._anchored(np.ones_like(self._scale))[:, 0])
-        self.unreached, self._refine = share > UNREACHED, share.max() > 1e-10
+        share = np.abs(self._through_ties(np.ones_like(self._scale))[:, 0])
+        self.unreached = share > UNREACHED
+        self._ties_matter = share.max() > 1e-10
 
-    def _require(self, width: int) -> None:
+    def _require_memory(self, width: int) -> None:
         n = len(self._scale)
-        require_memory(n * width, f"A direct solve over {n:,} distinct rows", FEWER_NODES)
+        remedy = 'Use fewer `landmarks`, or solver="iterative".'
+        require_memory(n * width, f"A direct solve over {n:,} distinct rows", remedy)
 
-    def _dense(self, anchor: Floats) -> Callable[[Floats], Floats]:
-        self._require(2 * len(anchor))
+    def _factor_dense(self) -> Inverse:
+        n = len(self._scale)
+        self._require_memory(2 * n)
         matrix = self.system.dense_matrix()
         matrix *= self._scale
         matrix *= self._scale.T
-        matrix[np.diag_indices(len(anchor))] += anchor
+        matrix[np.diag_indices(n)] += self._ties
         return _cholesky(matrix)
 
-    def _sparse(self, anchor: Floats) -> Callable[[Floats], Floats]:
+    def _factor_sparse(self) -> Inverse:
+        """Order the nodes by reverse Cuthill-McKee, and use a band if that leaves a narrow one."""
         cliques = self.system.cliques
         n, size = cliques.shape
-        links = sparse.csr_array(
-            (np.ones(cliques.size, bool), cliques.ravel(), np.arange(n + 1) * size), shape=(n, n)
-        )
-        order = reverse_cuthill_mckee(links)
+        entries = (np.ones(cliques.size, bool), cliques.ravel(), np.arange(n + 1) * size)
+        order = reverse_cuthill_mckee(sparse.csr_array(entries, shape=(n, n)))
         place = np.argsort(order)
-        width = int(np.ptp(place[cliques], axis=1).max()) + 1
-        banded = 4 * width < n or n > 4000
-        self._require(height := width if banded else n)
+        band = int(np.ptp(place[cliques], axis=1).max()) + 1
+        is_banded = 4 * band < n or n > MOST_DENSE_NODES
+        height = band if is_banded else n
+        stride = band - 1 if is_banded else n
+        self._require_memory(height)
         lower = np.zeros(height * n)
-        self.system.add_blocks(lower, place, height - banded, self._scale[:, 0])
-        lower[:: height + (not banded)] += anchor[order]
+        self.system.add_blocks(lower, place, stride, self._scale[:, 0])
+        lower[:: stride + 1] += self._ties[order]
         matrix = lower.reshape((height, n), order="F")
-        if banded:
-            band = linalg.cholesky_banded(matrix, True, lower=True, check_finite=False)
-            solve = partial(linalg.cho_solve_banded, (band, True), check_finite=False)
-            return lambda right: solve(right[order])[place]
-        dense = _cholesky(matrix)
-        return lambda right: dense(right[order])[place]
+        inverse = _banded_cholesky(matrix) if is_banded else _cholesky(matrix)
+        return lambda right: inverse(right[order])[place]
 
-    def _anchored(self, f: Floats) -> Floats:
-        return self._scale * self._inverse(self._anchor[:, None] * f / self._scale)
+    def _through_ties(self, fallback: Floats) -> Floats:
+        """Compute the part of the solution that the ties to ``fallback`` contribute."""
+        return self._scale * self._inverse(self._ties[:, None] * fallback / self._scale)
 
     def solve(self, y: Floats, fallback: Floats) -> Floats:
-        """The nodes' heights for each column of ``y``, the mean label at each point."""
+        """Find the nodes' heights for each column of ``y``, the mean label at each point."""
         right = self._scale * self.system.residual(np.zeros_like(fallback), y)
-        f = self._scale * self._inverse(right + self._anchor[:, None] * fallback / self._scale)
-        if self._refine:  # moving the ties to the solution squares their already small effect
-            f += self._anchored(f - fallback)
+        f = self._scale * self._inverse(right + self._ties[:, None] * fallback / self._scale)
+        if self._ties_matter:  # moving the ties to the solution squares their small effect
+            f += self._through_ties(f - fallback)
         return np.where(self.unreached[:, None], fallback, f)
 
 
-def _cholesky(lower: Floats) -> Callable[[Floats], Floats]:
+def _cholesky(lower: Floats) -> Inverse:
     factor = linalg.cho_factor(lower, lower=True, overwrite_a=True, check_finite=False)
     return partial(linalg.cho_solve, factor, check_finite=False)
+
+
+def _banded_cholesky(lower: Floats) -> Inverse:
+    factor = linalg.cholesky_banded(lower, overwrite_ab=True, lower=True, check_finite=False)
+    return partial(linalg.cho_solve_banded, (factor, True), check_finite=False)
 
 
 class IterativeSolver:
@@ -113,35 +121,41 @@ class IterativeSolver:
 
     def __init__(self, system: LLSRSystem) -> None:
         self.system = system
-        self._scale, isolated = _scale(system)
-        self._anchor = np.where(isolated, 1, ANCHORS[0])[:, None]
-        self._live = ~_cut_off(system)[:, None]
+        self._scale, is_isolated = _equilibrate(system)
+        self._ties = np.where(is_isolated, 1, FALLBACK_TIES[0])[:, None]
+        self._is_connected = _connected_to_labels(system)[:, None]
         reached = self._iterate(np.ones((len(system.points), 1)), np.zeros_like(self._scale))
         self.unreached = np.abs(1 - reached[:, 0]) > UNREACHED
 
     def solve(self, y: Floats, fallback: Floats) -> Floats:
+        """Find the nodes' heights for each column of ``y``, the mean label at each point."""
         return np.where(self.unreached[:, None], fallback, self._iterate(y, fallback))
 
-    def _iterate(self, y: Floats, fallback: Floats) -> Floats:
-        scale, nothing, live = self._scale, np.zeros_like(y), self._live
-        residual = live * scale * self.system.residual(fallback, y)
-        size = np.maximum(np.abs(y).max(axis=0), 1e-300)
-        change, direction = np.zeros_like(fallback), residual.copy()
-        energy = (residual**2).sum(axis=0)
-        for _ in range(MAX_STEPS):
-            error = np.abs(scale * residual).max(axis=0) / size
-            if not (active := error > TOLERANCE).any():
+    def _residual(self, f: Floats, y: Floats) -> Floats:
+        return self._is_connected * self._scale * self.system.residual(f, y)
+
+    def _iterate(self, y: Floats, start: Floats) -> Floats:
+        largest = np.maximum(np.abs(y).max(axis=0), 1e-300)
+        residual = self._residual(start, y)
+        direction = residual.copy()
+        change = np.zeros_like(start)
+        squares = (residual**2).sum(axis=0)
+        for _ in range(MOST_SWEEPS):
+            error = np.abs(self._scale * residual).max(axis=0) / largest
+            is_open = error > TOLERANCE
+            if not is_open.any():
                 break
-            image = self._anchor * direction
-            image -= live * scale * self.system.residual(scale * direction, nothing)
+            image = self._ties * direction
+            image -= self._residual(self._scale * direction, np.zeros_like(y))
             curvature = (direction * image).sum(axis=0)
-            if (active & (curvature <= 0)).any():
+            if (is_open & (curvature <= 0)).any():
                 break
-            step = np.divide(energy, curvature, out=np.zeros_like(energy), where=active)
+            step = np.divide(squares, curvature, out=np.zeros_like(squares), where=is_open)
             change += step * direction
             residual -= step * image
-            energy, previous = (residual**2).sum(axis=0), energy
-            direction = residual + direction * energy / np.where(active, previous, np.inf)
+            previous = np.where(is_open, squares, np.inf)
+            squares = (residual**2).sum(axis=0)
+            direction = residual + direction * squares / previous
             heartbeat()
         if error.max() > TOLERANCE:
             warn(
@@ -150,26 +164,27 @@ class IterativeSolver:
                 f"`neighbors`, or a `ridge` above 0.",
                 ConvergenceWarning,
             )
-        return fallback + scale * change
+        return start + self._scale * change
 
 
-def _cut_off(system: LLSRSystem) -> Bools:
-    """The nodes with no chain of appreciable weights to a label."""
-    n, size, weights = len(system.nodes), len(system.points), system.patch.weights
-    appreciable = weights > ANCHORS[0] * weights.sum(axis=1, keepdims=True)
-    strong = sparse.csr_array(system.patch.matrix(appreciable, size), copy=True)
-    strong.eliminate_zeros()
-    strong.resize(size, size)
-    group = connected_components(strong, directed=False)[1]
-    return ~np.isin(group[:n], group[system.precision > 0])
+def _connected_to_labels(system: LLSRSystem) -> Bools:
+    """Mark the nodes that have a chain of appreciable weights to a label."""
+    size = len(system.points)
+    weights = system.kernel.weights
+    is_appreciable = weights > FALLBACK_TIES[0] * weights.sum(axis=1, keepdims=True)
+    edges = sparse.csr_array(system.kernel.matrix(is_appreciable, size), copy=True)
+    edges.eliminate_zeros()
+    edges.resize(size, size)
+    component = connected_components(edges, directed=False)[1]
+    return np.isin(component[: len(system.nodes)], component[system.precision > 0])
 
 
 def choose_solver(system: LLSRSystem, solver: str) -> DirectSolver | IterativeSolver:
-    """The automatic choice is direct unless that would not fit in memory or would take minutes."""
+    """Build a solver. "auto" is direct, unless that would not fit in memory or take minutes."""
     if solver == "direct":
         return DirectSolver(system)
-    n, rank = system.whiten.shape[:2]
-    if solver == "auto" and (system.is_sparse() or n**3 * rank < 5e12):
+    is_affordable = system.is_sparse() or len(system.nodes) ** 3 * system.rank < MOST_DIRECT_FLOPS
+    if solver == "auto" and is_affordable:
         try:
             return DirectSolver(system)
         except SizeLimitError:

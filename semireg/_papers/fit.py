@@ -13,63 +13,71 @@ from semireg._utils.memory import blocks
 from semireg._utils.runtime import map_blocks, single_threaded
 from semireg._utils.types import Floats
 
+TRACE_PROBES = 64  # columns that estimate the residual df, where there are too many labels
 
-class AverageFit(Fit):
-    """Smoothers of one sample, the heaviest first, with weights that sum to 1."""
+
+class SmootherFit(Fit):
+    """An average of smoothers of one sample, the heaviest first, whose weights sum to 1."""
 
     fewest_for_errors = 8  # fewer labels say too little about the Matérn process
 
     def __init__(self, members: Sequence[tuple[float, Smoother]], settings: dict[str, Any]) -> None:
-        self.members, self.leader = tuple(members), members[0][1]
-        super().__init__(self.leader.sample, settings)
         smoothers = [smoother for _, smoother in members]
-        self.linear = all(one.linear for one in smoothers)
-        self.has_slopes = self.leader.has_slopes
-        self.can_miss = any(one.can_miss for one in smoothers)
-        self.landmarks = max(one.landmarks or 0 for one in smoothers)
-        self.exact_loo = all(one.exact_loo for one in smoothers)
-        self.exact_leverage = all(one.leverage_is_exact() for one in smoothers)
-        self._exact_columns = min(one.exact_columns for one in smoothers)
+        super().__init__(smoothers[0].sample, settings)
+        self.members = tuple(members)
+        self.heaviest = smoothers[0]
+        self.linear = all(smoother.linear for smoother in smoothers)
+        self.has_slopes = self.heaviest.has_slopes
+        self.can_miss = any(smoother.can_miss for smoother in smoothers)
+        self.landmarks = max(smoother.landmarks or 0 for smoother in smoothers)
+        self.exact_loo = all(smoother.exact_loo for smoother in smoothers)
+        self.exact_leverage = all(smoother.leverage_is_exact() for smoother in smoothers)
+        self._exact_columns = min(smoother.exact_columns for smoother in smoothers)
         self.exact_residual_df = len(self.sample.labeled) <= self._exact_columns
-        self._width = max(one.space.dimensions for one in smoothers) + 1
-        self.floats_per_point = max(self._width, *(one.floats_per_point for one in smoothers))
-        self.floats_per_column = max(one.floats_per_column for one in smoothers)
-        self._surfaces = [one.surface() for one in smoothers]
+        self._plane_size = max(smoother.space.dimensions for smoother in smoothers) + 1
+        per_point = [smoother.floats_per_point for smoother in smoothers]
+        self.floats_per_point = max(self._plane_size, *per_point)
+        self.floats_per_column = max(smoother.floats_per_column for smoother in smoothers)
+        self._surfaces = [smoother.surface() for smoother in smoothers]
 
     def _average(self, surfaces: Sequence[Surface], x: Floats, slopes: bool) -> SurfaceValues:
-        values, unreached, gradient = np.zeros(1), np.zeros(len(x)), np.zeros(x.shape)
+        values = np.zeros(1)
+        unreached = np.zeros(len(x))
+        gradient = np.zeros(x.shape)
         for (weight, smoother), surface in zip(self.members, surfaces, strict=True):
-            found = surface(smoother.space.project(x), slopes)
-            values = values + weight * found.values
-            unreached += weight * found.unreached
-            if found.slopes is not None:
-                gradient += weight * smoother.space.column_slopes(x, found.slopes)
+            fitted = surface(smoother.space.project(x), slopes)
+            values = values + weight * fitted.values
+            unreached += weight * fitted.unreached
+            if fitted.slopes is not None:
+                gradient += weight * smoother.space.column_slopes(x, fitted.slopes)
         return SurfaceValues(values, unreached >= 0.5, gradient if slopes else None)
 
     def surface(self, x: Floats, slopes: bool) -> SurfaceValues:
         values, unreached, gradient = self._average(self._surfaces, x, slopes)
-        center, spread = self.sample.center, self.sample.spread
-        gradient = None if gradient is None else spread * gradient
-        return SurfaceValues(center + spread * values[:, 0], unreached, gradient)
+        if gradient is not None:
+            gradient *= self.sample.spread
+        values = self.sample.center + self.sample.spread * values[:, 0]
+        return SurfaceValues(values, unreached, gradient)
 
     def bind(self, y: Floats) -> Callable[[Floats], Floats]:
         surfaces = [smoother.bind(y) for _, smoother in self.members]
-        size = max(self.floats_per_point, y.shape[1] * self._width)
+        size = max(self.floats_per_point, y.shape[1] * self._plane_size)
 
         def apply(x: Floats) -> Floats:
-            x, parts = self.clamp(x), blocks(len(x), size, POINT_FLOATS)
+            x = self.clamp(x)
+            parts = blocks(len(x), size, POINT_FLOATS)
             values = map_blocks(lambda part: self._average(surfaces, x[part], False).values, parts)
             return np.concatenate([np.empty((0, y.shape[1])), *values])
 
         return apply
 
     def coordinates(self, x: Floats) -> Floats:
-        return self.leader.space.project(self.clamp(x))
+        return self.heaviest.space.project(self.clamp(x))
 
     @cached_property
     def errors(self) -> MaternErrors:
         with single_threaded():
-            return MaternErrors(self, self.leader.space)
+            return MaternErrors(self, self.heaviest.space)
 
     @cached_property
     def relevance(self) -> Floats:
@@ -79,11 +87,12 @@ class AverageFit(Fit):
         to_design = np.linalg.pinv(coding.matrix)
         shares = np.zeros(len(coding.terms))
         for weight, smoother in self.members:
-            loading, variances = to_design @ smoother.space.metric.matrix, np.zeros_like(shares)
+            loading = to_design @ smoother.space.metric.matrix
+            variances = np.zeros_like(shares)
             for term in range(len(shares)):
-                own = coding.term == term
-                block = predictors.covariance[np.ix_(own, own)]
-                variances[term] = ((block @ loading[own]) * loading[own]).sum()
+                columns = coding.term == term
+                covariance = predictors.covariance[np.ix_(columns, columns)]
+                variances[term] = ((covariance @ loading[columns]) * loading[columns]).sum()
             shares += weight * variances / (variances.sum() or 1)
         return shares
 
@@ -100,13 +109,12 @@ class AverageFit(Fit):
 
     @cached_property
     def residual_df(self) -> float:
-        """With many labels, this is estimated from random probes."""
-        sample = self.sample
-        root, x = np.sqrt(sample.weights)[:, None], sample.x[sample.labeled]
-        budget = (
-            self._exact_columns if len(x) <= self._exact_columns else min(self._exact_columns, 64)
-        )
-        probes, total = probe_matrix(self.leader.space, np.arange(len(x)), budget), 0.0
+        """The squared norm of I - L. With many labels, it is estimated from random probes."""
+        root = np.sqrt(self.sample.weights)[:, None]
+        x = self.sample.x[self.sample.labeled]
+        count = len(x) if self.exact_residual_df else min(self._exact_columns, TRACE_PROBES)
+        probes = probe_matrix(self.heaviest.space, np.arange(len(x)), count)
+        total = 0.0
         for columns in self.column_batches(probes.shape[1]):
             y = probes[:, columns].toarray() / root
             total += float(((root * (y - self.bind(y)(x))) ** 2).sum())

@@ -28,16 +28,17 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from semireg._papers.interval.newton import IntervalProblems
-from semireg._papers.interval.superset import SharedRows, alternate, least_squares, multipliers
+from semireg._papers.lwr.solvers import SharedRows, alternate, least_squares, multipliers
 from semireg._utils.exceptions import ConvergenceWarning, warn
 from semireg._utils.memory import blocks, require_memory
 from semireg._utils.types import Bools, Floats
 
+# Each shrinkage is a fraction of one row's weight, as described above.
 KERNEL_SHRINKAGE = 1e-6
 GLOBAL_SHRINKAGE = 1e-8
 INTERVAL_SHRINKAGE = 1e-4
 ANCHOR_SHRINKAGE = 1.0
-MAX_EXPONENT = 50.0
+MAX_EXPONENT = 50.0  # an interval that is exp(50) wide holds any plane already
 SOLVERS = {
     ("squared", "newton"): least_squares,
     ("squared", "alternating"): alternate,
@@ -45,7 +46,7 @@ SOLVERS = {
 }
 
 
-class _Planes:
+class _PlaneBasis:
     """Coordinates for planes over the rows, in which D(f, g) is the squared Euclidean distance."""
 
     def __init__(self, x: Floats, weights: Floats) -> None:
@@ -69,12 +70,14 @@ class _Planes:
         return blocks(len(queries), 12 * n + p * p)
 
     def values(self, planes: Floats) -> Floats:
+        """Evaluate the planes at the rows."""
         return planes @ self.design.rows.T
 
     def least_squares(self, y: Floats) -> Floats:
         return (self.weights * y) @ self.design.rows / len(y)
 
     def kernel(self, exponents: Floats) -> Floats:
+        """Compute the weights k_i of each query, from its lam^2 d_i^2."""
         logs = np.log(self.weights) - (exponents - exponents.min(axis=1, keepdims=True))
         logs -= logs.max(axis=1, keepdims=True)
         # Far smaller weights change nothing, and as subnormal numbers they slow the products down.
@@ -89,7 +92,7 @@ class _Planes:
     def around(
         self, planes: Floats, lower: Floats, upper: Floats, weights: Floats
     ) -> IntervalProblems:
-        """The problem of finding the change from ``planes``, which the solvers shrink to zero."""
+        """Pose the problem of finding the change from ``planes``, which the solvers shrink to 0."""
         fit = self.values(planes)
         lower, upper, weights = np.broadcast_arrays(
             lower - fit, upper - fit, np.atleast_2d(weights)
@@ -97,32 +100,20 @@ class _Planes:
         return IntervalProblems(lower, upper, weights)
 
     def coefficients(self, planes: Floats, queries: Floats) -> Floats:
+        """Write each plane as its value at its query, and its slopes."""
         slopes = planes[:, 1:] @ self.whiten.T
         values = planes[:, 0] + np.einsum("qd,qd->q", queries - self.centre, slopes)
         return np.column_stack([values, slopes])
 
 
 def _exponents(x: Floats, queries: Floats, lam: float) -> Floats:
-    """lam^2 d^2 for each query and row, with both factors capped so that it stays finite."""
+    """Compute lam^2 d^2 for each query and row, with both factors capped to keep it finite."""
     return min(float(lam), 1e75) ** 2 * np.minimum(cdist(queries, x, "sqeuclidean"), 1e150)
 
 
 def _widen(lower: Floats, upper: Floats, exponents: Floats) -> tuple[Floats, Floats]:
     widths = np.expm1(np.minimum(exponents, MAX_EXPONENT))
     return lower - widths, upper + widths
-
-
-def require_solver(loss: str, solver: str) -> None:
-    if (loss, solver) == ("absolute", "alternating"):
-        raise ValueError(
-            "solver='alternating' needs loss='squared'. Under absolute loss the alternation stalls "
-            "short of the optimum, because every row it fits exactly holds the plane in place. "
-            "Use solver='newton'."
-        )
-    if loss not in ("squared", "absolute"):
-        raise ValueError(f"loss must be 'squared' or 'absolute', not {loss!r}.")
-    if (loss, solver) not in SOLVERS:
-        raise ValueError(f"solver must be 'newton' or 'alternating', not {solver!r}.")
 
 
 def _warn_unless(converged: Bools, remedy: str) -> None:
@@ -137,24 +128,25 @@ def _warn_unless(converged: Bools, remedy: str) -> None:
 def absolute_lwr_coefficients(
     x: Floats, y: Floats, weights: Floats, queries: Floats, *, lam: float
 ) -> Floats:
-    """The kernel-weighted plane at each query, as (q, d + 1): its value there, then its slopes."""
-    space = _Planes(x, weights)
-    overall = space.least_squares(y)
+    """Fit LWR under absolute loss. Each query's row holds the value there, then the slopes."""
+    basis = _PlaneBasis(x, weights)
+    overall = basis.least_squares(y)
     result = np.empty((len(queries), x.shape[1] + 1))
     converged = np.ones(len(queries), dtype=bool)
-    for block in space.blocks(queries):
-        data = space.around(overall, y, y, space.kernel(_exponents(x, queries[block], lam)))
-        change, converged[block] = multipliers(space.design, data, KERNEL_SHRINKAGE)
-        result[block] = space.coefficients(overall + change, queries[block])
+    for block in basis.blocks(queries):
+        data = basis.around(overall, y, y, basis.kernel(_exponents(x, queries[block], lam)))
+        change, converged[block] = multipliers(basis.design, data, KERNEL_SHRINKAGE)
+        result[block] = basis.coefficients(overall + change, queries[block])
     _warn_unless(converged, "Try a smaller lam.")
     return result
 
 
-def _global_plane(space: _Planes, lower: Floats, upper: Floats) -> Floats:
+def _global_plane(basis: _PlaneBasis, lower: Floats, upper: Floats) -> Floats:
+    """Fit one plane to all the intervals, starting from their midpoints or their finite ends."""
     ends = np.where(np.isinf([lower, upper]), [upper, lower], [lower, upper])
-    plane = space.least_squares(ends.mean(axis=0))
-    data = space.around(plane, lower, upper, space.weights)
-    return plane + least_squares(space.design, data, GLOBAL_SHRINKAGE)[0][0]
+    plane = basis.least_squares(ends.mean(axis=0))
+    data = basis.around(plane, lower, upper, basis.weights)
+    return plane + least_squares(basis.design, data, GLOBAL_SHRINKAGE)[0][0]
 
 
 def interval_lwr_coefficients(
@@ -168,24 +160,23 @@ def interval_lwr_coefficients(
     loss: str,
     solver: str,
 ) -> Floats:
-    """The interval plane at each query, as (q, d + 1): its value there, then its slopes.
+    """Fit interval LWR. Each query's row holds the value there, then the slopes.
 
     An exact label has lower == upper, and at most one side of an interval may be infinite.
     """
-    require_solver(loss, solver)
-    space = _Planes(x, weights)
-    overall = _global_plane(space, lower, upper)
-    plausible = np.clip(space.values(overall), lower, upper)
+    basis = _PlaneBasis(x, weights)
+    overall = _global_plane(basis, lower, upper)
+    plausible = np.clip(basis.values(overall), lower, upper)
     result = np.empty((len(queries), x.shape[1] + 1))
     converged = np.ones(len(queries), dtype=bool)
-    for block in space.blocks(queries):
+    for block in basis.blocks(queries):
         exponents = _exponents(x, queries[block], lam)
-        anchor = space.local_least_squares(
-            space.kernel(exponents), plausible, overall, ANCHOR_SHRINKAGE
+        anchor = basis.local_least_squares(
+            basis.kernel(exponents), plausible, overall, ANCHOR_SHRINKAGE
         )
-        data = space.around(anchor, *_widen(lower, upper, exponents), space.weights)
-        change, converged[block] = SOLVERS[loss, solver](space.design, data, INTERVAL_SHRINKAGE)
-        result[block] = space.coefficients(anchor + change, queries[block])
+        data = basis.around(anchor, *_widen(lower, upper, exponents), basis.weights)
+        change, converged[block] = SOLVERS[loss, solver](basis.design, data, INTERVAL_SHRINKAGE)
+        result[block] = basis.coefficients(anchor + change, queries[block])
     _warn_unless(converged, "Try a smaller lam." if solver == "newton" else "Use solver='newton'.")
     return result
 
@@ -193,6 +184,6 @@ def interval_lwr_coefficients(
 def disambiguate(
     x: Floats, lower: Floats, upper: Floats, query: Floats, coefficients: Floats, *, lam: float
 ) -> tuple[Floats, Floats, Floats]:
-    """Each row's widened bounds for one query, and the response between them nearest its plane."""
+    """Widen each row's bounds for one query, and find the response in them nearest its plane."""
     lower, upper = _widen(lower, upper, _exponents(x, query[None], lam)[0])
     return lower, upper, np.clip(coefficients[0] + (x - query) @ coefficients[1:], lower, upper)

@@ -15,16 +15,16 @@ from functools import cached_property
 
 import numpy as np
 
-from semireg._papers.interval.newton import IntervalProblems, Step, dots, line_search, newton
+from semireg._papers.interval.newton import IntervalProblems, Step, line_search, newton, row_dots
 from semireg._utils.memory import BLOCK_FLOATS
 from semireg._utils.types import Bools, Floats
 
 NEWTON_STEPS = 1000
-KNEES = 0.25 ** np.arange(14)
-PLAIN_STEPS = 50_000
+KNEES = 0.25 ** np.arange(14)  # of the Huber losses that approach the absolute loss
+PLAIN_STEPS = 50_000  # of the alternation, before it gains momentum
 MOMENTUM_STEPS = 500_000
-TOLERANCE = 1e-8
-ROUNDING = 1e-15
+PLANE_TOLERANCE = 1e-8  # in SDs of the response
+ROUNDING = 1e-15  # the relative error of a sum
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class SharedRows:
 
     @cached_property
     def squared_norms(self) -> Floats:
-        return dots(self.rows, self.rows)
+        return row_dots(self.rows, self.rows)
 
     @cached_property
     def _products(self) -> Floats:
@@ -62,23 +62,32 @@ class SharedRows:
 def least_squares(
     design: SharedRows, data: IntervalProblems, shrinkage: float, start: Floats | None = None
 ) -> tuple[Floats, Bools]:
-    """Squared loss, by Newton steps on the rows outside their intervals.
+    """Minimise the squared loss by Newton steps on the rows outside their intervals.
 
     Returns the (q, p) minimisers and which of them converged, as the other solvers do.
     """
     u = design.rows
 
     def propose(b: Floats, running: Bools) -> Step:
-        own, fit, direction = data.where(running), b @ u.T, np.zeros_like(b)
-        score, curvature = own.derivatives(fit)
+        problems = data.where(running)
+        direction = np.zeros_like(b)
+        fit = b @ u.T
+        score, curvature = problems.derivatives(fit)
         gradient = score @ u + shrinkage * b
         size = (curvature @ design.squared_norms + shrinkage) * (1 + np.abs(b).sum(axis=1))
         keep = np.abs(gradient).max(axis=1) > ROUNDING * (size + np.abs(score).sum(axis=1))
         if not keep.all():
             b, fit, curvature, gradient = (a[keep] for a in (b, fit, curvature, gradient))
-        direction[keep] = step = design.solve(curvature, shrinkage, -gradient)
-        line = shrinkage * dots(b, step), shrinkage * dots(step, step), dots(gradient, step)
-        return Step(direction, ~keep, lambda: line_search(own.where(keep), fit, step @ u.T, *line))
+        step = design.solve(curvature, shrinkage, -gradient)
+        direction[keep] = step
+
+        def lengths() -> Floats:
+            offset = shrinkage * row_dots(b, step)
+            ridge = shrinkage * row_dots(step, step)
+            start = row_dots(gradient, step)
+            return line_search(problems.where(keep), fit, step @ u.T, offset, ridge, start)
+
+        return Step(direction, ~keep, lengths)
 
     start = np.zeros((len(data.lower), u.shape[1])) if start is None else start
     return newton(propose, start, NEWTON_STEPS)[:2]
@@ -87,7 +96,7 @@ def least_squares(
 def multipliers(
     design: SharedRows, data: IntervalProblems, shrinkage: float
 ) -> tuple[Floats, Bools]:
-    """Absolute loss, by the method of multipliers.
+    """Minimise the absolute loss by the method of multipliers.
 
     A row's multiplier tends to the subgradient of its loss, between -1 and 1. Each round shifts
     the intervals by the multipliers and solves a Huber problem with a smaller knee. The answer is
@@ -105,42 +114,48 @@ def multipliers(
         )
         converged[running] = solved
         excess = np.clip(huber.excess(result[running] @ design.rows.T), -knee, knee)
-        keep = ~solved | (np.abs(excess - shift).max(axis=1) > TOLERANCE)
+        keep = ~solved | (np.abs(excess - shift).max(axis=1) > PLANE_TOLERANCE)
         running[running] = keep
         if not keep.any():
             break
-        data, signs = data.where(keep), excess[keep] / knee
+        data = data.where(keep)
+        signs = excess[keep] / knee
     return result, converged
 
 
 def alternate(design: SharedRows, data: IntervalProblems, shrinkage: float) -> tuple[Floats, Bools]:
-    """Squared loss, by Lu and Hüllermeier's alternation.
+    """Minimise the squared loss by Lu and Hüllermeier's alternation.
 
     Each step takes every interval's point nearest to the fit, then refits those points by least
     squares. The problems must share their weights, so that one factorization serves every step.
     Where few rows lie outside their intervals this needs millions of steps, so problems still open
     after PLAIN_STEPS go on with Nesterov's momentum, restarted whenever it points uphill.
     """
-    u, weights = design.rows, data.weights[0]
+    u = design.rows
+    weights = data.weights[0]
     refit = np.linalg.solve((u.T * weights) @ u + shrinkage * np.eye(u.shape[1]), u.T * weights).T
     result = np.zeros((len(data.lower), u.shape[1]))
     running = np.ones(len(result), dtype=bool)
-    b, ahead, age = result.copy(), result.copy(), np.zeros((len(result), 1))
+    b = result.copy()
+    ahead = result.copy()  # b with its momentum
+    age = np.zeros((len(result), 1))  # the steps since the momentum's last restart
     for step in range(PLAIN_STEPS + MOMENTUM_STEPS):
-        previous, b = b, data.nearest(ahead @ u.T) @ refit
+        previous = b
+        b = data.nearest(ahead @ u.T) @ refit
         if step < PLAIN_STEPS:
             ahead = b
         else:
-            age = (age + 1) * (dots(b - ahead, b - previous) > 0)[:, None]
+            age = (age + 1) * (row_dots(b - ahead, b - previous) > 0)[:, None]
             ahead = b + age / (age + 3) * (b - previous)
         if step % 50 == 49:
             result[running] = b
             # Steps are tiny long before the end, so judge by the distance Newton's method sees.
             score, curvature = data.derivatives(b @ u.T)
             distance = design.solve(curvature, shrinkage, score @ u + shrinkage * b)
-            keep = np.abs(distance).max(axis=1) > TOLERANCE * (1 + np.abs(b).max(axis=1))
+            keep = np.abs(distance).max(axis=1) > PLANE_TOLERANCE * (1 + np.abs(b).max(axis=1))
             running[running] = keep
             if not keep.any():
                 break
-            data, b, ahead, age = data.where(keep), b[keep], ahead[keep], age[keep]
+            data = data.where(keep)
+            b, ahead, age = (a[keep] for a in (b, ahead, age))
     return result, ~running

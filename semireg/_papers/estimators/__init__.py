@@ -1,1 +1,0 @@
-"""Each local method's arguments, search and fit, joined as an `Estimator`."""

@@ -1,0 +1,228 @@
+"""The settings and search of `llsr` in the paper's form, and in the local form that adds to it."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from semireg._core.estimator import Arguments, Choice, Description
+from semireg._core.sample import Sample
+from semireg._geometry.metric import Metric
+from semireg._papers.fit import SmootherFit
+from semireg._papers.llsr.intervals import IntervalLLSRSmoother, IntervalLocalSmoother
+from semireg._papers.llsr.smoother import LLSRSmoother
+from semireg._papers.local_estimators import MANY_SCORED, LLRSettings, LocalEstimator
+from semireg._papers.local_regression import LocalSmoother
+from semireg._papers.search import Axis, CandidateMetric, Search, log_axis
+from semireg._papers.settings import AUTO, Tunable, read_setting
+from semireg._papers.smoother import LeaveOneOut, Smoother
+from semireg._papers.space import MOST_NODES, Space
+from semireg._utils.checks import require_choice, require_landmarks
+from semireg._utils.types import Ints
+
+PAPER_TITLE = "Local Linear Semi-supervised Regression (Rwebangira and Lafferty, 2009)"
+LOCAL_TITLE = "Local Linear Semi-supervised Regression, with semireg's Additions"
+
+# Each candidate with gamma above 0 costs a solve over the rows, so the local form tries few.
+GRAPH_LABELS = 1000  # with more labels than this, it leaves gamma at 0
+GRAPH_NEIGHBORS = (12, 27)
+GRAPH_GAMMAS = (10, 100, 1000)  # over the gamma at which all rows weigh as much as the labels
+GRAPH_RIDGE = 0.02  # a share of the local sum of squares; with less, slopes run away past a label
+FEW_DIMENSIONS = 2  # in so few, one bandwidth for all rows leaves few of them without neighbours
+RADIUS_NODES = 60  # how many nodes that bandwidth holds around a typical one
+SCORE_PROBES = 48  # columns that estimate the leverages of many labels, in a candidate's score
+
+FEWEST_CLOSED = 20  # labels with two bounds that can tune a fit without the open-sided ones
+FLATTENING_RIDGE = 0.005  # as a share of the whole local sum of squares
+INTERVAL_NOTES = (
+    "The fit minimises the distance to each interval, so it is not a linear smoother. The "
+    "effective df treats each interval as an exact label at its midpoint or its one finite bound, "
+    "and a search also scores such stand-ins.",
+    "Residuals and CV measure the distance to each interval, 0 inside it, so they understate the "
+    "error against the true values. CV comes from real refits.",
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LLSRSettings(LLRSettings):
+    gamma: Tunable
+    tangent: Tunable = 0
+    solver: str = "auto"
+    landmarks: int | str | None = "auto"
+
+    tunable = ("h", "neighbors", "gamma", "ridge", "tangent")
+
+
+class LocalLLSR(LocalEstimator[LLSRSettings]):
+    """LLSR with whichever of our ``additions`` the call uses. With none, it is the paper's."""
+
+    record = LLSRSettings
+    uses_unlabeled = True
+    takes_intervals = True
+
+    def __init__(self, arguments: Arguments) -> None:
+        super().__init__(arguments)
+        asked = self.asked
+        in_use = {
+            "neighbors": asked.neighbors is not None,
+            "ridge": asked.ridge != 0,
+            "tangent": asked.tangent != 0,
+            "kernel": asked.kernel not in (None, "gaussian"),
+            "scaling": asked.scaling == "learn" or isinstance(asked.scaling, Metric),
+            "criterion": self.criterion != "loocv",
+            "average": bool(self.average or self.others),
+        }
+        self.additions = [name for name, is_used in in_use.items() if is_used]
+        self.label = "LLSR (local)" if self.additions else "LLSR (paper)"
+        self.title = LOCAL_TITLE if self.additions else PAPER_TITLE
+
+    def read(self, arguments: Arguments) -> dict[str, Any]:
+        tangent = read_setting("tangent", arguments["tangent"], least=0)
+        return super().read(arguments) | {
+            "gamma": read_setting("gamma", arguments["gamma"], zero=True),
+            "tangent": 0 if tangent == AUTO else tangent,
+            "solver": require_choice("solver", arguments["solver"], (AUTO, "direct", "iterative")),
+            "landmarks": require_landmarks(arguments["landmarks"]),
+        }
+
+    def complete(self, sample: Sample, settings: LLSRSettings) -> LLSRSettings:
+        if settings.kernel is None and settings.gamma > 0 and settings.neighbors:
+            return replace(settings, kernel="biweight")
+        return super().complete(sample, settings)
+
+    def build(self, space: Space, settings: LLSRSettings) -> Smoother:
+        is_exact = space.sample.is_exact
+        if settings.gamma == 0:
+            local = LocalSmoother if is_exact else IntervalLocalSmoother
+            return local(space, settings.window, settings.ridge)
+        smoother = LLSRSmoother if is_exact else IntervalLLSRSmoother
+        penalties = (settings.gamma, settings.ridge, settings.tangent)
+        nodes = MOST_NODES if isinstance(settings.landmarks, str) else settings.landmarks
+        return smoother(space, settings.window, *penalties, settings.solver, nodes)
+
+    def axis(self, name: str, space: Space) -> Axis:
+        if name != "gamma":
+            return super().axis(name, space)
+        share = len(space.sample.labeled) / space.sample.rows
+        values = log_axis(name, share / 10, share * 1e5, 10**0.5).values
+        return Axis(name, (0.0, *values), (0.0, *values[2:9:3]))
+
+    def explore(self, search: Search[LLSRSettings]) -> None:
+        """Search ``h`` and ``gamma`` together; or else gamma = 0 in full, and a grid above it."""
+        metrics = search.metrics()
+        if self.asked.h is not None:
+            for metric in metrics:
+                search.minimise(metric, search.axes(metric))
+            return
+        gammas = search.axis("gamma", metrics[0]).values
+        if 0 in gammas:
+            self.explore_labels(search, metrics, gamma=0.0, tangent=0)
+        is_automatic = self.asked.gamma == AUTO and self.search == "auto"
+        if gammas == (0,) or (is_automatic and len(search.sample.labeled) > GRAPH_LABELS):
+            return
+        learned = sorted(metrics[1:], key=lambda metric: metric.pilot_score)
+        likely = sorted([metrics[0], *learned[:1]], key=lambda metric: metric.pilot_score)
+        for metric in likely[: 1 if len(search.labels) > MANY_SCORED else 2]:
+            self._explore_graphs(search, metric)
+
+    def _explore_graphs(self, search: Search[LLSRSettings], metric: CandidateMetric) -> None:
+        """Try the grid at gamma above 0; in a line or a plane, also one bandwidth for all rows."""
+        asked = self.asked
+        bandwidth, *rest = (self._graph_axis(search, name, metric) for name in asked.tuned)
+        search.minimise(metric, [bandwidth, *rest])
+        is_free = (asked.neighbors, asked.kernel, asked.landmarks) == (AUTO, None, AUTO)
+        if is_free and metric.space.dimensions <= FEW_DIMENSIONS:
+            nodes = metric.space.graph(MOST_NODES).points
+            radius = float(f"{np.median(KDTree(nodes).query(nodes, [RADIUS_NODES])[0]):.3g}")
+            if 0 < radius < np.inf:
+                axes = [Axis("h", (radius,), (radius,)), *rest]
+                search.minimise(metric, axes, kernel="biweight", neighbors=None)
+
+    def _graph_axis(self, search: Search[LLSRSettings], name: str, metric: CandidateMetric) -> Axis:
+        """Give a setting's values at gamma above 0: the user's or the paper's, else our grid's."""
+        if getattr(self.asked, name) != AUTO or (name == "gamma" and self.search != "auto"):
+            axis = search.axis(name, metric)
+            values = tuple(value for value in axis.values if value or name != "gamma")
+            return Axis(name, values, tuple(value for value in axis.coarse if value in values))
+        share = len(search.sample.labeled) / search.sample.rows
+        values = {
+            "neighbors": GRAPH_NEIGHBORS,
+            "gamma": tuple(float(f"{gamma * share:.3g}") for gamma in GRAPH_GAMMAS),
+            "ridge": (float(f"{GRAPH_RIDGE * metric.space.dimensions:.3g}"),),
+        }[name]
+        return Axis(name, values, values, open_below=False, open_above=False)
+
+    def assess(
+        self, space: Space, candidates: Sequence[LLSRSettings], labels: Ints
+    ) -> Iterable[LeaveOneOut]:
+        supervised = [settings for settings in candidates if settings.gamma == 0]
+        of_supervised = iter(super().assess(space, supervised, labels))
+        for settings in candidates:
+            if settings.gamma == 0:
+                yield next(of_supervised)
+                continue
+            smoother = self.build(space, settings)
+            if settings.kernel == "biweight" and len(labels) > MANY_SCORED:
+                smoother.exact_columns = min(smoother.exact_columns, SCORE_PROBES)
+            yield smoother.leave_one_out(labels)
+
+    def tuning_sample(self, sample: Sample) -> Sample:
+        """Put midpoints for intervals. A lone bound would teach the metric a false plateau."""
+        low, high = sample.bounds
+        open_sided = np.flatnonzero(np.isinf(high - low))
+        if self.asked.scaling == "learn" and len(low) - len(open_sided) >= FEWEST_CLOSED:
+            sample = sample.hiding(open_sided)
+        return sample if sample.is_exact else sample.as_exact()
+
+    def handicap(self, sample: Sample, space: Space, settings: LLSRSettings) -> float:
+        if self.criterion != "steady":
+            return 0.0
+        low, high = sample.bounds
+        handicap = 0.0
+        # Past a detection limit only the slope carries the fit, and a ridge would flatten it.
+        if self.asked.ridge == AUTO and settings.ridge > FLATTENING_RIDGE * space.dimensions:
+            handicap += 2 * float(np.isinf(high - low).mean())
+        # Here a gamma that wins by less than the score's standard error mostly wins by luck.
+        if settings.gamma > 0 and space.dimensions > FEW_DIMENSIONS:
+            handicap += 1 / len(low) ** 0.5
+        return handicap
+
+    def state(self, fit: SmootherFit, choice: Choice) -> dict[str, Any]:
+        """``landmarks="auto"`` is saved as its count, since its meaning may change."""
+        state = super().state(fit, choice)
+        for _, member in state["members"]:
+            member["landmarks"] = fit.landmarks or member["landmarks"]
+        return state
+
+    def describe(self, fit: SmootherFit, choice: Choice) -> Description:
+        description = super().describe(fit, choice)
+        has_unlabeled = fit.sample.rows > len(fit.sample.labeled)
+        is_supervised = all(member.gamma == 0 for _, member in choice.settings)
+        if has_unlabeled and is_supervised and not self.asked.fixes("gamma"):
+            note = "gamma = 0 was chosen: the unlabeled rows serve only to scale the predictors."
+            description = description._replace(choice_notes=[note])
+        if not fit.sample.is_exact:
+            description = description._replace(title=LOCAL_TITLE, fit_notes=INTERVAL_NOTES)
+        return description
+
+
+class PaperLLSR(LocalLLSR):
+    """The estimator of the paper alone, over every row. It refuses each of our additions."""
+
+    takes_intervals = False
+
+    def __init__(self, arguments: Arguments) -> None:
+        arguments = dict(arguments)
+        if arguments["h"] is None and arguments["neighbors"] is None:
+            arguments["h"] = AUTO
+        if str(arguments["landmarks"]) == AUTO:
+            arguments["landmarks"] = None
+        super().__init__(arguments)
+        if self.additions:
+            name = self.additions[0]
+            raise ValueError(
+                f"{name}={arguments[name]!r} is no part of the paper's estimator. Leave `{name}` "
+                "out, or pass form='local'."
+            )

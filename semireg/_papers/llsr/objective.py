@@ -1,0 +1,217 @@
+"""The objective of local linear semi-supervised regression, and the system that minimises it.
+
+Every row j, labeled or not, has a plane with the height f_j and the slopes b_j. The plane's value
+at row i is p_ij = f_j + b_j'(x_i - x_j). With kernel weights w_ij, and with r_i equal to the
+label's weight on a labeled row and to 0 elsewhere, the planes minimise
+
+    sum_j sum_i w_ij [ r_i (y_i - p_ij)^2 + gamma (f_i - p_ij)^2 ].
+
+The first part is local linear regression: each plane should fit the labels near it. The second is
+how unlabeled rows take part: each plane should also fit the heights of the rows near it. This is
+the objective in the proof of Theorem 1.3 of Rwebangira and Lafferty (2009), and the heights are
+the fitted values. Our ``ridge`` adds a penalty on each |b_j|^2, and is 0 in the paper's form.
+
+The paper solves for all n (d + 1) heights and slopes at once. But b_j occurs only in row j's own
+sum, so given the heights it is a small weighted regression. With z_i = x_i - x_j,
+
+    b_j = M_j^-1 sum_i w_ij z_i [ r_i y_i + gamma f_i - (r_i + gamma) f_j ],
+    M_j = sum_i w_ij (r_i + gamma) z_i z_i'.
+
+Putting that back leaves a quadratic in the n heights alone, whose minimum solves A f = B y. Here
+
+    A = D - gamma (W + W') - sum_j U_j' U_j,
+
+where D is diagonal and holds each row's total weight in the objective. U_j f is the part of the
+sum for b_j that depends on f, times a square root of M_j^-1.
+
+Rows with the same predictors are merged into one node, whose mass counts them.
+"""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg.blas import dgemm, dsyrk
+
+from semireg._geometry.kernels import KernelWeights, Neighbors
+from semireg._geometry.planes import Moments, floats_per_centre
+from semireg._utils.memory import blocks
+from semireg._utils.runtime import heartbeat
+from semireg._utils.types import Floats, Ints
+
+MOST_DENSE_NODES = 4000  # past this, a kernel that lists its neighbours never forms a dense A
+
+
+class LLSRSystem:
+    """The system A f = B y for the heights of the nodes.
+
+    Heights and labels have a column for each of several responses, which are fitted at once.
+
+    Parameters
+    ----------
+    points : (s, d) the n nodes, then any other labeled points
+    kernel : the weights w from the nodes to the points; the system takes them over
+    coupling : (s,) gamma times the mass of each node, and 0 for the other points
+    precision : (s,) r, the total weight of the labels at each point
+    ridge, tangent : as in `llsr`
+    """
+
+    def __init__(
+        self,
+        points: Floats,
+        kernel: KernelWeights,
+        coupling: Floats,
+        precision: Floats,
+        ridge: float,
+        tangent: int,
+    ) -> None:
+        n = len(kernel.weights)
+        d = points.shape[1]
+        self.points = points
+        self.nodes = points[:n]
+        self.kernel = kernel
+        self.coupling = coupling
+        self.precision = precision
+        self.rank = tangent if 0 < tangent < d else d
+        self.first_moment = np.empty((n, d))  # sum_i w_ij (r_i + gamma) z_i
+        self.inverse_root = np.empty((n, self.rank, d))  # C_j, with C_j' C_j = M_j^-1
+        for part, moments in local_moments(points, kernel, coupling + precision, ridge):
+            self.first_moment[part] = moments.offset * moments.total[:, None]
+            self.inverse_root[part] = self.root_of_inverse(moments, part, ridge, tangent)
+            heartbeat()
+
+        # A node's tie to its own height cancels in exact arithmetic, and in rounding it would
+        # swamp the node's weak ties to others. So only the tie to its own label is kept.
+        rows, columns = kernel.locate(np.arange(n))
+        self.to_own_label = np.zeros(n)
+        self.to_own_label[rows] = kernel.weights[rows, columns] * precision[rows]
+        kernel.weights[rows, columns] = 0
+        self.weights = kernel.matrix(kernel.weights, len(points))
+        outgoing = self.weights @ (coupling + precision)
+        incoming = coupling[:n] * (np.ones(n) @ self.weights)[:n]
+        self.degree = outgoing + self.to_own_label + incoming  # the diagonal of D
+
+    def root_of_inverse(self, moments: Moments, part: slice, ridge: float, tangent: int) -> Floats:
+        """Compute C_j for the nodes in ``part``."""
+        return moments.inverse_root(moments.total, moments.penalty(ridge), tangent)
+
+    # The objective's gradient, without forming A
+
+    def targets(self, f: Floats, y: Floats) -> Floats:
+        """Compute r_i y_i + gamma f_i at each point."""
+        targets = self.precision[:, None] * y
+        targets[: len(f)] += self.coupling[: len(f), None] * f
+        return targets
+
+    def slopes(self, f: Floats, y: Floats) -> Floats:
+        """Compute the best slopes b_j given the heights, as (n, d, responses)."""
+        return self._regress(f, y)[1]
+
+    def _regress(self, f: Floats, y: Floats) -> tuple[Floats, Floats]:
+        """Compute each node's weighted sum of the targets, and its best slopes."""
+        targets = self.targets(f, y)
+        total = self.weights @ targets
+        products = (self.points[..., None] * targets[:, None]).reshape(len(targets), -1)
+        cross = (self.weights @ products).reshape(*self.nodes.shape, -1)
+        cross -= self.nodes[..., None] * total[:, None]
+        cross -= self.first_moment[..., None] * f[:, None]
+        return total, self.inverse_root.swapaxes(1, 2) @ (self.inverse_root @ cross)
+
+    def planes(self, f: Floats, slopes: Floats) -> Floats:
+        """Write each plane as its height at the origin and its slopes: (n, 1 + d, responses)."""
+        return np.concatenate([f[:, None] - self.nodes[:, None] @ slopes, slopes], axis=1)
+
+    def residual(self, f: Floats, y: Floats) -> Floats:
+        """Compute B y - A f, which is minus half the objective's gradient by the heights."""
+        n = len(f)
+        total, slopes = self._regress(f, y)
+        from_own_plane = total - (self.first_moment[:, None] @ slopes)[:, 0]
+        from_own_label = self.to_own_label[:, None] * y[:n]
+        predicted = sum_of_planes(self.weights.T, self.planes(f, slopes), self.nodes)
+        from_other_planes = self.coupling[:n, None] * predicted
+        return from_own_plane + from_own_label + from_other_planes - self.degree[:, None] * f
+
+    # The matrix A
+
+    def is_sparse(self) -> bool:
+        """Say whether adding up a small block for each node is quicker than a dense product."""
+        if self.kernel.index is None:
+            return False
+        n, listed = self.kernel.index.shape
+        return bool(n > MOST_DENSE_NODES or 18 * listed < n * np.sqrt(self.rank))
+
+    def dense_matrix(self) -> Floats:
+        """Form the lower triangle of A, in Fortran order."""
+        n = len(self.nodes)
+        ties = self.weights[:, :n] * self.coupling[:n]
+        ties = ties if isinstance(ties, np.ndarray) else ties.toarray()
+        matrix = np.add(ties, ties.T).T
+        np.fill_diagonal(matrix, -self.degree)
+        np.negative(matrix, out=matrix)
+        affine = np.vstack([self.nodes.T, np.ones(n)])
+        for part in blocks(n, n * self.rank, max(2**19, 256 * n)):
+            root = self.inverse_root[part]
+            count = len(root)
+            centred = np.concatenate([root, -root @ self.nodes[part, :, None]], axis=2)
+            # SciPy's product: NumPy has its own BLAS threads, which would fight those of dsyrk.
+            u = dgemm(1.0, affine.T, centred.reshape(count * self.rank, -1).T)
+            u = u.T.reshape(count, self.rank, n)  # C_j z_i
+            u *= ties[part, None]
+            at_centre = -(root @ self.first_moment[part, :, None])[..., 0]
+            u[np.arange(count), :, np.arange(part.start, part.stop)] = at_centre
+            matrix = dsyrk(-1.0, u.reshape(-1, n).T, 1.0, matrix, lower=True, overwrite_c=True)
+            heartbeat()
+        return matrix
+
+    @cached_property
+    def cliques(self) -> Ints:
+        """The nodes that each U_j involves. Node j comes last, and stands in for other points."""
+        assert self.kernel.index is not None
+        centre = np.arange(len(self.nodes))[:, None]
+        index = np.where(self.kernel.index < len(centre), self.kernel.index, centre)
+        return np.hstack([index, centre])
+
+    def add_blocks(self, lower: Floats, place: Ints, stride: int, scale: Floats) -> None:
+        """Add A, scaled on both sides and reordered, to a flat store of its lower triangle.
+
+        Node i takes row ``place[i]``, and entry (row, column) lies at row + stride * column,
+        which describes dense and banded storage alike.
+        """
+        assert self.kernel.index is not None
+        n, size = self.cliques.shape
+        first, second = np.triu_indices(size)
+        np.add.at(lower, place * (stride + 1), self.degree * scale**2)
+        for part in blocks(n, size * max(size, self.nodes.shape[1])):
+            index = self.kernel.index[part]
+            clique = self.cliques[part]
+            ties = self.kernel.weights[part] * self.coupling[index]
+            u = (self.points[index] - self.nodes[part, None]) * ties[..., None]
+            u = np.concatenate([u, -self.first_moment[part, None]], axis=1)
+            u = u @ self.inverse_root[part].swapaxes(1, 2) * scale[clique, None]
+            block = u @ u.swapaxes(1, 2)
+            block[:, :-1, -1] += ties * scale[clique[:, :-1]] * scale[part, None]
+            a = place[clique][:, first]
+            b = place[clique][:, second]
+            where = np.maximum(a, b) + stride * np.minimum(a, b)
+            np.subtract.at(lower, where.ravel(), block[:, first, second].ravel())
+            heartbeat()
+
+
+def local_moments(
+    points: Floats, kernel: KernelWeights, point_weights: Floats, ridge: float
+) -> Iterator[tuple[slice, Moments]]:
+    """Yield the moments around each block of nodes, with a further weight on each point."""
+    listed = None if kernel.index is None else kernel.index.shape[1]
+    size = floats_per_centre(len(points), listed, points.shape[1])
+    for part in blocks(len(kernel.weights), size):
+        index = None if kernel.index is None else kernel.index[part]
+        weights = kernel.weights[part] * Neighbors(index).take(point_weights)
+        yield part, Moments(points, points[part], index, weights, ridge)
+
+
+def sum_of_planes(weights: Floats | sparse.sparray, planes: Floats, points: Floats) -> Floats:
+    """Sum the values of the ``planes`` at each point, by that point's row of ``weights``."""
+    summed = (weights @ planes.reshape(len(planes), -1))[: len(points)]
+    summed = summed.reshape(len(points), *planes.shape[1:])
+    return summed[:, 0] + (points[:, None] @ summed[:, 1:])[:, 0]

@@ -1,0 +1,1 @@
+"""Locally weighted regression, and its interval form (Lu and Hüllermeier). Start at `objective`."""

@@ -1,1 +1,0 @@
-"""The search for a local method's settings, by held-out error."""
