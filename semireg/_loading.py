@@ -5,7 +5,7 @@ from typing import Any
 
 from semireg._methods import METHODS
 from semireg._result.result import Result, as_result
-from semireg._saving.archive import PathLike
+from semireg._saving.archive import PathLike, read_archive
 from semireg._saving.loading import read_model
 
 
@@ -31,7 +31,8 @@ def load(path: PathLike, functions: Mapping[str, Any] | None = None) -> Result:
     Raises
     ------
     ValueError
-        If the file is truncated, damaged, of another kind or from a newer semireg.
+        If the file is truncated, damaged, of another kind or from a newer semireg, or if
+        ``functions`` are not those that the fit was made with.
 
     Warns
     -----
@@ -49,4 +50,4 @@ def load(path: PathLike, functions: Mapping[str, Any] | None = None) -> Result:
     >>> again.fittedvalues.equals(fit.fittedvalues)
     True
     """
-    return as_result(read_model(path, functions, METHODS))
+    return as_result(read_model(path, read_archive(path), functions, METHODS))

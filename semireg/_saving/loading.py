@@ -9,80 +9,126 @@ import pandas as pd
 
 from semireg._formula import Design, ModelFrame, Reading, Totals, restore_design
 from semireg._formula.safety import require_allowed
-from semireg._gam.fit import PenalizedFit
 from semireg._model.call import Call, Method
 from semireg._model.frames import sample_of
 from semireg._model.model import Model
-from semireg._saving.archive import PathLike, read_archive, reporting_damage
+from semireg._saving.archive import PathLike, reporting_damage
 from semireg._saving.old_formats.files import old_fit, old_frame
 from semireg._saving.old_formats.formulas import respelt
 from semireg._saving.outline import outlined_model
-from semireg._saving.witness import TOLERANCE, witness
+from semireg._saving.probes import (
+    FUNCTION_PROBE,
+    TOLERANCE,
+    check_predictions,
+    require_same_functions,
+)
 from semireg._utils.exceptions import warn
 from semireg._version import __version__
 
 
 def read_model(
-    path: PathLike, functions: Mapping[str, Any] | None, methods: Mapping[str, Method]
+    path: PathLike,
+    saved: Mapping[str, Any],
+    functions: Mapping[str, Any] | None,
+    methods: Mapping[str, Method],
 ) -> Model:
+    """Rebuild a fit from the content of its file, and check that it is the fit that was saved."""
+    namespace = saved_namespace(path, saved, functions)
+    with reporting_damage(path):
+        name = str(saved["method"])
+    if name not in methods:
+        raise ValueError(
+            f"{str(path)!r} holds a fit by {name!r}, which this semireg lacks. Upgrade semireg."
+        )
+    with reporting_damage(path):
+        formula = saved.get("design", saved)["formula"]
+        if not isinstance(formula, str):
+            raise TypeError("the formula is not text")
+        call = Call.of(methods[name], formula, saved["arguments"])
+    if "outline" in saved:
+        return _model_without_data(path, saved, call, namespace)
+    model = _model_with_data(path, saved, call, namespace)
+    is_same_code = saved.get("release") == __version__
+    was_solved_again = not model.fit.terms
+    if was_solved_again or not is_same_code:
+        _check_predictions(path, saved, model)
+    return model
+
+
+def saved_namespace(
+    path: PathLike, saved: Mapping[str, Any], functions: Mapping[str, Any] | None
+) -> dict[str, Any]:
+    """Gather the names that a saved formula needs: its constants, and the user's functions."""
     if functions is not None and not isinstance(functions, Mapping):
         raise TypeError(
             "`functions` must map each name in the formula to its function, as in "
             f"functions={{'f': f}}; got {type(functions).__name__}."
         )
-    given, saved = functions or {}, read_archive(path)
-    is_old = saved["version"] < 3
+    given = functions or {}
     with reporting_damage(path):
-        name, arguments, needed = (
-            str(saved["method"]),
-            {**saved["arguments"]},
-            [*saved["functions"]],
-        )
-        if not isinstance(formula := (saved if is_old else saved["design"])["formula"], str):
-            raise TypeError("the formula is not text")
+        needed = list(saved["functions"])
         namespace = saved["constants"] | dict.fromkeys(saved["numpy_aliases"], np)
-    if name not in methods:
+    absent = [name for name in needed if name not in given]
+    if absent:
+        example = ", ".join(f"{name!r}: {name}" for name in needed)
         raise ValueError(
-            f"{str(path)!r} holds a fit by {name!r}, which this semireg lacks. Upgrade semireg."
-        )
-    if absent := [key for key in needed if key not in given]:
-        example = ", ".join(f"{key!r}: {key}" for key in needed)
-        raise ValueError(
-            f"The saved formula {formula!r} needs your own {', '.join(absent)}. Pass "
+            f"The formula in {str(path)!r} needs your own {', '.join(absent)}. Pass "
             f"functions={{{example}}}."
         )
-    namespace |= {key: given[key] for key in needed}
-    with reporting_damage(path):
-        call = Call.of(methods[name], formula, arguments)
-        data = None if "outline" in saved else _table(saved)
+    return namespace | {name: given[name] for name in needed}
+
+
+def _model_without_data(
+    path: PathLike, saved: Mapping[str, Any], call: Call, namespace: Mapping[str, Any]
+) -> Model:
     with reporting_damage(path, ValueError):  # those say what is wrong with the formula
-        if data is None:
-            design = _design(call, namespace, saved)
-        else:
-            frame = (old_frame if is_old else _frame)(call, data, namespace, saved)
+        design = _design(call, namespace, saved)
+        probe = saved["outline"]["digests"].get(FUNCTION_PROBE)
+        if probe:
+            require_same_functions(design, probe["columns"], probe["x"])
+        elif saved["functions"]:
+            warn(
+                f"{str(path)!r} is of format 3, and keeps nothing by which to check that "
+                "`functions` are those that it was made with. Fit and save it again."
+            )
     with reporting_damage(path):
-        if data is None:
-            return outlined_model(call, design, saved["outline"], saved["state"])
-        estimator, release = call.estimator, saved["release"]
-        sample = sample_of(frame, call.options, estimator.family)
-        choice, fit = (
-            old_fit(estimator, sample, saved)
-            if is_old
-            else estimator.restore(sample, saved["state"])
-        )
-        choice = replace(choice, tried=tuple(map(dict, choice.tried)))
-        model = Model(call, frame, choice, fit)
-        if isinstance(fit, PenalizedFit) and not (is_old or needed) and release == __version__:
-            return model  # nothing was solved, and the code that evaluates it is the same
-        drift = np.abs(witness(fit) - saved["witness"][-1]).max() / fit.sample.spread
-    if not drift <= TOLERANCE:
-        functions_too = "Pass the same `functions` that the fit was made with. " * bool(needed)
-        warn(
-            f"The fit loaded from {str(path)!r} differs from the saved one: predictions moved by "
-            f"as much as {drift:.2g} SD of the response. {functions_too}Load it with semireg "
-            f"{release}, which saved it, or call update() to fit it afresh.",
-        )
-    return model
+        return outlined_model(call, design, saved["outline"], saved["state"])
+
+
+def _model_with_data(
+    path: PathLike, saved: Mapping[str, Any], call: Call, namespace: Mapping[str, Any]
+) -> Model:
+    holds_only_settings = saved["version"] < 3
+    with reporting_damage(path):
+        data = _table(saved)
+    with reporting_damage(path, ValueError):
+        frame = (old_frame if holds_only_settings else _frame)(call, data, namespace, saved)
+    with reporting_damage(path):
+        sample = sample_of(frame, call.options, call.estimator.family)
+        if holds_only_settings:
+            choice, fit = old_fit(call.estimator, sample, saved)
+        else:
+            choice, fit = call.estimator.restore(sample, saved["state"])
+        return Model(call, frame, replace(choice, tried=tuple(map(dict, choice.tried))), fit)
+
+
+def _check_predictions(path: PathLike, saved: Mapping[str, Any], model: Model) -> None:
+    """Compare the loaded fit with the few predictions that the file keeps."""
+    with reporting_damage(path):
+        moves = np.abs(check_predictions(model.fit) - saved["check_predictions"])
+    drift = moves.max() / model.sample.spread
+    if drift <= TOLERANCE:
+        return
+    difference = (
+        f"The fit loaded from {str(path)!r} differs from the saved one: predictions moved by as "
+        f"much as {drift:.2g} SD of the response."
+    )
+    if saved["functions"]:
+        raise ValueError(f"{difference} Pass the same `functions` that the fit was made with.")
+    warn(
+        f"{difference} Load it with semireg {saved['release']}, which saved it, or call update() "
+        "to fit it afresh."
+    )
 
 
 def _table(saved: Mapping[str, Any]) -> pd.DataFrame:
@@ -107,14 +153,9 @@ def _design(call: Call, namespace: Mapping[str, Any], saved: Mapping[str, Any]) 
 def _frame(
     call: Call, data: pd.DataFrame, namespace: Mapping[str, Any], saved: Mapping[str, Any]
 ) -> ModelFrame:
-    design, rest = _design(call, namespace, saved), dict(saved["frame"])
-    rest["totals"] = rest["totals"] and Totals(*rest["totals"])
-    if saved["functions"]:  # run them, so that the witness shows whether they are the same
-        try:
-            rest["x"] = design.transform(data)[0]
-        except ValueError as error:
-            raise ValueError(
-                f"The saved formula {call.formula!r} now gives other columns than when it was "
-                "saved. Pass the same `functions` that the fit was made with."
-            ) from error
-    return ModelFrame(design, data, **rest)
+    design = _design(call, namespace, saved)
+    derived = dict(saved["frame"])
+    derived["totals"] = derived["totals"] and Totals(*derived["totals"])
+    if saved["functions"]:
+        require_same_functions(design, data, derived["x"])
+    return ModelFrame(design, data, **derived)

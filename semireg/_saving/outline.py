@@ -12,11 +12,12 @@ import numpy as np
 
 from semireg._core.digests import all_digests
 from semireg._formula import Design, ModelFrame
-from semireg._gam.fit import PenalizedFit
 from semireg._gam.posterior import Posterior
 from semireg._model.call import Call
 from semireg._model.frames import RowCounts, sample_of
 from semireg._model.model import Model
+from semireg._saving.disclosure import disclosure
+from semireg._saving.probes import FUNCTION_PROBE, function_probe
 from semireg._utils.exceptions import UnavailableError
 from semireg._utils.records import record
 
@@ -24,7 +25,7 @@ from semireg._utils.records import record
 @Mapping.register  # so that it passes for a table of columns, until one is read
 @record("withheld")
 class Withheld(np.lib.mixins.NDArrayOperatorsMixin):
-    """Stands for rows, and refuses to be used."""
+    """This stands for rows that were not saved, and refuses to be used."""
 
     def _refuse(self, *arguments: Any, **options: Any) -> NoReturn:
         raise UnavailableError(
@@ -48,24 +49,32 @@ def without_labels(posteriors: Sequence[Posterior]) -> list[Posterior]:
 
 
 def outline_of(model: Model) -> dict[str, Any]:
-    if not isinstance(fit := model.fit, PenalizedFit):
+    """Collect what predictions need in place of the rows, or refuse if that gives rows away."""
+    fit = model.fit
+    reason = disclosure(fit) if fit.terms else "a local fit predicts from its rows"
+    if reason:
         raise UnavailableError(
-            f"This {model.call.method.name} fit cannot be saved with data=False: a local fit "
-            "predicts from its rows. Save it whole, or fit with llsr and form='penalized'."
+            f"This {model.call.method.name} fit cannot be saved with data=False: {reason}. Or save "
+            "it whole, and guard the file as you would the data."
         )
-    frame = {one.name: getattr(model.frame, one.name) for one in fields(ModelFrame)}
+    frame = model.frame
+    summaries = all_digests(fit)
+    if frame.design.functions:
+        summaries[FUNCTION_PROBE] = fit.digests.get(FUNCTION_PROBE) or function_probe(frame)
+    present = [field.name for field in fields(frame) if getattr(frame, field.name) is not None]
     return {
-        "present": [name for name, value in frame.items() if value is not None],
+        "present": present,
         "counts": tuple(model.counts),
         "cautions": model.cautions,
         "sample": {"is_exact": model.sample.is_exact, "spread": model.sample.spread},
-        "digests": all_digests(fit),
+        "digests": summaries,
     }
 
 
 def outlined_model(
     call: Call, design: Design, outline: Mapping[str, Any], state: Mapping[str, Any]
 ) -> Model:
+    """Rebuild a fit from its outline, with a `Withheld` wherever it had rows."""
     absent: Any = Withheld()
     parts: Any = {"design": design, "totals": None, "x": np.empty((0, 0))}
     blank = ModelFrame(**dict.fromkeys(outline["present"], absent) | parts)

@@ -29,7 +29,7 @@ class UnsupportedValue(TypeError):
 
 
 def encode(value: Any, arrays: list[np.ndarray]) -> Any:
-    """``value`` as JSON. Its large arrays are appended to ``arrays`` and cited by number.
+    """Turn ``value`` into JSON. Its large arrays are appended to ``arrays`` and cited by number.
 
     A record that it holds twice is written once, and is one object when decoded.
     """
@@ -50,7 +50,8 @@ def encode(value: Any, arrays: list[np.ndarray]) -> Any:
             return _array(value, arrays)
         if type(value) in TAGS:
             parts = {name: node(part) for name, part in parts_of(value).items()}
-            seen[id(value)] = {"same": [number := len(seen)]}, value
+            number = len(seen)
+            seen[id(value)] = {"same": [number]}, value
             return {"record": [number, TAGS[type(value)], parts]}
         tag, *rest = _plain(value) or _temporal(value) or _tabular(value)
         return {tag: node(rest)}
@@ -65,12 +66,13 @@ def _start(array: np.ndarray) -> bytes:
 def _array(value: np.ndarray, arrays: list[np.ndarray]) -> Any:
     """Small and constant arrays go in the JSON, and equal arrays are written once."""
 
-    def form(one: np.ndarray) -> list[Any]:
-        return [one.dtype.str, list(one.shape), "F" if np.isfortran(one) else "C"]
+    def form(array: np.ndarray) -> list[Any]:
+        return [array.dtype.str, list(array.shape), "F" if np.isfortran(array) else "C"]
 
     raw = value.tobytes("A")
     if value.dtype.kind in "biuf":
-        if raw == (first := raw[: value.itemsize]) * value.size:
+        first = raw[: value.itemsize]
+        if raw == first * value.size:
             return {"numbers": [first.hex(), *form(value)]}
         if len(raw) < INLINE_BYTES:
             return {"numbers": [raw.hex(), *form(value)]}
@@ -85,6 +87,7 @@ def _array(value: np.ndarray, arrays: list[np.ndarray]) -> Any:
 def decode(
     node: Any, arrays: Sequence[np.ndarray], build: Callable[[str, Any], Any] = rebuilt
 ) -> Any:
+    """Undo `encode`. ``build`` makes a record from its tag and its parts."""
     records: dict[int, Any] = {}
 
     def value(node: Any) -> Any:
@@ -95,7 +98,7 @@ def decode(
         ((tag, parts),) = node.items()
         if tag == "record":
             number, kind, named = parts
-            records[number] = build(kind, {name: value(one) for name, one in named.items()})
+            records[number] = build(kind, {name: value(part) for name, part in named.items()})
         if tag in ("record", "same"):
             return records[parts[0]]
         return arrays[parts[0]] if tag == "array" else _BUILDERS[tag](*value(parts))
@@ -104,6 +107,7 @@ def decode(
 
 
 def _plain(value: Any) -> tuple | None:
+    """Return the tag and parts of a value that is neither a time nor a table, or None."""
     match value:
         case float():
             return "float", str(value)
@@ -131,17 +135,20 @@ def _plain(value: Any) -> tuple | None:
             return "scalar", np.asarray(value)
         case _ if type(value).__module__.startswith("statsmodels.genmod.families"):
             return _family(value)
-    return ("na",) if value is pd.NA else ("nat",) if value is pd.NaT else None
+    if value is pd.NA:
+        return ("na",)
+    return ("nat",) if value is pd.NaT else None
 
 
 def _family(value: Any) -> tuple:
-    """A statsmodels family or link: its class, and the arguments that it keeps by name.
+    """Describe a statsmodels family or link by its class and the arguments that it keeps.
 
     One left at its default is not saved, such as the normal distribution of a probit link.
     """
-    defaults = {name: one.default for name, one in signature(type(value)).parameters.items()}
+    defaults = {name: entry.default for name, entry in signature(type(value)).parameters.items()}
     names = [name for name, usual in defaults.items() if vars(value).get(name, usual) is not usual]
-    names += ["link"] * hasattr(value, "link")
+    if hasattr(value, "link"):
+        names.append("link")
     return "family", type(value).__name__, {name: getattr(value, name) for name in names}
 
 
@@ -156,6 +163,7 @@ def _build_family(name: str, arguments: dict[str, Any]) -> Any:
 
 
 def _temporal(value: Any) -> tuple | None:
+    """Return the tag and parts of a date, time or duration, or None."""
     match value:
         case dt.datetime():
             return "timestamp", pd.Timestamp(value).asm8, _zone(value.tzinfo)
@@ -173,6 +181,7 @@ def _temporal(value: Any) -> tuple | None:
 
 
 def _tabular(value: Any) -> tuple:
+    """Return the tag and parts of an index or a column."""
     match value:
         case pd.RangeIndex():
             return "range_index", value.start, value.stop, value.step, value.name
@@ -187,7 +196,7 @@ def _tabular(value: Any) -> tuple:
 
 
 def _column(column: Any) -> tuple:
-    """The values of a Series, without its index."""
+    """Describe the values of a Series, without its index."""
     dtype = column.dtype
     if isinstance(dtype, pd.CategoricalDtype):
         return "categorical", column.cat.codes.to_numpy(), dtype.categories, bool(dtype.ordered)

@@ -26,7 +26,8 @@ from semireg._utils import records as _records
 MODELS = {
     "y ~ a + b + f": {"weights": "w"},
     "log(size) ~ s(a) + s(b, c) + s(hour, period=24) + f": {"cov_type": "HC3"},
-    "y ~ s(a, by=f) + poly(b, 2) + offset(c) + (1 | g) + (0 + c | g)": {},
+    "y ~ s(a, by=f, k=6) + poly(b, 2) + offset(c / 9) + (1 | g) + (0 + c | g)": {},
+    "log(size) ~ te(a, b, k=4) + s(hour, period=24, k=6)": {"cov_type": "HC3"},
     "y ~ s(a) + gappy": {"missing": "impute", "groups": "g", "cov_type": "cluster"},
     "uneven ~ s(a)": {},
     "interval(y, y + w) ~ s(a) + b": {},
@@ -67,8 +68,11 @@ def without_rows(fit, new):
     return answers
 
 
-def check_both_files(fit, path, monkeypatch, new=NEW):
-    for data in (True, False):
+def check_both_files(fit, path, monkeypatch, new=NEW, holds_rows=False):
+    if holds_rows:
+        with pytest.raises(UnavailableError, match="centred at rows"):
+            fit.save(path, data=False)
+    for data in [True] if holds_rows else [True, False]:
         fit.save(path, data=data)
         with monkeypatch.context() as patch:
             patch.setattr(Assembly, "layout", None)
@@ -90,14 +94,16 @@ def check_both_files(fit, path, monkeypatch, new=NEW):
 
 @pytest.mark.parametrize("formula", MODELS)
 def test_each_kind_of_term_comes_back_to_the_last_bit(formula, path, monkeypatch):
-    check_both_files(llsr(formula, DF, landmarks=30, **MODELS[formula]), path, monkeypatch)
+    fit = llsr(formula, DF, landmarks=30, **MODELS[formula])
+    holds_rows = "~ a" in formula or "s(b, c)" in formula
+    check_both_files(fit, path, monkeypatch, holds_rows=holds_rows)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_each_family_comes_back_to_the_last_bit(family, path, monkeypatch):
     for response in RESPONSES:
         try:
-            fit = llsr(f"{response} ~ s(a) + b + (1 | g)", DF, family=family)
+            fit = llsr(f"{response} ~ s(a, k=6) + b + (1 | g)", DF, family=family)
         except ValueError:
             continue
         return check_both_files(fit, path, monkeypatch)
@@ -106,7 +112,7 @@ def test_each_family_comes_back_to_the_last_bit(family, path, monkeypatch):
 
 def test_a_graph_comes_back_to_the_last_bit(path, monkeypatch):
     fit = load(Path(__file__).parents[1] / "saved" / "v2_bases" / "graph.semireg")
-    check_both_files(fit, path, monkeypatch, fit.augment().tail()[["x1", "x2"]] * 0.99)
+    check_both_files(fit, path, monkeypatch, fit.augment().tail()[["x1", "x2"]] * 0.99, True)
 
 
 @pytest.fixture(scope="module")

@@ -192,7 +192,7 @@ def test_own_functions_are_named_and_constants_are_stored(df, path):
         load(path, [bend])
     with pytest.raises(ValueError, match="other columns"):
         load(path, {"bend": lambda x: np.c_[x, x**2]})
-    with pytest.warns(SemiregWarning, match="differs from the saved one.*same `functions`"):
+    with pytest.raises(ValueError, match="same `functions`"):
         load(path, {"bend": lambda x: x**3})
     assert_series_equal(load(path, {"bend": bend}).predict(df), fit.predict(df))
 

@@ -46,4 +46,6 @@ def upgraded(content: Parts, version: int) -> Parts:
         ]
     if version == 3:
         content["design"] = upgraded_design(content["design"])
+    if "witness" in content:
+        content["check_predictions"] = content.pop("witness")[-1]
     return content

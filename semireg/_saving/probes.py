@@ -1,0 +1,56 @@
+"""Values that are kept with a saved fit, so that loading can tell whether it has the same fit."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from semireg._core.fit import Fit
+from semireg._formula import Design, ModelFrame
+from semireg._utils.types import Floats
+
+CHECKED_ROWS = 16  # files hold only the values, so the choice of the points must not change
+PROBE_ROWS = 32
+FUNCTION_PROBE = ("function probe",)  # its key among the summaries of a fit without data
+TOLERANCE = 1e-5  # in SDs of what is compared; far above what another BLAS changes
+
+
+def check_predictions(fit: Fit) -> Floats:
+    """Predict at some rows, and between them, where a graph follows its rule for new points."""
+    x = fit.sample.x
+    rows = x[np.linspace(0, len(x) - 1, min(CHECKED_ROWS, len(x))).astype(int)]
+    between = rows + np.diff(rows, axis=0, append=rows[:1]) / np.e  # no tie, as halfway is
+    return fit.predict(np.vstack([rows, between]))
+
+
+def function_probe(frame: ModelFrame) -> dict[str, Any]:
+    """Make up some rows, and record what the formula, with the user's functions, makes of them."""
+    rng = np.random.default_rng(0)
+    design = frame.design
+    columns = {name: _made_up(frame.data[name].dropna(), rng) for name in design.variables}
+    return {"columns": columns, "x": design.transform(pd.DataFrame(columns))[0]}
+
+
+def _made_up(column: pd.Series, rng: np.random.Generator) -> pd.Series:
+    """Spread values over a column's range, in an order that pairs them as no real row does."""
+    if np.ndim(column.iloc[0]):
+        return pd.Series([np.mean(column.tolist(), axis=0)] * PROBE_ROWS)
+    distinct = column.drop_duplicates()
+    places = rng.permutation(np.linspace(0.01, 0.99, PROBE_ROWS))
+    if len(distinct) > PROBE_ROWS and pd.api.types.is_float_dtype(column):
+        return pd.Series(column.min() + places * (column.max() - column.min()))
+    return distinct.iloc[(places * len(distinct)).astype(int)].reset_index(drop=True)
+
+
+def require_same_functions(design: Design, columns: Any, saved_x: Floats) -> None:
+    """Refuse functions that turn these columns into another design matrix than the saved one."""
+    refusal = ValueError(
+        f"The saved formula {design.formula!r} now gives other columns than when it was saved. "
+        "Pass the same `functions` that the fit was made with."
+    )
+    try:
+        x = design.transform(pd.DataFrame(columns))[0]
+    except ValueError as error:
+        raise refusal from error
+    if x.shape != saved_x.shape or not np.allclose(x, saved_x, 1e-12, TOLERANCE * saved_x.std(0)):
+        raise refusal
