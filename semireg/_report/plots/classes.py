@@ -11,11 +11,11 @@ from matplotlib.lines import Line2D
 
 from semireg._inference.rows import spread_rows
 from semireg._model.model import Model
-from semireg._report.plots.curves import draw_shares, finish_x_axis, place_ticks, with_neighbors
+from semireg._report.plots.curves import draw_shares, finish_x_axis, with_neighbors
 from semireg._report.plots.layout import Keys
 from semireg._report.plots.slices import PlotVariable, Slice, Slicer
 from semireg._report.plots.style import BLACK, GREY, MARKERS, PALETTE, plain
-from semireg._report.plots.surface import MAP_STEPS, far_from_rows, map_aspect
+from semireg._report.plots.surface import MAP_STEPS, far_from_rows, label_axes, map_aspect
 from semireg._utils.types import Floats
 
 STEPS = 150
@@ -102,9 +102,8 @@ def draw_likeliest(ax: Axes, slicer: Slicer, x: PlotVariable, y: PlotVariable) -
     chances = spread_rows(model.fit.predict(points), defined, 0)
     second, first = np.sort(chances, axis=1)[:, -2:].T
     strength = np.where(defined, 0.08 + 0.42 * (first - second), 0)
-    aspect = map_aspect(slicer, x, y)
+    aspect = map_aspect(model, x, y)
     if aspect:
-        ax.set_aspect(aspect)
         strength[far_from_rows(x.values, y.values, *grids).ravel()] = 0
     colors = class_colors(model)[chances.argmax(axis=1), :3]
     cells = (1 - strength[:, None] * (1 - colors)).reshape(*across.shape, 3)
@@ -116,9 +115,7 @@ def draw_likeliest(ax: Axes, slicer: Slicer, x: PlotVariable, y: PlotVariable) -
     if len(slicer.unlabeled):
         ax.scatter(*places(slicer.unlabeled), s=5, c=GREY, linewidths=0, gid="unlabeled")
     draw_classes(ax, model, *places(slicer.labels), model.sample.lower[slicer.labels])
-    ax.set(xlabel=x.label, ylabel=y.label)
-    place_ticks(ax.xaxis, x)
-    place_ticks(ax.yaxis, y)
+    label_axes(ax, x, y, aspect)
     slicer.notes[:0] = ["Shade: the likeliest class, paler where another is close. Marks: labels."]
     return class_keys(model)
 

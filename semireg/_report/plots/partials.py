@@ -21,7 +21,7 @@ from semireg._report.plots.layout import add_legend, finish, get_panels, share_y
 from semireg._report.plots.means import COLUMNS, draw_series
 from semireg._report.plots.slices import PlotVariable
 from semireg._report.plots.style import BLACK, PALETTE, REFERENCE_LINE, plain
-from semireg._report.plots.surface import far_from_rows
+from semireg._report.plots.surface import far_from_rows, label_axes, map_aspect
 from semireg._utils.checks import require_alpha
 from semireg._utils.exceptions import UnavailableError
 from semireg._utils.runtime import single_threaded
@@ -52,7 +52,7 @@ def plot_terms(
         with single_threaded():
             if not part.along:
                 draw_random_effects(panel, model, part.title, alpha)
-            elif part.along[1:] and part.along[1] not in model.frame.design.levels:
+            elif part.along[1:] and not any(PlotVariable(model, n).is_factor for n in part.along):
                 _draw_surface(panel, model, part, alpha)
                 notes.append("Dots: labels. A surface is blank far from them.")
             else:
@@ -88,7 +88,8 @@ def _at_labels(model: Model, variable: PlotVariable) -> Any:
 
 def _draw_curves(ax: Axes, model: Model, part: PartialEffect, alpha: float) -> list[str]:
     """Draw a part along one variable, for each level of any factor and each class."""
-    x, *others = (PlotVariable(model, name, part.period) for name in part.along)
+    variables = [PlotVariable(model, name, part.period) for name in part.along]
+    x, *others = sorted(variables, key=lambda variable: variable.is_factor)
     grid = x.grid(STEPS if part.is_whole else COSTLY_STEPS)
     values = {by.name: by.source.steps(len(PALETTE)) for by in others} | {x.name: grid}
     classes = class_names(model.fit, link=True)
@@ -127,7 +128,7 @@ def _title(part: PartialEffect) -> str:
 
 def _draw_surface(ax: Axes, model: Model, part: PartialEffect, alpha: float) -> None:
     x, y = (PlotVariable(model, name) for name in part.along)
-    across, up = (variable.source.steps(COSTLY_STEPS) for variable in (x, y))
+    across, up = (variable.grid(COSTLY_STEPS) for variable in (x, y))
     table = part_table(model, part, {y.name: up, x.name: across}, alpha)
     heights = table["estimate"].to_numpy().reshape(len(up), len(across), -1)[..., 0]
     labeled = model.sample.labeled
@@ -139,7 +140,4 @@ def _draw_surface(ax: Axes, model: Model, part: PartialEffect, alpha: float) -> 
     title = ", ".join([part.title, *class_names(model.fit, link=True)[:1]])
     ax.figure.colorbar(filled, ax=ax, label=plain(title))
     ax.plot(_at_labels(model, x), _at_labels(model, y), ".", c=BLACK, ms=2.5, gid="labels")
-    ax.set(xlabel=x.label, ylabel=y.label)
-    for axis, variable in ((ax.xaxis, x), (ax.yaxis, y)):
-        if not variable.is_factor:
-            place_ticks(axis, variable)
+    label_axes(ax, x, y, map_aspect(model, x, y))

@@ -13,6 +13,7 @@ from scipy.spatial import KDTree
 
 from semireg._formula import units_of
 from semireg._inference.support import wide_gap
+from semireg._model.model import Model
 from semireg._report.plots.curves import place_ticks
 from semireg._report.plots.slices import FADE_NOTE, PlotVariable, Slice, Slicer
 from semireg._report.plots.style import BLACK, COLORMAP
@@ -30,7 +31,7 @@ LONGEST_MAP = 10  # the most that one side of a map may be over the other
 
 
 def draw_surface(ax: Axes, slicer: Slicer, x: PlotVariable, y: PlotVariable) -> None:
-    aspect = map_aspect(slicer, x, y)
+    aspect = map_aspect(slicer.model, x, y)
     across, up = (variable.grid(MAP_STEPS if aspect else STEPS) for variable in (x, y))
     if min(len(across), len(up)) < 2:
         constant, other = (x, y) if len(across) < 2 else (y, x)
@@ -45,7 +46,6 @@ def draw_surface(ax: Axes, slicer: Slicer, x: PlotVariable, y: PlotVariable) -> 
     doubt = RegularGridInterpolator(coarse, coarse_doubt.T)(tuple(np.meshgrid(across, up)))
     notes = ["Circles: labels."]
     if aspect:
-        ax.set_aspect(aspect)
         is_blank = far_from_rows(x.values, y.values, across, up)
         mean[is_blank] = np.nan
         doubt[is_blank] = 0
@@ -63,7 +63,9 @@ def draw_surface(ax: Axes, slicer: Slicer, x: PlotVariable, y: PlotVariable) -> 
 
     _draw_labels(ax, slicer, x, y, filled)
     # The colours outline a map's rows, and a sample of a grid's cells would only speckle it.
-    if len(slicer.unlabeled) and not (aspect and slicer.thins_unlabeled):
+    if aspect and slicer.thins_unlabeled:
+        slicer.thins_unlabeled = False
+    elif len(slicer.unlabeled):
         _draw_unlabeled(ax, slicer, x, y)
         notes.append("Dots: unlabeled.")
     if doubt.max() > 0.5 / VEILS:
@@ -72,17 +74,25 @@ def draw_surface(ax: Axes, slicer: Slicer, x: PlotVariable, y: PlotVariable) -> 
     if outside.any():
         notes.append(_mark_outside(ax, axes, outside, as_line=slicer.has_band))
     slicer.notes[:0] = notes
+    label_axes(ax, x, y, aspect)
+
+
+def label_axes(ax: Axes, x: PlotVariable, y: PlotVariable, aspect: float | None) -> None:
+    """Name both axes and place their ticks. A map is narrow, and its numbers are long."""
     ax.set(xlabel=x.label, ylabel=y.label)
     place_ticks(ax.xaxis, x)
     place_ticks(ax.yaxis, y)
+    if aspect:
+        ax.set_aspect(aspect)
+        ax.locator_params("x", nbins=3)
 
 
-def map_aspect(slicer: Slicer, x: PlotVariable, y: PlotVariable) -> float | None:
+def map_aspect(model: Model, x: PlotVariable, y: PlotVariable) -> float | None:
     """Give the aspect that keeps distances true, if the two variables are a map's coordinates.
 
     Their names must say so, and their units and extents must not deny it.
     """
-    data = slicer.model.frame.data
+    data = model.frame.data
     pair = coordinate_pair(data[[x.name, y.name]].head(0))
     units = units_of(data)
     if pair is None or x.is_logged or y.is_logged:
@@ -127,7 +137,7 @@ def _draw_labels(
     ax.scatter(
         x.column(x.values[rows]),
         y.column(y.values[rows]),
-        s=30 if len(rows) < 100 else 12,
+        s=30 if len(rows) < 150 else 16,
         c=colors,
         edgecolors="white",
         linewidths=0.8,
