@@ -11,6 +11,7 @@ from narwhals.dependencies import is_dask_dataframe
 from semireg._formula import caller_namespace, update_formula
 from semireg._inference import effects, goodness, random_terms, rows, term_estimates
 from semireg._inference.disambiguation import disambiguate
+from semireg._inference.expected_error import expected_error
 from semireg._inference.gain import UnlabeledGain, unlabeled_gain
 from semireg._inference.lazy import map_fit
 from semireg._inference.prediction import Prediction
@@ -222,6 +223,24 @@ class Result(MeansMethods, StudyMethods):
         intercept and the offsets.
         """
         return goodness.rsquared(self._model)
+
+    @property
+    def expected_error(self) -> float:
+        """The error that the fit expects to make on its unlabeled rows, in the response's units.
+
+        It is the root of their mean predictive variance: that of the fit, plus that of the noise.
+        For 0/1 labels and for classes it is the share that the likeliest class gets wrong. Unlike
+        `loocv` it allows for rows that are unlike the labeled ones. With no unlabeled rows it is
+        for new rows like the labeled, and a fit with no standard errors gives its ten-fold error.
+
+        Examples
+        --------
+        >>> from semireg import datasets, llsr
+        >>> fit = llsr("ozone ~ temp + wind", datasets.load_airquality())
+        >>> bool(15 < fit.expected_error < 25)
+        True
+        """
+        return expected_error(self._model)
 
     @property
     def loocv(self) -> float:

@@ -1,0 +1,99 @@
+"""The error that a fit expects to make on its unlabeled rows.
+
+A held-out error is measured among the labels, which also chose the fit's settings, so it flatters
+the fit and says nothing of rows unlike them. The fit's own predictive variance has neither fault.
+"""
+
+import numpy as np
+from scipy import special
+
+from semireg._core.splitters import RandomFolds
+from semireg._families import Labels
+from semireg._inference import goodness
+from semireg._inference.bands import FittedMean
+from semireg._inference.rows import in_empty_cell
+from semireg._model.model import Model, kept_with_model
+from semireg._utils.types import Floats, Ints
+
+MOST_VALUES = 2000  # rows times classes, over which the error is averaged
+NODES, MASSES = special.roots_hermitenorm(21)
+
+
+@kept_with_model
+def expected_error(model: Model) -> float:
+    """Compute the root mean squared error, or for 0/1 labels and classes the share misclassified.
+
+    It is NaN if the fit is unsound. Without unlabeled rows it is for new rows like the labeled.
+    """
+    fit, sample = model.fit, model.sample
+    if not model.is_sound:
+        return np.nan
+    if not fit.has_errors:
+        refits = model.held_out(RandomFolds(10), retune=False)
+        residuals = sample.residuals(refits.predicted)
+        return float(np.sqrt(np.average(residuals**2, weights=sample.weights)))
+    most = MOST_VALUES // max(len(fit.family.classes), 1)
+    rows = sample.some_rows(most, ~sample.is_labeled)
+    rows = rows[~in_empty_cell(model, sample.x[rows])]
+    if len(rows):
+        mean = FittedMean(model, sample.x[rows], fit.predict(sample.x[rows]))
+        eta, variances = fit.eta_at(mean.x), mean.link_errors.variances
+    elif fit.terms:
+        rows = sample.labeled
+        eta = fit.held_out_eta()
+        variances = model.require_penalized("variances").held_out_posterior(True)[1]
+    else:
+        return goodness.loocv(model) ** 0.5
+    if is_classification(model):
+        return _share_misclassified(model, eta, variances)
+    link = eta.reshape(len(rows), -1)[:, 0]
+    with np.errstate(over="ignore"):
+        squares = fit.family.mean_slope(link) ** 2 * variances + _noise(model, rows, eta)
+    return float(np.sqrt(np.nanmean(squares))) if not np.isnan(squares).all() else np.nan
+
+
+def is_classification(model: Model) -> bool:
+    """Say whether each label is one class, or one trial's 0 or 1."""
+    family, labels = model.fit.family, model.sample.labels()
+    is_single = family.is_binary and np.isin(labels.y, (0, 1)).all() and labels.trials.max() == 1
+    return bool(family.classes or is_single)
+
+
+def _share_misclassified(model: Model, eta: Floats, variances: Floats) -> float:
+    """Average the chance that the likeliest class is wrong, over the error of its log odds."""
+    family = model.fit.family
+    if not family.classes:
+        link = eta[:, None] + np.outer(np.sqrt(variances), NODES)
+        chances = np.clip(family.mean(link), 0, 1) @ MASSES / MASSES.sum()
+        return float(np.nanmean(np.where(family.mean(eta) > 0.5, 1 - chances, chances)))
+    chances = family.predicted(eta)
+    chosen = np.arange(len(chances)), chances.argmax(axis=1)
+    variances = variances[chosen] if variances.ndim > 1 else variances
+    odds = special.logit(chances[chosen])[:, None] + np.outer(np.sqrt(variances), NODES)
+    return float(np.nanmean(special.expit(-odds) @ MASSES / MASSES.sum()))
+
+
+def _noise(model: Model, rows: Ints, eta: Floats) -> Floats:
+    """Estimate the variance of a response about its mean at these rows.
+
+    The family says how it varies between rows, and the labels' residuals set its level. So it holds
+    for overdispersed counts too. For a Gaussian fit it is the residual variance.
+    """
+    fit, sample = model.fit, model.sample
+    labels = sample.labels()
+    weights = sample.precision[rows] * (1 if sample.trials is None else sample.trials[rows])
+    weights = np.where(weights > 0, weights, np.median(labels.weights))
+    if not sample.is_exact:  # censoring hides the residuals
+        return fit.family.scale(fit.parameters) / weights
+
+    def relative(eta: Floats) -> Floats:
+        link = eta.reshape(len(eta), -1)[:, 0]
+        means, ones = fit.family.mean(link), np.ones(len(link))
+        with np.errstate(all="ignore"):
+            working = fit.family.working(
+                Labels(means, means, means, ones, ones), eta, fit.parameters
+            )
+            return fit.family.mean_slope(link) ** 2 / working.first.weights
+
+    squares = labels.weights @ model.residuals**2 * len(labels.y) / max(fit.residual_df, 1e-8)
+    return squares / relative(fit.eta).sum() * relative(eta) / weights
