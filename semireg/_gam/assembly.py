@@ -9,6 +9,7 @@ import numpy as np
 from semireg._core.model_term import ModelTerm, Role
 from semireg._core.sample import Sample
 from semireg._gam.bases.functions import Plane
+from semireg._gam.collinear import decorrelated
 from semireg._gam.factor import gram_rows
 from semireg._gam.joint import JointSmooth
 from semireg._gam.layout import Layout
@@ -110,8 +111,10 @@ class Assembly:
         if predictor not in self._built:
             nowhere = CoordinateMap(np.zeros(0, np.intp), np.zeros(0), np.zeros((0, 0)))
             constant = Plane(np.array([self.has_intercept(predictor)]))
-            linear = [*built("linear"), BasisTerm(INTERCEPT, nowhere, constant)]
-            linear = [term for term in linear if term.size]
+            intercept = [BasisTerm(INTERCEPT, nowhere, constant)] if constant.size else []
+            labeled = self.sample.x[self.sample.labeled]
+            linear = [term for term in built("linear") if term.size]
+            linear = [*decorrelated(linear, intercept, labeled), *intercept]
             smooths = self._without_repeats(built("smooth"), linear)
             self._built[predictor] = [*built("random"), *smooths, *linear]
         return self._built[predictor]

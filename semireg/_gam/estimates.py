@@ -23,12 +23,14 @@ class SmoothTest(NamedTuple):
 def _linear_rows(fit: PenalizedFit, predictor: int) -> tuple[list[str], dict[Term, Floats]]:
     """Name one linear predictor's coefficients, and find the rows that give them as written.
 
-    The fitted columns are centred and scaled, which these rows undo.
+    The fitted columns are centred, scaled and perhaps combined, which these rows undo.
     """
     terms = fit.linear_predictors[predictor].coefficients
     labels = {term.label for term in terms}
     written = [INTERCEPT, *(term.name for term in fit.assembly.of_role("linear"))]
     numbers = {name: i for i, name in enumerate(name for name in written if name in labels)}
+    linear = [term for term in fit.assembly.of_role("linear") if term.predictor == predictor]
+    names = {term.columns[0]: term.name for term in linear or fit.assembly.of_role("linear")}
     origin = np.zeros((1, len(fit.sample.predictors.coding.columns)))
     rows: dict[Term, Floats] = {}
     for term in terms:
@@ -37,7 +39,8 @@ def _linear_rows(fit: PenalizedFit, predictor: int) -> tuple[list[str], dict[Ter
             if INTERCEPT in numbers:
                 rows[term][0] = term.columns(origin)[0]
             if term.label != INTERCEPT:
-                rows[term][numbers[term.label]] = term.coordinates.matrix[0]
+                read = [numbers[names[column]] for column in term.reads]
+                rows[term][read] = term.coordinates.matrix
     return list(numbers), rows
 
 

@@ -13,6 +13,7 @@ from semireg._core.model_term import ModelTerm, Role
 from semireg._gam.assembly import Assembly
 from semireg._gam.bases.functions import KernelBasis, Surfaces
 from semireg._gam.bases.nodes import NodeFunctions
+from semireg._gam.collinear import as_written
 from semireg._gam.errors import BLOCK_FLOATS, PosteriorErrors, mixed
 from semireg._gam.factor import Factor
 from semireg._gam.held_out import HeldOut, held_out
@@ -177,6 +178,9 @@ class PenalizedFit(Fit):
 
     def term_values(self, label: str, x: Floats) -> Floats:
         """Evaluate what one part of the formula adds to the linear predictor."""
+        linear = {term: self.coefficients[term] for term in self.terms_of("linear")}
+        if any(term.label == label for term in linear):
+            return LinearPredictor(as_written(linear)).part(label)(x)[:, 0]
         return self.link.part(label)(x)[:, 0]
 
     def predict_without(self, x: Floats, labels: Collection[str]) -> Floats:

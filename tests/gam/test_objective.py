@@ -192,7 +192,6 @@ def test_a_larger_gamma_gives_a_smoother_fit_and_at_last_a_straight_one():
         {"ridge": 0.1},
         {"tangent": 1},
         {"kernel": "biweight"},
-        {"average": False},
         {"solver": "direct"},
         {"criterion": "gcv"},
         {"search": "halving"},
@@ -225,7 +224,7 @@ def test_the_metric_of_a_penalized_fit_serves_a_local_one(weighted):
 @pytest.mark.parametrize(
     ("formula", "given", "message"),
     [
-        ("y ~ a", {"form": "global"}, "`form` must be one of 'penalized', 'local'"),
+        ("y ~ a", {"form": "global"}, "`form` must be one of 'penalized', 'paper', 'local'"),
         ("y ~ a", {"form": "penalized", "gamma": 0}, "above 0.*form='local'"),
         ("y ~ a", {"form": "penalized", "criterion": "gcv"}, "criterion='gcv' is for the local"),
         ("y ~ a", {"h": 1, "family": "poisson"}, "which `h` chose.*form='penalized'"),
