@@ -1,6 +1,7 @@
 """What a summary says about a penalized fit: the name of its model, and how it was smoothed."""
 
 import textwrap
+from contextlib import suppress
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from semireg._default.settings import MOST_LANDMARKS, search_columns
 from semireg._gam.columns import SHAPING_ROWS
 from semireg._gam.fit import PenalizedFit
 from semireg._utils.checks import require_landmarks
+from semireg._utils.exceptions import UnavailableError
 
 
 def describe(fit: PenalizedFit, arguments: Arguments) -> Description:
@@ -36,15 +38,10 @@ def describe(fit: PenalizedFit, arguments: Arguments) -> Description:
         line += f", {fit.graph_weight:.0%} on the LLSR penalty"
     if len(fit.members) > 1:
         line += f", average of {len(fit.members)}"
-    return Description(
-        name[0].upper() + name[1:],
-        scaling,
-        line,
-        row,
-        facts,
-        choice_notes=_unlabeled_notes(fit),
-        fit_notes=[*_cluster_notes(fit), *_landmark_notes(arguments)],
-    )
+    notes = _landmark_notes(arguments)
+    with suppress(UnavailableError):  # a fit that was saved without its rows has no summary
+        notes += [*_cluster_notes(fit), *_unlabeled_notes(fit)]
+    return Description(name[0].upper() + name[1:], scaling, line, row, facts, fit_notes=notes)
 
 
 def model_name(fit: PenalizedFit) -> str:
