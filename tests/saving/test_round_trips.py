@@ -20,14 +20,14 @@ import pytest
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal, assert_index_equal, assert_series_equal
 from scipy import linalg
-from semireg._papers.average import AverageFit
-from semireg._papers.estimators import llsr as llsr_local
-from semireg._papers.search.tuner import TunedEstimator
 
 import semireg
 from semireg import SemiregWarning, llr, llsr, load
 from semireg._methods import METHODS
-from semireg._papers.interval import lwr as lwr_numerics
+from semireg._papers.fit import SmootherFit
+from semireg._papers.llsr import estimator as llsr_local
+from semireg._papers.lwr import objective as lwr_numerics
+from semireg._papers.search import SearchedEstimator
 
 SAVED = Path(__file__).parents[1] / "saved"
 EXPECTED = pd.read_csv(SAVED / "v1_expected.csv")
@@ -89,7 +89,7 @@ def test_a_new_process_gives_the_same_answers(tuned, df, path):
 
 
 def test_loading_does_not_search(tuned, path, monkeypatch):
-    monkeypatch.delattr(TunedEstimator, "tune")
+    monkeypatch.delattr(SearchedEstimator, "choose")
     assert reloaded(tuned, path).settings == tuned.settings
 
 
@@ -299,7 +299,7 @@ def test_a_release_that_predicts_otherwise_warns(df, path, monkeypatch):
 
 
 def test_automatic_landmarks_are_saved_as_a_count(df, path, monkeypatch):
-    monkeypatch.setattr(llsr_local, "AUTO_NODES", 20)
+    monkeypatch.setattr(llsr_local, "MOST_NODES", 20)
     fit = llsr("y ~ x + z", df, h=1, gamma=1)
     fit.save(path)
     monkeypatch.undo()
@@ -360,7 +360,7 @@ def test_a_copy_predicts_without_fitting_again(df, monkeypatch, name, response, 
     fit = getattr(semireg, name)(f"{response} ~ x + z", df, **settings)
     new = df.assign(x=df.x + 0.1)
     with monkeypatch.context() as patch:
-        patch.setattr(AverageFit, "__init__", None)
+        patch.setattr(SmootherFit, "__init__", None)
         for factorization in ("cholesky", "cholesky_banded", "cho_factor"):
             patch.setattr(linalg, factorization, None)
         clones = [copy.copy(fit), copy.deepcopy(fit), pickle.loads(pickle.dumps(fit))]
