@@ -13,7 +13,7 @@ from semireg._inference import effects, goodness, random_terms, rows, term_estim
 from semireg._inference.disambiguation import disambiguate
 from semireg._inference.expected_error import expected_error
 from semireg._inference.gain import UnlabeledGain, unlabeled_gain
-from semireg._inference.lazy import map_fit
+from semireg._inference.lazy import lazy_values, map_fit
 from semireg._inference.prediction import Prediction
 from semireg._inference.validation import CrossValidation, cross_validate
 from semireg._model.call import Call
@@ -382,7 +382,7 @@ class Result(MeansMethods, StudyMethods):
             return self.fittedvalues
         table = self._source if newdata is None else newdata
         if is_dask_dataframe(table):
-            return map_fit(self._model, work, table)
+            return lazy_values(self._model, work, table)
         with progress_bar("Predicting", self._model.progress):
             return work(self._model, table)
 
@@ -579,7 +579,8 @@ class Result(MeansMethods, StudyMethods):
 
         Both get ``.fitted``, and ``.resid`` if they have the response. The fit's own data also
         gets ``.labeled``, and if it has leverages ``.loo_resid`` and ``.hat``. For classes,
-        ``.fitted`` is the likeliest, and each has a column such as ``.prob_setosa``.
+        ``.fitted`` is the likeliest, and each has a column such as ``.prob_setosa``. A Dask
+        table gives a lazy one, with the columns that ``newdata`` gets.
 
         Examples
         --------
@@ -587,6 +588,8 @@ class Result(MeansMethods, StudyMethods):
         >>> list(llr("accel ~ times", datasets.load_mcycle(), h=0.15).augment())
         ['times', 'accel', '.fitted', '.labeled', '.resid', '.loo_resid', '.hat']
         """
+        if is_dask_dataframe(newdata):
+            return map_fit(self._model, tidy.augment, newdata)
         return tidy.augment(self._model, newdata)
 
     def update(self, formula: str | None = None, data: Any = None, **changes: Any) -> "Result":
@@ -865,23 +868,21 @@ class DaskResult(Result):
 
     @property
     def labeled(self) -> Any:
-        return map_fit(self._model, rows.labeled_rows, self._source)
+        return lazy_values(self._model, rows.labeled_rows, self._source)
 
     @property
     def unreached(self) -> Any:
-        return map_fit(self._model, rows.unreached_rows, self._source)
+        return lazy_values(self._model, rows.unreached_rows, self._source)
 
     @property
     def params(self) -> Any:
-        return map_fit(self._model, rows.local_planes, self._source)
+        return lazy_values(self._model, rows.local_planes, self._source)
 
     def smoother_matrix(self) -> NoReturn:
         self._refuse("smoother_matrix()", "Use hat_diag and edf, or fit to a pandas table.")
 
     def augment(self, newdata: Any = None) -> pd.DataFrame:
-        if newdata is None:
-            self._refuse("augment()", "Use data.assign(fitted=fit.fittedvalues), which is lazy.")
-        return super().augment(newdata)
+        return super().augment(self._source if newdata is None else newdata)
 
 
 def estimate(call: Call, data: Any, **reading: Any) -> Result:

@@ -196,9 +196,8 @@ def test_saving_and_updating(df, table, fit, tmp_path):
 
 
 def test_what_needs_every_row_in_memory_is_refused(table, fit, monkeypatch):
-    for call in (fit.smoother_matrix, fit.augment):
-        with pytest.raises(UnavailableError, match="needs every row in memory"):
-            call()
+    with pytest.raises(UnavailableError, match="needs every row in memory"):
+        fit.smoother_matrix()
     monkeypatch.setattr(gather, "MOST_LABELS", 100)
     with pytest.raises(SizeLimitError, match=r"150 labeled rows.*sample\(frac=0.6\)"):
         llr("y ~ a", table, h=1)
