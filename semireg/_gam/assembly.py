@@ -21,6 +21,7 @@ from semireg._utils.types import Floats, Ints
 FEWEST_LANDMARKS = 200  # of a surface, unless the call gives their number
 MOST_LANDMARKS = 500
 LANDMARKS_PER_LABEL = 0.25
+LEAST_SPREAD = 1e-4  # of a smooth's multiplier, beside its root mean square
 NEW_SHARE = 1e-6  # of a column's length; if earlier columns leave less of it, it repeats them
 
 
@@ -129,7 +130,10 @@ class Assembly:
         planes = [part for part in parts if _is_plane(part) and part.size]
         if not planes:
             return parts
-        is_new = _new_columns([*linear, *planes], self.sample.predictors.winsorized.x)
+        x = self.sample.predictors.winsorized.x
+        for plane in planes:
+            _require_varying_multiplier(plane, x)
+        is_new = _new_columns([*linear, *planes], x)
         flags = iter(is_new[len(linear) :])
         thinned = []
         for part in parts:
@@ -138,6 +142,19 @@ class Assembly:
                 part = replace(part, basis=Plane(kept))
             thinned.append(part)
         return thinned
+
+
+def _require_varying_multiplier(plane: Term, x: Floats) -> None:
+    """Refuse a smooth times a number that is too near a constant to be told from it."""
+    assert isinstance(plane, BasisTerm)
+    if plane.multiplier and plane.multiplier.level is None:
+        values = x[:, plane.multiplier.column]
+        if plane.multiplier.at(x).std() < LEAST_SPREAD and np.ptp(values):
+            raise ValueError(
+                f"The multiplier of {plane.label} runs only from {values.min():.10g} to "
+                f"{values.max():.10g}, so rounding would hide its effect. Subtract a constant "
+                f"such as {np.median(values):.6g} from it, and add the smooth without `by`."
+            )
 
 
 def _new_columns(terms: Sequence[Term], x: Floats) -> list[bool]:

@@ -55,7 +55,7 @@ def _write(file: BinaryIO, manifest: Mapping[str, Any], arrays: Sequence[np.ndar
 def _is_repetitive(array: np.ndarray) -> bool:
     """Only large, repetitive arrays are deflated. Inflating all would double the time to load."""
     sample = array.flat[array.size // 2 : array.size // 2 + 1000].tobytes()
-    return array.nbytes > 2**20 and 3 * len(zlib.compress(sample, 1)) < len(sample)
+    return array.nbytes > 2**17 and 3 * len(zlib.compress(sample, 1)) < len(sample)
 
 
 def _require_replaceable(path: Path, is_study: bool) -> None:

@@ -23,6 +23,7 @@ from semireg._saving.probes import (
     require_same_functions,
 )
 from semireg._utils.exceptions import warn
+from semireg._utils.types import Floats
 from semireg._version import __version__
 
 
@@ -156,6 +157,16 @@ def _frame(
     design = _design(call, namespace, saved)
     derived = dict(saved["frame"])
     derived["totals"] = derived["totals"] and Totals(*derived["totals"])
+    derived["x"] = _whole_design(derived["x"], data, saved.get("copied", {}))
     if saved["functions"]:
         require_same_functions(design, data, derived["x"])
     return ModelFrame(design, data, **derived)
+
+
+def _whole_design(rest: Floats, data: pd.DataFrame, copied: Mapping[int, Any]) -> Floats:
+    """Put back the columns of the design that the file holds only as columns of the table."""
+    x = np.empty((len(rest), rest.shape[1] + len(copied)))
+    x[:, np.setdiff1d(np.arange(x.shape[1]), list(copied))] = rest
+    for place, name in copied.items():
+        x[:, place] = data[name]
+    return x

@@ -80,12 +80,28 @@ def _data_content(model: Model, arrays: list[np.ndarray]) -> dict[str, Any]:
     names = [name for name in frame.data.columns if name in used]
     derived = {field.name: getattr(frame, field.name) for field in fields(ModelFrame)}
     del derived["design"], derived["data"]
+    copied = _copied_columns(frame, names)
+    derived["x"] = np.delete(frame.x, list(copied), axis=1)
     return {
         "index": stored(frame.data.index, "the index of data", arrays),
         "columns": [[name, stored(frame.data[name], f"column {name!r}", arrays)] for name in names],
         "units": stored(units_of(frame.data), "the units", arrays),
         "frame": stored(derived, "the labels", arrays),
+        "copied": encode(copied, arrays),
         "check_predictions": encode(check_predictions(model.fit), arrays),
+    }
+
+
+def _copied_columns(frame: ModelFrame, names: list[Any]) -> dict[int, Any]:
+    """Find the columns of the design that are just a column of the table, and name that column."""
+    dtypes = frame.data.dtypes[names].items()
+    numbers = {
+        name for name, dtype in dtypes if isinstance(dtype, np.dtype) and dtype.kind in "fiu"
+    }
+    return {
+        place: name
+        for place, name in enumerate(frame.design.columns)
+        if name in numbers and np.array_equal(frame.data[name], frame.x[:, place])
     }
 
 

@@ -60,3 +60,8 @@ def test_a_level_without_labels_stays_unknown_beside_such_columns():
     table.loc[140:, "g"] = "d"
     errors = llsr("y ~ linear(x + I(x^2) + g)", table).get_prediction().se_mean
     assert errors.isna().equals(table.g == "d")
+
+
+def test_a_smooth_times_such_a_column_is_refused():
+    with pytest.raises(ValueError, match="multiplier of .* Subtract a constant"):
+        llsr("y ~ s(z) + s(z, by=x)", tables(1e6)[1])

@@ -8,6 +8,7 @@ from scipy.linalg import lapack
 from scipy.spatial.distance import cdist
 
 from semireg._gam.bases.functions import (
+    UNEXPLAINED,
     CosineBasis,
     Curves,
     KernelBasis,
@@ -27,8 +28,7 @@ LANDMARKS_PER_CURVE = 3
 MOST_BY_DENSITY = 18  # of those; with more, a gap in the rows would be too stiff and too sure
 FARTHEST = 0.75  # how many of its SDs a function may move beyond the rows
 MARGIN = 0.4  # of the range, at each end, so that a wave need not be level at the last row
-UNEXPLAINED = 1e-13  # the share of a process's variance that its basis may miss at an exact point
-ROW_WEIGHT = 1e-4  # at another row it may miss that over the square of this
+ROW_WEIGHT = 1e-4  # at a row that is no label, a basis may miss `UNEXPLAINED` over its square
 
 
 def build_surfaces(
@@ -117,9 +117,8 @@ def build_bumps(exact: Floats, rows: Floats, most: int | None = None) -> KernelB
     weights = np.r_[np.ones(len(exact)), np.full(len(rows), ROW_WEIGHT)]
     weights *= 1 - 1e-6 * np.arange(len(points))  # so that rounding cannot break a tie
     kernel = gaussian_kernel(cdist(points, points, "sqeuclidean"))[0]
-    root, order, size, _ = lapack.dpstrf(kernel * np.outer(weights, weights), UNEXPLAINED)
+    _, order, size, _ = lapack.dpstrf(kernel * np.outer(weights, weights), UNEXPLAINED)
     size = min(size, most or size)
     kept = order[:size] - 1
-    inverse = lapack.dtrtri(np.triu(root[:size, :size]))[0]
     means = kernel[len(exact) :, kept].mean(axis=0)
-    return KernelBasis(points[kept], np.ascontiguousarray(weights[kept, None] * inverse), means)
+    return KernelBasis(points[kept], means)

@@ -2,16 +2,20 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.polynomial import chebyshev
-from scipy import sparse
-from scipy.linalg import blas
+from scipy import linalg, sparse
+from scipy.linalg import blas, lapack
+from scipy.spatial.distance import cdist
 
+from semireg._geometry.correlation import gaussian_kernel
 from semireg._utils.records import record
 from semireg._utils.types import Bools, Floats, Ints
 
+UNEXPLAINED = 1e-13  # the share of a process's variance that its basis may miss at a centre
 STEP = 1e-5  # for numerical slopes, in coordinates whose spread is about 1
 
 
@@ -265,17 +269,26 @@ def _gaussians(z: Floats, centers: Floats) -> Floats:
     return np.exp(np.clip(kernel, -50, 0, out=kernel), out=kernel)  # subnormal products are slow
 
 
-@record("bumps")
+@record("kernel basis")
 @dataclass(eq=False)
 class KernelBasis(Basis):
-    """Combinations of Gaussian kernels at some ``centers``, less their ``means``."""
+    """Combinations of Gaussian kernels at some ``centers``, less their ``means``.
+
+    With independent standard normal coefficients, they have the kernel's covariance at the centres.
+    """
 
     centers: Floats
-    mixing: Floats  # centres by functions, an upper triangle
     means: Floats
 
     def __post_init__(self) -> None:
         self.size = self.floats_per_point = len(self.centers)
+
+    @cached_property
+    def mixing(self) -> Floats:
+        """Centres by functions: the inverse of the upper Cholesky factor of their kernel."""
+        kernel = gaussian_kernel(cdist(self.centers, self.centers, "sqeuclidean"))[0]
+        root = linalg.cholesky(kernel + UNEXPLAINED * np.eye(self.size), check_finite=False)
+        return np.ascontiguousarray(lapack.dtrtri(root)[0])
 
     def columns(self, z: Floats) -> Floats:
         kernels = _gaussians(z, self.centers)

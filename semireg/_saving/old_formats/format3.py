@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from semireg._gam.bases.functions import KernelBasis
 from semireg._saving.old_formats.formulas import upgraded_design
-from semireg._utils.records import rebuilt
+from semireg._utils.records import rebuilt, record
+from semireg._utils.types import Floats
 
 Parts = dict[str, Any]
 
@@ -21,6 +23,15 @@ RENAMED_ARGUMENTS: dict[str, dict[str, str | None]] = {
 
 # For each tag whose class has changed in other ways, what builds its object from the arguments.
 BUILDERS: dict[str, Callable[[Parts], Any]] = {}
+
+
+@record("bumps")
+class StoredKernelBasis(KernelBasis):
+    """A kernel basis of format 3, which holds its ``mixing`` where today's computes it."""
+
+    def __init__(self, centers: Floats, mixing: Floats, means: Floats) -> None:
+        super().__init__(centers, means)
+        self.mixing = mixing
 
 
 def rebuilt_record(tag: str, parts: Parts) -> Any:
