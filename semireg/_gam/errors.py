@@ -22,6 +22,7 @@ from semireg._utils.runtime import heartbeat, map_blocks, single_threaded
 from semireg._utils.types import Floats
 
 Mixture = Sequence[tuple[float, Posterior]]
+MOST_FOR_EXACT_DF = 400  # coefficients; the classes of a larger model share their df at each row
 BLOCK_FLOATS = 2**21  # the working size of one block of rows
 
 
@@ -183,8 +184,12 @@ class PosteriorErrors(ErrorModel):
                 variances[number, :, quantity] += new.variances(member)
         found = [mixed(self.mixture, means, variances)[1]]
         found.append(np.tensordot(self._weights, from_smoothing, 1))
-        if with_df:
-            layout = self._leader.layout
+        layout = self._leader.layout
+        has_classes = layout.predictors > 1 and layout.shared_places is not None
+        if with_df and has_classes and layout.size > MOST_FOR_EXACT_DF:
+            estimated = self.satterthwaite.estimated_for_classes(layout.shared_columns(x, known))
+            found += [np.broadcast_to(part[:, None], found[0].shape) for part in estimated]
+        elif with_df:
             rows = layout.columns(x, known)
             each = (rows.scaled(factors, layout.predictor) for factors in gradient.swapaxes(0, 1))
             found += list(np.stack(list(map(self._estimated, each, news)), axis=-1))

@@ -286,6 +286,13 @@ class LabelFactor:
             total += np.inner(sums, sums)
         return total
 
+    def mean_block(self, layout: Layout) -> Floats:
+        """As in `Factor`, for several classes."""
+        shares = self.weights / self.weights.sum(axis=1, keepdims=True)
+        weights = (self.weights * (1 - shares)).sum(axis=1) / layout.predictors
+        columns = layout.shared_columns(self.x) * np.sqrt(weights)[:, None]
+        return columns.T @ columns + np.diag(self.precisions[self.span.places[0]])
+
     def unpenalized_information(self, weights: Floats) -> Floats:
         """Give the block of H for the unpenalized coefficients, from the working weights."""
         span = self.span

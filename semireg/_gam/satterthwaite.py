@@ -154,8 +154,27 @@ class Satterthwaite:
         """
         scale = self._posterior.scale
         variances, slopes = self._variances_and_slopes(rows)
-        variances = scale * variances + added
-        slopes = scale * slopes + added_slopes
+        return self._with_errors(scale * variances + added, scale * slopes + added_slopes)
+
+    def estimated_for_classes(self, columns: Floats) -> EstimatedVariances:
+        """Approximate `estimated` for every class at once, from the columns that they share.
+
+        The df depend only on each penalty's share in a variance, which differs little between the
+        classes. So the shares come from one linear predictor that has their mean weights.
+        """
+        layout = self._posterior.layout
+        assert layout.shared_places is not None
+        penalized = layout.shared_places[0, : layout.penalized // layout.predictors]
+        solved = columns @ self._mean_covariance
+        slopes = solved[:, : len(penalized)] ** 2 @ self._precisions[:, penalized].T
+        return self._with_errors(np.einsum("ij,ij->i", solved, columns), slopes)
+
+    @cached_property
+    def _mean_covariance(self) -> Floats:
+        block = self._posterior.information.mean_block(self._posterior.layout)
+        return np.asarray(np.linalg.inv(block), float)
+
+    def _with_errors(self, variances: Floats, slopes: Floats) -> EstimatedVariances:
         if self._has_scale:
             slopes = np.column_stack([slopes, variances - slopes @ self._is_variance])
         shares = slopes / np.maximum(variances, 1e-300)[:, None]  # the slopes of their logs

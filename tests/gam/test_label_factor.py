@@ -4,10 +4,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy import stats
 
 from semireg import llsr
 from semireg._gam.label_factor import LabelFactor
 from semireg._gam.layout import MatrixRows
+from semireg._gam.satterthwaite import Satterthwaite
 
 
 def posterior_of(family, labels=25, noise=0.3, formula="y ~ a + b + c"):
@@ -111,3 +113,22 @@ def test_it_keeps_its_digits_without_noise():
     rows = posterior.layout.columns(x)
     expected = posterior.factor.variances(rows)
     assert_allclose(posterior.information.variances(rows), expected, rtol=1e-4)
+
+
+def test_the_df_that_classes_share_are_near_each_ones_own():
+    posterior, x = posterior_of("multinomial", labels=60)
+    layout = posterior.layout
+    satterthwaite = Satterthwaite(posterior, False)
+    shared = satterthwaite.df(satterthwaite.estimated_for_classes(layout.shared_columns(x)))
+    for factors in np.eye(layout.predictors):
+        rows = layout.columns(x).scaled(np.tile(factors, (len(x), 1)), layout.predictor)
+        exact = satterthwaite.df(satterthwaite.estimated(rows))
+        assert_allclose(stats.t.ppf(0.975, shared), stats.t.ppf(0.975, exact), rtol=0.05)
+
+
+def test_both_factors_give_the_mean_block():
+    posterior, _ = posterior_of("multinomial")
+    whole = information_matrix(posterior)
+    expected = np.mean([whole[np.ix_(at, at)] for at in posterior.layout.shared_places], axis=0)
+    for factor in (posterior.information, posterior.factor):
+        assert_allclose(factor.mean_block(posterior.layout), expected, rtol=1e-7, atol=1e-8)
