@@ -2,10 +2,8 @@
 
 from semireg import datasets
 from semireg._comparison.anova import anova
-from semireg._comparison.compare import compare
-from semireg._comparison.comparison import Comparison
-from semireg._comparison.evaluate import evaluate
-from semireg._comparison.evaluation import Evaluation
+from semireg._comparison.compare import Comparison, compare
+from semireg._comparison.evaluate import Evaluation, evaluate
 from semireg._geometry.metric import Metric
 from semireg._inference.gain import UnlabeledGain
 from semireg._inference.prediction import Prediction

@@ -1,11 +1,10 @@
-"""Whether further terms matter."""
+"""Test whether the terms that one formula adds to another matter."""
 
 import numpy as np
 import pandas as pd
 
-from semireg._comparison.nesting import added_terms, term_key
-from semireg._core.model_term import ModelTerm
-from semireg._gam.fit import PenalizedFit
+from semireg._core.model_term import ModelTerm, NamedTerm
+from semireg._formula import Design
 from semireg._gam.score_tests import added_tests
 from semireg._inference.goodness import deviance
 from semireg._inference.score_test import score_test
@@ -16,8 +15,8 @@ from semireg._result.result import Result, model_of
 from semireg._utils.runtime import single_threaded
 from semireg._utils.types import Bools, Floats
 
-TESTED_LABELS = 1500
-FEWEST_LABELS = 10
+TESTED_LABELS = 1500  # the test by sign flips costs the cube of their number
+FEWEST_TO_TEST = 10  # fewer labels have too few patterns of signs
 
 
 def anova(smaller: Result, larger: Result) -> pd.DataFrame:
@@ -66,79 +65,80 @@ def anova(smaller: Result, larger: Result) -> pd.DataFrame:
     for name, fit in (("smaller", smaller), ("larger", larger)):
         if not isinstance(fit, Result):
             raise TypeError(f"`{name}` must be a fit, such as llsr returns; got {type(fit)}.")
-        if not isinstance(model_of(fit).fit, PenalizedFit):
+        if not model_of(fit).call.estimator.takes_terms:
             model_of(fit).require_exact("anova")
-    return _test(model_of(smaller), model_of(larger))
+    return _table(model_of(smaller), model_of(larger))
 
 
-def _test(smaller: Model, larger: Model) -> pd.DataFrame:
-    added = added_terms(smaller.frame.design, larger.frame.design)
+def _table(smaller: Model, larger: Model) -> pd.DataFrame:
+    added = _added_terms(smaller.frame.design, larger.frame.design)
     _require_same_labels(smaller, larger)
     with single_threaded():
-        tests = [one for one in _tests(smaller, larger, added) if not np.isnan(one[1])]
-    statistic, p_value = np.nan, np.nan
+        tests = [test for test in _tests(smaller, larger, added) if not np.isnan(test[1])]
+    statistic = p_value = np.nan
     if tests and smaller.is_sound:
-        statistic, p_value = min(tests, key=lambda one: one[1])
-        p_value = min(1.0, p_value * len(tests))
-    fits = smaller, larger
-    table = pd.concat(map(glance, fits))
-    table["ssr"] = [float(fit.residuals**2 @ fit.sample.weights) for fit in fits]
+        statistic, least = min(tests, key=lambda test: test[1])
+        p_value = min(1.0, least * len(tests))  # Bonferroni's rule
+    models = (smaller, larger)
+    table = pd.concat(map(glance, models))
+    table["ssr"] = [float(model.residuals**2 @ model.sample.weights) for model in models]
     table = table[["edf", "df_resid", "ssr", "loocv"]]
     if not smaller.sample.likelihood.is_quadratic:
-        table = table.assign(deviance=list(map(deviance, fits)))
+        table = table.assign(deviance=list(map(deviance, models)))
     table = table.assign(statistic=[np.nan, statistic], p_value=[np.nan, p_value])
     return table.set_axis(["smaller", "larger"])
 
 
 def _tests(smaller: Model, larger: Model, added: list[ModelTerm]) -> list[tuple[float, float]]:
-    old, new = (
-        list(map(term_key, one.sample.predictors.coding.terms)) for one in (smaller, larger)
+    """Give the statistic and p-value of each test that the added terms need."""
+    old = {_term_key(name) for name in smaller.sample.predictors.coding.terms}
+    is_new = np.array(
+        [_term_key(name) not in old for name in larger.sample.predictors.coding.terms]
     )
-    is_new = np.array([key not in old for key in new], bool)
-    few, many, found = smaller.fit, larger.fit, []
-    if not (isinstance(few, PenalizedFit) and isinstance(many, PenalizedFit)):
+    if not (smaller.call.estimator.takes_terms and larger.call.estimator.takes_terms):
         if not is_new.any():
             raise ValueError(
                 f"A test of {added[0].name} needs both fits to be llsr with form='penalized'. "
                 "Refit them, or use compare() with a dict of the fits."
             )
         return [_flip_test(smaller, larger, is_new)]
+    tests = []
     if is_new.any() and any(term.role == "joint" for term in added):
-        terms = [one for one in larger.joint_terms if term_key(one.name) not in old]
-        known = {name for one in smaller.joint_terms for name in one.variables}
-        is_interaction = [":" in one.name and known >= set(one.variables) for one in terms]
+        terms = [term for term in larger.joint_terms if _term_key(term.name) not in old]
+        known = {name for term in smaller.joint_terms for name in term.variables}
+        is_interaction = [":" in term.name and known >= set(term.variables) for term in terms]
         if len(terms) == is_new.sum() and all(is_interaction):
-            found.append(joint_test(larger, terms)[2:])
+            tests.append(joint_test(larger, terms)[2:])
         else:
-            found.append(_flip_test(smaller, larger, is_new))
-        added = [term for term in added if term.role == "random"]
-    return [*found, *added_tests(few, many, {term.name for term in added})]
+            tests.append(_flip_test(smaller, larger, is_new))
+        added = [term for term in added if term.role == "random"]  # that test covers the others
+    null, full = (model.require_penalized("score test") for model in (smaller, larger))
+    return [*tests, *added_tests(null, full, {term.name for term in added})]
 
 
 def _flip_test(smaller: Model, larger: Model, is_new: Bools) -> tuple[float, float]:
-    sample, fit = smaller.sample, smaller.fit
-    labels = sample.some_labels(TESTED_LABELS)
-    residuals = smaller.loo_residuals * np.sqrt(sample.weights) / sample.spread
-    if isinstance(fit, PenalizedFit) and not fit.linear:
-        working = fit.family.working(sample.labels(), fit.held_out_eta(), fit.parameters)
-        scores = working.scores.reshape(len(residuals), -1)[:, : fit.family.freedom]
-        residuals = scores / np.sqrt(fit.scale * fit.family.information(working))[:, None]
-    residuals = residuals * (np.abs(residuals) > 1e-9)
-    old, new = (_standardized(larger, terms)[labels] for terms in (~is_new, is_new))
-    grouped = [one for one in (sample.label_groups, larger.sample.label_groups) if one is not None]
+    """Test the new terms against the smaller fit's held-out scores, by random flips of sign."""
+    labels = smaller.sample.some_labels(TESTED_LABELS)
+    scores = smaller.held_out_scores()[labels]
+    scores[np.abs(scores) <= 1e-9] = 0  # an exact fit leaves only rounding
+    old = _standardized(larger, ~is_new)[labels]
+    new = _standardized(larger, is_new)[labels]
+    codes = [model.sample.label_groups for model in (smaller, larger)]
+    grouped = [of_labels for of_labels in codes if of_labels is not None]
     groups = min(grouped, key=np.max)[labels] if grouped else np.arange(len(labels))
-    return score_test(residuals[labels], old, new, groups, sample.seed)
+    return score_test(scores, old, new, groups, smaller.sample.seed)
 
 
 def _require_same_labels(smaller: Model, larger: Model) -> None:
-    a, b = smaller.sample, larger.sample
+    a = smaller.sample
+    b = larger.sample
     if not (np.array_equal(a.y, b.y) and np.array_equal(a.weights, b.weights)):
         raise ValueError(
             f"The fits must have the same labels and weights, in the same order; they have "
             f"{len(a.y)} and {len(b.y)} labels. If an added column has gaps, drop those "
             "rows from the data of both."
         )
-    families = [f"{one.likelihood.name} ({one.likelihood.link})" for one in (a, b)]
+    families = [f"{sample.likelihood.name} ({sample.likelihood.link})" for sample in (a, b)]
     if families[0] != families[1]:
         raise ValueError(
             f"The fits must have one family, but have {' and '.join(families)}. Use compare() "
@@ -149,13 +149,79 @@ def _require_same_labels(smaller: Model, larger: Model) -> None:
             "Only one of the fits has a `dispersion` formula. Give the other a constant one, "
             'as in fit.update(dispersion="~ 1").'
         )
-    if smaller.counts.labeled < FEWEST_LABELS:
+    if smaller.counts.labeled < FEWEST_TO_TEST:
         raise ValueError(
-            f"anova needs at least {FEWEST_LABELS} labels; got {smaller.counts.labeled}."
+            f"anova needs at least {FEWEST_TO_TEST} labels; got {smaller.counts.labeled}."
         )
 
 
-def _standardized(fit: Model, terms: Bools) -> Floats:
-    predictors = fit.sample.predictors
-    x = predictors.expand(predictors.x[fit.sample.labeled]) * predictors.standard_scales
+def _standardized(model: Model, terms: Bools) -> Floats:
+    """Give the standardized columns of some terms, at the labels."""
+    predictors = model.sample.predictors
+    x = predictors.expand(predictors.x[model.sample.labeled]) * predictors.standard_scales
     return x[:, terms[predictors.coding.term]]
+
+
+# Which terms one formula adds to another
+
+
+def _term_key(name: str) -> frozenset[str]:
+    """Give a key under which a:b equals b:a."""
+    return frozenset(name.split(":"))
+
+
+def _named_terms(design: Design) -> list[NamedTerm]:
+    """List the model's terms with their columns by name, so that two designs can be matched."""
+    names = {column: design.columns[column].partition("(")[2][:-1] for column in design.auxiliary}
+    for coded in design.terms:
+        names |= dict.fromkeys(range(coded.columns.start, coded.columns.stop), coded.name)
+    named = []
+    for term in design.model_terms:
+        by = term.group if term.by is None else term.by
+        columns = {_term_key(names[column]): names[column] for column in term.columns}
+        named.append(NamedTerm(term, columns, None if by is None else _term_key(names[by])))
+    return named
+
+
+def _outside(parts: list[NamedTerm], others: list[NamedTerm]) -> list[NamedTerm]:
+    """List the parts that none of the others contains."""
+
+    def holds(outer: NamedTerm, inner: NamedTerm) -> bool:
+        return outer.term.predictor == inner.term.predictor and outer.term.rules.holds(outer, inner)
+
+    return [part for part in parts if not any(holds(other, part) for other in others)]
+
+
+def _added_terms(smaller: Design, larger: Design) -> list[ModelTerm]:
+    """List the terms that ``larger`` adds. Refuse formulas that are not nested."""
+    if smaller.has_intercept != larger.has_intercept:
+        raise ValueError(
+            "Only one of the fits has an intercept, which anova does not test. Write both "
+            "with it or both without, and read its test in `coefficients`."
+        )
+    few = _named_terms(smaller)
+    many = _named_terms(larger)
+    lost = _outside(few, many)
+    added = _outside(many, few)
+    offsets = [part.term.name for part in (*lost, *added) if part.term.role == "offset"]
+    if offsets:
+        raise ValueError(
+            f"Only one of the fits has {offsets[0]}, which has no coefficient to test. Give both "
+            "the same offsets, or use compare() with a dict of the fits."
+        )
+    if lost and not added:
+        raise ValueError("`smaller` has more terms than `larger`. Swap the two fits.")
+    if lost:
+        present = {key for part in many for key in part.names}
+        absent = [name for part in lost for key, name in part.names.items() if key not in present]
+        if lost[0].term.role != "joint" or not absent:
+            absent = [part.term.name for part in lost]
+        raise ValueError(
+            f"The fits are not nested: `larger` lacks {', '.join(absent)}. Use compare() with a "
+            "dict of the fits."
+        )
+    if not added:
+        raise ValueError("`larger` adds no term. To compare methods or settings, use compare().")
+    for part in added:
+        part.term.rules.require_testable(part, few)
+    return [part.term for part in added]

@@ -1,35 +1,56 @@
 """Rank methods on folds that they share."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from semireg._comparison.attempts import Attempt, attempt
-from semireg._comparison.comparison import Comparison
-from semireg._comparison.entrants import Methods
-from semireg._comparison.facts import caveats, measure
-from semireg._comparison.fitted import contest_of, read_fits
-from semireg._comparison.runners import Contest, Runner, enter
-from semireg._core.estimator import Estimator
+from semireg._comparison.entrants import (
+    Contest,
+    Entrant,
+    by_note,
+    enter_fits,
+    enter_methods,
+    read_fits,
+)
+from semireg._comparison.methods import Methods
+from semireg._comparison.ranking import VERDICT_NOTE, grid, rank
+from semireg._comparison.regressor import ScikitLearn
+from semireg._comparison.runs import Split, attempt, require_able, run_all
+from semireg._core.fit import Fit
 from semireg._core.loss import error, mse, usual_error
-from semireg._core.refit import refit
-from semireg._core.sample import Sample
 from semireg._core.splitters import Fold, by_label, fold_numbers, make_folds, tested_labels
 from semireg._geometry.metric import Scaling
-from semireg._inference.paired import error_gap
+from semireg._inference.goodness import loocv
+from semireg._inference.paired import Gap, error_gap
 from semireg._model.call import Options
 from semireg._model.fitting import fit_model
 from semireg._model.folds import read_folds
 from semireg._model.frames import label_index
 from semireg._report.heading import Heading
+from semireg._report.printable import Printable
 from semireg._result.result import Result, as_result, model_of
 from semireg._utils.checks import require_count
+from semireg._utils.markup import number
 from semireg._utils.runtime import run_jobs
-from semireg._utils.types import Floats
 
-GAP, OF_WHOLE = ("difference", "difference_se"), ("loocv_rmse", "edf", "seconds")
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from semireg._report.report import Report
+
+# Without a shortcut LOOCV costs a refit for each label, and a graph is the slower to refit.
+MOST_REFITS = 1000
+MOST_GRAPH_REFITS = 100
+FOLDS_NOTE = (
+    "The cross-validated {} is from the same folds for every method, with any search repeated in "
+    "each. "
+)
+WHOLE_NOTE = (
+    "LOOCV (an RMSE), edf and the settings are those of the fit to all labels. LOOCV flatters "
+    "settings that the same labels chose. Seconds is the time of one fold."
+)
 
 
 def compare(
@@ -47,7 +68,7 @@ def compare(
     seed: int = 0,
     n_jobs: int | None = None,
     progress: bool | None = None,
-) -> Comparison:
+) -> "Comparison":
     """Rank methods by their error on the same folds, with each search repeated in every fold.
 
     A fold's labels are hidden and its rows are kept as unlabeled rows. A method that cannot be
@@ -64,10 +85,14 @@ def compare(
     data : DataFrame
         A pandas, polars, pyarrow or Dask table. It is never changed. Not with fitted results.
     methods : list or dict, optional
-        By default `llsr`, `wkr`, `llr`, `llreg` and `interval_lwr`. Each is an estimator or its
-        name; to give it arguments, use a pair such as ``("llr", {"h": 0.5})`` or a
-        ``functools.partial``. A dict's keys name the rows. The paper's estimator is
-        ``("llsr", {"form": "local"})``.
+        By default the rows are Default, LLSR (paper), WKR, LLR, LL-Reg and Interval LWR. Each
+        method is one of the package's fitting functions or its name, or "default", "paper" or
+        "local" for that form of `llsr`. To give it arguments, use a pair such as
+        ``("llr", {"h": 0.5})`` or a ``functools.partial``. A dict's keys name the rows.
+
+        A method may also be a scikit-learn regressor or pipeline, or with a suitable `family` a
+        classifier. It is cloned for each fit, and gets a DataFrame of the labeled rows' design
+        columns: numbers in their own units, and indicators for factors.
     folds : int, "loo", str, Series or scikit-learn splitter
         As in `Result.cross_validate`.
     family : str or statsmodels family, optional
@@ -78,7 +103,8 @@ def compare(
         A column that marks dependent rows. Folds leave out whole groups, and standard errors allow
         for them. By default they are those of a random term, or the coarsest of any fitted result.
     scaling, search
-        As in `llsr`, for every method that is not given its own. A `search` makes `llsr` local.
+        As in `llsr`, for every method that is not given its own. A `search` makes "llsr" the
+        paper's estimator, and leaves "default" alone.
     weights, missing, seed, progress
         As in `llsr`. The weights also weigh the errors.
     n_jobs : int, optional
@@ -95,10 +121,9 @@ def compare(
 
     Notes
     -----
-    The standard error of a difference treats the errors of labels, or of groups, as independent.
-    The folds share most of their labels, so it is somewhat too small. A verdict allows for that,
-    and by Tukey's method for picking the best of several: among equally good methods, some method
-    is called worse in at most about 5% of tables.
+    The standard error of a difference pairs the errors by label, or by group, and allows for the
+    labels that the folds' fits share. A verdict uses Tukey's method for picking the best of
+    several: among equally good methods, some method is called worse in at most about 5% of tables.
 
     Examples
     --------
@@ -113,31 +138,42 @@ def compare(
     """
     seed = require_count("seed", seed, 0)
     shared = {"scaling": scaling, "search": search}
+    given: dict[str, Result] = {}
     if isinstance(formula, Mapping | list | tuple):
-        reading = {"weights": weights, "missing": missing}
-        _require_unset({"data": data, "methods": methods, **shared, **reading})
+        _require_unset(data=data, methods=methods, **shared, weights=weights, missing=missing)
         given = read_fits(formula)
-        contest = contest_of(given, family, groups, seed)
-        jobs: list[tuple] = [(_measured, fit) for fit in given.values()]
-    elif not isinstance(formula, str) or data is None:
+        contest = enter_fits(given, family, groups, seed)
+    elif isinstance(formula, str) and data is not None:
+        options = Options(weights, groups, missing, seed, progress)
+        contest = enter_methods(formula, data, methods, shared, options, family)
+    else:
         raise TypeError(
             "compare takes a formula and `data`, as in compare('y ~ x', df), or a dict of fitted "
             "results, as in compare({'a': fit_a, 'b': fit_b})."
         )
-    else:
-        options = Options(weights, groups, missing, seed, progress)
-        contest = enter(formula, data, methods, shared, options, family)
-        jobs = [(_fitted, runner, data) for runner in contest.runners.values()]
-
-    runners, frame, judge, _ = contest
-    needed = min(runner.call.estimator.labels_needed for runner in runners.values())
+    entrants, frame, judge, _ = contest
+    needed = min(entrant.call.estimator.labels_needed for entrant in entrants.values())
     parts = make_folds(read_folds(folds, frame, judge), judge, needed)
-    whole = dict(zip(runners, run_jobs(attempt, jobs, "Fitting", None, progress), strict=True))
-    live = {name: runner for name, runner in runners.items() if not whole[name].failure}
-    return _rank(contest, whole, _cross_validate(live, parts, n_jobs, progress), parts)
+
+    jobs = [(_fit_all_labels, entrant, given.get(name), data) for name, entrant in entrants.items()]
+    whole = dict(zip(entrants, run_jobs(attempt, jobs, "Fitting", None, progress), strict=True))
+    failures = {name: failure for name, (_, failure) in whole.items() if failure}
+    fitted = {name: entrant for name, entrant in entrants.items() if name not in failures}
+    splits = [Split(fold.tested, fold.hidden, judge) for fold in parts]
+    held_out = {}
+    for name, runs in run_all(fitted, splits, False, n_jobs, progress).items():
+        reasons = [f"In fold {i}: {run.failure}" for i, run in enumerate(runs) if run.failure]
+        if reasons:
+            failures[name] = reasons[0]
+            continue
+        held_out[name] = whole[name][0] | {
+            "predicted": by_label(parts, [run.predicted for run in runs]),
+            "seconds": np.mean([run.seconds for run in runs]),
+        }
+    return Comparison(contest, parts, held_out, failures)
 
 
-def _require_unset(arguments: Mapping[str, Any]) -> None:
+def _require_unset(**arguments: Any) -> None:
     defaults = {"search": "auto", "missing": "drop"}
     for name, value in arguments.items():
         if value is not None and not (isinstance(value, str) and value == defaults.get(name)):
@@ -147,88 +183,184 @@ def _require_unset(arguments: Mapping[str, Any]) -> None:
             )
 
 
-def _fitted(runner: Runner, data: Any) -> tuple[Result, dict[str, Any]]:
-    runner.require_fit()
-    return _measured(as_result(fit_model(runner.call, runner.frame), data))
-
-
-def _measured(fit: Result) -> tuple[Result, dict[str, Any]]:
-    return fit, measure(model_of(fit))
-
-
-def _predict_fold(estimator: Estimator, sample: Sample, fold: Fold) -> Floats:
-    if (left := len(sample.labeled) - len(fold.hidden)) < estimator.labels_needed:
-        raise ValueError(
-            f"It leaves {left} labels, and this search needs {estimator.labels_needed}."
+def _fit_all_labels(entrant: Entrant, result: Result | None, data: Any) -> dict[str, Any]:
+    """Fit to all labels, unless that ``result`` is given, and find what the table says of it."""
+    estimator = entrant.call.estimator
+    require_able(entrant, entrant.sample)
+    if isinstance(estimator, ScikitLearn):
+        choice, fit = estimator.estimate(entrant.sample)
+        line = estimator.describe(fit, choice).line
+        return {"fit": fit.fitted, "settings": line, "notes": []}
+    if result is None:
+        result = as_result(fit_model(entrant.call, entrant.frame), data)
+    model = model_of(result)
+    most = MOST_GRAPH_REFITS if estimator.uses_unlabeled else MOST_REFITS
+    has_loocv = model.fit.has_leverage or model.counts.labeled <= most
+    notes = _approximations(model.fit)
+    if not has_loocv:
+        notes.append("LOOCV needs a refit for each label, and is left to the fit's loocv.")
+    if estimator.is_fixed:
+        notes.append(
+            "the settings are fixed, so no fold retunes them. If they were picked on these "
+            "labels, the CV error is too low."
         )
-    predicted = refit(estimator, sample, fold.hidden, rows=sample.labeled[fold.tested]).predicted
-    if not np.isfinite(predicted).all():
-        raise ValueError("Some predictions are not finite.")
-    return predicted
+    return {
+        "fit": result,
+        "loocv_rmse": loocv(model) ** 0.5 if has_loocv else np.nan,
+        "edf": np.nan if model.fit.edf is None else model.fit.edf,
+        "settings": model.description.line,
+        "notes": notes,
+    }
 
 
-def _cross_validate(
-    runners: Mapping[str, Runner], parts: Sequence[Fold], n_jobs: int | None, progress: bool | None
-) -> dict[str, Attempt]:
-    """Each method's held-out predictions, with the mean time of a fold."""
-    jobs = [
-        (_predict_fold, r.call.estimator, r.sample, part)
-        for r in runners.values()
-        for part in parts
-    ]
-    done = iter(run_jobs(attempt, jobs, "Comparing", n_jobs, progress))
-    found = {}
-    for name in runners:
-        own = [next(done) for _ in parts]
-        if failures := [f"In fold {i}: {one.failure}" for i, one in enumerate(own) if one.failure]:
-            found[name] = Attempt(None, np.nan, failures[0])
-        else:
-            predicted = by_label(parts, [one.value for one in own])
-            found[name] = Attempt(predicted, float(np.mean([one.seconds for one in own])))
-    return found
+def _approximations(fit: Fit) -> list[str]:
+    """Say which of a fit's edf and LOOCV are approximate or missing."""
+    if fit.edf is None:
+        return ["not a linear smoother, so it has no edf."]
+    if not fit.has_leverage:
+        return ["not a linear smoother, so its edf treats each interval as an exact label."]
+    if not fit.linear:
+        return ["edf and LOOCV are approximate, from the last weighted least-squares step."]
+    if not fit.exact_leverage:
+        return ["edf and LOOCV are estimated from random probes."]
+    if not fit.exact_loo:
+        return ["LOOCV is approximate: it uses the shortcut resid / (1 - leverage)."]
+    return []
 
 
-def _rank(
-    contest: Contest,
-    whole: Mapping[str, Attempt],
-    held_out: Mapping[str, Attempt],
-    parts: Sequence[Fold],
-) -> Comparison:
-    runners, frame, judge, notes = contest
-    _, frames, samples, _ = zip(*runners.values(), strict=True)
-    heading = Heading.of([frame, *frames], [judge, *samples])
-    sample = judge.hiding(np.delete(np.arange(len(judge.y)), tested_labels(parts)))
-    predicted = {name: one.value for name, one in held_out.items() if not one.failure}
-    errors = {name: error(sample, own) for name, own in predicted.items()}
-    ranked = sorted(errors, key=errors.__getitem__)
-    measures = tuple(dict.fromkeys(["rmse", heading.measure]))
-    rows, margins = [], {}
-    for name in [*ranked, *(name for name in runners if name not in errors)]:
-        call = runners[name].call
-        row: dict[str, Any] = {"name": name, "method": call.method.name, "formula": call.formula}
-        row |= dict.fromkeys((*measures, *GAP), np.nan) | {"verdict": "failed"}
-        row |= dict.fromkeys(OF_WHOLE, np.nan) | {"settings": ""}
-        row["failure"] = whole[name].failure or held_out[name].failure
-        if name in errors:
-            gap = error_gap(sample, predicted[name], predicted[ranked[0]])
-            row |= {"rmse": mse(sample, predicted[name]) ** 0.5, heading.measure: errors[name]}
-            row |= {"difference": gap.difference, "difference_se": gap.se}
-            row |= {"seconds": held_out[name].seconds, **whole[name].value[1]}
-            verdict, margins[name] = (
-                gap.verdict(usual_error(sample), len(ranked)),
-                gap.margin(len(ranked)),
-            )
-            row["verdict"] = "best" if name == ranked[0] else verdict
-        rows.append(row)
+class Comparison(Printable):
+    """Methods ranked on shared folds. `compare` returns it; it is not meant to be built directly.
 
-    index = label_index(frame, sample)
-    fits = {name: whole[name].value[0] for name in ranked}
-    return Comparison(
-        pd.DataFrame(rows).set_index("name"),
-        fits,
-        heading.predictions({name: predicted[name] for name in ranked}, index),
-        pd.Series(fold_numbers(parts), index, name="fold"),
-        margins,
-        heading,
-        [*notes, *caveats({name: model_of(fit) for name, fit in fits.items()})],
-    )
+    Attributes
+    ----------
+    best : str or None
+        The name of the method with the lowest error, which may be tied with others. None if
+        every method failed.
+    fits : dict
+        The fit to all labels of each method that did not fail, best first. Each is a `Result`, or
+        a fitted copy of a scikit-learn estimator.
+    predicted : DataFrame
+        Labeled rows by those methods: each row's prediction with its label hidden.
+    fold : Series
+        The number of each labeled row's fold.
+
+    Examples
+    --------
+    >>> from semireg import compare, datasets
+    >>> df = datasets.load_mcycle()
+    >>> found = compare("accel ~ times", df, methods=["wkr", "llr"], search="grid")
+    >>> found.fits[found.best]
+    <Local Linear Regression: accel ~ times; 133 labeled, 0 unlabeled>
+    >>> found.predicted.shape
+    (133, 2)
+    """
+
+    def __init__(
+        self,
+        contest: Contest,
+        folds: Sequence[Fold],
+        held_out: Mapping[str, Mapping[str, Any]],
+        failures: Mapping[str, str],
+    ) -> None:
+        entrants, frame, judge, notes = contest
+        _, frames, samples, _ = zip(*entrants.values(), strict=True)
+        self._heading = heading = Heading.of([frame, *frames], [judge, *samples])
+        tested = judge.hiding(np.delete(np.arange(len(judge.y)), tested_labels(folds)))
+        predicted = {name: cells["predicted"] for name, cells in held_out.items()}
+
+        rows = []
+        for name, entrant in entrants.items():
+            row = {"name": name, "settings": "", **held_out.get(name, {})}
+            row |= {"method": entrant.call.method.name, "formula": entrant.call.formula}
+            row["failure"] = failures.get(name, "")
+            if name in predicted:
+                row["rmse"] = mse(tested, predicted[name]) ** 0.5
+                row[heading.measure] = error(tested, predicted[name])
+            rows.append(row)
+        before = list(dict.fromkeys(["name", "method", "formula", "rmse", heading.measure]))
+        after = ["loocv_rmse", "edf", "seconds", "settings", "failure"]
+        table = pd.DataFrame(rows, columns=before + after).set_index("name")
+
+        def gap(name: str, best: str) -> Gap:
+            return error_gap(tested, predicted[name], predicted[best])
+
+        self._table, self._margins = rank(table, heading.measure, gap, usual_error(tested), after)
+        ranked = list(self._margins)
+        index = label_index(frame, tested)
+        self.best = ranked[0] if ranked else None
+        self.fits = {name: held_out[name]["fit"] for name in ranked}
+        self.predicted = heading.predictions({name: predicted[name] for name in ranked}, index)
+        self.fold = pd.Series(fold_numbers(folds), index, name="fold")
+        self._notes = [*notes, *by_note({name: held_out[name]["notes"] for name in ranked})]
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each method, indexed by its name: the best first, and failures last.
+
+        Returns
+        -------
+        DataFrame
+            - ``method``, ``formula``: the estimator's function, and what it was fitted to.
+            - ``rmse``: over the folds, weighted by any label weights.
+            - ``loss``: only where the family has another loss than that, its mean over the folds.
+            - ``difference``, ``difference_se``: that error minus the best, and its standard error.
+            - ``verdict``: "best", "tie", "worse" or "failed".
+            - ``loocv_rmse``, ``edf``: of the fit to all labels; NaN where it has none.
+            - ``seconds``: to tune, fit and predict one fold, on average.
+            - ``settings``, ``failure``: as text. ``fits[name].settings`` has the values.
+
+        Examples
+        --------
+        >>> from semireg import compare, datasets
+        >>> methods = {"narrow": ("llr", {"h": 0.15}), "wide": ("llr", {"h": 5})}
+        >>> table = compare("accel ~ times", datasets.load_mcycle(), methods=methods).to_frame()
+        >>> table["verdict"].to_dict()
+        {'narrow': 'best', 'wide': 'worse'}
+        """
+        return self._table.copy()
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw each method's error, with a 95% interval for its difference from the best.
+
+        The intervals hold for all the methods at once. A bar that crosses the best method's line
+        is a tie.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, optional
+            Where to draw; by default in a new figure. The Axes are returned.
+
+        Examples
+        --------
+        >>> from matplotlib.figure import Figure
+        >>> from semireg import compare, datasets
+        >>> found = compare("accel ~ times", datasets.load_mcycle(), methods="wkr", search="grid")
+        >>> found.plot(Figure().subplots()).get_xlabel()
+        'Cross-validated RMSE of accel (g)'
+        """
+        from semireg._report.plots.comparisons import plot_comparison
+
+        return plot_comparison(self._table, self._margins, self._heading, ax)
+
+    def _report(self) -> "Report":
+        from semireg._report.report import Report
+
+        heading = self._heading
+        table = self._table
+        has_one_formula = table["formula"].nunique() == 1
+        details = []
+        for name, row in table.iterrows():
+            text = f"failed: {row['failure']}" if row["failure"] else row["settings"]
+            details.append((str(name), text if has_one_formula else f"{row['formula']}; {text}"))
+        formula = table["formula"].iloc[0]
+        if not has_one_formula:
+            formula = f"{heading.response} ~ (each fit's own terms)"
+        errors = {f"CV {heading.short_loss}": lambda row: number(row[heading.measure])}
+        extras = {
+            "LOOCV": lambda row: number(row["loocv_rmse"]),
+            "edf": lambda row: "NA" if pd.isna(row["edf"]) else f"{row['edf']:.1f}",
+        }
+        grids = [grid(table, "Method", errors, extras)]
+        facts = heading.facts([("Folds:", str(self.fold.nunique()))])
+        notes = [FOLDS_NOTE.format(heading.loss) + VERDICT_NOTE, WHOLE_NOTE]
+        notes += [*heading.notes, *self._notes]
+        return Report("Comparison of Methods", formula, [facts], grids, notes, details)

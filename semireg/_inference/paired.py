@@ -1,5 +1,6 @@
 """How far one method is behind the best, measured on the same labels or the same splits."""
 
+from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -7,28 +8,29 @@ import numpy as np
 from scipy import stats
 
 from semireg._core.loss import FLOOR, losses, mean_loss
-from semireg._core.sample import Sample
+from semireg._core.sample import ALL, Sample
 from semireg._utils.types import Floats, Ints
 
-# Each label helps to predict the others, so the errors of a cross-validation are correlated, which
-# their standard error cannot see. A verdict takes their variance to be this many times as large.
+# Each label helps to predict the others, so the errors of a cross-validation are correlated. The
+# variance of their mean is taken to be this many times what independent errors would give.
 SHARED_LABELS = 1.5
 
 
 class Gap(NamedTuple):
+    """The difference of two errors, with its standard error."""
+
     difference: float
     se: float
     pairs: int  # independent ones: labels, groups or repeats
-    inflation: float = 1.0  # of the variance, in a verdict
 
     def margin(self, methods: int) -> float:
-        """Half the width of 95% intervals that hold for all pairs of so many methods at once."""
+        """Give the half-width of 95% intervals that hold for all pairs of so many methods."""
         if self.pairs < 2:
             return np.nan
-        return float(_tukey(max(methods, 2), self.pairs - 1) * self.se * self.inflation**0.5)
+        return _tukey(max(methods, 2), self.pairs - 1) * self.se
 
     def verdict(self, unit: float, methods: int) -> str:
-        """A tie where the interval holds 0, or the gap is rounding beside ``unit``."""
+        """Call it a tie where the interval holds 0, or the gap is rounding beside ``unit``."""
         if self.difference <= 100 * FLOOR**0.5 * unit:
             return "tie"
         if self.pairs < 2:
@@ -41,30 +43,60 @@ def _tukey(methods: int, df: int) -> float:
     return float(stats.studentized_range.isf(0.05, methods, df) / np.sqrt(2))
 
 
-def mean_gap(scores: Floats, best: Floats) -> Gap:
-    differences = scores - best
-    return Gap(float(differences.mean()), *standard_error(differences))
-
-
 def error_gap(sample: Sample, predicted: Floats, best: Floats) -> Gap:
-    """The difference of two errors, with the delta method's standard error over the labels."""
-    (own, influence), (other, theirs) = (_error(sample, one) for one in (predicted, best))
-    groups = None if sample.groups is None else sample.groups[sample.labeled]
-    return Gap(own - other, *standard_error(influence - theirs, groups), SHARED_LABELS)
+    """Compare two cross-validated errors, with the delta method's standard error."""
+    difference, influence = _paired(sample, predicted, best, ALL)
+    variance, pairs = _variance_of_mean(influence, sample.label_groups)
+    return Gap(difference, (SHARED_LABELS * variance) ** 0.5, pairs)
 
 
-def _error(sample: Sample, predicted: Floats) -> tuple[float, Floats]:
-    """The error, and each label's influence on it."""
-    mean, power = mean_loss(sample, predicted), sample.family.loss.power
-    slope = power * mean ** (power - 1) if mean else 1.0
-    return mean**power, slope * sample.weights * (losses(sample, predicted) - mean)
+def repeated_gap(
+    tests: Sequence[tuple[Sample, Ints]],
+    predicted: Sequence[Floats],
+    best: Sequence[Floats],
+    kept: int,
+) -> Gap:
+    """Compare two mean errors over repeats that each fit to ``kept`` labels and test some others.
+
+    The table is itself a sample, so the variance has three parts: from the finite number of
+    repeats, from the labels that the fits were drawn from, and from those that they were tested
+    on. The second is the repeats' variance times the share of the labels that a fit keeps.
+    """
+    sample = tests[0][0]
+    differences = []
+    influence = np.zeros(len(sample.labeled))
+    for (judge, tested), ours, theirs in zip(tests, predicted, best, strict=True):
+        difference, of_tested = _paired(judge, ours, theirs, tested)
+        differences.append(difference)
+        influence[tested] += of_tested * len(influence) / len(tested) / len(tests)
+    of_mean, repeats = _variance_of_mean(np.array(differences))
+    of_tests, labels = _variance_of_mean(influence, sample.label_groups)
+    variance = of_mean * (1 + repeats * kept / len(influence)) + of_tests
+    return Gap(float(np.mean(differences)), variance**0.5, min(repeats, labels))
 
 
-def standard_error(values: Floats, groups: Ints | None = None) -> tuple[float, int]:
-    """Of the mean of ``values``, allowing for any groups; and how many of them are independent."""
+def _paired(
+    sample: Sample, predicted: Floats, best: Floats, labels: Ints | slice
+) -> tuple[float, Floats]:
+    """Compute the difference of two errors, and each label's influence on it."""
+    power = sample.family.loss.power
+    weights = sample.weights[labels] / sample.weights[labels].mean()
+    errors = []
+    influences = []
+    for predictions in (predicted, best):
+        mean = mean_loss(sample, predictions, labels)
+        slope = power * mean ** (power - 1) if mean else 1.0
+        errors.append(mean**power)
+        influences.append(slope * weights * (losses(sample, predictions, labels) - mean))
+    return errors[0] - errors[1], influences[0] - influences[1]
+
+
+def _variance_of_mean(values: Floats, groups: Ints | None = None) -> tuple[float, int]:
+    """Estimate the variance of a mean, allowing for any groups, and count the independent parts."""
     sums = values - values.mean()
     if groups is not None:
-        sums = np.bincount(np.unique(groups, return_inverse=True)[1], sums)
-    if (count := len(sums)) < 2:
+        sums = np.bincount(groups, sums)
+    count = len(sums)
+    if count < 2:
         return np.nan, count
-    return float(np.sqrt(sums @ sums * count / (count - 1)) / len(values)), count
+    return float(sums @ sums * count / (count - 1)) / len(values) ** 2, count

@@ -85,7 +85,7 @@ def test_weighted_errors_match_cross_validate_and_the_se_matches_a_bootstrap(air
     draws = np.random.default_rng(0).multinomial(len(w), np.full(len(w), 1 / len(w)), 4000) * w
     gaps = np.diff(np.sqrt(draws @ squares / draws.sum(axis=1, keepdims=True)))
     assert table["difference"].iloc[1] == pytest.approx(table["rmse"].diff().iloc[1])
-    assert table["difference_se"].iloc[1] == pytest.approx(gaps.std(), rel=0.1)
+    assert table["difference_se"].iloc[1] == pytest.approx(1.5**0.5 * gaps.std(), rel=0.1)
     assert table["verdict"].tolist() == ["best", "worse"]
 
 
@@ -170,7 +170,10 @@ def test_a_method_that_is_too_large_is_a_row(monkeypatch):
 def test_a_failure_in_a_fold_is_a_row():
     df = pd.DataFrame({"x": [0, 1, 2, 3], "y": [1, 3, 2, None]})
     table = compare("y ~ x", df, methods=["wkr", ("wkr", {"h": 1})]).to_frame()
-    assert table.loc["WKR", "failure"] == "In fold 0: It leaves 2 labels, and this search needs 3."
+    assert (
+        table.loc["WKR", "failure"]
+        == "In fold 0: Too few labels: 2 are left, and this search needs 3."
+    )
     with pytest.raises(ValueError, match="Too few labels"):
         compare("y ~ x", df)
 

@@ -6,7 +6,7 @@ import pytest
 from matplotlib.figure import Figure
 
 from semireg import Evaluation, SizeLimitError, datasets, evaluate, llr, wkr
-from semireg._comparison import scoring
+from semireg._comparison import runs
 from semireg._utils import memory
 
 OZONE = "ozone ~ temp + wind"
@@ -50,11 +50,25 @@ def test_the_table_summarises_the_repeats(curve):
         best, second = errors.mean().sort_values().index
         assert table.loc[count].index.tolist() == [best, second]
         row, gaps = table.loc[count, second], errors[second] - errors[best]
-        expected = [errors[second].mean(), errors[second].std(), gaps.mean(), gaps.sem()]
-        assert row[["rmse", "rmse_sd", "difference", "difference_se"]].tolist() == pytest.approx(
-            expected
-        )
+        expected = [errors[second].mean(), errors[second].std(), gaps.mean()]
+        assert row[["rmse", "rmse_sd", "difference"]].tolist() == pytest.approx(expected)
+        assert row["difference_se"] > gaps.sem()
     assert table.loc[60, "rmse"].max() < table.loc[12, "rmse"].min()
+
+
+def test_many_repeats_do_not_make_equal_methods_differ():
+    """Two columns play the same part, and each method looks at one of them."""
+    methods = {name: (wkr, {"h": 0.7, "scaling": {name: 1e9}}) for name in "ab"}
+    rows = []
+    for seed in range(30):
+        a, b, noise = np.random.default_rng(seed).normal(size=(3, 80))
+        df = pd.DataFrame({"a": a, "b": b, "y": a + b + noise})
+        found = evaluate("y ~ a + b", df, n_labeled=25, repeats=12, methods=methods, opt=False)
+        rows.append(found.to_frame().iloc[1])
+    second = pd.DataFrame(rows)
+    assert (second["verdict"] == "worse").sum() <= 4
+    true_se = np.sqrt(np.mean(second["difference"] ** 2))
+    assert second["difference_se"].mean() == pytest.approx(true_se, rel=0.3)
 
 
 def test_splits_are_nested_and_follow_only_the_seed(air, curve):
@@ -104,7 +118,7 @@ def test_opt_can_be_skipped_or_found_on_a_sample(air, curve, monkeypatch):
     assert plain.scores["opt"].isna().all()
     assert plain.scores["rmse"].equals(curve.scores["rmse"])
     assert "OPT" not in str(plain)
-    monkeypatch.setattr(scoring, "OPT_ROWS", 3)
+    monkeypatch.setattr(runs, "OPT_ROWS", 3)
     rough = evaluate(OZONE, air, **arguments)
     excess = rough.scores["opt"] - curve.scores["opt"]
     assert excess.min() > -1e-9

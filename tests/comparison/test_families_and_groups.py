@@ -111,7 +111,7 @@ def test_compare_leaves_out_groups_and_counts_them(formula, groups):
     squares = found.predicted.sub(DF.y, axis=0) ** 2
     influence = (squares / (2 * squares.mean() ** 0.5)).diff(axis=1).iloc[:, 1]
     assert found.to_frame().difference_se.iloc[1] == pytest.approx(
-        influence.groupby(DF.g).mean().sem()
+        1.5**0.5 * influence.groupby(DF.g).mean().sem()
     )
 
 

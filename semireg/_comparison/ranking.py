@@ -1,0 +1,69 @@
+"""Order methods by their error, judge each against the best, and lay out the table."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from semireg._inference.paired import Gap
+from semireg._utils.markup import number
+
+Row = Mapping[Any, Any]
+VERDICT_NOTE = (
+    "Behind is the difference from the best, and SE is its standard error. A tie is a difference "
+    "that chance could give, at the 5% level for the whole table."
+)
+
+
+def rank(
+    table: pd.DataFrame, measure: str, gap: Callable[[str, str], Gap], unit: float, after: list[str]
+) -> tuple[pd.DataFrame, dict[str, float]]:
+    """Sort the methods by the column ``measure``, and add how far each is behind the best.
+
+    A method whose error is NaN has failed, and comes last. ``gap`` compares two methods by name,
+    and ``unit`` is a typical error. The new columns go before those in ``after``. With the table
+    comes the margin of each verdict.
+    """
+    table = table.sort_values(measure, kind="stable")
+    ranked = table.index[table[measure].notna()]
+    verdicts = pd.DataFrame(
+        {"difference": np.nan, "difference_se": np.nan, "verdict": "failed"}, table.index
+    )
+    margins = {}
+    for name in ranked:
+        behind = gap(name, ranked[0])
+        verdict = "best" if name == ranked[0] else behind.verdict(unit, len(ranked))
+        verdicts.loc[name] = [behind.difference, behind.se, verdict]
+        margins[name] = behind.margin(len(ranked))
+    return table.drop(columns=after).join(verdicts).join(table[after]), margins
+
+
+def grid(
+    table: pd.DataFrame,
+    corner: str,
+    errors: Mapping[str, Callable[[Row], str]],
+    extras: Mapping[str, Callable[[Row], str]],
+) -> list[list[str]]:
+    """Lay out a ranked table as text. The two mappings give a column's heading and its cells."""
+
+    def behind(column: str) -> Callable[[Row], str]:
+        return lambda row: "" if row["verdict"] == "best" else number(row[column], 2)
+
+    columns = {
+        **errors,
+        "Behind": behind("difference"),
+        "SE": behind("difference_se"),
+        "Verdict": lambda row: row["verdict"],
+        **extras,
+        "Seconds": lambda row: f"{row['seconds']:.2f}",
+    }
+    lines = [[corner, *columns]]
+    for name, row in table.to_dict("index").items():
+        is_failed = row["verdict"] == "failed"
+        cells = [
+            "" if is_failed and heading != "Verdict" else cell(row)
+            for heading, cell in columns.items()
+        ]
+        lines.append([str(name), *cells])
+    return lines
