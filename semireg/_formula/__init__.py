@@ -1,12 +1,20 @@
 """From a formula and a table to plain arrays. No other layer imports patsy.
 
-The steps, one a module: ``syntax``, ``parser`` and the kinds of term read the text, ``columns``
-normalises the data, ``names`` finds the caller's functions, ``evaluate`` runs each expression,
-``coding`` turns terms into columns, and ``layout`` places those in the design matrix.
+`read_frame` is the way in, and `Reading` holds its options. The steps are these, by module:
 
-patsy supplies the splines, the contrasts and the choice of coding for each
-term. Its parser and matrix builder are not used: they recurse once a term, loop over rows in
-Python, turn failed transforms into missing values, and keep a state that cannot be pickled.
+1. ``syntax``, ``parser``, ``specials`` and ``blocks`` read the text of the formula. ``names`` finds
+   the caller's functions, and ``safety`` says what a formula from a file may call.
+2. ``tables`` makes any table a pandas one, and ``gather`` makes a Dask table a small one.
+3. ``screening``, ``spelling`` and ``text`` look for the mistakes that tables bring from files.
+4. ``columns`` and ``dates`` give each column a plain form, and ``impute`` fills its gaps.
+5. ``evaluate`` runs each expression, and ``response`` reads the left side.
+6. ``coding`` turns terms into columns, and ``layout`` places those in the design matrix.
+
+``frame`` takes a table through those steps. The `Design` that it learns repeats them on new rows.
+
+patsy supplies the splines, the contrasts and the choice of coding for each term. Its parser and
+matrix builder are not used: they recurse once a term, loop over rows in Python, turn failed
+transforms into missing values, and keep a state that cannot be pickled.
 """
 
 from semireg._formula.coding import CodedTerm
@@ -15,10 +23,11 @@ from semireg._formula.frame import ModelFrame, Totals, model_frame, weights_in
 from semireg._formula.gather import read_frame, standing_for
 from semireg._formula.names import caller_namespace
 from semireg._formula.reading import Reading, formula_columns
+from semireg._formula.screening import screen_labels, screen_new_rows
+from semireg._formula.spelling import merged_spellings, twin_notes
 from semireg._formula.state import design_state, restore_design
 from semireg._formula.syntax import product_text
 from semireg._formula.tables import as_frame, select, units_of
-from semireg._formula.text import twin_notes
 from semireg._formula.wording import STAND_IN, listing
 from semireg._formula.wording import rows as describe_rows
 
@@ -36,11 +45,14 @@ __all__ = [
     "design_state",
     "formula_columns",
     "listing",
+    "merged_spellings",
     "model_frame",
     "plain_formula",
     "product_text",
     "read_frame",
     "restore_design",
+    "screen_labels",
+    "screen_new_rows",
     "select",
     "standing_for",
     "twin_notes",

@@ -8,6 +8,7 @@ import ast
 import re
 from collections.abc import Collection, Mapping, Sequence
 from fnmatch import fnmatchcase
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -107,7 +108,7 @@ def _matches(pattern: str, header: Sequence[str]) -> list[str]:
 def is_array(cell: Any) -> bool:
     """Say whether a cell that could be a level is really an array: printed, or a tuple of reals."""
     if isinstance(cell, tuple):
-        return any(isinstance(item, float | np.floating) for item in cell)
+        return all(isinstance(item, Real) for item in cell) and np.asarray(cell).dtype.kind == "f"
     if not (isinstance(cell, str) and cell.startswith("[") and cell.endswith("]")):
         return False
     items = _PUNCTUATION.sub(" ", cell).split()

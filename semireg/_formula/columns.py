@@ -14,7 +14,8 @@ import pandas as pd
 
 from semireg._formula.blocks import is_array, stacked_cells
 from semireg._formula.dates import Zones, as_days, new_days, zones_of
-from semireg._formula.text import canonical, misread
+from semireg._formula.spelling import places_by_spelling, spelling
+from semireg._formula.text import misread
 from semireg._formula.wording import listing, rows
 from semireg._utils.records import record
 from semireg._utils.types import Bools, Ints
@@ -253,9 +254,9 @@ def recode(
     """Turn codes into ``levels`` into codes into ``known``, refusing an unseen level."""
     position = {level: i for i, level in enumerate(known)}
     if any(level not in position for level in levels):  # it may be a known one in another form
-        forms = {canonical(str(v)): i for v, i in position.items() if isinstance(v, str | bool)}
+        forms = places_by_spelling(v if isinstance(v, str | bool) else "" for v in known)
         texts = [level for level in levels if isinstance(level, str)]
-        position = {level: forms.get(canonical(level), -1) for level in texts} | position
+        position = {level: forms.get(spelling(level), -1) for level in texts} | position
     places = [position.get(level, -1) for level in levels]
     recoded = np.array([*places, -1])[codes]
     is_unseen = (recoded < 0) & (codes >= 0)
@@ -295,8 +296,8 @@ def _group_places(variable: Variable, keys: list[Any]) -> list[int]:
     position = {level: i for i, level in enumerate(known)}
     if all(key in position for key in keys):
         return [position[key] for key in keys]
-    forms = {canonical(str(level)): i for i, level in enumerate(known)}
-    places = [position.get(key, forms.get(canonical(str(key)), -1)) for key in keys]
+    forms = places_by_spelling(known)
+    places = [position.get(key, forms.get(spelling(str(key)), -1)) for key in keys]
     known_types = set(map(_key_type, known))
     unmatched = defaultdict(list)  # the positions of such keys, by their type
     for i, key in enumerate(keys):

@@ -20,7 +20,7 @@ from semireg._formula.columns import (
 from semireg._formula.evaluate import TableRows
 from semireg._formula.groups import Grouping
 from semireg._formula.impute import Imputer
-from semireg._formula.inverse import inverse_of
+from semireg._formula.inverse import Extent, inverse_of, monotone_extent
 from semireg._formula.layout import ColumnLayout, Groupings
 from semireg._formula.names import Functions, caller_namespace, require_column
 from semireg._formula.parser import Formula, operands_in, parse_formula
@@ -43,7 +43,7 @@ class TrainingFacts(NamedTuple):
     variables: Mapping[str, Variable]  # by name, or by `group_key`
     levels: dict[str, list[Any]]  # that occur, for each factor
     groupings: Groupings
-    response_range: tuple[float, float] | None
+    response_range: Extent | None  # on which a transform of the response can be inverted
     imputer: Imputer | None
     binary: bool  # whether the response is binomial
     trials: str | None  # the column of weights that holds the trials of a binomial share
@@ -74,7 +74,7 @@ class TrainingFacts(NamedTuple):
             for operand in operands.right
             if Span(operand.expression) in options and not operand.levels
         }
-        response_range = _range_of(parsed.response.variables, data)
+        response_range = monotone_extent(operands.sides, data)
         return cls(variables, levels, groupings, response_range, imputer, binary, trials, spans)
 
 
@@ -297,14 +297,6 @@ def _numbers_in(newdata: Any, name: str) -> Floats:
         return np.full(len(frame), np.nan)
     column = reread_column(Variable(name, "numeric"), select(frame, [name], "newdata")[name])
     return np.where(column.missing, np.nan, column.values)
-
-
-def _range_of(names: Sequence[str], data: TableRows) -> tuple[float, float] | None:
-    if any(data.columns[name].variable.kind != "numeric" for name in names):
-        return None
-    values = np.concatenate([data[name] for name in names])
-    values = values[np.isfinite(values)]
-    return (values.min(), values.max()) if len(values) else None
 
 
 def complete_rows(columns: Mapping[str, Column], index: pd.Index) -> Bools:

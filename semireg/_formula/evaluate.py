@@ -61,6 +61,11 @@ class TableRows:
         """Put one value for each of these rows on the caller's index."""
         return pd.Series(values, self.index[self.positions])
 
+    def whole(self, name: str) -> pd.Series:
+        """Return a column's cells in all the table's rows that have one, even the dropped rows."""
+        column = self.columns[name]
+        return pd.Series(column.values, self.index)[~column.missing]
+
     def describe(self, bad: Bools) -> str:
         return rows(self.index[self.positions], bad)
 
@@ -118,8 +123,8 @@ class Operand:
             self.is_block = reads_block and (self.width > 1 or result.ndim > 1)
             return numbers
         codes, distinct = self._codes(result, data)
-        if screen and self.gives_text(result, data):
-            require_factor(self.expression.name, distinct, data.cells(result))
+        if screen and self._gives_text(result, data):
+            require_factor(self.expression.name, distinct, self.cells(result, data))
         declared = distinct
         if isinstance(result, Declared):
             self.contrast = result.contrast
@@ -133,11 +138,16 @@ class Operand:
         self.unused = tuple(level for level in declared if level not in present)
         return self._recode(codes, distinct, data)
 
-    def gives_text(self, result: Any, data: TableRows) -> bool:
+    def _gives_text(self, result: Any, data: TableRows) -> bool:
         """Say whether a result is text, which nobody has declared to be a factor."""
         if self.expression.column is not None:
             return data.columns[self.expression.column].variable.kind == "text"
         return isinstance(result, np.ndarray) and result.dtype == object
+
+    def cells(self, result: Any, data: TableRows) -> pd.Series:
+        """Return a result's cells. A bare column gives them all, since any may be at fault."""
+        column = self.expression.column
+        return data.cells(values_of(result)) if column is None else data.whole(column)
 
     def replay(self, data: TableRows) -> Floats | Ints:
         """Run it on new rows, with what it learned."""
@@ -241,7 +251,7 @@ class Operand:
             kind = data.columns[name].variable.kind
             if kind in ("text", "category"):
                 values = plain_levels(pd.Index(pd.unique(data[name]), dtype=object))
-                reason = misread(name, data.cells(data[name])) if kind == "text" else ""
+                reason = misread(name, data.whole(name)) if kind == "text" else ""
                 return f"{message} " + (reason or f"Column {name!r} holds {listing(values, 3)}.")
             if kind == "date":
                 return (
@@ -357,7 +367,7 @@ def _require_numbers(block: Block, data: TableRows) -> None:
     for name in block.columns:
         kind = data.columns[name].variable.kind
         if kind not in ("numeric", "boolean", "block"):
-            reason = misread(name, data.cells(data[name])) if kind == "text" else ""
+            reason = misread(name, data.whole(name)) if kind == "text" else ""
             remedy = f"Give it a term of its own, or leave it out with - {quoted(name)}."
             raise ValueError(
                 f"{block.text} takes numbers, which {name!r} does not hold. {reason or remedy}"

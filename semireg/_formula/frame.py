@@ -18,9 +18,11 @@ from semireg._formula.names import require_bases
 from semireg._formula.parser import Formula, require_text
 from semireg._formula.reading import PLAIN, FormulaOperands, Reading, checked_operands
 from semireg._formula.response import Response, ResponseReader, trials_of
+from semireg._formula.screening import screen_table
 from semireg._formula.tables import as_frame, header_of, index_advice, select, shifted_advice
-from semireg._formula.text import misread, twin_notes
+from semireg._formula.text import misread
 from semireg._formula.wording import rows
+from semireg._utils.exceptions import warn
 from semireg._utils.memory import require_memory
 from semireg._utils.types import Bools, Floats, Ints
 
@@ -66,6 +68,13 @@ def learn_frame(formula: str, parsed: Formula, table: pd.DataFrame, reading: Rea
     header = header_of(table)
     operands = _operands(formula, parsed, table, reading)
     table = _private_copy(table, len(parsed.columns_in(header)[1]))
+    doubts: list[str] = []
+    if reading.screen:
+        mended, doubts = screen_table(formula, parsed, table, reading)
+        if mended != formula:
+            formula = mended
+            parsed = reading.parse(formula, header)
+            operands = _operands(formula, parsed, table, reading)
     observed = _read_columns(table, parsed, reading)
 
     imputer = _imputer(parsed, observed, table.index, reading)
@@ -90,13 +99,14 @@ def learn_frame(formula: str, parsed: Formula, table: pd.DataFrame, reading: Rea
     if reading.screen:
         _require_fittable(design, x, values, labels.response)
 
-    remarks = [shifted_advice(table), loss, *notes.column_notes(design, x)]
+    remarks = [*doubts, loss, *notes.column_notes(design, x)]
     remarks += notes.imputation_notes(imputed)
-    for name in reading.group_columns(parsed):
-        remarks += twin_notes(name, columns[group_key(name)].variable.categories)
     for operand, codes in zip(operands.right, values, strict=True):
         remarks += notes.level_notes(operand, codes, is_labeled)
     remarks += notes.response_notes(design, labels.response, train, reading.classes)
+
+    for doubt in doubts:
+        warn(doubt)
 
     lower, upper, trials = labels.response
     grouping = _grouping(design, reading.groups, train)

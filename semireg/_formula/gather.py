@@ -20,6 +20,7 @@ from semireg._formula.frame import ModelFrame, Totals, model_frame
 from semireg._formula.notes import loss_note
 from semireg._formula.parser import Formula
 from semireg._formula.reading import PLAIN, Reading, checked_operands
+from semireg._formula.screening import row_of_totals
 from semireg._formula.tables import as_frame, header_of
 from semireg._utils.checks import require_count
 from semireg._utils.exceptions import SizeLimitError
@@ -56,6 +57,7 @@ class _Excerpt(NamedTuple):
     complete: int
     labels: int
     gaps: Ints  # of each required column
+    sums: dict[Any, float]  # of each numeric column, by which a row of totals is known
 
 
 def read_frame(formula: str, data: Any, reading: Reading = PLAIN) -> ModelFrame:
@@ -72,6 +74,9 @@ def read_frame(formula: str, data: Any, reading: Reading = PLAIN) -> ModelFrame:
     plan = _plan(parsed, right, len(table.columns), reading)
     excerpt = _reduce(table, plan)
     _require_usable(excerpt, plan, parsed, reading.missing)
+    totals = row_of_totals(excerpt.table, {}, excerpt.sums) if reading.screen else ""
+    if totals:
+        raise ValueError(totals)
 
     gaps = dict(zip(plan.required, excerpt.gaps, strict=True))
     lost = excerpt.rows - excerpt.complete
@@ -182,11 +187,12 @@ def _excerpt(part: pd.DataFrame, number: int, plan: _Plan) -> _Excerpt:
     keys = np.random.default_rng([plan.seed, number, *b"semireg"]).random(len(part))
     keys[np.any([_has_side(part, side, len(plan.sides)) for side in plan.sides], axis=0)] = -1
     n_rows = len(part)
+    sums = {name: float(cells.sum()) for name, cells in part.items() if cells.dtype.kind in "iuf"}
     if not is_complete.all():
         part = part.loc[is_complete]
         keys = keys[is_complete]
     labels = int((keys < 0).sum())
-    return _thin(_Excerpt(part, keys, n_rows, len(part), labels, gaps.sum(axis=1)), plan)
+    return _thin(_Excerpt(part, keys, n_rows, len(part), labels, gaps.sum(axis=1), sums), plan)
 
 
 def _has_side(part: pd.DataFrame, side: Sequence[str], n_sides: int) -> Bools:
@@ -216,6 +222,7 @@ def _merge(excerpts: Sequence[_Excerpt], plan: _Plan) -> _Excerpt:
         complete=sum(excerpt.complete for excerpt in excerpts),
         labels=sum(excerpt.labels for excerpt in excerpts),
         gaps=np.sum([excerpt.gaps for excerpt in excerpts], axis=0),
+        sums=pd.DataFrame([excerpt.sums for excerpt in excerpts]).sum().to_dict(),
     )
     return _thin(merged, plan)
 

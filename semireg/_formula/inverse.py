@@ -19,27 +19,59 @@ from semireg._utils.types import Floats
 
 POINTS = 65  # in each stretch of the table
 ZOOMS = 12  # each finds the ends of the domain 32 times more closely
-LARGEST = 1e300  # a domain that reaches this far counts as unbounded
+UNBOUNDED = 1e300  # a domain that reaches this far counts as unbounded
+
+Extent = tuple[float, float]
 
 
-def inverse_of(
-    sides: Sequence[Operand], extent: tuple[float, float] | None
-) -> Callable[[Any], Floats] | None:
-    """The inverse that the sides share. ``extent`` is the range of their raw, numeric values."""
+def monotone_extent(sides: Sequence[Operand], data: TableRows) -> Extent | None:
+    """Find a stretch on which a transformed response is known to be invertible, if there is one.
+
+    The transform must be monotone over the range of the labels. Only a middle part of that range
+    is kept, with round ends, since a fit that is saved without its data must hold no label.
+    """
+    sides = [side for side in sides if side.expression.variables]
+    names = [name for side in sides for name in side.expression.variables]
+    if all(side.expression.column for side in sides) or len(names) > len(sides):
+        return None
+    if any(data.columns[name].variable.kind != "numeric" for name in names):
+        return None
+    values = np.concatenate([data[name] for name in names])
+    values = values[np.isfinite(values)]
+    if not len(values) or not _direction(sides, (values.min(), values.max())):
+        return None
+    low, high = values.min(), values.max()
+    if low == high:
+        return low, high
+    unit = 2.0 ** np.floor(np.log2((high - low) / 4))
+    return unit * (np.floor(low / unit) + 1), unit * (np.ceil(high / unit) - 1)
+
+
+def inverse_of(sides: Sequence[Operand], extent: Extent | None) -> Callable[[Any], Floats] | None:
+    """Make the inverse that the sides share, starting from their `monotone_extent`."""
     sides = [side for side in sides if side.expression.variables]
     if all(side.expression.column for side in sides):
         return _identity
     if extent is None or any(len(side.expression.variables) > 1 for side in sides):
         return None
+    direction = _direction(sides, extent)
+    return _Inverse(sides[0], _grid(extent), direction) if direction else None
+
+
+def _grid(extent: Extent) -> Floats:
     low, high = extent
-    inside = np.linspace(low, high if high > low else low + 1e-6 * (abs(low) or 1), POINTS)
-    first, *others = (_evaluate(side, inside) for side in sides)
-    steps = np.diff(first) if np.isfinite(first).all() else np.zeros(1)
-    if not ((steps > 0).all() or (steps < 0).all()):
-        return None
+    return np.linspace(low, high if high > low else low + 1e-6 * (abs(low) or 1), POINTS)
+
+
+def _direction(sides: Sequence[Operand], extent: Extent) -> float:
+    """Return 1 if the sides share a transform that rises there, -1 if it falls, and else 0."""
+    first, *others = (_evaluate(side, _grid(extent)) for side in sides)
+    if not np.isfinite(first).all():
+        return 0
     if not all(np.allclose(first, other, rtol=1e-12, atol=0) for other in others):
-        return None
-    return _Inverse(sides[0], inside, np.sign(steps[0]))
+        return 0
+    signs = np.unique(np.sign(np.diff(first)))
+    return signs[0] if len(signs) == 1 else 0
 
 
 def _identity(values: Any) -> Floats:
@@ -47,7 +79,7 @@ def _identity(values: Any) -> Floats:
 
 
 def _evaluate(side: Operand, y: Floats) -> Floats:
-    """The transform at ``y``, with NaN wherever it raises or gives no number."""
+    """Compute the transform at ``y``, with NaN wherever it raises or gives no number."""
     (name,) = side.expression.variables
     column = Column(Variable(name, "numeric"), y, np.zeros(len(y), bool))
     try:
@@ -63,9 +95,10 @@ def _evaluate(side: Operand, y: Floats) -> Floats:
 class _Inverse:
     """A value that the transform never takes maps to the nearer end of its domain."""
 
-    def __init__(self, side: Operand, inside: Floats, sign: float) -> None:
-        self._side, self._sign = side, sign
-        far = np.r_[np.geomspace(1 / LARGEST, LARGEST, POINTS), np.geomspace(1e-9, 1e9, POINTS)]
+    def __init__(self, side: Operand, inside: Floats, direction: float) -> None:
+        self._side = side
+        self._direction = direction
+        far = np.r_[np.geomspace(1 / UNBOUNDED, UNBOUNDED, POINTS), np.geomspace(1e-9, 1e9, POINTS)]
         near = (inside[-1] - inside[0]) * np.geomspace(1e-2, 1e2, POINTS)
         outside = np.r_[0, far, -far, inside[0] - near, inside[-1] + near]
         y = np.union1d(inside, outside[(outside < inside[0]) | (outside > inside[-1])])
@@ -76,24 +109,28 @@ class _Inverse:
             middle = np.searchsorted(y, inside[POINTS // 2])
             start = breaks[breaks < middle].max(initial=-1) + 1
             stop = breaks[breaks >= middle].min(initial=len(y) - 1) + 1
-            self._y, self._z = y[start:stop], z[start:stop]
-            edges = [(start - 1, start + 1)] * bool(start) + [(stop - 2, stop)] * bool(
-                stop < len(y)
-            )
-            y = np.unique(np.r_[self._y, *(np.linspace(y[a], y[b], POINTS) for a, b in edges)])
+            self._y = y[start:stop]
+            self._z = z[start:stop]
+            refined = [self._y]  # with more points around each end of the monotone stretch
+            if start > 0:
+                refined.append(np.linspace(y[start - 1], y[start + 1], POINTS))
+            if stop < len(y):
+                refined.append(np.linspace(y[stop - 2], y[stop], POINTS))
+            y = np.unique(np.concatenate(refined))
 
     def _rising(self, y: Floats) -> Floats:
-        return self._sign * _evaluate(self._side, y.ravel()).reshape(y.shape)
+        return self._direction * _evaluate(self._side, y.ravel()).reshape(y.shape)
 
     def __call__(self, values: Any) -> Floats:
-        z = self._sign * np.asarray(values, dtype=float)
+        z = self._direction * np.asarray(values, dtype=float)
         ends = self._y[[0, -1]]
-        ends = np.where(np.abs(ends) < LARGEST, ends, np.copysign(np.inf, ends))
-        y = np.where(z <= self._z[0], ends[0], np.where(z > self._z[-1], ends[1], np.nan))
-        if (within := (z > self._z[0]) & (z <= self._z[-1])).any():
-            above = np.searchsorted(self._z, z[within])
+        ends = np.where(np.abs(ends) < UNBOUNDED, ends, np.copysign(np.inf, ends))
+        y = np.select([z <= self._z[0], z > self._z[-1]], list(ends), np.nan)
+        is_within = (z > self._z[0]) & (z <= self._z[-1])
+        if is_within.any():
+            above = np.searchsorted(self._z, z[is_within])
             bracket = self._y[above - 1], self._y[above]
             with np.errstate(all="ignore"):
-                found = find_root(lambda y, z: self._rising(y) - z, bracket, args=(z[within],))
-            y[within] = found.x
+                roots = find_root(lambda y, z: self._rising(y) - z, bracket, args=(z[is_within],))
+            y[is_within] = roots.x
         return y

@@ -32,6 +32,7 @@ _ADVICE = {
     "cluster": "Name the column of dependent rows with groups=.",
     "strata": "Write linear(g) for an effect of each level, or s(x, by=g) for a curve in each.",
     "ns": "The natural spline is cr(x, df=4), and a smooth term is s(x).",
+    "blocks": 'Many columns make one term as block("nm_*").',
     "ifelse": "Write np.where(condition, a, b).",
     **dict.fromkeys(
         ["cbind", "trials"],
@@ -60,7 +61,7 @@ def _restore(values: dict[str, Any], modules: dict[str, str]) -> Functions:
 
 
 def caller_namespace() -> Mapping[str, Any]:
-    """Locals over globals of the nearest caller outside this package, however deep the call."""
+    """Return the locals and globals of the nearest caller outside this package."""
     frame = inspect.currentframe()
     while frame and str(frame.f_globals.get("__name__")).partition(".")[0] == "semireg":
         frame = frame.f_back
@@ -74,7 +75,7 @@ def caller_namespace() -> Mapping[str, Any]:
 
 
 def free_names(tree: ast.expr) -> list[ast.Name]:
-    """The names that are neither columns nor bound by a lambda or a comprehension."""
+    """List the names that are neither columns nor bound by a lambda or a comprehension."""
     nodes = list(ast.walk(tree))
     names = [node for node in nodes if isinstance(node, ast.Name) and not is_marked(node)]
     bound = {node.arg for node in nodes if isinstance(node, ast.arg)}
@@ -85,7 +86,7 @@ def free_names(tree: ast.expr) -> list[ast.Name]:
 def resolve(
     expression: Expression, namespace: Mapping[str, Any], header: Sequence[str], formula: str
 ) -> Functions:
-    """The caller's names that an expression uses. Raises for a name that nobody defines."""
+    """Look up the caller's names that an expression uses. A name that nobody defines raises."""
     if expression.column is not None:
         return Functions()
     for block in expression.blocks:
@@ -95,33 +96,36 @@ def resolve(
     called = {node.func for node in nodes if isinstance(node, ast.Call)}
     options = {node.value for node in nodes if isinstance(node, ast.keyword)}
     dotted = {node.value: node for node in nodes if isinstance(node, ast.Attribute)}
-    own = Functions(item for block in expression.blocks for item in block.constants.items())
+    functions = Functions(item for block in expression.blocks for item in block.constants.items())
     for node in free_names(expression.tree):
-        name, value = node.id, namespace.get(node.id)
-        is_own = name in namespace and (
+        name = node.id
+        value = namespace.get(name)
+        is_callers = name in namespace and (
             name not in BUILT_IN or _overrides(name, value, node in called)
         )
+        is_built_in = name in BUILT_IN or hasattr(builtins, name)
         if node in called:
-            if not (callable(value) if is_own else name in BUILT_IN or hasattr(builtins, name)):
+            if not (callable(value) if is_callers else is_built_in):
                 raise ValueError(_no_function(name, namespace) + backtick_advice(formula, header))
-        elif is_own and node not in options and _is_array(value):
+        elif is_callers and node not in options and _is_array(value):
             raise ValueError(
                 f"{name!r} in the formula is your own {type(value).__name__}, not a column of "
                 "data. Add its values to data as a column and name that, so that they stay with "
                 "their rows and new data can supply them."
             )
-        elif not (is_own or name in BUILT_IN or hasattr(builtins, name)):
+        elif not (is_callers or is_built_in):
             spelt = ast.unparse(dotted.get(node, node))
             if dotted.get(node) in called:
                 raise ValueError(_no_function(spelt, namespace))
             raise ValueError(no_column(spelt, header, text=formula))
-        if is_own:
-            own[name] = copy(value) if isinstance(value, list | dict | set | np.ndarray) else value
-    return own
+        if is_callers:
+            is_mutable = isinstance(value, list | dict | set | np.ndarray)
+            functions[name] = copy(value) if is_mutable else value
+    return functions
 
 
 def _overrides(name: str, value: Any, is_called: bool) -> bool:
-    """Whether the caller means their own object by a built-in name.
+    """Say whether the caller means their own object by a built-in name.
 
     A function they wrote counts, and so does a number used as one. A logger called ``log`` or
     the ``sqrt`` imported from ``math`` does not.
@@ -141,21 +145,22 @@ def _is_array(value: Any) -> bool:
 
 def _no_function(name: str, namespace: Mapping[str, Any]) -> str:
     known = [*BUILT_IN, *(key for key, value in namespace.items() if callable(value))]
+    near = get_close_matches(name, known, n=1, cutoff=0.75)
     if name in _ADVICE:
         advice = _ADVICE[name]
     elif callable(getattr(np, name, None)):
         advice = f"Did you mean np.{name}?"
-    elif near := get_close_matches(name, known, n=1, cutoff=0.75):
+    elif near:
         advice = f"Did you mean {near[0]}?"
     else:
         advice = "Define or import it where you call the estimator."
     return f"The formula cannot call {name}(). {advice}"
 
 
-def require_bases(expression: Expression, own: Mapping[str, Any]) -> None:
+def require_bases(expression: Expression, functions: Mapping[str, Any]) -> None:
     """Refuse a ``te(a, b)`` that is no whole term, which patsy would turn into a times b."""
     match expression.tree:
-        case ast.Call(func=ast.Name(id="te")) if not any(map(callable, own.values())):
+        case ast.Call(func=ast.Name(id="te")) if not any(map(callable, functions.values())):
             if not {node.id for node in free_names(expression.tree)} & BASES:
                 raise ValueError(f"The formula cannot use {expression.name}. {_ADVICE['s']}")
 

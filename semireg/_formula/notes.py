@@ -11,7 +11,7 @@ from semireg._formula.design import Design
 from semireg._formula.evaluate import Operand, TableRows
 from semireg._formula.parser import Formula
 from semireg._formula.response import Response
-from semireg._formula.text import spelling_notes
+from semireg._formula.spelling import spelling_notes
 from semireg._formula.wording import listing, removal
 from semireg._utils.exceptions import warn
 from semireg._utils.types import Bools, Floats
@@ -39,8 +39,6 @@ def column_notes(design: Design, x: Floats) -> Iterator[str]:
         twins[hash((x[:, j] + 0.0).tobytes())].append(design.columns[j])
     for group in [group for group in twins.values() if len(group) > 1][:5]:
         yield f"Identical predictors, whose slopes cannot be told apart: {listing(group)}."
-    if "Unnamed: 0" in design.variables:
-        yield "The predictor 'Unnamed: 0' is probably the row numbers of a CSV file."
     if design.has_intercept and not design.parsed.intercept:
         yield "A smooth of plain terms has a level of its own, so - 1 or + 0 changes nothing."
 

@@ -1,6 +1,7 @@
 """R's algebra of model terms: ``+ - * / : ^`` and the dot."""
 
 import ast
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,6 +16,7 @@ from semireg._formula.syntax import (
     FormulaContext,
     Product,
     bracketed,
+    is_marked,
     parse_expression,
     product_text,
     split,
@@ -75,6 +77,14 @@ class Formula:
             elif not has_joint:
                 products.append(term)
         return distinct_products(products)
+
+    @cached_property
+    def smoothed_columns(self) -> set[str]:
+        """The columns that are in one term only: a column or a block of the joint smooth."""
+        terms = (*self.written, *self.dispersion_terms)
+        counts = Counter(name for term in terms for e in term for name in e.variables)
+        plain = [e for e, *others in self.joint if not others and is_marked(e.tree)]
+        return {name for e in plain for name in e.variables if counts[name] == 1}
 
     @property
     def has_intercept(self) -> bool:

@@ -159,8 +159,8 @@ class ResponseReader(NamedTuple):
 
     def _not_numbers(self, side: Operand, result: Any, data: TableRows) -> str:
         name = side.expression.name
-        cells = data.cells(values_of(result))
-        distinct = cells.drop_duplicates().tolist()
+        cells = side.cells(result, data)
+        distinct = data.cells(values_of(result)).drop_duplicates().tolist()
         if not isinstance(result, Declared) and any(isinstance(value, str) for value in distinct):
             reason = misread(name, cells, is_response=True)
             if reason:

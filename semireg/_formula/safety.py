@@ -22,7 +22,8 @@ _COMPARISONS = (ast.Eq, ast.NotEq, ast.Lt, ast.LtE, ast.Gt, ast.GtE)
 
 
 def require_allowed(expression: Expression, namespace: Mapping[str, Any]) -> None:
-    if (node := first_forbidden(expression.tree, namespace)) is not None:
+    node = first_forbidden(expression.tree, namespace)
+    if node is not None:
         part = Expression.of(node).name
         within = "" if part == expression.name else f" (in {expression.name})"
         raise ValueError(
@@ -33,7 +34,7 @@ def require_allowed(expression: Expression, namespace: Mapping[str, Any]) -> Non
 
 
 def first_forbidden(node: ast.expr, namespace: Mapping[str, Any]) -> ast.expr | None:
-    """The first part of the tree that is not on the list."""
+    """Find the first part of a tree that is not on the list."""
     parts = _parts(node, namespace)
     if parts is None:
         return node
@@ -41,7 +42,7 @@ def first_forbidden(node: ast.expr, namespace: Mapping[str, Any]) -> ast.expr | 
 
 
 def _parts(node: ast.expr, namespace: Mapping[str, Any]) -> list[ast.expr] | None:
-    """What remains to check of an allowed node, or None for a forbidden one."""
+    """List what remains to check of an allowed node, or return None for a forbidden one."""
     match node:
         case ast.Constant():
             return []
@@ -59,22 +60,25 @@ def _parts(node: ast.expr, namespace: Mapping[str, Any]) -> list[ast.expr] | Non
             return [left, right]
         case ast.Compare(left, ops, others) if all(isinstance(op, _COMPARISONS) for op in ops):
             return [left, *others]
-        case ast.Call(function, args, keywords):
-            options = {keyword.arg for keyword in keywords}
-            parts = [*args, *(keyword.value for keyword in keywords)]
-            if options & {None, "out"}:
-                return None
-            if isinstance(function, ast.Name) and not isinstance(
-                BUILT_IN.get(function.id), np.ufunc
-            ):
-                return [function, *parts]
-            bare = function.id if isinstance(function, ast.Name) else ""
-            most = _positional(bare or _numpy_name(function, namespace))
-            if not most:
-                return [function]
-            # One positional argument too many is NumPy's other way to spell out=.
-            return parts if len(args) <= most and options <= _KEYWORDS else None
+        case ast.Call():
+            return _call_parts(node, namespace)
     return None
+
+
+def _call_parts(call: ast.Call, namespace: Mapping[str, Any]) -> list[ast.expr] | None:
+    """Do what `_parts` does, for a call. NumPy's functions must not be given ``out=``."""
+    options = {keyword.arg for keyword in call.keywords}
+    arguments = [*call.args, *(keyword.value for keyword in call.keywords)]
+    if options & {None, "out"}:
+        return None
+    name = call.func.id if isinstance(call.func, ast.Name) else ""
+    if name and not isinstance(BUILT_IN.get(name), np.ufunc):
+        return [call.func, *arguments]
+    most = _positional(name or _numpy_name(call.func, namespace))
+    if not most:
+        return [call.func]
+    # One positional argument too many is NumPy's other way to spell out=.
+    return arguments if len(call.args) <= most and options <= _KEYWORDS else None
 
 
 def _numpy_name(node: ast.expr, namespace: Mapping[str, Any]) -> str:
@@ -87,7 +91,7 @@ def _numpy_name(node: ast.expr, namespace: Mapping[str, Any]) -> str:
 
 
 def _positional(name: str) -> int:
-    """How many inputs an allowed NumPy function takes, and 0 for any other."""
+    """Count the inputs that an allowed NumPy function takes. Any other function gets 0."""
     function = vars(np).get(name)
     if isinstance(function, np.ufunc) and function.signature is None:
         return function.nin

@@ -51,16 +51,13 @@ class Special(Expression):
 
     @classmethod
     def spelt(cls, kind: TermKind, text: Callable[[Spelling], str], **parts: Any) -> Self:
-        """``text`` writes the term, given how to write an expression, a product or a column."""
-        bare = cls("", "", ast.Name(kind.name), (), kind.name, **parts)
-        read = [*bare.operands, *filter(None, [bare.by, bare.copied])]
-        slopes = bare.operands if bare.group else []  # whose fixed effects the dot still gives
-        names = [
-            *(name for one in read if one not in slopes for name in one.variables),
-            *bare.group,
-        ]
-        variables = (*dict.fromkeys(names),)
-        return cls(text(_source), text(_name), bare.tree, variables, kind.name, **parts)
+        """Make a term. ``text`` writes it, given how to write an expression, product or column."""
+        unnamed = cls("", "", ast.Name(kind.name), (), kind.name, **parts)
+        read = [*unnamed.operands, *filter(None, [unnamed.by, unnamed.copied])]
+        slopes = unnamed.operands if unnamed.group else []  # whose fixed effects a dot gives
+        names = [name for operand in read if operand not in slopes for name in operand.variables]
+        variables = tuple(dict.fromkeys([*names, *unnamed.group]))
+        return cls(text(_source), text(_name), unnamed.tree, variables, kind.name, **parts)
 
     @property
     def rules(self) -> TermKind:
@@ -72,7 +69,7 @@ class Special(Expression):
 
     @property
     def operands(self) -> list[Expression]:
-        return list(dict.fromkeys(one for product in self.products for one in product))
+        return list(dict.fromkeys(e for product in self.products for e in product))
 
 
 def _source(part: Expression | Product | str) -> str:
@@ -83,12 +80,12 @@ def _source(part: Expression | Product | str) -> str:
 
 def _name(part: Expression | Product | str) -> str:
     if isinstance(part, tuple):
-        return ":".join(one.name for one in part)
+        return ":".join(operand.name for operand in part)
     return part if isinstance(part, str) else part.name
 
 
 def arguments(tokens: Sequence[str]) -> tuple[list[list[str]], dict[str, list[str]]]:
-    """The tokens of a call's positional arguments, and of its named ones."""
-    found = [argument for argument in split(tokens, ",") if argument]
-    named = {argument[0]: argument[2:] for argument in found if argument[1:2] == ["="]}
-    return [argument for argument in found if argument[1:2] != ["="]], named
+    """Split the tokens of a call into its positional arguments and its named ones."""
+    parts = [argument for argument in split(tokens, ",") if argument]
+    named = {argument[0]: argument[2:] for argument in parts if argument[1:2] == ["="]}
+    return [argument for argument in parts if argument[1:2] != ["="]], named

@@ -1,9 +1,9 @@
 """A design as values that a file can hold, from which it is rebuilt without its training rows.
 
 The keys are part of the saved format. A state reveals the names of the columns in use, the levels
-and group keys that occur, the least and greatest label, and what transforms learned: means, SDs
-and knots, which may be values of single rows. After ``missing="impute"`` it also has the
-predictors' ranges, means and covariances, and their levels in order of frequency.
+and group keys that occur, and what transforms learned: means, SDs and knots, which may be values
+of single rows. After ``missing="impute"`` it also has the predictors' ranges, means and
+covariances, and their levels in order of frequency.
 """
 
 import ast

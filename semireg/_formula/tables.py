@@ -16,7 +16,7 @@ STORED_INDEX = "__index_level_0__"  # the column in which pandas stores an index
 
 
 def as_frame(data: Any, argument: str = "data") -> pd.DataFrame:
-    """A pandas frame, a polars frame, a pyarrow table or a dict of columns, as a pandas frame."""
+    """Turn a polars frame, a pyarrow table or a dict of columns into a pandas frame."""
     frame = given = _to_pandas(data, argument)
     for place, dtype in enumerate(given.dtypes):
         if isinstance(dtype, np.dtype) and not dtype.isnative:  # as FITS and NetCDF files give
@@ -34,9 +34,9 @@ def _to_pandas(data: Any, argument: str) -> pd.DataFrame:
     if isinstance(data, pd.DataFrame):
         return data
     if isinstance(data, Mapping):
-        one_row = data and all(pd.api.types.is_scalar(value) for value in data.values())
+        is_row = data and all(pd.api.types.is_scalar(value) for value in data.values())
         try:
-            return pd.DataFrame([data] if one_row else {k: _as_cells(v) for k, v in data.items()})
+            return pd.DataFrame([data] if is_row else {k: _as_cells(v) for k, v in data.items()})
         except ValueError as error:
             raise ValueError(f"{argument} must hold columns of one length: {error}.") from None
     if nw.dependencies.is_dask_dataframe(data):
@@ -83,7 +83,7 @@ def _from_polars(column: Any) -> Any:
 
 
 def _integers(column: Any) -> Any:
-    """A null turns integers into floats, which would merge long ids."""
+    """Convert integers so that a null does not make them floats, which would merge long ids."""
     values = column.to_numpy()
     if values.dtype.kind == "f" and (np.abs(values) >= EXACT_INTEGERS).any():
         return pd.array(column.to_list(), dtype="UInt64" if column.dtype == nw.UInt64 else "Int64")
@@ -91,7 +91,7 @@ def _integers(column: Any) -> Any:
 
 
 def header_of(frame: pd.DataFrame, argument: str = "data") -> list[str]:
-    """The column names as text, which is all that a formula can spell."""
+    """List the column names as text, which is all that a formula can spell."""
     if frame.columns.nlevels > 1:
         raise ValueError(
             f"{argument} has {frame.columns.nlevels} rows of column names. Flatten them first, "
@@ -103,9 +103,10 @@ def header_of(frame: pd.DataFrame, argument: str = "data") -> list[str]:
 def select(
     frame: pd.DataFrame, names: Iterable[str], argument: str = "data"
 ) -> dict[str, pd.Series]:
-    """The named columns. Repeated names matter only where the formula reads them."""
+    """Pick out the named columns. Repeated names matter only where the formula reads them."""
     header = header_of(frame, argument)
-    counts, position = Counter(header), {name: i for i, name in enumerate(header)}
+    counts = Counter(header)
+    position = {name: i for i, name in enumerate(header)}
     selected = {}
     for name in names:
         if not counts[name]:
@@ -119,16 +120,17 @@ def select(
 
 
 def index_advice(frame: pd.DataFrame, names: Iterable[str]) -> str:
-    found = [name for name in names if name in frame.index.names]
-    return f" {found[0]!r} is in the index: reset_index() makes it a column." if found else ""
+    in_index = [name for name in names if name in frame.index.names]
+    return f" {in_index[0]!r} is in the index: reset_index() makes it a column." if in_index else ""
 
 
 def shifted_advice(frame: pd.DataFrame) -> str:
-    """What to say of a file whose rows end in a separator, which pandas reads one column askew.
+    """Give advice if a file's rows seem to end in a separator, so that pandas shifts its columns.
 
     An index of distinct integers from 0 is what sorting or filtering leaves, and is no sign of it.
     """
-    index, last = frame.index, str(frame.columns[-1])
+    index = frame.index
+    last = str(frame.columns[-1])
     is_counted = index.dtype.kind in "iu" and index.min() == 0 and index.is_unique
     if is_counted or any(index.names) or last.startswith("Unnamed: "):
         return ""
@@ -142,6 +144,6 @@ def shifted_advice(frame: pd.DataFrame) -> str:
 
 
 def units_of(data: Any) -> dict[str, str]:
-    """The units that a table's ``attrs["units"]`` gives its columns, if any."""
+    """Return the units that a table's ``attrs["units"]`` gives its columns, if any."""
     units = getattr(data, "attrs", {}).get("units")
     return {str(k): str(v) for k, v in units.items() if v} if isinstance(units, Mapping) else {}

@@ -89,7 +89,8 @@ class Scale(Standardize):
         x = np.asarray(x, dtype=float)
         super().memorize_chunk(x, ddof=ddof)
         if not _is_on(center):
-            mean, self.shift = self.shift, _option("center", center, x)
+            mean = self.shift
+            self.shift = _option("center", center, x)
             sd = np.where(np.ptp(x, axis=0) > 0, self.unit, 0)
             size = np.hypot(sd, (mean - self.shift) * np.sqrt(len(x) / max(len(x) - ddof, 1)))
             self.unit = np.where(size > 0, size, 1)
@@ -118,9 +119,12 @@ class Polynomial:
                 f"the degree must be a whole number from 1 to {distinct - 1}, one less than the "
                 "number of distinct values"
             )
-        self.shift, self.norms, self.centres = x.mean(), [np.sqrt(len(x))], []
+        self.shift = x.mean()
+        self.norms = [np.sqrt(len(x))]
+        self.centres: list[float] = []
         x = x - self.shift
-        before, current = np.zeros_like(x), np.full_like(x, 1 / self.norms[0])
+        before = np.zeros_like(x)
+        current = np.full_like(x, 1 / self.norms[0])
         for _ in range(int(degree)):
             self.centres.append(x @ current**2)
             step = (x - self.centres[-1]) * current - self.norms[-1] * before
@@ -150,8 +154,8 @@ class BSpline(BS):
     def transform(self, x: Any, *args: Any, **kwargs: Any) -> Floats:
         x = np.asarray(x, dtype=float)
         low, high = self._all_knots[0], self._all_knots[-1]
-        inside, step = np.clip(x, low, high), 1e-6 * (high - low)
-        basis = super().transform(inside)
+        step = 1e-6 * (high - low)
+        basis = super().transform(np.clip(x, low, high))
         for edge, inward, beyond in (low, low + step, x < low), (high, high - step, x > high):
             is_tied = (np.abs(self._all_knots - edge) <= step).sum() > self._degree + 1
             if beyond.any() and not is_tied:

@@ -15,7 +15,7 @@ STAND_IN = "semireg_response"  # a column that is added to read a formula that h
 
 
 def quoted(column: str) -> str:
-    """The column as a formula must spell it."""
+    """Spell a column as a formula must."""
     if all(part.isidentifier() and not keyword.iskeyword(part) for part in column.split(".")):
         return column
     return f"Q({column!r})" if "`" in column else f"`{column}`"
@@ -33,14 +33,15 @@ def listing(values: Iterable[Any], limit: int = 10) -> str:
 
 
 def rows(index: pd.Index, bad: Bools) -> str:
-    """The first offending row by the caller's label, and how many there are."""
-    first, count = index[[int(np.argmax(bad))]].tolist()[0], int(bad.sum())
+    """Name the first offending row by the caller's index, and say how many there are."""
+    first = index[[int(np.argmax(bad))]].tolist()[0]
+    count = int(bad.sum())
     label = repr(first) if isinstance(first, str) else str(first)
     return f"row {label}" if count == 1 else f"{count:,} rows, first in row {label}"
 
 
 def backtick_advice(text: str, header: Iterable[str]) -> str:
-    """Advice for text that holds a column name which only parses between backticks."""
+    """Give advice if the text holds a column name which only parses between backticks."""
     bare = re.sub("`[^`]*`", "", text)
     names = [name for name in header if len(name) > 1 and name in bare and quoted(name) != name]
     whole = [name for name in names if name in _without(bare, name, names)]
@@ -49,7 +50,7 @@ def backtick_advice(text: str, header: Iterable[str]) -> str:
 
 
 def _without(text: str, name: str, names: Iterable[str]) -> str:
-    """The text less the longer names that hold this one."""
+    """Take out of the text the longer names that hold this one."""
     for other in names:
         if name in other and name != other:
             text = text.replace(other, "`")
@@ -66,21 +67,25 @@ def no_column(
     """Say that a column is absent, with the likeliest reason."""
     message = f"There is no column {name!r} in {argument}."
     header = [column for column in header if column != STAND_IN]
-    if len(header) == 1 and name in header[0] and (sep := re.search("[;\t|,]", header[0])):
-        decimal = " and perhaps decimal=','" if sep[0] == ";" else ""
+    separators = re.findall("[;\t|,]", header[0]) if len(header) == 1 else []
+    if separators and name in header[0]:
+        decimal = " and perhaps decimal=','" if separators[0] == ";" else ""
         return (
             f"{message} Its only column is {header[0]!r}: read the file again with "
-            f"sep={sep[0]!r}{decimal}."
+            f"sep={separators[0]!r}{decimal}."
         )
-    if padded := [column for column in header if column.strip() == name]:
+    padded = [column for column in header if column.strip() == name]
+    if padded:
         return (
             f"{message} The header {padded[0]!r} has stray spaces: remove them with "
             f"{argument}.rename(columns=str.strip)."
         )
-    if advice := backtick_advice(text, (column for column in header if name in column)):
+    advice = backtick_advice(text, (column for column in header if name in column))
+    if advice:
         return message + advice
     folded = {column.casefold(): column for column in header}
-    if near := get_close_matches(name.casefold(), folded, n=1):
+    near = get_close_matches(name.casefold(), folded, n=1)
+    if near:
         return f"{message} Did you mean {spell(folded[near[0]])}?"
     if 2 * sum(column.startswith("Unnamed: ") for column in header) > len(header):
         return (

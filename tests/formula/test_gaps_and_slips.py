@@ -176,8 +176,7 @@ def test_nearly_a_level_for_each_row_is_refused_but_still_loads(df):
 def test_rows_that_end_in_a_comma(df, commas):
     header, *lines = df.assign(c=df.a, d=1, e=2).drop(columns="g").to_csv(index=False).split()
     text = "\n".join([header, *(line + commas for line in lines)])
-    assert "index_col=False" in notes("y ~ a", pd.read_csv(io.StringIO(text)))
-    for formula in "e ~ a", "y ~ .":
+    for formula in "y ~ a", "e ~ a", "y ~ .":
         with pytest.raises(ValueError, match="index_col=False"):
             model_frame(formula, pd.read_csv(io.StringIO(text)))
     assert not notes("y ~ a", df.assign(remark=None).sort_values("a"))
@@ -218,8 +217,9 @@ def test_labels_below_a_limit_are_sent_to_interval(df, word):
 @pytest.mark.parametrize("twin", ["Cafe\u0301", "Caf\u00e9\u200b", "\uff23af\u00e9"])
 def test_levels_in_two_unicode_forms(df, twin):
     data = df.assign(g=["Caf\u00e9", twin, "Bar"] * 20)
-    assert "Unicode form" in notes("y ~ g", data)
-    assert "Unicode form" in notes("y ~ (1 | g)", data)
+    for formula in "y ~ g", "y ~ (1 | g)":
+        with pytest.warns(SemiregWarning, match="Unicode form"):
+            assert len(model_frame(formula, data).design.levels["g"]) == 2
     design = model_frame("y ~ g", data[data.g != twin]).design
     assert_array_equal(design.transform({"g": twin})[0], [[1]])
 

@@ -144,7 +144,6 @@ def test_a_bad_table_is_refused_with_the_cause(estimator, df, formula, change, m
     ("change", "note"),
     [
         (lambda d: d.assign(k=7), "Constant predictors carry no information: 'k'"),
-        (lambda d: d.assign(k=d.x), "Identical predictors.*'x', 'k'"),
         (lambda d: d.assign(k=pd.Categorical(d.g, list("abcd"))), "Unused levels of k.*'d'"),
     ],
 )

@@ -148,10 +148,8 @@ def test_ordered_categories_keep_their_order(df):
         (3.0, "Constant predictors carry no information: 'v'"),
         ("only", "Constant predictors.*'v"),
         (True, "Constant predictors.*'v"),
-        (lambda d: d.x, "Identical.*'x', 'v'"),
         (pd.Categorical(list("abababab"), list("abq")), "Unused levels of v.*'q'"),
         (list("abqaqbab"), "No labeled row.*v: 'q'"),
-        (["a", "A", "a ", "b"] * 2, "case or spaces.*'A', 'a', 'a '"),
         (["a", "n/a"] * 4, "missing value: 'n/a'"),
     ],
 )

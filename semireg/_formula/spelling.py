@@ -1,0 +1,101 @@
+"""Levels that are one level typed in several ways, such as ``North``, ``north`` and ``North.``."""
+
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import pandas as pd
+
+from semireg._formula.text import MISSING_MARKERS, amount_in
+from semireg._formula.wording import listing
+
+SHORTEST_WORD = 3  # letters; in a shorter code, such as the genotypes AA and Aa, case may matter
+
+
+def spelling(text: str) -> str:
+    """Reduce text to a form that all the ways of typing it share.
+
+    That is one Unicode form without invisible characters, spare spaces or final punctuation. A
+    word in capitals or with an initial capital also goes to lower case.
+    """
+    if not text.isascii():
+        text = unicodedata.normalize("NFKC", text)
+        text = "".join(character for character in text if unicodedata.category(character) != "Cf")
+    text = " ".join(text.split())
+    text = text.rstrip(".,;: ") or text
+    is_word = sum(map(str.isalpha, text)) >= SHORTEST_WORD
+    has_usual_case = text.isupper() or text.istitle() or text == text.capitalize()
+    return text.casefold() if is_word and has_usual_case else text
+
+
+def places_by_spelling(levels: Iterable[Any]) -> dict[str, int]:
+    """Map each spelling to the position of the level that has it, or to -1 if several do."""
+    places: dict[str, int] = {}
+    for place, level in enumerate(levels):
+        form = spelling(str(level))
+        places[form] = -1 if form in places else place
+    return places
+
+
+def _alike(levels: Iterable[Any], ignore_case: bool) -> list[list[str]]:
+    """Gather the levels that share a spelling with another."""
+    groups = defaultdict(list)
+    for level in levels:
+        if isinstance(level, str) and level.strip():
+            groups[spelling(level).casefold() if ignore_case else spelling(level)].append(level)
+    return [group for group in groups.values() if len(group) > 1]
+
+
+def merged_spellings(name: str, cells: pd.Series) -> tuple[pd.Series, str]:
+    """Give each level its commonest spelling. Also return a note on that, or "" if none changed."""
+    counts = cells.value_counts(sort=False)
+    merges = {}
+    for group in _alike(counts.index[counts > 0].tolist(), ignore_case=False):
+        commonest, *others = sorted(group, key=lambda level: (-counts[level], len(level), level))
+        merges.update(dict.fromkeys(others, commonest))
+    if not merges:
+        return cells, ""
+    merged = cells.copy()
+    is_changed = cells.isin(list(merges)).to_numpy()
+    merged[is_changed] = cells[is_changed].astype(object).map(merges).to_numpy()
+    if isinstance(merged.dtype, pd.CategoricalDtype):
+        merged = merged.cat.remove_categories(list(merges))
+    shown = ", ".join(f"{old!a} as {new!a}" for old, new in list(merges.items())[:5])
+    more = f", and {len(merges) - 5:,} more" if len(merges) > 5 else ""
+    return merged, (
+        f"Some levels of {name} differ only in case, spaces, punctuation or Unicode form, so they "
+        f"were read as one: {shown}{more}. If they are different levels, rename them."
+    )
+
+
+def twin_notes(name: str, levels: Sequence[Any]) -> Iterator[str]:
+    """Note levels that stay apart, though they may be one level typed in two ways.
+
+    Three cases of a short code, such as AA, Aa and aa, are taken to be meant.
+    """
+    groups = _alike(levels, ignore_case=True)
+    suspect = [g for g in groups if len(set(map(spelling, g))) < max(len(g), 3)]
+    if suspect:
+        twins = ", ".join(ascii(level) for group in suspect[:5] for level in group)
+        yield (
+            f"Levels of {name} that differ only in case or spaces, punctuation or Unicode form "
+            f"stay apart: {twins}. If they are one level, spell them alike."
+        )
+
+
+def spelling_notes(name: str, levels: Sequence[Any]) -> Iterator[str]:
+    """Note levels that may be slips, markers of a missing value, or numbers."""
+    yield from twin_notes(name, levels)
+    texts = [level for level in levels if isinstance(level, str)]
+    doubtful = {*MISSING_MARKERS, "nd", "n.d.", "-99", "-999", "-9999"}
+    markers = [level for level in levels if str(level).strip().casefold() in doubtful]
+    if markers:
+        yield f"{name} has levels that may mean a missing value: {listing(markers)}."
+    amounts = [amount_in(text.strip()) for text in texts if text not in markers]
+    units = {amount and amount.unit for amount in amounts}
+    if len(amounts) > 2 and len(units) == 1 and None not in units:
+        yield (
+            f"{name} holds numbers with a unit, such as {levels[0]!r}, which count as unordered "
+            "levels. For a slope, remove the unit and convert it with pd.to_numeric."
+        )

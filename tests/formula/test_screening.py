@@ -1,0 +1,240 @@
+"""Mistakes that tables bring from spreadsheets: each gives the clean result, or names its cause."""
+
+import io
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from semireg import SemiregWarning, compare, llr, llsr, load, suggest_labels
+from semireg._formula import Reading, gather, model_frame
+
+N = 60
+
+
+@pytest.fixture
+def df():
+    rng = np.random.default_rng(0)
+    a, b, noise = rng.uniform(1, 5, (3, N))
+    table = pd.DataFrame({"a": a, "b": b, "y": a + b + noise / 10}).round(3)
+    return table.assign(g=["North", "South", "East"] * 20, y=table.y.where(table.index % 4 > 0))
+
+
+def reread(table, **options):
+    return pd.read_csv(io.StringIO(table.to_csv(index=False)), **options)
+
+
+def with_footer(table, how, name):
+    footer = table.agg({"a": [how], "b": [how], "y": [how]}).round(2).assign(g=name)
+    return pd.concat([table, footer], ignore_index=True)
+
+
+TOTALS = {
+    "named": lambda df: with_footer(df, "sum", "Total"),
+    "unnamed": lambda df: with_footer(df, "sum", None),
+    "in another language": lambda df: with_footer(df, "sum", "Gesamt"),
+    "first": lambda df: with_footer(df, "sum", "All")[::-1],
+    "shuffled": lambda df: with_footer(df, "sum", "All").sample(frac=1, random_state=0),
+    "above the means": lambda df: pd.concat([df, df[["a", "b", "y"]].agg(["sum", "mean"])]),
+    "of one column": lambda df: pd.concat([df, pd.DataFrame({"y": [df.y.sum()]})]),
+    "of groups": lambda df: pd.concat(
+        [with_footer(part, "sum", f"{name} total") for name, part in df.groupby("g")]
+    ),
+    "of rates": lambda df: with_footer(df, "median", "Grand Total"),
+}
+
+
+@pytest.mark.parametrize("spoil", TOTALS.values(), ids=TOTALS)
+def test_a_row_of_totals_is_refused(df, spoil):
+    with pytest.raises(ValueError, match="row of totals"):
+        model_frame("y ~ a + b", spoil(df))
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda table: llsr("y ~ a", table),
+        lambda table: compare("y ~ a", table),
+        lambda table: suggest_labels("y ~ a", table, 5),
+        lambda table: suggest_labels("~ a", table, 5, goal="estimate"),
+    ],
+)
+def test_every_function_refuses_it(df, read):
+    with pytest.raises(ValueError, match="row of totals.*row 60"):
+        read(with_footer(df, "sum", "All"))
+
+
+def test_a_sampled_dask_table_shows_its_totals(df, monkeypatch):
+    monkeypatch.setattr(gather, "SAMPLE_ROWS", 5)
+    monkeypatch.setattr(gather, "FEWEST_ROWS", 5)
+    table = dd.from_pandas(with_footer(df, "sum", "All").assign(y=df.y[:20]), 3)
+    with pytest.raises(ValueError, match="row of totals.*row 60"):
+        llr("y ~ a", table, h=1)
+
+
+def test_a_row_of_means(df):
+    with pytest.raises(ValueError, match="row 60 holds the means"):
+        model_frame("y ~ a + b", with_footer(df, "mean", "Average"))
+    with pytest.warns(SemiregWarning, match="row 60 holds the means"):
+        model_frame("y ~ a + b", with_footer(df, "mean", None))
+
+
+@pytest.mark.parametrize("code", [-99, -999, -9999, -999.9, 999, 9999])
+@pytest.mark.parametrize(("formula", "column"), [("y ~ s(a)", "a"), ("log(y) ~ a", "y")])
+def test_a_code_for_a_missing_value_is_refused(df, formula, column, code):
+    df.loc[[5, 9], column] = code
+    with pytest.raises(ValueError, match=rf"{column} is {code} in 2 rows, first in row 5.*NaN"):
+        model_frame(formula, df)
+
+
+@pytest.mark.parametrize("formula", ["y ~ a", "C(y) ~ a"])
+@pytest.mark.parametrize("dtype", [float, "Int64", "category"])
+def test_a_code_is_no_ordinal_class(df, formula, dtype):
+    ratings = (df.y // 3).mask(df.index == 5, -999).astype(dtype)
+    with pytest.raises(ValueError, match="y is -999 in row 5"):
+        llsr(formula, df.assign(y=ratings), family="ordinal")
+
+
+def test_a_formula_can_insist_on_a_value_or_deal_with_it(df):
+    df.loc[5, "a"] = -999
+    assert model_frame("y ~ I(a)", df).x[5, 0] == -999
+    assert model_frame("y ~ np.where(a == -999, 0, a)", df).x[5, 0] == 0
+
+
+def test_a_value_that_may_be_a_code_is_a_warning(df):
+    with pytest.warns(SemiregWarning, match="y is -1 in row 5"):
+        model_frame("y ~ a", df.assign(y=df.y.mask(df.index == 5, -1)))
+    with pytest.warns(SemiregWarning, match="a is -999 in row 5"):
+        model_frame("y ~ a", df.assign(a=df.a.mask(df.index == 5, -999)))
+    with pytest.warns(SemiregWarning, match="a is 99 in row 5"):
+        model_frame("y ~ a", df.assign(a=(10 * df.a).mask(df.index == 5, 99)))
+
+
+@pytest.mark.parametrize("name", ["Unnamed: 0", "index", "rownames", "id", "Sample No."])
+@pytest.mark.parametrize("right", [".", "linear(.)", 'block("*") - g'])
+def test_saved_row_numbers_are_left_out(df, name, right):
+    clean = df.sort_values("y", ignore_index=True)
+    with pytest.warns(SemiregWarning, match=f"'{name}' holds row numbers"):
+        frame = model_frame(f"y ~ {right}", clean.reset_index(names=name))
+    assert_array_equal(frame.x, model_frame(f"y ~ {right}", clean).x)
+
+
+def test_row_numbers_that_are_named_are_used(df):
+    table = df.reset_index()
+    assert model_frame("y ~ index + a", table).design.variables == ("index", "a")
+
+
+@pytest.mark.parametrize(
+    "convert", [lambda a: a, lambda a: 32 + 1.8 * a, lambda a: (a / 2.54).round(2), np.negative]
+)
+def test_a_column_in_other_units_is_left_out(df, convert, tmp_path):
+    with pytest.warns(SemiregWarning, match="'again' repeats 'a'"):
+        fit = llsr("y ~ a + b + again", df.assign(again=convert(df.a)))
+    clean = llsr("y ~ a + b", df)
+    assert_allclose(fit.marginal_effects(), clean.marginal_effects())
+    assert "repeats 'a'" in " ".join(fit.summary().notes)
+    fit.save(tmp_path / "fit")
+    assert_allclose(load(tmp_path / "fit").update().predict(df), clean.predict(df))
+
+
+@pytest.mark.parametrize("slip", ["North.", "north", "NORTH ", " North", "North,", "North\u00a0"])
+@pytest.mark.parametrize("dtype", [object, "string", "category"])
+def test_a_level_typed_in_two_ways_is_one(df, slip, dtype):
+    typed = df.assign(g=df.g.mask(df.index == 3, slip).astype(dtype))
+    before = typed.copy()
+    for formula in "y ~ a + g", "y ~ a + (1 | g)":
+        with pytest.warns(SemiregWarning, match="read as one.* as 'North'"):
+            frame = model_frame(formula, typed)
+        assert_array_equal(frame.x, model_frame(formula, df).x)
+        assert_array_equal(frame.design.transform(typed)[0], frame.x)
+    assert typed.equals(before)
+    assert len(model_frame("y ~ C(g)", typed).design.levels["g"]) == 4
+
+
+def test_a_class_typed_in_two_ways_is_one(df):
+    answers = ["Yes", "No"] * 29 + ["yes", "No "]
+    with pytest.warns(SemiregWarning, match="read as one"):
+        frame = model_frame("y ~ a", df.assign(y=answers), Reading(binary=True))
+    assert_array_equal(frame.lower, [1, 0] * 30)
+
+
+def test_short_codes_keep_their_case(df):
+    assert not model_frame("y ~ g", df.assign(g=["AA", "Aa", "aa"] * 20)).notes
+    with pytest.warns(SemiregWarning, match="stay apart: 'M', 'm'"):
+        model_frame("y ~ g", df.assign(g=["M", "m", "F"] * 20))
+
+
+@pytest.mark.parametrize(
+    ("cells", "options"),
+    [
+        (["2.000", "950", "1.200.000"], {"thousands": ".", "decimal": ","}),
+        (["2.000,5", "950", "12.100"], {"thousands": ".", "decimal": ","}),
+        (["2,000.5", "950", "12,100"], {"thousands": ",", "decimal": "."}),
+        (["2 000", "950", "12 100"], {"thousands": " ", "decimal": "."}),
+        (["2'000.5", "950", "12'100"], {"thousands": "'", "decimal": "."}),
+        (["2,5", "950", "0,125"], {"decimal": ","}),
+    ],
+)
+def test_the_advice_on_separators_reads_the_file(df, cells, options):
+    table = df.assign(a=[*cells[:2] * 29, cells[0], cells[2]], b=df.b.round())
+    table.loc[59, "b"] = np.nan  # the telling cell is in a row that is dropped
+    advice = " and ".join(f"{name}={value!r}" for name, value in options.items())
+    with pytest.raises(ValueError, match="numbers as text") as caught:
+        model_frame("y ~ a + b", table)
+    assert f"Read the file with {advice}," in str(caught.value)
+    assert reread(table[["a"]], **options).a.dtype.kind in "if"
+
+
+@pytest.mark.parametrize("cells", [["2.000", "950"], ["2.000", "-"], ["2.000 €", "950 €"]])
+def test_a_dot_that_may_separate_thousands_is_not_sent_to_to_numeric(df, cells):
+    with pytest.raises(ValueError, match="thousands='.'") as caught:
+        model_frame("a ~ b", df.assign(a=cells * 30))
+    assert "to_numeric" not in str(caught.value)
+
+
+def test_thousands_that_were_read_as_decimals(df):
+    grams = [f"{round(value):,}".replace(",", ".") for value in 700 * df.a]
+    with pytest.raises(ValueError, match="separate thousands.*thousands='.'"):
+        model_frame("y ~ a", reread(df.assign(a=grams)))
+
+
+@pytest.mark.parametrize("formula", ["y ~ a + b", "y ~ log(a) + b", "a ~ b"])
+def test_a_row_of_units_is_blamed_even_if_it_would_be_dropped(df, formula):
+    table = reread(pd.concat([pd.DataFrame({"a": ["-"]}), df]))
+    with pytest.raises(ValueError, match=r"'-' in row 0.*skiprows=\[1\]"):
+        model_frame(formula, table)
+
+
+def test_a_binomial_response_of_1_and_2(df):
+    labels = (df.y > 6).astype(float).where(df.y.notna())
+    coded, plain = (llsr("y ~ a", df.assign(y=y), family="binomial") for y in (labels + 1, labels))
+    assert_allclose(coded.fittedvalues, plain.fittedvalues)
+
+
+def test_the_advice_for_ordinal_text_can_be_followed(df):
+    with pytest.raises(ValueError, match=r"in C\(g, levels=\[...\]\)"):
+        llsr("C(g) ~ a", df, family="ordinal")
+
+
+HONEST = {
+    "skewed": lambda rng, n: rng.lognormal(0, 2, n).round(3) + 1,
+    "sparse counts": lambda rng, n: rng.negative_binomial(0.1, 0.2, n),
+    "scores to 99": lambda rng, n: rng.integers(0, 100, n),
+    "three digits": lambda rng, n: [float(f"{v:.3g}") for v in 1 + rng.lognormal(2, 1.5, n)],
+    "signed": lambda rng, n: rng.integers(-1, 8, n),
+}
+
+
+@pytest.mark.parametrize("draw", HONEST.values(), ids=HONEST)
+def test_honest_tables_raise_no_alarm(draw):
+    for seed in range(30):
+        rng = np.random.default_rng(seed)
+        table = pd.DataFrame({name: draw(rng, 20 + 5 * seed) for name in "yab"})
+        assert model_frame("y ~ .", table.sort_values("a")).design.variables == ("a", "b")
+
+
+def test_a_centre_point_is_no_row_of_means():
+    runs = pd.DataFrame([*np.ndindex(2, 2, 2, 2), [0.5] * 4], columns=list("abcd"))
+    assert not model_frame("y ~ .", runs.assign(y=np.sin(np.arange(17)))).notes
