@@ -21,6 +21,7 @@ from semireg._formula.coding import CodedTerm
 from semireg._formula.design import Design, check_portable, plain_formula, update_formula
 from semireg._formula.frame import ModelFrame, Totals, model_frame, weights_in
 from semireg._formula.gather import read_frame, standing_for
+from semireg._formula.impute import DRAWS
 from semireg._formula.names import caller_namespace
 from semireg._formula.reading import Reading, formula_columns
 from semireg._formula.screening import screen_labels, screen_new_rows
@@ -32,6 +33,7 @@ from semireg._formula.wording import STAND_IN, listing
 from semireg._formula.wording import rows as describe_rows
 
 __all__ = [
+    "DRAWS",
     "STAND_IN",
     "CodedTerm",
     "Design",

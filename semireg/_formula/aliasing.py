@@ -15,6 +15,7 @@ from semireg._utils.types import Bools, Floats
 
 TOLERANCE = 1e-7  # the share of a column that the earlier ones must leave, as in R's lm
 ROUNDING = 1e-14  # a column that varies by less than this share of its size is constant
+FAR_FROM_ZERO = 1e-3  # with a range below this share of its size, a column's powers are alike
 ROWS_PER_SLOPE = 30  # made up for an empty cell, so that even a rare 0/1 column varies in them
 
 Values = Mapping[Expression, Any]  # each operand's numbers or level codes
@@ -99,8 +100,11 @@ def _require_independent(x: Floats, names: Sequence[str], intercept: bool) -> No
         shares = np.abs(np.linalg.solve(r[:j, :j], r[:j, j]))
         others = [names[int(i)] for i in np.flatnonzero(shares > np.sqrt(TOLERANCE) * shares.max())]
         parts = "them and the intercept" if intercept else "them"
+        remedy = "Leave one of these terms out."
+        if spans[j] < FAR_FROM_ZERO * sizes[j]:
+            remedy += " Or, for powers of a column far from 0, write poly(x, 2) or center(x)."
         raise ValueError(
             f"The linear column {names[j]!r} is aliased with {listing(others, 5)}: on the labeled "
             f"rows it is a combination of {parts}, so their coefficients cannot be told apart. "
-            "Leave one of these terms out."
+            + remedy
         )

@@ -46,6 +46,15 @@ class Column:
     values: Any  # floats, booleans, a Categorical for text and factors, or a matrix for a block
     missing: Bools
 
+    def take(self, rows: Ints) -> "Column":
+        return Column(self.variable, self.values[rows], self.missing[rows])
+
+    def as_cells(self) -> Any:
+        """Turn the values of a column without gaps into cells that would be read as these."""
+        if self.variable.kind != "date":
+            return self.values
+        return pd.to_datetime(self.values, unit="D", utc=bool(self.variable.zones))
+
 
 class ContainerError(ValueError):
     """A column's cells are lists or the like, and so cannot be levels."""

@@ -2,7 +2,7 @@
 
 import ast
 from collections import ChainMap
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -19,7 +19,7 @@ from semireg._formula.columns import (
 )
 from semireg._formula.evaluate import TableRows
 from semireg._formula.groups import Grouping
-from semireg._formula.impute import Imputer
+from semireg._formula.impute import DRAWS, SOLVED_CELLS, Imputer, MultipleImputer, draws_for
 from semireg._formula.inverse import Extent, inverse_of, monotone_extent
 from semireg._formula.layout import ColumnLayout, Groupings
 from semireg._formula.names import Functions, caller_namespace, require_column
@@ -30,8 +30,9 @@ from semireg._formula.safety import require_allowed
 from semireg._formula.specials import Span, Special
 from semireg._formula.syntax import Expression, product_text
 from semireg._formula.tables import as_frame, header_of, select
+from semireg._utils.memory import blocks
 from semireg._utils.records import record
-from semireg._utils.types import Bools, Floats
+from semireg._utils.types import Bools, Floats, Ints
 
 NO_ROWS = TableRows({}, pd.RangeIndex(0), np.empty(0, np.intp))
 
@@ -284,10 +285,36 @@ class Design:
                 columns[key] = columns[name]
             elif key in variables:
                 columns[key] = reread_column(variables[key], raw[name])
-        return self.fill(columns) if fill else columns, frame.index
+        return self.fill(columns, frame.index) if fill else columns, frame.index
 
-    def fill(self, columns: dict[str, Column]) -> dict[str, Column]:
-        return self.seen.imputer.fill(columns) if self.seen.imputer else columns
+    def fill(self, columns: dict[str, Column], index: pd.Index) -> dict[str, Column]:
+        """Fill the gaps of columns that have been read, if the training rows' gaps were filled."""
+        imputer = self.seen.imputer
+        return imputer.fill(columns, draws_for(index)) if imputer else columns
+
+    def completions(self, newdata: Any) -> Iterator[tuple[Ints, pd.DataFrame]]:
+        """Yield the positions of some rows with gaps, and a table that has each row `DRAWS` times.
+
+        Each copy of a row has its gaps filled by another draw. There are no such tables unless the
+        design imputes.
+        """
+        imputer = self.seen.imputer
+        if not isinstance(imputer, MultipleImputer):
+            return
+        table = as_frame(newdata, "newdata")
+        table = table.set_axis(header_of(table, "newdata"), axis=1)
+        predictors = [*imputer.numbers, *imputer.levels]
+        columns = self.read(table, predictors, fill=False)[0]
+        names = imputer.gappy(columns)
+        gappy = np.flatnonzero(np.any([columns[name].missing for name in names], axis=0))
+        for part in blocks(len(gappy), DRAWS * table.shape[1], SOLVED_CELLS):
+            copies = gappy[part].repeat(DRAWS)
+            repeated = {name: columns[name].take(copies) for name in predictors}
+            filled = imputer.fill(repeated, np.arange(len(copies)) % DRAWS)
+            completed = table.take(copies)
+            for name in names:
+                completed[name] = filled[name].as_cells()
+            yield gappy[part], completed
 
 
 def _numbers_in(newdata: Any, name: str) -> Floats:

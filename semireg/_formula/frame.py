@@ -13,7 +13,7 @@ from semireg._formula.columns import Column, group_key, read_column, read_group
 from semireg._formula.design import Design, TrainingFacts, complete_rows
 from semireg._formula.evaluate import TableRows
 from semireg._formula.groups import Grouping
-from semireg._formula.impute import Imputer
+from semireg._formula.impute import Imputer, MultipleImputer, draws_for
 from semireg._formula.names import require_bases
 from semireg._formula.parser import Formula, require_text
 from semireg._formula.reading import PLAIN, FormulaOperands, Reading, checked_operands
@@ -78,7 +78,7 @@ def learn_frame(formula: str, parsed: Formula, table: pd.DataFrame, reading: Rea
     observed = _read_columns(table, parsed, reading)
 
     imputer = _imputer(parsed, observed, table.index, reading)
-    columns = imputer.fill(observed) if imputer else observed
+    columns = imputer.fill(observed, draws_for(table.index)) if imputer else observed
     needed = {name: columns[name] for operand in parsed.operands for name in operand.variables}
     kept = _kept_rows(needed, table, reading.missing)
     loss = notes.loss_of_rows(parsed, observed, needed, kept, aloud=reading.screen)
@@ -89,8 +89,17 @@ def learn_frame(formula: str, parsed: Formula, table: pd.DataFrame, reading: Rea
         if name in needed and needed[name] is not observed[name]
     }
 
-    # No label rests on an imputed value, as that of I(y - x) might.
-    labels = _read_labels(parsed, operands, replace(train, columns=observed), table, reading)
+    # No label rests on an imputed value, as that of I(y - x) might, and none stands beside one.
+    is_filled = np.zeros(len(table), bool)
+    if not reading.single_fill:
+        for name in imputed:
+            is_filled |= observed[name].missing
+    unused_labels = np.count_nonzero(is_filled & kept & notes.has_response(parsed, observed))
+    shown = observed | {
+        name: replace(observed[name], missing=observed[name].missing | is_filled)
+        for name in parsed.response.variables
+    }
+    labels = _read_labels(parsed, operands, replace(train, columns=shown), table, reading)
     is_labeled = labels.response.is_labeled
     values = [operand.learn(train, reading.screen) for operand in operands.right]
     seen = TrainingFacts.of(parsed, operands, train, imputer, reading.binary, labels.trials_column)
@@ -100,7 +109,7 @@ def learn_frame(formula: str, parsed: Formula, table: pd.DataFrame, reading: Rea
         _require_fittable(design, x, values, labels.response)
 
     remarks = [*doubts, loss, *notes.column_notes(design, x)]
-    remarks += notes.imputation_notes(imputed)
+    remarks += notes.imputation_notes(imputed, int(unused_labels))
     for operand, codes in zip(operands.right, values, strict=True):
         remarks += notes.level_notes(operand, codes, is_labeled)
     remarks += notes.response_notes(design, labels.response, train, reading.classes)
@@ -182,7 +191,8 @@ def _imputer(
         return None
     names = sorted({name for operand in parsed.predictors for name in operand.variables})
     single = {name: columns[name] for name in names if columns[name].variable.kind != "block"}
-    return Imputer.learn(single, index, {operand.declared_factor for operand in parsed.predictors})
+    kind = Imputer if reading.single_fill else MultipleImputer
+    return kind.learn(single, index, {operand.declared_factor for operand in parsed.predictors})
 
 
 def _kept_rows(columns: Mapping[str, Column], table: pd.DataFrame, missing: str) -> Bools:

@@ -81,8 +81,8 @@ def loss_note(
     worst = [name for name in ranked if 2 * gaps[name] > gaps[ranked[0]]]
     message = (
         f"{lost:,} of the {total:,} {what} were dropped for a missing predictor, most often "
-        f"{listing(worst, 5)}. Leave out what is not needed, as in y ~ . {removal(worst[:5])}, or "
-        "pass missing='impute'."
+        f"{listing(worst, 5)}. Leave out what is not needed, as in y ~ . {removal(worst[:5])}. "
+        "With missing='impute' such rows are predicted, but their labels are still not used."
     )
     if aloud and set(worst) & set(dotted):
         warn(message)
@@ -117,15 +117,18 @@ def require_known_unlabeled(parsed: Formula, columns: Mapping[str, Column], impu
         )
 
 
-def imputation_notes(imputed: Mapping[str, int]) -> Iterator[str]:
+def imputation_notes(imputed: Mapping[str, int], unused_labels: int) -> Iterator[str]:
     worst = sorted(filter(imputed.get, imputed), key=lambda name: -imputed[name])
     if worst:
         counts = ", ".join(f"{imputed[name]:,} in {name!r}" for name in worst[:5])
         more = f", and others in {len(worst) - 5:,} more columns" if len(worst) > 5 else ""
-        yield (
-            f"Missing values were imputed from the other predictors: {counts}{more}. Standard "
-            "errors treat them as if they had been observed."
-        )
+        note = f"Missing values were imputed from the other predictors: {counts}{more}."
+        if unused_labels:
+            note += (
+                f" The labels of those rows ({unused_labels:,}) would bias the effects, so the fit "
+                "counts them as unlabeled."
+            )
+        yield note
 
 
 def level_notes(operand: Operand, codes: Any, labeled: Bools) -> Iterator[str]:

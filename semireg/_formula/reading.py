@@ -21,6 +21,9 @@ class Reading:
         The columns that hold precisions, and that mark dependent rows.
     missing : str
         What to do with a row that lacks a predictor: "drop", "raise" or "impute".
+    single_fill : bool
+        Whether "impute" fills each gap once and keeps the label beside it. That biases effects, so
+        it is only for a fit whose errors are found in another way.
     seed : int
         Chooses the sample of a Dask table's unlabeled rows.
     binary : bool
@@ -43,6 +46,7 @@ class Reading:
     weights: str | None = None
     groups: str | None = None
     missing: str = "drop"
+    single_fill: bool = False
     seed: int = 0
     binary: bool = False
     classes: str = ""

@@ -14,6 +14,7 @@ from semireg._inference.averager import Cells, class_names, link_rows
 from semireg._inference.by_row import spread_rows
 from semireg._inference.changes import Change, changes, stairs_of, trend
 from semireg._inference.grid import Grid, across, against_first
+from semireg._inference.imputed import by_draw, mixture_sd
 from semireg._inference.infer import Inferred, error_model, infer
 from semireg._inference.levels import read_levels
 from semireg._inference.row_sample import row_budget, row_masses, sampled_rows, usable_rows
@@ -140,7 +141,12 @@ def slopes(model: Model, newdata: Any) -> pd.DataFrame:
             f"{header[header.duplicated()][0]!r} would appear twice. Rename that column, or use "
             "marginal_effects()."
         )
-    return pd.DataFrame(spread_rows(np.vstack(parts)[: kept.sum()], kept), index, header)
+    values = spread_rows(np.vstack(parts)[: kept.sum()], kept)
+    for rows, completed in design.completions(newdata):
+        drawn = slopes(model, completed).to_numpy()
+        values[rows, ::2] = by_draw(drawn[:, ::2]).mean(axis=-1)
+        values[rows, 1::2] = mixture_sd(drawn[:, ::2], drawn[:, 1::2])
+    return pd.DataFrame(values, index, header)
 
 
 def marginal_effects(

@@ -8,6 +8,7 @@ import pandas as pd
 from semireg._formula import as_frame, weights_in
 from semireg._inference.bands import FittedMean
 from semireg._inference.by_row import by_row, class_column, spread_rows
+from semireg._inference.imputed import by_draw, mixture_quantile, mixture_sd
 from semireg._inference.observations import class_quantiles, observation_quantiles
 from semireg._inference.rows import checked_means, known_rows
 from semireg._inference.support import coarse_support, support_of
@@ -18,6 +19,7 @@ from semireg._utils.exceptions import UnavailableError
 from semireg._utils.types import Bools, Floats
 
 ENDS = ["lower", "upper"]
+ONE_SD = 0.16, 0.84  # the levels that lie one SD to each side of a normal mean
 
 
 class Prediction:
@@ -33,6 +35,10 @@ class Prediction:
         x, self._kept, self._index = known_rows(model, newdata, random)
         self._weights = _weights_of(model, newdata, self._kept)
         self._mean = FittedMean(model, x, checked_means(model, x, model.progress), random)
+        self._completed = [  # for rows that lack a predictor, the predictions at their draws
+            (rows, Prediction(model, completed, retuned, random))
+            for rows, completed in model.frame.design.completions(newdata)
+        ]
 
     def __repr__(self) -> str:
         return f"<Prediction: {len(self._index)} rows; see summary_frame()>"
@@ -43,12 +49,18 @@ class Prediction:
     @property
     def predicted_mean(self) -> pd.Series:
         """The fit at each row, as `Result.predict` gives it."""
-        return self._by_row(self._mean.values, "mean")
+        means = self._by_row(self._mean.values, "mean")
+        for rows, draws in self._completed:
+            means.iloc[rows] = by_draw(draws.predicted_mean).mean(axis=-1)
+        return means
 
     @property
     def se_mean(self) -> pd.Series:
         """The standard error of the fitted mean at each row, smoothing bias included."""
-        return self._by_row(self._mean.std_errors, "mean_se")
+        std_errors = self._by_row(self._mean.std_errors, "mean_se")
+        for rows, draws in self._completed:
+            std_errors.iloc[rows] = mixture_sd(draws.predicted_mean, draws.se_mean)
+        return std_errors
 
     @property
     def extrapolated(self) -> pd.Series:
@@ -84,10 +96,17 @@ class Prediction:
             raise ValueError("`simultaneous` is for the band of the mean. Leave out it or `obs`.")
         if obs:
             return self.quantiles([alpha / 2, 1 - alpha / 2]).set_axis(ENDS, axis=1)
+        if simultaneous and self._completed:
+            raise UnavailableError(
+                "A simultaneous band needs rows that have every predictor. Leave out the others."
+            )
         band = self._mean.band(alpha, simultaneous)
-        return pd.concat(
-            {end: self._by_row(band[..., k], end) for k, end in enumerate(ENDS)}, axis=1
-        )
+        ends = {end: self._by_row(band[..., k], end) for k, end in enumerate(ENDS)}
+        for rows, draws in self._completed:
+            bands = draws.conf_int(alpha=alpha)
+            for end, level in zip(ENDS, (alpha / 2, 1 - alpha / 2), strict=True):
+                ends[end].iloc[rows] = mixture_quantile(bands[end], draws.se_mean, level)
+        return pd.concat(ends, axis=1)
 
     def quantiles(self, q: Any = (0.05, 0.5, 0.95)) -> pd.DataFrame:
         """Quantiles of a new response at each row, with a column for each level in ``q``.
@@ -107,7 +126,12 @@ class Prediction:
         levels, model = require_levels(q), self._model
         if not model.sample.family.classes:
             quantiles = observation_quantiles(self._mean, self._weights, levels, self._retuned)
-            return pd.DataFrame(spread_rows(quantiles, self._kept), self._index, levels)
+            quantiles = spread_rows(quantiles, self._kept)
+            for rows, draws in self._completed:
+                low, high, *ends = draws.quantiles([*ONE_SD, *levels]).to_numpy().T
+                for k, level in enumerate(levels):
+                    quantiles[rows, k] = mixture_quantile(ends[k], (high - low) / 2, level)
+            return pd.DataFrame(quantiles, self._index, levels)
         if model.sample.family.class_kind != "ordered":
             raise UnavailableError(
                 f"The classes of {model.frame.design.response} have no order, so a new one "
@@ -115,6 +139,11 @@ class Prediction:
             )
         codes = class_quantiles(self._mean, levels)
         columns = [class_column(model, column, self._kept, self._index) for column in codes]
+        for rows, draws in self._completed:
+            for column, level in zip(columns, levels, strict=True):
+                drawn = by_draw(draws.quantiles(level).iloc[:, 0].cat.codes)
+                mixed = np.quantile(drawn, level, axis=-1, method="nearest").astype(int)
+                column.iloc[rows] = pd.Categorical.from_codes(mixed, dtype=column.dtype)
         return pd.concat(columns, axis=1, keys=levels)
 
     def summary_frame(self, alpha: float = 0.05, *, simultaneous: bool = False) -> pd.DataFrame:

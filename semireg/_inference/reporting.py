@@ -5,8 +5,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from semireg._formula import DRAWS, as_frame
 from semireg._inference.bands import draw_means
 from semireg._inference.effects import TESTED_COLUMNS, effects_table
+from semireg._inference.imputed import with_other_draws
 from semireg._inference.rows import known_rows, spread_rows
 from semireg._inference.term_estimates import coefficients
 from semireg._model.model import Model
@@ -56,7 +58,19 @@ def draws(model: Model, newdata: Any, count: int, seed: int | None) -> pd.DataFr
     if fit.family.classes:
         classes = model.frame.design.sides[0].levels or ()
         columns = pd.MultiIndex.from_product([classes, range(count)], names=["class", "draw"])
+    if any(model.frame.design.completions(newdata)):
+        return pd.DataFrame(_imputed_draws(model, newdata, count, rng), index, columns)
     means = draw_means(model, x, count, rng).reshape(len(x), len(columns))
     return pd.DataFrame(
         means if kept.all() else spread_rows(means, kept), index, columns, copy=False
     )
+
+
+def _imputed_draws(model: Model, newdata: Any, count: int, rng: np.random.Generator) -> Any:
+    """Draw the mean in batches, with the gaps of the rows drawn afresh for each batch."""
+    table = as_frame(newdata, "newdata")
+    batches = []
+    for batch in np.array_split(np.arange(count), min(count, DRAWS)):
+        x, kept, _ = known_rows(model, with_other_draws(table, rng))
+        batches.append(spread_rows(draw_means(model, x, len(batch), rng), kept))
+    return np.concatenate(batches, axis=-1).reshape(len(table), -1)

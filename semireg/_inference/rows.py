@@ -1,16 +1,18 @@
 """A fit's values at each row of a table, including the rows that lack a predictor."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from semireg._formula import describe_rows
+from semireg._formula import as_frame, describe_rows, screen_new_rows
 from semireg._gam.fit import PenalizedFit
 from semireg._gam.term import INTERCEPT
 from semireg._gam.undetermined import is_unknown_at
 from semireg._inference.by_row import by_row, class_column, class_table, spread_rows
+from semireg._inference.imputed import averaged, by_draw
 from semireg._inference.smearing import original_means
 from semireg._model.model import Model
 from semireg._utils.exceptions import UnavailableError, warn
@@ -70,10 +72,25 @@ def known_rows(model: Model, newdata: Any, random: bool = True) -> tuple[Floats,
     return x, kept, index
 
 
+def screen_rows(model: Model, newdata: Any) -> None:
+    """Look for the mistakes of spreadsheets in a table of new rows, as in the fit's own table."""
+    design = model.frame.design
+    ranges = {}
+    if model.has_rows:
+        ranges = dict(
+            zip(design.columns, zip(*model.sample.predictors.box, strict=True), strict=True)
+        )
+    screen_new_rows(design.parsed, as_frame(newdata, "newdata"), ranges)
+
+
 def own_fitted(model: Model) -> Floats:
     """The fit at each row of the sample."""
     is_known = ~in_empty_cell(model, model.sample.x)
-    return spread_rows(model.at_rows.values[is_known], is_known)
+    fitted = spread_rows(model.at_rows.values[is_known], is_known)
+    if model.frame.imputed:
+        for rows, completed in model.frame.design.completions(model.frame.data[model.frame.kept]):
+            fitted[rows] = by_draw(fitted_rows(model, completed)).mean(axis=-1)
+    return fitted
 
 
 def fitted_rows(
@@ -89,8 +106,9 @@ def class_rows(model: Model, newdata: Any, random: bool = True) -> pd.Series:
             "which='class' is for the multinomial and ordinal families. For a binomial fit, "
             "compare predict() with 0.5."
         )
-    x, kept, index = known_rows(model, newdata, random)
-    return class_column(model, model.fit.predict(x).argmax(axis=1), kept, index)
+    chances = averaged(fitted_rows, model, newdata, random=random)
+    kept = chances.notna().all(axis=1).to_numpy()
+    return class_column(model, chances.to_numpy()[kept].argmax(axis=1), kept, chances.index)
 
 
 def dispersion_rows(model: Model, newdata: Any, random: bool = True) -> pd.Series:
@@ -146,6 +164,8 @@ def term_rows(model: Model, newdata: Any, random: bool = True) -> pd.DataFrame:
 def labeled_rows(model: Model, newdata: pd.DataFrame) -> pd.Series:
     design = model.frame.design
     kept = design.transform(newdata)[1]
+    for rows, _ in design.completions(newdata):  # a label beside a gap is not used
+        kept[rows] = False
     known = np.isfinite(design.bounds(newdata[kept])).any(axis=0)
     return pd.Series(spread_rows(known, kept, False), newdata.index, name="labeled")
 
@@ -186,10 +206,10 @@ def smoother_matrix(model: Model) -> pd.DataFrame:
 
 
 PREDICTIONS: dict[str, Callable[..., Any]] = {
-    "mean": fitted_rows,
-    "linear": link_rows,
-    "terms": term_rows,
-    "original": original_rows,
+    "mean": partial(averaged, fitted_rows),
+    "linear": partial(averaged, link_rows),
+    "terms": partial(averaged, term_rows),
+    "original": partial(averaged, original_rows),
     "class": class_rows,
-    "dispersion": dispersion_rows,
+    "dispersion": partial(averaged, dispersion_rows),
 }

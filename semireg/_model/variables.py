@@ -196,7 +196,7 @@ class Variables(Mapping[str, GridVariable]):
         self.data = frame.data
         self.labeled = labeled
         self.given, index = design.read(frame.data, design.variables, fill=False)
-        self.rows = TableRows(design.fill(self.given), index, np.flatnonzero(frame.kept))
+        self.rows = TableRows(design.fill(self.given, index), index, np.flatnonzero(frame.kept))
         self.term_of_column = {
             column: term
             for term in design.terms

@@ -11,7 +11,8 @@ from semireg._families import Labels
 from semireg._formula import as_frame
 from semireg._inference import goodness
 from semireg._inference.by_row import class_column, spread_rows
-from semireg._inference.rows import checked_means, own_fitted
+from semireg._inference.imputed import averaged
+from semireg._inference.rows import fitted_rows, own_fitted
 from semireg._model.model import Model
 from semireg._utils.types import Bools, Floats
 
@@ -88,8 +89,9 @@ def _fitted(model: Model, values: Floats, kept: Bools) -> dict[str, Any]:
 
 def _augment_new(model: Model, table: pd.DataFrame) -> pd.DataFrame:
     design = model.frame.design
-    x, kept, _ = design.transform(table)
-    fitted = checked_means(model, x, model.progress)
+    means = averaged(fitted_rows, model, table, progress=model.progress).to_numpy()
+    kept = ~np.isnan(means.reshape(len(table), -1)).any(axis=1)
+    fitted = means[kept]
     added = _fitted(model, fitted, kept)
     if set(design.response_variables) <= set(map(str, table.columns)):
         lower, upper = design.bounds(table)

@@ -12,16 +12,23 @@ from semireg._utils.types import Floats, Ints
 
 DECIMALS = 5  # of a step; times that agree to these are one time
 FINEST = 10  # a grid's step may be so many times shorter than the usual gap
+SLACK = 0.1  # of a step; the starts of months stray by up to 0.07 from an even grid
+FEWEST_GAPS = 5  # fewer uneven times could lie so near a grid by chance
 START = 0.55  # whose tanh is 0.5. At a correlation of 0 the process could not be told from noise
 
 
 @record("clock")
 class Clock(NamedTuple):
-    """Times in steps. Only on a grid of whole steps can a correlation be negative."""
+    """Times in steps. Only on a grid of whole steps can a correlation be negative.
+
+    A calendar's steps are even only roughly: months have 28 to 31 days, and local days have 23 to
+    25 hours. So a time within `SLACK` of its series' grid is moved onto that grid.
+    """
 
     origin: float
     step: float
     is_grid: bool
+    phases: Floats | None = None  # of each series' grid, in steps, if times must be moved onto it
 
     @classmethod
     def of(cls, series: Floats, times: Floats) -> "Clock":
@@ -29,17 +36,34 @@ class Clock(NamedTuple):
         order = np.lexsort((times, series))
         gaps = np.diff(times[order])[np.diff(series[order]) == 0]
         gaps = gaps[gaps > 1e-13 * np.abs(times).max()]
+        origin = float(times.min())
         if not len(gaps):
-            return cls(float(times.min()), 1.0, False)
-        usual = np.quantile(gaps, 0.5, method="lower")
-        steps = gaps / gaps.min()
-        is_grid = FINEST * gaps.min() >= usual and np.abs(steps - steps.round()).max() < 0.01
-        step = gaps.sum() / steps.round().sum() if is_grid else usual
-        return cls(float(times.min()), float(step), bool(is_grid))
+            return cls(origin, 1.0, False)
+        usual = float(np.quantile(gaps, 0.5, method="lower"))
+        if FINEST * gaps.min() < usual:
+            return cls(origin, usual, False)
+
+        step = gaps[gaps < (1 + 2 * SLACK) * gaps.min()].mean()
+        for longest in np.geomspace(2 * step, max(gaps.max(), 2 * step), 8):
+            shorter = gaps[gaps <= longest]  # each estimate counts the steps of the next gaps
+            step = shorter.sum() / (shorter / step).round().sum()
+        if np.abs(gaps / step - (gaps / step).round()).max() < 10.0**-DECIMALS:
+            return cls(origin, float(step), True)
+
+        codes = series.astype(np.intp)
+        turns = np.exp(2j * np.pi * (times - origin) / step)
+        phases = np.angle(np.bincount(codes, turns.real) + 1j * np.bincount(codes, turns.imag))
+        clock = cls(origin, float(step), True, phases / (2 * np.pi))
+        is_near = clock.places(series, times).imag % 1 == 0
+        return clock if is_near.all() and len(gaps) >= FEWEST_GAPS else cls(origin, usual, False)
 
     def places(self, series: Floats, times: Floats) -> np.ndarray:
         """Code series and times as complex numbers, which sort by series and then by time."""
-        return series + 1j * np.round((times - self.origin) / self.step, DECIMALS)
+        steps = (times - self.origin) / self.step
+        if self.phases is not None:
+            steps -= np.append(self.phases, 0)[series.astype(np.intp)]  # a new series has code -1
+            steps = np.where(np.abs(steps - steps.round()) < SLACK, steps.round(), steps)
+        return series + 1j * np.round(steps, DECIMALS)
 
 
 @record("serial effects")

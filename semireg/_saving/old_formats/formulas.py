@@ -50,7 +50,7 @@ def released_frame(formula: str, table: pd.DataFrame, reading: Reading) -> Model
             match node:
                 case ast.Call(ast.Name("scale" | "standardize" as name)) if name not in namespace:
                     _with_switches(node, ddof=int(name == "scale"))
-    return learn_frame(formula, parsed, table, replace(reading, screen=False))
+    return learn_frame(formula, parsed, table, replace(reading, screen=False, single_fill=True))
 
 
 def respelt(formula: str, header: Sequence[str], namespace: Mapping[str, Any]) -> str:

@@ -1,4 +1,4 @@
-"""Tables that used to mislead without a word, and gaps that are imputed."""
+"""Columns as files give them: text that holds numbers or dates, time zones and odd types."""
 
 import datetime as dt
 import io
@@ -10,10 +10,9 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 
-from semireg import SemiregWarning, datasets, llr, llsr, load
+from semireg import SemiregWarning, llr, llsr, load
 from semireg._formula import Reading, model_frame
 from semireg._saving.old_formats.formulas import released_frame
 
@@ -29,61 +28,6 @@ def df():
 
 def notes(formula, data, **options):
     return " ".join(model_frame(formula, data, Reading(**options)).notes)
-
-
-def test_imputation_is_close_to_the_regression_on_what_a_row_has():
-    rng = np.random.default_rng(1)
-    a, b, noise = rng.normal(size=(3, 4000))
-    g = rng.choice(["p", "q"], 4000)
-    whole = pd.DataFrame({"y": noise, "a": a, "b": b, "g": g, "c": a - b + (g == "q") + noise / 9})
-    data = whole.assign(c=whole.c.mask(a > 0.5), b=whole.b.mask(rng.random(4000) < 0.2))
-    frame = model_frame("y ~ c + a + b + g", data, Reading(missing="impute"))
-    assert frame.kept.all()
-    assert frame.imputed == {"b": data.b.isna().sum(), "c": data.c.isna().sum()}
-    assert "imputed" in frame.notes[0]
-    new = {"a": [1, 1], "b": [-0.5, None], "g": "q", "c": None}
-    assert_allclose(frame.design.transform(new)[0][:, 0], [2.5, 2], atol=0.1)
-    other = model_frame("y ~ c + a + b + g", data.assign(y=a), Reading(missing="impute"))
-    assert_array_equal(other.x, frame.x)
-    assert_allclose(frame.design.transform(data[5:9])[0], frame.x[5:9])
-
-
-@pytest.mark.parametrize("dtype", [object, "category"])
-def test_imputed_values_suit_their_columns(df, dtype):
-    data = df.assign(
-        g=df.g.astype(dtype),
-        flag=(df.a > 2).astype("boolean"),
-        k=df.a.round(),
-        day=pd.Timestamp("2020") + pd.to_timedelta(df.b, "D"),
-    )
-    data.loc[[0, 7], ["a", "g", "flag", "k", "day"]] = None
-    frame = model_frame(
-        "I(y - a) ~ g + flag + C(k) + k + log(a) + day", data, Reading(missing="impute")
-    )
-    assert_array_equal(frame.x[[0, 7], :3], [[1, 0, 1]] * 2)
-    assert frame.design.levels["k"] == [1, 2, 3, 4, 5]
-    assert np.isinf(frame.lower[[0, 7]]).all()
-    assert np.isinf(frame.design.bounds(data)[0][[0, 7]]).all()
-    empty = dict.fromkeys(frame.design.variables)
-    assert_array_equal(frame.design.transform(empty)[0][:, :3], [[1, 0, 1]])
-
-
-def test_an_offset_and_an_empty_column_are_not_imputed(df):
-    data = df.assign(b=df.b.mask(df.index < 2))
-    assert model_frame("y ~ a + offset(b)", data, Reading(missing="impute")).kept.sum() == N - 2
-    with pytest.raises(ValueError, match="'b' is missing in every row"):
-        model_frame("y ~ a + b", df.assign(b=np.nan), Reading(missing="impute"))
-
-
-def test_an_imputed_fit_keeps_its_labels_and_loads(df, tmp_path):
-    data = df.assign(a=df.a.mask(df.index % 5 == 0), g=df.g.mask(df.index == 3))
-    fit = llr("y ~ g + b + a", data, h=2, missing="impute")
-    fit.save(tmp_path / "fit")
-    assert (fit.nobs, fit.n_dropped) == (N, 0)
-    assert_array_equal(load(tmp_path / "fit").predict(data), fit.predict(data))
-    assert list(fit.tidy().term) == ["g[T.q]", "g[T.r]", "b", "a"]
-    assert fit.slopes().notna().all(axis=None)
-    assert fit.plot("a", ax=Figure().subplots()).lines
 
 
 def test_a_fit_with_groups_and_offsets_loads(df, tmp_path):
@@ -297,12 +241,3 @@ def test_unusual_number_formats_as_factors(df, dtype):
     assert_allclose(fit.predict(data), plain.fittedvalues)
     assert_allclose(fit.tidy().estimate, plain.tidy().estimate)
     assert data.k.dtype == dtype
-
-
-@pytest.mark.parametrize("estimator", [llsr, llr])
-def test_settings_repeat_a_fit_that_imputed(estimator):
-    air = datasets.load_airquality()
-    fit = estimator("ozone ~ temp + solar_r", air, missing="impute")
-    again = estimator(fit.formula, air, **fit.settings)
-    assert again.n_dropped == 0
-    assert_allclose(again.fittedvalues, fit.fittedvalues)

@@ -1,0 +1,64 @@
+"""Predictions at rows that lack a predictor, as mixtures over draws of what they lack.
+
+`Design.completions` repeats each such row with its gaps filled in many ways. The prediction is the
+mean over those, and its variance adds their spread to the fit's own, as in Rubin's rules.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from semireg._formula import DRAWS
+from semireg._model.model import Model
+from semireg._utils.types import Floats
+
+BISECTIONS = 20  # find a quantile to a millionth of the draws' range
+
+
+def by_draw(values: Any) -> Floats:
+    """Arrange values at completed rows so that the draws of each row take the last axis."""
+    values = np.asarray(values, dtype=float)
+    return np.moveaxis(values.reshape(-1, DRAWS, *values.shape[1:]), 1, -1)
+
+
+def averaged(predict: Callable[..., Any], model: Model, newdata: Any, **options: Any) -> Any:
+    """Call ``predict`` for a Series or DataFrame, and give each row with gaps its draws' mean."""
+    values = predict(model, newdata, **options)
+    for rows, completed in model.frame.design.completions(newdata):
+        values.iloc[rows] = by_draw(predict(model, completed, **options)).mean(axis=-1)
+    return values
+
+
+def mixture_sd(means: Any, std_errors: Any) -> Floats:
+    """Combine the means and standard errors at completed rows into one for each row."""
+    return np.sqrt(by_draw(means).var(axis=-1) + (by_draw(std_errors) ** 2).mean(axis=-1))
+
+
+def mixture_quantile(quantiles: Any, sds: Any, level: float) -> Floats:
+    """Find a quantile of each row's mixture, given that quantile and the SD of each draw.
+
+    Each draw's distribution is taken to be normal near its quantile. The result lies between the
+    least and the greatest of them, so it stays within the range of the response.
+    """
+    quantiles = by_draw(quantiles)
+    sds = np.maximum(by_draw(sds), 1e-300)
+    low = quantiles.min(axis=-1)
+    high = quantiles.max(axis=-1)
+    with np.errstate(over="ignore", invalid="ignore"):
+        for _ in range(BISECTIONS):
+            middle = (low + high) / 2
+            scores = special.ndtri(level) + (middle[..., None] - quantiles) / sds
+            is_below = special.ndtr(scores).mean(axis=-1) < level
+            low = np.where(is_below, middle, low)
+            high = np.where(is_below, high, middle)
+        middle = (low + high) / 2
+    is_count = (quantiles == quantiles.round()).all(axis=-1)
+    return np.where(is_count, middle.round(), middle)
+
+
+def with_other_draws(table: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
+    """Give a table a random index, by which each of its rows then takes a draw of its gaps."""
+    return table.set_axis(pd.Index(rng.integers(2**62, size=len(table))))
