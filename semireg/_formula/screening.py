@@ -6,6 +6,7 @@ error: a row of totals, a code for a missing value, or thousands read as decimal
 evidence leaves room for an honest table, it is a warning. Each warning is also a note of the fit.
 """
 
+import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
@@ -129,7 +130,7 @@ def _numeric_columns(raw: Mapping[str, pd.Series]) -> dict[str, Floats]:
     for name, cells in raw.items():
         if cells.dtype.kind in "iuf" or (cells.dtype == object and _holds_numbers(cells)):
             values = cells.to_numpy(dtype=float, na_value=np.nan)
-            if not np.isnan(values[:1]).all() or not np.isnan(values).all():
+            if not np.isnan(values).all():
                 numbers[name] = values
     return numbers
 
@@ -202,24 +203,25 @@ def row_of_totals(
     if len(table) < FEWEST_ROWS:
         return ""
     columns = _examined(table, numbers)
-    footer = range(len(table) - FOOTER_ROWS, len(table))
-    largest = {int(np.nanargmax(np.abs(values))) for values in columns.values()}
     sums = {name: np.nansum(values) for name, values in columns.items()} | dict(sums or {})
-    for row in sorted({*footer, *largest}):
-        is_named = _named_like(table, row, _TOTAL)
-        if is_named.sum() == 1 and row in footer and len(table) > 2 * FEWEST_ROWS:
-            return _totals_message(table, is_named, "is called a total")
-        if is_named.sum() > 1:  # subtotals, which together hold half of a column's sum
-            for name, values in columns.items():
-                if _is_total(np.nansum(values[is_named]), sums[name]) and is_named.mean() < 0.4:
-                    return _totals_message(table, is_named, f"holds totals of {name!r}")
-        filled = [name for name, values in columns.items() if np.isfinite(values[row])]
-        ratios = {name: _ratio_if_sum(columns[name], row, sums[name]) for name in filled}
-        summed = [name for name in filled if ratios[name] > 2]
-        is_at_end = row in footer or row == 0
-        is_plain = len(summed) == len(filled) or max(ratios.values()) > 5
-        is_agreed = len(summed) >= max(2, len(filled) / 2)
-        if summed and (is_agreed or is_named.any() or (is_at_end and is_plain)):
+    largest = {name: int(np.nanargmax(np.abs(values))) for name, values in columns.items()}
+    footer = range(len(table) - FOOTER_ROWS, len(table))
+
+    is_named = _named_like(table, [*footer, *largest.values()], _TOTAL)
+    if is_named.sum() == 1 and is_named[footer].any() and len(table) > 2 * FEWEST_ROWS:
+        return _totals_message(table, is_named, "is called a total")
+    if 1 < is_named.sum() < 0.4 * len(table):
+        for name, values in columns.items():
+            if _is_total(np.nansum(values[is_named]), sums[name]):
+                return _totals_message(table, is_named, f"holds totals of {name!r}")
+
+    ratios = {name: _ratio_if_sum(columns[name], row, sums[name]) for name, row in largest.items()}
+    for row in {largest[name] for name in columns if ratios[name] > 2}:
+        summed = [name for name in columns if largest[name] == row and ratios[name] > 2]
+        n_filled = sum(np.isfinite(values[row]) for values in columns.values())
+        is_agreed = len(summed) >= max(2, n_filled / 2)
+        is_plain = len(summed) == n_filled or any(ratios[name] > 5 for name in summed)
+        if is_agreed or is_named[row] or (is_plain and (row in footer or row == 0)):
             is_row = np.arange(len(table)) == row
             return _totals_message(table, is_row, f"holds the total of {summed[0]!r}")
     return ""
@@ -247,23 +249,25 @@ def _ratio_if_sum(values: Floats, row: int, whole: float) -> float:
     chance, but it is then seldom many times the next.
     """
     total = values[row]
-    for end in range(len(values) - FOOTER_ROWS, len(values) + 1):
-        if _is_total(total, whole - np.nansum(values[end:]) + (total if row >= end else 0)):
-            others = np.abs(np.nan_to_num(np.delete(values, row)))
-            return abs(total) / others.max() if np.count_nonzero(others) >= FEWEST_ROWS - 1 else 0
-    return 0
+    footer = np.nan_to_num(values[-FOOTER_ROWS:])
+    footer[np.arange(len(values) - FOOTER_ROWS, len(values)) == row] = 0
+    if not any(_is_total(total, whole - below) for below in (0, *footer[::-1].cumsum())):
+        return 0
+    others = np.abs(np.nan_to_num(np.delete(values, row)))
+    return abs(total) / others.max() if np.count_nonzero(others) >= FEWEST_ROWS - 1 else 0
 
 
-def _named_like(table: pd.DataFrame, row: int, pattern: re.Pattern[str]) -> Bools:
-    """If a row's index or a text in it matches, find all the rows that match in that column."""
+def _named_like(table: pd.DataFrame, suspects: Sequence[int], pattern: re.Pattern[str]) -> Bools:
+    """If the index or a text of some suspect row matches, find all the rows that match there."""
+
+    def matches(cell: Any) -> bool:
+        return isinstance(cell, str) and bool(pattern.fullmatch(cell.strip()))
+
     places = [place for place, dtype in enumerate(table.dtypes) if dtype.kind in "OU"]
-    for cells in (
-        table.index,
-        *(table.iloc[:, place].array for place in places[:EXAMINED_COLUMNS]),
-    ):
-        if isinstance(cells[row], str) and pattern.fullmatch(cells[row].strip()):
-            return np.array([bool(pattern.fullmatch(str(cell).strip())) for cell in cells])
-    return np.zeros(1, bool)
+    for cells in (table.index, *(table.iloc[:, p].array for p in places[:EXAMINED_COLUMNS])):
+        if any(map(matches, cells.take(suspects).tolist())):
+            return np.array(list(map(matches, cells.tolist())))
+    return np.zeros(len(table), bool)
 
 
 def _totals_message(table: pd.DataFrame, is_total: Bools, evidence: str) -> str:
@@ -282,15 +286,18 @@ def _row_of_means(table: pd.DataFrame, numbers: Mapping[str, Floats], left: Sequ
     """
     if len(table) < FEWEST_ROWS + FOOTER_ROWS:
         return ""
-    for row in range(len(table) - FOOTER_ROWS, len(table)):
-        filled = [name for name, values in numbers.items() if np.isfinite(values[row])]
-        is_named = _named_like(table, row, _MEAN).sum() == 1
-        where = rows(table.index, np.arange(len(table)) == row)
-        message = f"The table's {where} holds the means of the rows above it, so drop it."
+    footer = range(len(table) - FOOTER_ROWS, len(table))
+    is_named = _named_like(table, footer, _MEAN)
+    for row in footer:
+        filled = [name for name, values in numbers.items() if math.isfinite(values[row])]
         matches = (_holds_mean(numbers[name], row) for name in filled[:EXAMINED_COLUMNS])
-        if is_named and any(matches):
-            raise ValueError(message)
-        if not is_named and len(filled) > 1 and set(left) <= set(filled) and all(matches):
+        is_called_so = is_named[row] and is_named.sum() == 1
+        has_response = len(filled) > 1 and set(left) <= set(filled)
+        if any(matches) if is_called_so else has_response and all(matches):
+            where = rows(table.index, np.arange(len(table)) == row)
+            message = f"The table's {where} holds the means of the rows above it, so drop it."
+            if is_called_so:
+                raise ValueError(message)
             return f"{message} If that is a coincidence, the fit is sound."
     return ""
 
@@ -300,7 +307,7 @@ def _holds_mean(values: Floats, row: int) -> bool:
     if len(above) < FEWEST_ROWS:
         return False
     miss = abs(values[row] - above.mean())
-    return bool(miss <= _last_digit(values[[row]]) / 2 and miss < above.std() / 50)
+    return bool(miss < above.std() / 50 and miss <= _last_digit(values[[row]]) / 2)
 
 
 def _last_digit(values: Floats) -> float:

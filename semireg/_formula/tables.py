@@ -107,7 +107,7 @@ def select(
     header = header_of(frame, argument)
     counts = Counter(header)
     position = {name: i for i, name in enumerate(header)}
-    selected = {}
+    names = list(names)
     for name in names:
         if not counts[name]:
             raise ValueError(no_column(name, header, argument) + index_advice(frame, [name]))
@@ -115,8 +115,10 @@ def select(
             raise ValueError(
                 f"{argument} has {counts[name]} columns named {name!r}. Rename or drop all but one."
             )
-        selected[name] = frame.iloc[:, position[name]]
-    return selected
+    if 2 * len(names) > len(header):  # pandas gives all columns sooner than each in turn
+        columns = [cells for _, cells in frame.items()]
+        return {name: columns[position[name]] for name in names}
+    return {name: frame.iloc[:, position[name]] for name in names}
 
 
 def index_advice(frame: pd.DataFrame, names: Iterable[str]) -> str:
