@@ -78,6 +78,8 @@ class Result(MeansMethods, StudyMethods):
                 f"{caller}() needs its rows in memory. Pass a sample or one partition of the Dask "
                 "table as `newdata`, or use predict(), which is lazy."
             )
+        if newdata is not None:
+            rows.screen_rows(self._model, newdata)
         return table
 
     @cached_property

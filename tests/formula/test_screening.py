@@ -238,3 +238,12 @@ def test_honest_tables_raise_no_alarm(draw):
 def test_a_centre_point_is_no_row_of_means():
     runs = pd.DataFrame([*np.ndindex(2, 2, 2, 2), [0.5] * 4], columns=list("abcd"))
     assert not model_frame("y ~ .", runs.assign(y=np.sin(np.arange(17)))).notes
+
+
+def test_new_rows_are_screened_too(df):
+    fit = llsr("y ~ s(a) + b", df)
+    with pytest.raises(ValueError, match="a is -999 in row 0"):
+        fit.predict({"a": -999, "b": 2})
+    with pytest.warns(SemiregWarning, match="row of totals"):
+        fit.get_prediction(with_footer(df, "sum", "All"))
+    assert fit.predict({"a": [2, 99, 999], "b": 2}).notna().all()
