@@ -76,7 +76,7 @@ class LLSRRegressor(RegressorMixin, BaseEstimator):
         self,
         *,
         form: str | None = None,
-        family: Any = "gaussian",
+        family: Any = None,
         h: Setting = None,
         neighbors: Setting = None,
         gamma: Setting = None,

@@ -1,5 +1,6 @@
 """The arrays that every estimator is fitted to."""
 
+from copy import copy
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
@@ -30,6 +31,7 @@ class Sample:
     family: Family = GAUSSIAN
     trials: Floats | None = None  # of a binomial response that is a proportion
     groups: Ints | None = None  # a code for each row; rows with one code are dependent
+    is_plain: bool = False  # whether the formula has plain terms and an untransformed response
 
     @property
     def rows(self) -> int:
@@ -135,6 +137,23 @@ class Sample:
         lower, upper = self.lower.copy(), self.upper.copy()
         lower[self.labeled] = upper[self.labeled] = chosen[self.y.astype(np.intp)]
         return replace(self, lower=lower, upper=upper, family=BINOMIAL)
+
+    def with_family(self, family: Family) -> "Sample":
+        """Copy the sample under another family, and keep what has been computed from its rows."""
+        if family is self.family:
+            return self
+        other = copy(self)
+        vars(other)["family"] = family
+        return other
+
+    @property
+    def transformed(self) -> "Sample":
+        """The sample as the solver sees it: for the square-root family, Gaussian roots."""
+        if self.family.is_quadratic or not self.family.is_least_squares:
+            return self
+        lower, upper = self.lower.copy(), self.upper.copy()
+        lower[self.labeled] = upper[self.labeled] = self.family.transform(self.y)
+        return replace(self, lower=lower, upper=upper, family=GAUSSIAN)
 
     def hiding(self, labels: Ints) -> "Sample":
         """The same rows, with these labels unknown."""

@@ -13,7 +13,7 @@ from semireg._utils.checks import require_landmarks
 from semireg._utils.exceptions import UnavailableError
 
 
-def describe(fit: PenalizedFit, arguments: Arguments) -> Description:
+def describe(fit: PenalizedFit, arguments: Arguments, chose_family: bool) -> Description:
     """Describe a fit that a call with these arguments made."""
     row = search_columns(fit.members[0].keywords)
     scaling = row.get("scaling", "standardized")
@@ -25,7 +25,10 @@ def describe(fit: PenalizedFit, arguments: Arguments) -> Description:
     if arguments["penalties"] is not None or not has_penalties:
         chosen_by = "the call"
 
-    facts = [("Family:", f"{fit.family.name} ({fit.family.link})")]
+    family = fit.family.name
+    if family != "square_root":
+        family += f" ({fit.family.link})"
+    facts = [("Family, chosen:" if chose_family else "Family:", family)]
     if arguments["dispersion"] is not None:
         formula = textwrap.shorten(arguments["dispersion"], 25, placeholder=" ...")
         facts.append(("Dispersion:", formula))
@@ -39,6 +42,11 @@ def describe(fit: PenalizedFit, arguments: Arguments) -> Description:
     if len(fit.members) > 1:
         line += f", average of {len(fit.members)}"
     notes = _landmark_notes(arguments)
+    if chose_family and fit.family.name == "square_root":
+        notes.append(
+            "The square roots of the labels were fitted, since that predicts them better. Every "
+            'number is on the response\'s own scale; family="gaussian" fits the labels as they are.'
+        )
     with suppress(UnavailableError):  # a fit that was saved without its rows has no summary
         notes += [*_cluster_notes(fit), *_unlabeled_notes(fit)]
     return Description(name[0].upper() + name[1:], scaling, line, row, facts, fit_notes=notes)
@@ -53,7 +61,7 @@ def model_name(fit: PenalizedFit) -> str:
         if fit.graph_weight or fit.members[0].keywords.get("ridge") is None:
             name = "Gaussian process " + ("classification" if fit.family.classes else "regression")
         return f"{name}, with random effects" if is_mixed else name
-    words = [] if fit.family.is_quadratic else ["generalized"]
+    words = [] if fit.family.is_least_squares else ["generalized"]
     words.append("additive" if "smooth" in roles else "linear")
     words.append("mixed model" if is_mixed else "model")
     return " ".join(words)

@@ -9,6 +9,7 @@ import numpy as np
 from semireg._core.estimator import Arguments, Choice, Description, Estimator
 from semireg._core.sample import Sample
 from semireg._default.description import describe
+from semireg._default.family_choice import chosen_family
 from semireg._default.models import VARIANTS
 from semireg._default.parts import PriorTerms
 from semireg._default.search import search
@@ -34,7 +35,8 @@ from semireg._utils.runtime import progress_bar, single_threaded
 
 def needs_local_form(arguments: Arguments) -> bool:
     """Say whether the local form could fit this call and the penalized form could not."""
-    is_plain = (str(arguments["family"]), arguments["cov_type"]) == ("gaussian", "nonrobust")
+    is_plain = str(arguments["family"]) in ("None", "gaussian")
+    is_plain &= arguments["cov_type"] == "nonrobust"
     is_plain &= arguments["dispersion"] is None
     return is_plain and (
         arguments["form"] in ("local", "paper") or objection(arguments) is not None
@@ -53,7 +55,8 @@ class PenalizedLLSR(Estimator[Sequence[Member | Settings]]):
 
     def __init__(self, arguments: Arguments) -> None:
         self._arguments = dict(arguments)
-        self.family = read_family(arguments["family"], arguments["dispersion"] is not None)
+        named = "gaussian" if arguments["family"] is None else arguments["family"]
+        self.family = read_family(named, arguments["dispersion"] is not None)
         self._candidates = read_candidates(arguments)
         average = arguments["average"]
         if not (average is None or isinstance(average, bool | list | tuple)):
@@ -68,6 +71,8 @@ class PenalizedLLSR(Estimator[Sequence[Member | Settings]]):
                 "all of fit.settings, or average=True."
             )
         self._fixed = read_members(arguments) if self.is_fixed else []
+        is_open = arguments["family"] is None and arguments["dispersion"] is None
+        self.chooses_family = is_open and self._candidates[0].is_default and not self.is_fixed
 
     def revised(self, arguments: Arguments, changes: Arguments) -> dict[str, Any]:
         """Given penalties belong to one model, so a change to its shape has them estimated anew."""
@@ -89,12 +94,15 @@ class PenalizedLLSR(Estimator[Sequence[Member | Settings]]):
         self, sample: Sample, progress: bool | None = False
     ) -> tuple[Choice, PenalizedFit]:
         self._require_supported(sample)
+        if self.chooses_family:
+            with single_threaded():
+                sample = sample.with_family(chosen_family(sample))
         terms = self._terms(sample)
         if self.is_fixed:
             with progress_bar("Fitting", progress), single_threaded():
                 members = [_member(terms, _completed(terms, each)) for each in self._fixed]
                 posteriors = solved(terms.assembly, members)
-            return Choice(tuple(members)), self._fit(terms.assembly, members, posteriors)
+            return Choice(tuple(members)), self._fit(sample, terms.assembly, members, posteriors)
 
         with progress_bar("Smoothing", progress), single_threaded():
             trials = search(terms, self._candidates, self._average)
@@ -111,38 +119,45 @@ class PenalizedLLSR(Estimator[Sequence[Member | Settings]]):
             candidates=tuple((replace(trial.settings, weight=1.0),) for trial in trials),
             converged=all(trial.converged for trial in used),
         )
-        return choice, self._fit(terms.assembly, members, posteriors)
+        return choice, self._fit(sample, terms.assembly, members, posteriors)
 
     def fit(self, sample: Sample, settings: Sequence[Member | Settings]) -> PenalizedFit:
         terms = self._terms(sample)
         with single_threaded():
             members = [m if isinstance(m, Member) else _member(terms, m) for m in settings]
-        return self._fit(terms.assembly, members, solved(terms.assembly, members))
+        return self._fit(sample, terms.assembly, members, solved(terms.assembly, members))
 
     def describe(self, fit: PenalizedFit, choice: Choice) -> Description:
-        return describe(fit, self._arguments)
+        return describe(fit, self._arguments, self.chooses_family and fit.sample.is_plain)
 
     def state(self, fit: PenalizedFit, choice: Choice) -> dict[str, Any]:
         return {
             "members": fit.members,
             "posteriors": [posterior for _, posterior in fit.mixture],
+            "chosen_family": fit.sample.family.name if self.chooses_family else None,
             "tried": choice.tried,
             "converged": choice.converged,
         }
 
     def restore(self, sample: Sample, state: Mapping[str, Any]) -> tuple[Choice, PenalizedFit]:
         members = state["members"]
+        if state.get("chosen_family"):
+            sample = sample.with_family(read_family(state["chosen_family"]))
         assembly = Assembly(sample, names={term.label for term in members[0].terms})
         choice = Choice(members, state["tried"], converged=state["converged"])
-        return choice, self._fit(assembly, members, state["posteriors"])
+        return choice, self._fit(sample, assembly, members, state["posteriors"])
 
     def _terms(self, sample: Sample) -> PriorTerms:
         given = self._candidates[0]
         scaling = "none" if given.scaling == "none" else "standardize"
-        return PriorTerms(Assembly(sample, landmarks=given.landmarks, scaling=scaling))
+        return PriorTerms(Assembly(sample.transformed, landmarks=given.landmarks, scaling=scaling))
 
     def _fit(
-        self, assembly: Assembly, members: Sequence[Member], posteriors: Sequence[Posterior]
+        self,
+        sample: Sample,
+        assembly: Assembly,
+        members: Sequence[Member],
+        posteriors: Sequence[Posterior],
     ) -> PenalizedFit:
         """Make the fit, with the keywords of `llsr` that repeat it."""
         keywords: dict[str, Any] = {"form": "penalized", **members[0].keywords, "solver": "auto"}
@@ -152,6 +167,10 @@ class PenalizedLLSR(Estimator[Sequence[Member | Settings]]):
             keywords.setdefault("average", []).append(listed)
         if not self.family.is_quadratic:
             keywords["family"] = self._arguments["family"]
+        elif not sample.family.is_quadratic:
+            keywords["family"] = sample.family.name
+        if assembly.sample is not sample:  # it holds the roots of the labels
+            assembly = Assembly(sample, landmarks=assembly.landmarks, scaling=assembly.scaling)
         if self._arguments["dispersion"] is not None:
             keywords["dispersion"] = self._arguments["dispersion"]
         if self._cov_type != "nonrobust":

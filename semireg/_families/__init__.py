@@ -16,6 +16,7 @@ from semireg._families.negative_binomial import NegativeBinomial
 from semireg._families.ordinal import Ordinal
 from semireg._families.power import Gamma, InverseGaussian, Poisson
 from semireg._families.quasi import Quasi
+from semireg._families.square_root import SquareRoot
 from semireg._families.student import Student
 from semireg._families.tweedie import EstimatedTweedie, Tweedie
 
@@ -24,6 +25,7 @@ __all__ = [
     "CENSORED",
     "FAMILIES",
     "GAUSSIAN",
+    "SQUARE_ROOT",
     "Classes",
     "Dispersed",
     "Family",
@@ -37,9 +39,11 @@ __all__ = [
 GAUSSIAN = Gaussian()
 CENSORED = Censored()
 BINOMIAL = Binomial()
+SQUARE_ROOT = SquareRoot()
 
 FAMILIES: dict[str, Callable[[], Family]] = {
     "gaussian": lambda: GAUSSIAN,
+    "square_root": SquareRoot,
     "binomial": Binomial,
     "poisson": Poisson,
     "negative_binomial": NegativeBinomial,

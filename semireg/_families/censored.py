@@ -31,6 +31,7 @@ class Censored(Gaussian):
 
     name = "censored gaussian"
     is_quadratic = False
+    is_least_squares = False
     is_orthogonal = False
 
     def _truncated(self, labels: Labels, eta: Floats, parameters: Floats) -> tuple[Any, ...]:

@@ -117,6 +117,7 @@ class Family(ABC):
     limits = (-np.inf, np.inf)  # of the mean
     requirement = ""  # what ``outside`` asks of a label, in words
     is_quadratic = False  # so that one least-squares solve gives the fit
+    is_least_squares = False  # so that one solve for the `transform` of the labels gives it
     is_binary = False  # so that a label is a share of its trials
     is_discrete = False  # so that a label, times any trials, is a whole number
     is_orthogonal = True  # so that errors in the parameters leave the coefficients alone
@@ -173,6 +174,17 @@ class Family(ABC):
         """Return the family for a response that has these classes, if it has classes at all."""
         return self
 
+    def fitted(self, parameters: Floats, weight: float) -> Self:
+        """Return the family whose link knows these parameters, for a label of the usual weight."""
+        return self
+
+    def transform(self, y: Floats) -> Floats:
+        """Put labels on the scale on which a family that ``is_least_squares`` is Gaussian."""
+        return y
+
+    def untransform(self, values: Floats) -> Floats:
+        return values
+
     def shown(self, parameters: Floats) -> Floats:
         """Return a row for each linear predictor that readers see, to combine the fitted ones."""
         return np.eye(len(self.predictors))
@@ -222,6 +234,15 @@ class Family(ABC):
     def scales(self, eta: Floats, parameters: Floats) -> Floats:
         """Return the scale of each row, before its weight."""
         return np.full(len(eta), self.scale(parameters))
+
+    def variances(self, eta: Floats, parameters: Floats) -> Floats:
+        """Return how the variance of a label of weight 1 varies, up to a constant factor."""
+        link = eta.reshape(len(eta), -1)[:, 0]
+        means = self.mean(link)
+        ones = np.ones(len(link))
+        with np.errstate(all="ignore"):
+            working = self.working(Labels(means, means, means, ones, ones), eta, parameters)
+            return self.mean_slope(link) ** 2 / working.first.weights
 
     def predicted(self, eta: Floats) -> Floats:
         """Return the prediction of each label, from all its linear predictors."""

@@ -47,6 +47,7 @@ class Gaussian(LinkedGaussian):
     """With the identity link, one least-squares solve gives the fit."""
 
     is_quadratic = True
+    is_least_squares = True
 
     def working(self, labels: Labels, eta: Floats, parameters: Floats) -> Working:
         return Working(labels.y - eta, labels.weights)

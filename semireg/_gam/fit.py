@@ -92,16 +92,19 @@ class PenalizedFit(Fit):
         super().__init__(assembly.sample, settings)
         self.assembly = assembly
         self.members = members
+        self.parameters: Floats = self._average(p.parameters for p in posteriors)
+        fitted_family = self.sample.family.fitted(self.parameters, posteriors[0].unit)
+        self.sample = self.sample.with_family(fitted_family)
         self.family = self.sample.likelihood
         self.cov_type: str = settings.get("cov_type", "nonrobust")
-        self.linear = self.exact_loo = self.family.is_quadratic
+        self.linear = self.family.is_quadratic
+        self.exact_loo = self.family.is_least_squares
         self.has_slopes = not self.family.classes
 
         self.posteriors = list(map(_settled, posteriors))
         self.mixture = [(m.weight, p) for m, p in zip(members, self.posteriors, strict=True)]
         self.leader = self.posteriors[0]
         self.converged = all(posterior.converged for posterior in self.posteriors)
-        self.parameters: Floats = self._average(p.parameters for p in self.posteriors)
         self.scale = self.family.scale(self.parameters)
 
         merged = self._merged([posterior.coefficients[:, None] for posterior in self.posteriors])
@@ -315,7 +318,8 @@ class PenalizedFit(Fit):
     def residual_df(self) -> float:
         """With other terms or families it is n - tr L, as in mixed and generalized models."""
         x = self.assembly.x
-        if not (self.linear and all(term.role == "joint" for term in self.assembly.formula)):
+        is_plain = all(term.role == "joint" for term in self.assembly.formula)
+        if not (self.family.is_least_squares and is_plain):
             return self.family.freedom * len(x) - self.edf
         root = np.sqrt(self.leader.working.weights)[:, None]
         width = sum(posterior.layout.size for posterior in self.posteriors)
@@ -413,7 +417,7 @@ class PenalizedFit(Fit):
 
     @property
     def _posterior_df(self) -> float:
-        return self.scale_df if self.linear else np.inf
+        return self.scale_df if self.family.is_least_squares else np.inf
 
     @property
     def scale_df(self) -> float:

@@ -8,7 +8,6 @@ import numpy as np
 from scipy import special
 
 from semireg._core.splitters import RandomFolds
-from semireg._families import Labels
 from semireg._inference import goodness
 from semireg._inference.bands import FittedMean
 from semireg._inference.rows import in_empty_cell
@@ -86,14 +85,6 @@ def _noise(model: Model, rows: Ints, eta: Floats) -> Floats:
     if not sample.is_exact:  # censoring hides the residuals
         return fit.family.scale(fit.parameters) / weights
 
-    def relative(eta: Floats) -> Floats:
-        link = eta.reshape(len(eta), -1)[:, 0]
-        means, ones = fit.family.mean(link), np.ones(len(link))
-        with np.errstate(all="ignore"):
-            working = fit.family.working(
-                Labels(means, means, means, ones, ones), eta, fit.parameters
-            )
-            return fit.family.mean_slope(link) ** 2 / working.first.weights
-
     squares = labels.weights @ model.residuals**2 * len(labels.y) / max(fit.residual_df, 1e-8)
-    return squares / relative(fit.eta).sum() * relative(eta) / weights
+    at_labels = fit.family.variances(fit.eta, fit.parameters).sum()
+    return squares / (at_labels or 1.0) * fit.family.variances(eta, fit.parameters) / weights

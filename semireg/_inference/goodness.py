@@ -4,7 +4,6 @@ import numpy as np
 
 from semireg._core.loss import mean_square, mse
 from semireg._core.scores import generalized_cv
-from semireg._gam.fit import PenalizedFit
 from semireg._inference.deviance import deviance_explained, has_level
 from semireg._model.model import Model
 
@@ -23,7 +22,8 @@ def training_loss(model: Model) -> float:
 
 def scale(model: Model) -> float:
     """For a family that is not Gaussian, its own, on the labels' mean weight."""
-    if isinstance(fit := model.fit, PenalizedFit) and not fit.linear:
+    fit = model.fit
+    if not fit.family.is_least_squares:
         usual = model.sample.precision[model.sample.labeled].mean()
         if not (fit.family.has_scale or fit.family.spread_name):
             return 1.0
@@ -43,7 +43,9 @@ def llf(model: Model) -> float:
     fit, labels = model.require_penalized("likelihood"), model.sample.labels()
     if fit.family.has_scale and any(term.is_serial for term in fit.leader.layout.terms):
         return np.nan  # given that term's values the noise may be 0, and this unbounded
-    parameters = np.array([deviance(model) / len(labels.y)]) if fit.linear else fit.parameters
+    parameters = fit.parameters
+    if fit.family.is_least_squares:
+        parameters = np.array([deviance(model) / len(labels.y)])
     if not fit.family.scale(parameters):
         return np.inf
     return float(fit.family.log_likelihoods(labels, fit.eta, parameters).sum())
@@ -62,7 +64,7 @@ def explained(model: Model, loss: float) -> float:
 
 def rsquared(model: Model) -> float:
     """For a family that is not Gaussian, the share of the deviance that is explained."""
-    if model.sample.family.is_quadratic:
+    if model.sample.family.is_least_squares:
         return explained(model, training_loss(model))
     return deviance_explained(model, held_out=False)
 
@@ -72,6 +74,6 @@ def loocv(model: Model) -> float:
 
 
 def gcv(model: Model) -> float:
-    labels, is_gaussian = model.counts.labeled, model.sample.family.is_quadratic
+    labels, is_gaussian = model.counts.labeled, model.sample.family.is_least_squares
     loss = training_loss(model) if is_gaussian else deviance(model) / labels
     return generalized_cv(loss, edf(model) / labels / model.sample.family.freedom)

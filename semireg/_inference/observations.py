@@ -1,8 +1,8 @@
 """Quantiles of a new observation, from which prediction intervals are made.
 
-A family other than the Gaussian gives its own distribution, mixed over the fit's error. A Gaussian
-fit gives a t interval that is checked against its held-out errors. A local smoother has no
-distribution, so its interval is a conformal one from cross-validation.
+A Gaussian fit, to the labels or to their roots, gives a t interval that is checked against its
+held-out errors. Any other family gives its own distribution, mixed over the fit's error. A local
+smoother has no distribution, so its interval is a conformal one from cross-validation.
 """
 
 from typing import Any, NamedTuple
@@ -37,7 +37,8 @@ def observation_quantiles(
     ``weights`` are the rows' precisions, or their binomial trials, and are NaN where unknown.
     """
     model = mean.model
-    if not model.fit.family.is_quadratic:
+    family = model.fit.family
+    if not family.is_least_squares:
         return _family_quantiles(mean, weights, levels)
     alphas = (2 * np.minimum(levels, 1 - levels)).round(14)
     margins: dict[float, Any] = {1.0: 0.0}
@@ -46,10 +47,11 @@ def observation_quantiles(
             margins[alpha] = _gaussian_margin(mean, weights, alpha)
         else:
             margins[alpha] = _conformal_margin(mean, weights, alpha, retuned)
+    center = mean.values if family.is_quadratic else model.fit.link_values(mean.x)
     sides = zip(np.sign(levels - 0.5), alphas, strict=True)
-    quantiles = np.column_stack([mean.values + side * margins[alpha] for side, alpha in sides])
+    quantiles = np.column_stack([center + side * margins[alpha] for side, alpha in sides])
     # Each margin is calibrated by itself, so those of close levels could cross.
-    return np.sort(quantiles, axis=1)[:, np.argsort(np.argsort(levels))]
+    return family.untransform(np.sort(quantiles, axis=1)[:, np.argsort(np.argsort(levels))])
 
 
 def class_quantiles(mean: FittedMean, levels: Floats) -> list[Ints]:
@@ -157,7 +159,7 @@ def scores_needed(alpha: float) -> int:
 
 def held_out_cases(fit: PenalizedFit) -> list[tuple[bool]]:
     """List the ways in which a Gaussian fit's labels are left out: by group, and singly."""
-    if not fit.linear:
+    if not fit.family.is_least_squares:
         return []
     return [(True,), (False,)] if fit.leader.layout.random else [(True,)]
 
@@ -169,7 +171,7 @@ def _posterior_scores(fit: PenalizedFit, by_group: bool) -> ConformalScores | No
     link, variances = fit.held_out_posterior(by_group)
     noise = fit.scale / sample.labels().weights
     labels = sample.some_labels(CALIBRATION_LABELS)
-    errors = ((sample.y - link) / np.sqrt(variances + noise + 1e-300))[labels]
+    errors = ((fit.family.transform(sample.y) - link) / np.sqrt(variances + noise + 1e-300))[labels]
     if not (errors.any() and np.isfinite(errors).all()):
         return None
     if by_group and sample.label_groups is not None:

@@ -50,7 +50,7 @@ def llsr(
     data: Any,
     *,
     form: str | None = None,
-    family: Any = "gaussian",
+    family: Any = None,
     dispersion: str | None = None,
     h: Setting = None,
     neighbors: Setting = None,
@@ -107,10 +107,13 @@ def llsr(
         and interval responses. Without `form`, giving `h` or `search` means the paper's
         estimator, and giving `neighbors`, `gamma`, `ridge`, `tangent`, `kernel`, `solver` or
         `criterion` means the local form. What is said below of the local form holds for both.
-    family : str or statsmodels family
-        "gaussian", "binomial", "poisson", "negative_binomial", "gamma" (with a log link),
-        "student" (t with 4 degrees of freedom, which resists stray labels), "beta" (shares),
-        "tweedie" (amounts with zeros), "ordinal" or "multinomial" (classes). Penalized form only.
+    family : str or statsmodels family, optional
+        "gaussian", "square_root" (Gaussian roots), "binomial", "poisson", "negative_binomial",
+        "gamma" (with a log link), "student" (t with 4 degrees of freedom, which resists stray
+        labels), "beta" (shares), "tweedie" (amounts with zeros), "ordinal" or "multinomial"
+        (classes). Penalized form only. By default it is "gaussian", except for a formula of plain
+        terms with an untransformed response. There labels of 0 and 1 are "binomial", and labels
+        that are never negative are "square_root" if that predicts them clearly better.
     dispersion : str, optional
         A formula such as ``"~ s(age) + sex"`` for the log of the noise's SD: for "student" of its
         scale, for "gamma" of its coefficient of variation, and for "beta" of 1 / sqrt(precision).

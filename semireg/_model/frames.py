@@ -41,7 +41,19 @@ def sample_of(frame: ModelFrame, options: Options, family: Family = GAUSSIAN) ->
     seed = require_count("seed", options.seed, 0)
     population = frame.totals.complete if frame.totals else 0
     labels = frame.lower, frame.upper, frame.weights
-    return Sample(predictors, *labels, seed, population, family, frame.trials, frame.groups)
+    is_plain = _is_plain(frame, options)
+    return Sample(
+        predictors, *labels, seed, population, family, frame.trials, frame.groups, is_plain
+    )
+
+
+def _is_plain(frame: ModelFrame, options: Options) -> bool:
+    """Say whether the formula, as it was written, has a bare response and only plain terms."""
+    design = frame.design
+    roles = [term.role for term in design.model_terms]
+    if options.groups is not None and "random" in roles:
+        roles.remove("random")
+    return roles == ["joint"] and design.response_variables == (design.response,)
 
 
 def row_counts(frame: ModelFrame, sample: Sample) -> RowCounts:

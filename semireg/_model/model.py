@@ -234,7 +234,8 @@ class Model:
         return self.fit if self.fit.has_leverage else self.require_linear(quantity)
 
     def require_linear(self, quantity: str) -> Fit:
-        if not self.fit.linear:
+        is_linear_in_roots = self.fit.terms and self.fit.family.is_least_squares
+        if not (self.fit.linear or is_linear_in_roots):
             raise UnavailableError(
                 f"This {self.call.method.name} fit has no {quantity}: it is not a linear smoother "
                 "of exact labels. Use cross_validate() for its error."

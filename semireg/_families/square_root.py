@@ -1,0 +1,119 @@
+"""A response that is never negative, and whose square root is Gaussian.
+
+The root of a label is eta plus normal noise of SD s, and a root below 0 stands for a label of 0.
+So the fit is least squares on the roots, and the label's mean is the expectation of
+max(eta + s Z, 0)^2, which is eta^2 + s^2 unless eta is near 0.
+"""
+
+from typing import Any, Self
+
+import numpy as np
+from scipy import special
+from scipy.optimize.elementwise import find_root
+
+from semireg._families.family import Family, Labels, Leverages, Working, pearson_scale
+from semireg._families.gaussian import Gaussian
+from semireg._families.links import Link
+from semireg._utils.types import Floats
+
+FARTHEST = 35.0  # SDs below 0; a root beyond this has a mean that floating point takes for 0
+ROOTS = Gaussian()
+
+
+def positive_moments(mean: Floats, sd: Any, order: int) -> list[Floats]:
+    """Return the moments of max(X, 0) for a normal X, from the zeroth up to ``order``."""
+    z = np.clip(mean / (sd + 1e-300), -FARTHEST, FARTHEST)
+    chance = special.ndtr(z)
+    moments = [chance, mean * chance + sd * np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi)]
+    for power in range(2, order + 1):
+        moments.append(mean * moments[-1] + (power - 1) * sd**2 * moments[-2])
+    return [np.maximum(moment, 0) for moment in moments]
+
+
+class MeanOfSquare(Link):
+    """The mean of a label, given the mean of its root and the ``sd`` of that root."""
+
+    name = "sqrt"
+
+    def __init__(self, sd: float) -> None:
+        self.sd = sd
+
+    def __call__(self, mean: Floats) -> Floats:
+        bracket = -FARTHEST * self.sd - 1e-300, np.sqrt(mean) + self.sd + 1e-300
+        return find_root(lambda eta, target: self.mean(eta) - target, bracket, args=(mean,)).x
+
+    def mean(self, eta: Floats) -> Floats:
+        return positive_moments(eta, self.sd, 2)[2]
+
+    def slope(self, eta: Floats) -> Floats:
+        return 2 * positive_moments(eta, self.sd, 1)[1]
+
+
+class SquareRoot(Family):
+    """Its scale is the variance of a root. Its means need that, so `fitted` must supply it."""
+
+    name = "square_root"
+    limits = (0.0, np.inf)
+    requirement = "0 or more"
+    is_least_squares = True
+
+    def __init__(self, sd: float = 0.0) -> None:
+        super().__init__(MeanOfSquare(sd))
+        self.sd = sd
+
+    def fitted(self, parameters: Floats, weight: float) -> Self:
+        return type(self)(float(np.sqrt(parameters[0] / weight)))
+
+    def transform(self, y: Floats) -> Floats:
+        return np.sqrt(y)
+
+    def untransform(self, values: Floats) -> Floats:
+        return np.maximum(values, 0) ** 2
+
+    def _roots(self, labels: Labels) -> Labels:
+        roots = np.sqrt(labels.y)
+        return labels._replace(y=roots, lower=roots, upper=roots)
+
+    def working(self, labels: Labels, eta: Floats, parameters: Floats) -> Working:
+        return ROOTS.working(self._roots(labels), eta, parameters)
+
+    def deviances(self, labels: Labels, eta: Floats, parameters: Floats) -> Floats:
+        return ROOTS.deviances(self._roots(labels), eta, parameters)
+
+    def log_likelihoods(self, labels: Labels, eta: Floats, parameters: Floats) -> Floats:
+        """These are densities of the labels themselves, so they compare with a Gaussian fit's."""
+        return ROOTS.log_likelihoods(self._roots(labels), eta, parameters) + log_jacobians(labels.y)
+
+    def cdf(self, y: Floats, eta: Floats, parameters: Floats, weights: Floats) -> Floats:
+        return np.where(y < 0, 0, ROOTS.cdf(np.sqrt(np.abs(y)), eta, parameters, weights))
+
+    def places(self, labels: Labels, eta: Floats, parameters: Floats) -> tuple[Floats, Floats]:
+        below, at_most = super().places(labels, eta, parameters)
+        return below * (labels.y > 0), at_most
+
+    def variances(self, eta: Floats, parameters: Floats) -> Floats:
+        moments = positive_moments(eta, self.sd, 4)
+        return np.maximum(moments[4] - moments[2] ** 2, 0)
+
+    def next_parameters(
+        self, labels: Labels, eta: Floats, parameters: Floats, leverages: Leverages
+    ) -> Floats:
+        return pearson_scale(self, labels, eta, parameters, leverages)
+
+    def start(self, labels: Labels, offset: Floats) -> tuple[Any, Floats]:
+        return ROOTS.start(self._roots(labels), offset)
+
+    def can_separate(self, labels: Labels) -> bool:
+        return False
+
+    def facts(self, parameters: Floats, scale: float) -> list[tuple[str, float]]:
+        return ROOTS.facts(parameters, scale)
+
+
+def log_jacobians(y: Floats) -> Floats:
+    """Return the log of the derivative of the root at each label.
+
+    That is infinite at 0, so a 0 takes the mean derivative from there to the least other label.
+    """
+    least = y[y > 0].min(initial=np.inf) if y.any() else 1.0
+    return -np.log(2 * np.sqrt(np.maximum(y, least / 4)))

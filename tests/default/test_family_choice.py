@@ -1,0 +1,99 @@
+"""The family that is chosen when none is given, and the square-root family beside real roots."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy import integrate, stats
+
+from semireg import anova, llsr, load
+
+RNG = np.random.default_rng(0)
+DF = pd.DataFrame({"a": RNG.uniform(size=200), "b": RNG.normal(size=200), "g": np.arange(200) % 9})
+ROOTS = (0.5 + 4 * DF.a + RNG.normal(0, 0.6, 200)).clip(lower=0)[:80]
+DF = DF.assign(
+    y=ROOTS**2, root=ROOTS, even=ROOTS + 5, event=1.0 * (ROOTS > 2.5), signed=ROOTS**2 - 1
+)
+
+
+@pytest.fixture(scope="module")
+def pair():
+    return llsr("y ~ a + b", DF), llsr("root ~ a + b", DF, family="gaussian")
+
+
+@pytest.mark.parametrize(
+    ("formula", "arguments", "family"),
+    [
+        ("y ~ a + b", {}, "square_root"),
+        ("event ~ a + b", {}, "binomial"),
+        ("event ~ a + b", {"groups": "g"}, "binomial"),
+        ("even ~ a + b", {}, None),
+        ("signed ~ a + b", {}, None),
+        ("y ~ a + b", {"family": "gaussian"}, None),
+        ("I(2 * y) ~ a + b", {}, None),
+        ("y ~ s(a) + b", {}, None),
+        ("event ~ a + linear(b)", {}, None),
+        ("y ~ a + b + (1 | g)", {}, None),
+        ("y ~ 1", {}, None),
+    ],
+)
+def test_the_choice(formula, arguments, family):
+    assert llsr(formula, DF, **arguments).settings.get("family") == family
+
+
+def test_a_response_whose_name_needs_quoting_is_not_a_transformed_one():
+    fit = llsr("`dry mass` ~ a + b", DF.rename(columns={"y": "dry mass"}))
+    assert fit.settings["family"] == "square_root"
+
+
+def test_a_chosen_binomial_is_the_named_one():
+    chosen, named = (llsr("event ~ a + b", DF, family=family) for family in (None, "binomial"))
+    assert_allclose(chosen.fittedvalues, named.fittedvalues)
+    assert "Family, chosen" in str(chosen.summary())
+
+
+def test_the_fit_is_that_of_the_roots(pair):
+    fit, roots = pair
+    assert_allclose(fit.predict(which="linear"), roots.fittedvalues, atol=1e-8)
+    assert fit.edf == pytest.approx(roots.edf)
+    assert_allclose(fit.smoother_matrix(), roots.smoother_matrix(), atol=1e-8)
+    limits = [each.get_prediction().conf_int(obs=True) for each in pair]
+    assert_allclose(limits[0], limits[1].clip(lower=0) ** 2, atol=1e-7)
+
+
+def test_a_mean_is_the_expectation_of_the_squared_root(pair):
+    fit, roots = pair
+    sd = np.sqrt(fit.fittedvalues.max() - roots.fittedvalues.max() ** 2)
+    assert sd == pytest.approx(roots.scale**0.5, rel=0.05)
+    for row in roots.fittedvalues.sort_values().index[[0, 10, 100]]:
+        density = stats.norm(roots.fittedvalues[row], sd).pdf
+        expected = integrate.quad(lambda z, density=density: z**2 * density(z), 0, 20)[0]
+        assert fit.fittedvalues[row] == pytest.approx(expected, rel=1e-6)
+
+
+def test_its_errors_and_slopes_are_on_the_responses_scale(pair):
+    fit, _ = pair
+    assert_allclose(fit.resid, (DF.y - fit.fittedvalues).dropna())
+    assert fit.scale == pytest.approx(np.sum(fit.resid**2) / fit.df_resid)
+    assert fit.loocv == pytest.approx(fit.cross_validate("loo", retune=False).mse, rel=0.01)
+    rises = fit.predict(DF.assign(a=DF.a + 1e-5)) - fit.predict(DF.assign(a=DF.a - 1e-5))
+    assert fit.marginal_effects().loc["a"].iloc[0] == pytest.approx(rises.mean() / 2e-5, rel=0.01)
+
+
+def test_the_likelihood_is_that_of_the_labels_themselves():
+    positive = DF[DF.y != 0]
+    fit = llsr("y ~ linear(a)", positive, family="square_root")
+    roots = llsr("root ~ linear(a)", positive)
+    assert fit.llf == pytest.approx(roots.llf - np.log(2 * positive.root).sum())
+
+
+def test_the_choice_survives_settings_and_files(pair, tmp_path):
+    fit, _ = pair
+    assert_allclose(llsr("y ~ a + b", DF, **fit.settings).fittedvalues, fit.fittedvalues)
+    fit.save(tmp_path / "fit.semireg")
+    assert load(tmp_path / "fit.semireg").predict(DF).equals(fit.predict(DF))
+
+
+def test_nested_fits_are_compared_on_one_scale(pair):
+    table = anova(llsr("y ~ b", DF, family=None), pair[0])
+    assert table.filter(regex="^[pP]").iloc[-1, -1] < 0.001
