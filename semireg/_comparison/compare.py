@@ -18,6 +18,7 @@ from semireg._comparison.methods import Methods
 from semireg._comparison.ranking import VERDICT_NOTE, grid, rank
 from semireg._comparison.regressor import ScikitLearn
 from semireg._comparison.runs import Split, attempt, require_able, run_all
+from semireg._core.estimator import Choice
 from semireg._core.fit import Fit
 from semireg._core.loss import error, mse, usual_error
 from semireg._core.splitters import Fold, by_label, fold_numbers, make_folds, tested_labels
@@ -188,8 +189,8 @@ def _fit_all_labels(entrant: Entrant, result: Result | None, data: Any) -> dict[
     estimator = entrant.call.estimator
     require_able(entrant, entrant.sample)
     if isinstance(estimator, ScikitLearn):
-        choice, fit = estimator.estimate(entrant.sample)
-        line = estimator.describe(fit, choice).line
+        fit = estimator.fit(entrant.sample, None)
+        line = estimator.describe(fit, Choice(None)).line
         return {"fit": fit.fitted, "settings": line, "notes": []}
     if result is None:
         result = as_result(fit_model(entrant.call, entrant.frame), data)

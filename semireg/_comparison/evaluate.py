@@ -279,8 +279,8 @@ class Evaluation(Printable):
 
         def gap(name: str, best: str) -> Gap:
             tests = [(splits[key].judge, splits[key].tested) for key in keys]
-            pair = ([self._runs[method][key].predicted for key in keys] for method in (name, best))
-            return repeated_gap(tests, *pair, kept=count)
+            ours, theirs = ([self._runs[m][key].predicted for key in keys] for m in (name, best))
+            return repeated_gap(tests, ours, theirs, count)
 
         table = pd.DataFrame.from_dict(rows, orient="index")
         unit = usual_error(splits[count, 0].judge)
@@ -370,7 +370,10 @@ class Evaluation(Printable):
             errors["OPT"] = lambda row: _mean_and_sd(row, "opt")
             notes.append(OPT_NOTE)
         notes += [*heading.notes, *self._notes]
-        grids = [grid(self._table.loc[n], f"{n} labels", errors, {}) for n in self._counts]
+        grids = [
+            grid(table.droplevel("n_labeled"), f"{count} labels", errors, {})
+            for count, table in self._table.groupby("n_labeled")
+        ]
         failures = self._table["failure"].droplevel("n_labeled")
         details = [(str(name), f"failed: {reason}") for name, reason in failures.items() if reason]
         facts = heading.facts([("Repeats:", str(self._repeats))])

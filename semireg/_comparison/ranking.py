@@ -27,15 +27,14 @@ def rank(
     """
     table = table.sort_values(measure, kind="stable")
     ranked = table.index[table[measure].notna()]
-    verdicts = pd.DataFrame(
-        {"difference": np.nan, "difference_se": np.nan, "verdict": "failed"}, table.index
-    )
+    cells = dict.fromkeys(table.index, (np.nan, np.nan, "failed"))
     margins = {}
     for name in ranked:
         behind = gap(name, ranked[0])
         verdict = "best" if name == ranked[0] else behind.verdict(unit, len(ranked))
-        verdicts.loc[name] = [behind.difference, behind.se, verdict]
+        cells[name] = (behind.difference, behind.se, verdict)
         margins[name] = behind.margin(len(ranked))
+    verdicts = pd.DataFrame(cells.values(), table.index, ["difference", "difference_se", "verdict"])
     return table.drop(columns=after).join(verdicts).join(table[after]), margins
 
 

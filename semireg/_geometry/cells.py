@@ -4,20 +4,22 @@ import numpy as np
 
 from semireg._utils.types import Floats, Ints
 
-FEWEST, MOST_CELLS = 4, 500  # points in a cell, so that no mean is one row's; and cells
+SMALLEST_CELL = 4  # points, so that no mean is one row's
+MOST_CELLS = 500
 
 
 def cells_of(points: Floats) -> list[Ints]:
-    """They are made by cutting the widest coordinate at a gap near its middle, again and again."""
+    """Split the points into cells, by cutting the widest coordinate at a gap near its middle."""
 
-    def cut(own: Ints, most: int) -> list[Ints]:
-        if most < 2 or len(own) < 2 * FEWEST:
-            return [own]
-        widest = np.ptp(points[own], axis=0).round(6).argmax()  # rounding must not settle a tie
-        own = own[np.argsort(points[own, widest].round(9), kind="stable")]
-        least, gaps = max(FEWEST, len(own) // 4), np.diff(points[own, widest]).round(9)
-        at = least + int(gaps[least - 1 : len(own) - least].argmax())
-        first = max(most * at // len(own), 1)
-        return cut(own[:at], first) + cut(own[at:], most - first)
+    def cut(members: Ints, most: int) -> list[Ints]:
+        if most < 2 or len(members) < 2 * SMALLEST_CELL:
+            return [members]
+        widest = np.ptp(points[members], axis=0).round(6).argmax()  # rounding must settle no tie
+        members = members[np.argsort(points[members, widest].round(9), kind="stable")]
+        gaps = np.diff(points[members, widest]).round(9)
+        least = max(SMALLEST_CELL, len(members) // 4)
+        at = least + int(gaps[least - 1 : len(members) - least].argmax())
+        below = max(most * at // len(members), 1)
+        return cut(members[:at], below) + cut(members[at:], most - below)
 
     return cut(np.arange(len(points)), MOST_CELLS)

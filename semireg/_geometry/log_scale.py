@@ -1,4 +1,4 @@
-"""Monotone bends of single columns, such as the logarithm of a skewed one."""
+"""Monotone transforms of single columns, such as the logarithm of a skewed one."""
 
 from typing import NamedTuple
 
@@ -30,42 +30,49 @@ class LogScale(NamedTuple):
         return (1 + self.curvature * (inside - self.pivot)) ** (self.is_log - 2)
 
     def within_poles(self, low: Floats, high: Floats) -> tuple[Floats, Floats]:
-        """Limits that stop at the pole, since a logarithm goes on very steeply at its short end."""
+        """Stop some limits at the pole, since a logarithm is very steep at its short end."""
         pole = self.pivot - 1 / np.where(self.curvature, self.curvature, 1)
         low = np.where(self.curvature > 0, np.maximum(low, pole), low)
         return low, np.where(self.curvature < 0, np.minimum(high, pole), high)
 
     def apply(self, x: Floats) -> Floats:
-        """The bent columns, measured from the pivot."""
-        bent = x - self.pivot
-        if len(own := np.flatnonzero(self.curvature)):
-            inside = np.clip(x[:, own], self.low[own], self.high[own])
-            curvature, is_log = self.curvature[own], np.broadcast_to(self.is_log, x.shape[1])[own]
-            rise = curvature * (inside - self.pivot[own])
-            bent[:, own] = np.where(is_log, np.log1p(rise), rise / (1 + rise)) / curvature
-            bent[:, own] += (x[:, own] - inside) * (1 + rise) ** (is_log - 2)
-        return bent
+        """Transform the columns, and measure them from the pivot."""
+        transformed = x - self.pivot
+        curved = np.flatnonzero(self.curvature)
+        if len(curved):
+            inside = np.clip(x[:, curved], self.low[curved], self.high[curved])
+            curvature = self.curvature[curved]
+            is_log = np.broadcast_to(self.is_log, x.shape[1])[curved]
+            rise = curvature * (inside - self.pivot[curved])
+            transformed[:, curved] = np.where(is_log, np.log1p(rise), rise / (1 + rise)) / curvature
+            transformed[:, curved] += (x[:, curved] - inside) * (1 + rise) ** (is_log - 2)
+        return transformed
 
 
 def _skewness(values: Floats) -> Floats:
-    """Of each column. The overhead of scipy's own would take most of a wide table's fit."""
+    """Compute each column's skewness. SciPy's overhead would take most of a wide table's fit."""
     standard = (values - values.mean(axis=0)) / values.std(axis=0)
     return np.mean(standard * standard * standard, axis=0)
 
 
 def unskewing(rows: Floats, box: tuple[Floats, Floats], columns: Ints) -> LogScale:
-    """Logarithms of the skewed ones among ``columns``, each shifted to have the least skewness.
+    """Take logarithms of the skewed ones among ``columns``, each shifted to be least skewed.
 
-    ``box`` holds every row. All the bent columns have a mean of 0 over ``rows``.
+    ``box`` holds every row. All the transformed columns have a mean of 0 over ``rows``.
     """
-    pivot, curvature = rows.mean(axis=0), np.zeros(rows.shape[1])
+    pivot = rows.mean(axis=0)
+    curvature = np.zeros(rows.shape[1])
     for column in columns[np.ptp(rows[:, columns], axis=0) > 0]:
-        if abs(skew := _skewness(rows[:, column])) > SKEWED + 1e-9:
-            end, sign = box[int(skew < 0)][column], np.sign(skew)
-            beyond = sign * (rows[:, column] - end)
-            gaps = np.array(POLE_GAPS) * np.median(beyond[beyond > 1e-9 * beyond.max()])
-            logs = np.log(beyond[:, None] + gaps)
-            best = np.argmin(np.abs(_skewness(logs)).round(9))
-            middle = np.exp(logs[:, best].mean())
-            pivot[column], curvature[column] = end + sign * (middle - gaps[best]), sign / middle
+        skewness = _skewness(rows[:, column])
+        if abs(skewness) <= SKEWED + 1e-9:
+            continue
+        sign = np.sign(skewness)
+        short_end = box[int(skewness < 0)][column]
+        beyond = sign * (rows[:, column] - short_end)
+        gaps = np.array(POLE_GAPS) * np.median(beyond[beyond > 1e-9 * beyond.max()])
+        logs = np.log(beyond[:, None] + gaps)
+        best = np.argmin(np.abs(_skewness(logs)).round(9))
+        middle = np.exp(logs[:, best].mean())
+        pivot[column] = short_end + sign * (middle - gaps[best])
+        curvature[column] = sign / middle
     return LogScale(pivot, curvature, *box, np.ones(len(pivot)))

@@ -32,7 +32,7 @@ class Metric:
     name: str
     matrix: Floats  # columns by directions; a distance is the length of (a - b) @ matrix
     columns: tuple[str, ...] = ()
-    bend: Floats | None = None  # the fields of a Bend, which applies before the matrix
+    bend: Floats | None = None  # the fields of a LogScale, which applies before the matrix
     trend: Floats | None = None  # only from release 0.2.0, where it added curves to the surface
     graph: tuple[str, int] | None = None  # "penalty" or "paths", and the neighbours
 
@@ -53,8 +53,6 @@ class Metric:
 
 
 Scaling = str | Mapping[str, float] | Metric
-
-
 SCALINGS = ("learn", "standardize", "none")
 
 
@@ -71,7 +69,7 @@ def read_scaling(given: Any, default: str) -> Scaling:
 
 
 def scaled_metric(name: str, predictors: Predictors, scales: Floats) -> Metric:
-    """The metric that multiplies each fully coded column by its scale.
+    """Build the metric that multiplies each fully coded column by its scale.
 
     Directions along which no row varies are rotated away, which changes no distance.
     """
@@ -82,14 +80,15 @@ def scaled_metric(name: str, predictors: Predictors, scales: Floats) -> Metric:
     covariance = predictors.covariance[np.ix_(live, live)]
     sd = np.sqrt(np.diag(covariance))
     values, vectors = np.linalg.eigh(covariance / np.outer(sd, sd))
-    if not (varies := values > 1e-14 * values[-1]).all():
+    varies = values > 1e-14 * values[-1]
+    if not varies.all():
         matrix = matrix @ np.linalg.qr((sd * scales[live])[:, None] * vectors[:, varies])[0]
     return Metric(name, matrix, predictors.coding.columns)
 
 
 def resolve_scaling(scaling: Scaling, predictors: Predictors) -> Metric:
-    """The metric of any ``scaling`` but "learn"."""
-    coding, standard = predictors.coding, predictors.standard_scales
+    """Build the metric of any ``scaling`` but "learn"."""
+    coding = predictors.coding
     if isinstance(scaling, Metric):
         if sorted(scaling.columns) != sorted(coding.columns):
             raise ValueError(
@@ -102,15 +101,16 @@ def resolve_scaling(scaling: Scaling, predictors: Predictors) -> Metric:
             scaling.name, scaling.matrix[order], coding.columns, bend, graph=scaling.graph
         )
     if scaling == "standardize":
-        return scaled_metric("standardized", predictors, standard)
+        return scaled_metric("standardized", predictors, predictors.standard_scales)
+    # In their own units, two levels of a factor are 1 apart.
     unit = np.where(np.array(coding.kinds)[coding.term] == "factor", np.sqrt(0.5), 1.0)
     if isinstance(scaling, str):
         return scaled_metric("none", predictors, unit)
-    scales = standard.copy()
+    scales = predictors.standard_scales.copy()
     for name, length in scaling.items():
         if name not in coding.terms:
             nearest = get_close_matches(name, coding.terms, 1, 0)[0]
             raise ValueError(f"`scaling` names {name!r}, which is not a term. Try {nearest!r}.")
-        own = coding.term == coding.terms.index(name)
-        scales[own] = unit[own] / length
+        columns = coding.term == coding.terms.index(name)
+        scales[columns] = unit[columns] / length
     return scaled_metric("given", predictors, scales)

@@ -13,17 +13,18 @@ from scipy.spatial.distance import cdist
 from semireg._utils.types import Floats, Ints
 
 SOURCES = 100  # paths start from this many nodes
-DETOUR_SOURCES = 30
+DETOUR_SOURCES = 30  # enough for a mean
 MOST_COORDINATES = 10
 THIN = 1e-3  # a coordinate with less than this share of the first one's variance is left out
 DECIMALS = 9  # of a distance, so that rounding cannot choose between neighbours that tie
 
 
 class NeighborGraph:
-    """The ``nodes`` are distinct, and in an order whose first few cover the rest evenly."""
+    """A graph of distinct ``nodes``, in an order whose first few cover the rest evenly."""
 
     def __init__(self, nodes: Floats) -> None:
-        self.nodes, self.distances = nodes, cdist(nodes, nodes)
+        self.nodes = nodes
+        self.distances = cdist(nodes, nodes)
         self._unit = 10.0**-DECIMALS * self.distances.max()
 
     @cached_property
@@ -34,8 +35,9 @@ class NeighborGraph:
         return (steps + 1) * 2 * count + np.arange(count) + np.arange(count)[:, None]
 
     def nearest(self, neighbors: int) -> Ints:
-        """Nodes by their nearest others, in no order."""
-        ranks, count = self._ranks.copy(), min(neighbors, len(self.nodes) - 1)
+        """List each node's nearest other nodes, in no order."""
+        count = min(neighbors, len(self.nodes) - 1)
+        ranks = self._ranks.copy()
         np.fill_diagonal(ranks, ranks.max() + 1)
         return np.argpartition(ranks, count - 1, axis=1)[:, :count]
 
@@ -44,7 +46,7 @@ class NeighborGraph:
         return csgraph.minimum_spanning_tree(np.triu(self._ranks, 1)).nonzero()
 
     def edges(self, neighbors: int, connected: bool = True) -> sparse.csr_array:
-        """Their lengths, both ways. If ``connected``, a minimum spanning tree joins the pieces."""
+        """Give the edges' lengths. If ``connected``, a minimum spanning tree joins the pieces."""
         joined = np.zeros(self.distances.shape, bool)
         np.put_along_axis(joined, self.nearest(neighbors), True, axis=1)
         if connected:
@@ -53,26 +55,26 @@ class NeighborGraph:
         return sparse.csr_array((self.distances[start, end], (start, end)), shape=joined.shape)
 
     def pieces(self, neighbors: int) -> Ints:
-        """The piece of each node, before a spanning tree joins them."""
+        """Number the piece of each node, before a spanning tree joins them."""
         return csgraph.connected_components(self.edges(neighbors, connected=False))[1]
 
     def _paths(self, edges: sparse.csr_array, sources: int) -> Floats:
         return csgraph.dijkstra(edges, indices=np.arange(min(sources, len(self.nodes))))
 
     def detour(self, neighbors: int) -> float:
-        """The length of paths over that of straight lines, within each piece of the graph."""
+        """Divide the length of paths by that of straight lines, within each piece of the graph."""
         paths = self._paths(self.edges(neighbors, connected=False), DETOUR_SOURCES)
         joined = np.isfinite(paths)
         return float(paths[joined].sum() / self.distances[: len(paths)][joined].sum())
 
     def local_dimension(self, neighbors: int) -> float:
-        """From how fast the distances to the nearest nodes grow (Levina and Bickel, 2004)."""
+        """Estimate the dimension from how distances to neighbours grow (Levina and Bickel, 2004)."""
         near = np.take_along_axis(self.distances, self.nearest(neighbors), axis=1)
         growth = np.log(near.max(axis=1, keepdims=True) / near).sum(axis=1).mean()
         return float((near.shape[1] - 1) / max(growth, 1e-9))
 
     def coordinates(self, neighbors: int) -> Floats:
-        """Of the nodes, such that straight distances are close to the lengths of shortest paths."""
+        """Place the nodes so that straight distances are near the lengths of shortest paths."""
         squares = self._paths(self.edges(neighbors), SOURCES) ** 2
         among = squares[:, : len(squares)]
         means = among.mean(axis=1)

@@ -12,12 +12,13 @@ from semireg._utils.memory import blocks
 from semireg._utils.records import record
 from semireg._utils.types import Floats, Ints
 
-NEIGHBORS = (8, 16, 32, 64)
+NOISE_NEIGHBORS = (8, 16, 32, 64)  # the bandwidths that are tried
 SHRINKAGE = 1.0  # labels' worth of the overall mean in each local mean
 EVIDENCE = 2.0  # the log likelihood that uneven noise must gain over even noise
 
 
 def _place(fit: Fit, x: Floats, by_fit: bool) -> Floats:
+    """Locate rows by their fitted values, or else by their predictors."""
     return fit.predict(x).reshape(len(x), -1) / fit.sample.spread if by_fit else fit.coordinates(x)
 
 
@@ -32,6 +33,7 @@ class LocalNoise(NamedTuple):
     counts: Floats | float = 1.0  # of the labels that each point stands for
 
     def average(self, distance: Floats) -> Floats:
+        """Average the sizes around some rows, given their distances to the points."""
         window = Window("gaussian", neighbors=self.neighbors)
         weights = window.weigh(None, distance, len(self.sizes)).weights * self.counts
         return (weights @ self.sizes + SHRINKAGE) / (weights.sum(axis=1) + SHRINKAGE)
@@ -43,9 +45,10 @@ class LocalNoise(NamedTuple):
         return profile
 
     def pooled(self) -> "LocalNoise":
-        """Nearly the same profile from the means of small cells, so that no label shows."""
+        """Give nearly the same profile from the means of small cells, so that no label shows."""
         cells = cells_of(self.points)
-        points, sizes = (np.array([v[c].mean(0) for c in cells]) for v in (self.points, self.sizes))
+        points = np.array([self.points[cell].mean(axis=0) for cell in cells])
+        sizes = np.array([self.sizes[cell].mean() for cell in cells])
         counts = np.array([len(cell) for cell in cells], float)
         neighbors = max(round(self.neighbors / float(counts.mean())), 2)
         return LocalNoise(self.by_fit, neighbors, points, sizes, counts)
@@ -72,24 +75,31 @@ class NoiseProfile:
         groups: Ints | None = None,
         fitted: Floats | None = None,
     ) -> None:
-        self._fit, x = fit, fit.sample.x[fit.sample.labeled[labels]]
+        self._fit = fit
+        x = fit.sample.x[fit.sample.labeled[labels]]
         sizes = np.abs(residuals) / (np.abs(residuals).mean() or 1)
-        self.local: LocalNoise | None = None
         places = {by_fit: _place(fit, x, by_fit) for by_fit in (False, True)}
         if fitted is not None:
             places[True] = fitted[labels, None] / fit.sample.spread
-        own = np.arange(len(x)) if groups is None else groups[labels]
-        same = own[:, None] == own
-        others = len(x) - same.sum(axis=1)
-        evidence = EVIDENCE * len(x) / len(np.unique(own))
-        self.at_labels, least = np.ones(len(x)), sizes.sum() - evidence
+        group = np.arange(len(x)) if groups is None else groups[labels]
+        same_group = group[:, None] == group
+        fewest_others = len(x) - same_group.sum(axis=1).max()
+        counts = [k for k in NOISE_NEIGHBORS if 2 * k <= fewest_others and residuals.any()]
+
+        self.local: LocalNoise | None = None
+        self.at_labels = np.ones(len(x))
+        least_cost = sizes.sum() - EVIDENCE * len(x) / len(np.unique(group))
         for by_fit, points in places.items():
             distance = cdist(points, points)
-            distance[same] = np.inf
-            for k in (k for k in NEIGHBORS if 2 * k <= others.min() and residuals.any()):
-                profile = (local := LocalNoise(by_fit, k, points, sizes)).average(distance)
-                if (cost := np.sum(np.log(profile) + sizes / profile)) < least:
-                    self.local, self.at_labels, least = local, profile, cost
+            distance[same_group] = np.inf
+            for k in counts:
+                local = LocalNoise(by_fit, k, points, sizes)
+                profile = local.average(distance)
+                cost = np.sum(np.log(profile) + sizes / profile)
+                if cost < least_cost:
+                    self.local = local
+                    self.at_labels = profile
+                    least_cost = cost
 
     def at(self, x: Floats) -> Floats:
         return self.local.at(self._fit, x) if self.local else np.ones(len(x))

@@ -6,7 +6,7 @@ from semireg._core.predictors import Predictors
 from semireg._geometry.metric import Metric
 from semireg._utils.types import Floats
 
-MAX_DIRECTIONS = 20
+MAX_DIRECTIONS = 20  # of a learned metric; a local plane in more would need too many labels
 
 
 class StandardFrame:
@@ -16,7 +16,8 @@ class StandardFrame:
         predictors = predictors.winsorized
         scales = predictors.balanced_scales
         live = scales > 0
-        self.predictors, self.to_columns = predictors, (predictors.coding.matrix * scales)[:, live]
+        self.predictors = predictors
+        self.to_columns = (predictors.coding.matrix * scales)[:, live]
         varying, self.term = np.unique(predictors.coding.term[live], return_inverse=True)
         self.names = [predictors.coding.terms[term] for term in varying]
         self.covariance = (predictors.covariance * np.outer(scales, scales))[np.ix_(live, live)]
@@ -24,15 +25,15 @@ class StandardFrame:
         self.numeric = np.flatnonzero(np.abs(self.to_columns) @ is_graded)  # columns of the design
 
     def columns(self, x: Floats) -> Floats:
-        """The rows of the design in this frame, with any extreme values clipped."""
+        """Express rows of the design in this frame, with any extreme values clipped."""
         return (np.clip(x, *self.predictors.box) - self.predictors.center) @ self.to_columns
 
     def metric(self, name: str, matrix: Floats) -> Metric:
-        """``matrix`` applies to the columns of this frame."""
+        """Build the metric whose ``matrix`` applies to the columns of this frame."""
         return Metric(name, self.to_columns @ matrix, self.predictors.coding.columns)
 
     def principal(self, matrix: Floats, tolerance: float = 1e-8) -> Floats:
-        """``matrix`` cut to its leading principal axes, with a variance of 1 for each term."""
+        """Cut ``matrix`` to its leading principal axes, with a variance of 1 for each term."""
         values, vectors = np.linalg.eigh(matrix.T @ self.covariance @ matrix)
         keep = values > tolerance * values[-1]
         if keep.sum() > MAX_DIRECTIONS + 4:
