@@ -68,7 +68,7 @@ class NeighborGraph:
         return float(paths[joined].sum() / self.distances[: len(paths)][joined].sum())
 
     def local_dimension(self, neighbors: int) -> float:
-        """Estimate the dimension from how distances to neighbours grow (Levina and Bickel, 2004)."""
+        """Estimate the dimension from the distances to neighbours (Levina and Bickel, 2004)."""
         near = np.take_along_axis(self.distances, self.nearest(neighbors), axis=1)
         growth = np.log(near.max(axis=1, keepdims=True) / near).sum(axis=1).mean()
         return float((near.shape[1] - 1) / max(growth, 1e-9))
