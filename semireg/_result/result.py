@@ -385,6 +385,8 @@ class Result(MeansMethods, StudyMethods):
         table = self._source if newdata is None else newdata
         if is_dask_dataframe(table):
             return lazy_values(self._model, work, table)
+        if newdata is not None:
+            rows.screen_rows(self._model, newdata)
         with progress_bar("Predicting", self._model.progress):
             return work(self._model, table)
 
