@@ -165,3 +165,27 @@ def cube(rows: int, labels: int, columns: int, seed: int = 0) -> Problem:
     truth, y = np.sin(5 * x[:, 0]) * np.cos(4 * x[:, -1]), np.full(rows, np.nan)
     y[:labels] = truth[:labels] + np.random.default_rng(seed + 1).normal(0, 0.2, labels)
     return Problem("cube", seed, pd.DataFrame(x).add_prefix("x").assign(y=y), truth)
+
+
+def usual(
+    labels: int = 100,
+    rows: int = 2000,
+    columns: int = 8,
+    levels: int = 4,
+    classes: int = 0,
+    seed: int = 0,
+) -> pd.DataFrame:
+    """The table that speed is measured on: some numbers, a factor, and a response ``y``."""
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(rows, columns))
+    level = rng.integers(levels, size=rows)
+    if classes:
+        scores = 1.5 * x[:, :4] @ rng.normal(size=(4, classes)) + rng.gumbel(size=(rows, classes))
+        codes = (scores + np.sin(2 * x[:, :1]) * rng.normal(size=classes)).argmax(axis=1)
+        codes[:classes] = np.arange(classes)  # so that every class has a label
+        y = pd.Series(codes).map("class {:02}".format)
+    else:
+        mean = np.sin(1.5 * x[:, 0]) + (x[:, 1] * x[:, 2] + x[:, 3] + level % 2) / 2
+        y = pd.Series(rng.normal(mean, 0.3))
+    table = pd.DataFrame(x).add_prefix("x").assign(f=[f"level {code}" for code in level])
+    return table.assign(y=y.where(y.index < labels))
