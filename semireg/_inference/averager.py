@@ -50,6 +50,13 @@ class Cells(NamedTuple):
         entries = weights.ravel(), (sums, np.arange(rows).repeat(width))
         return sparse.csr_array(entries, (self.size * width, rows))
 
+    def totals(self, weights: Floats, columns: Any) -> Any:
+        """Multiply the `matrix` of the weights by some columns."""
+        is_each = self.size == len(self.codes) and (np.diff(self.codes) == 1).all()
+        if is_each and not sparse.issparse(columns):
+            return (weights[..., None] * columns[:, None]).reshape(weights.size, -1)
+        return self.matrix(weights) @ columns
+
     def means(self, values: Floats) -> Floats:
         """Average each column of ``values`` in each cell, to give cells by columns."""
         means = [np.bincount(self.codes, self.shares * column, self.size) for column in values.T]
@@ -217,8 +224,8 @@ class Averager:
         """Evaluate what the terms that share a source add to each linear predictor."""
         terms = self._sharing[source]
         part = np.zeros((len(x), self._predictors))
-        for term in terms:
-            part[:, term.predictor] = source.values(x, self._coefficients[term][:, None])[:, 0]
+        coefficients = np.column_stack([self._coefficients[term] for term in terms])
+        part[:, [term.predictor for term in terms]] = source.values(x, coefficients)
         return part
 
     @cached_property
@@ -240,8 +247,7 @@ class Averager:
         rise = np.zeros((len(points), self._predictors))
         rise[:, 0] = points[:, self._offsets].sum(axis=1) - offsets
         for source, moved in move.items() if by_rows else ():
-            rise += self._part(source, moved)
-            rise -= self._parts[source]
+            rise += self._part(source, moved) - self._parts[source]
         eta = step * rise
         eta[:, 0] += offsets
         cancels = is_change and self._link is not None
@@ -262,7 +268,7 @@ class Averager:
         """Sum the source's columns in each cell, with the weights of each term that shares it."""
         terms = self._sharing[source]
         is_single = self.cells.size == 1 and not source.is_random
-        if is_single and x is not self.x and weights.shape[1] <= FEW_SUMS:
+        if is_single and x is not self.x and weights.shape[1] * len(terms) <= FEW_SUMS:
             return {
                 term: np.array([source.total(x, w) for w in weights[..., term.predictor].T])
                 for term in terms
@@ -271,8 +277,9 @@ class Averager:
             self._columns[source] = source.columns(x)
         columns = self._columns[source] if x is self.x else source.columns(x)
         if is_single:
-            return {term: weights[..., term.predictor].T @ columns for term in terms}
-        return {term: self.cells.matrix(weights[..., term.predictor]) @ columns for term in terms}
+            totals = np.tensordot(weights, columns, (0, 0))
+            return {term: totals[:, term.predictor] for term in terms}
+        return {term: self.cells.totals(weights[..., term.predictor], columns) for term in terms}
 
     def _hold_random_effects(self, loadings: dict[Term, Any], x: Floats) -> Bools:
         """Zero the loadings on effects that are taken as known, and mark the cells to give points.

@@ -1,22 +1,24 @@
 """The changes in a number whose average effects are reported: its slope, steps and trend."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from semireg._formula.evaluate import Operand
 from semireg._inference.averager import Cells
-from semireg._inference.grid import Grid
-from semireg._model.model import Model, kept_with_model
+from semireg._inference.grid import Grid, plain_columns
+from semireg._model.model import NO_ROWS, Model, kept_with_model
 from semireg._model.variables import GridVariable
 from semireg._utils.types import Bools, Floats, Ints
 
 SLOPE_STEP = 0.05  # to each side, in SDs
 CYCLE_STEP = 0.002  # the longest step along a cycle, as a share of its period
-PROBED_ROWS = 500  # so many nearly always show that an expression has a slope
+SETTLED = 1e-3  # a difference quotient that a tenfold shorter step changes by less is a derivative
+MOST_SHORTENINGS = 14  # after which the step is lost in rounding
+PROBED_ROWS = 200  # so many nearly always show that an expression has a slope
 NUDGE = 1e-8  # of the way to the middle of the range: above rounding, and across no threshold
 MOST_STAIRS = 10  # a staircase of more values, such as a rounding, stands for a slope
 TREND_BINS = 12
@@ -31,6 +33,7 @@ class Change(NamedTuple):
     gap: Floats
     is_slope: bool = False  # whether it stands for a derivative
     cells: Cells | None = None  # if its rows have other shares than the grid's
+    infinite: Ints = NO_ROWS  # those at which the formula has no finite derivative
 
 
 def changes(grid: Grid, variable: GridVariable) -> Iterator[Change]:
@@ -44,110 +47,179 @@ def changes(grid: Grid, variable: GridVariable) -> Iterator[Change]:
         yield Change(name, grid.at(name, seen[1]), grid.at(name, seen[0]), np.ptp(seen) * ones)
     if len(seen) <= 2:
         return
-    operands, variables = grid.model.frame.design.operands, grid.model.variables
-    steps = {
-        place: stairs
-        for place, stairs in stairs_of(grid.model).items()
-        if operands[place].expression in variable.expressions
-    }
+    model = grid.model
+    steps = {place: _stairs(grid, place, name) for place in _flat_operands(model, name)}
+    steps = {place: stairs for place, stairs in steps.items() if stairs}
     if len(steps) < len(variable.expressions):
-        yield _slope(grid, variable, {place: grid.operands[place] for place in steps})
+        is_rounded = len(steps) < len(_flat_operands(model, name))
+        yield _slope(grid, variable, {place: grid.operands[place] for place in steps}, is_rounded)
     for place, stairs in steps.items():
-        expression = operands[place].expression
-        if name != next(other for other in expression.variables if variables[other].is_continuous):
+        expression = model.frame.design.operands[place].expression
+        numbers = _numbers_in(model, place)
+        if _is_staircase(model, place) and name != numbers[0]:
             continue  # a step in several numbers is listed with the first
         first, *others = stairs
-        is_whole = len(variable.expressions) == len(others) == len(expression.variables) == 1
+        is_alone = len(expression.variables) == 1 or not _is_staircase(model, place)
+        is_whole = is_alone and len(variable.expressions) == len(others) == 1
         low = grid.points({}, {place: stairs[first]})
         for stair in others:
             high = grid.points({}, {place: stairs[stair]})
-            yield Change(name if is_whole else f"{expression.name}[T.{stair}]", high, low, ones)
+            yield Change(name if is_whole else f"{expression.name}[{stair}]", high, low, ones)
+
+
+def only_steps(model: Model, name: str) -> bool:
+    """Say whether the formula reads a number only through steps, so that it has no slope."""
+    places = _flat_operands(model, name)
+    is_step = (_staircase_levels(model, p) or not _is_staircase(model, p) for p in places)
+    return len(places) == len(model.variables[name].expressions) and all(is_step)
+
+
+def _numbers_in(model: Model, place: int) -> list[str]:
+    names = model.frame.design.operands[place].expression.variables
+    return [name for name in names if model.variables[name].is_continuous]
+
+
+def _probed(model: Model, place: int, name: str, move: Callable[[Floats], Floats]) -> Any:
+    """Evaluate an operand on some of the rows, with a number moved."""
+    rows = model.variables.rows
+    rows = rows.subset(slice(None, None, 1 + len(rows) // PROBED_ROWS))
+    column = replace(rows.columns[name], values=move(rows.columns[name].values))
+    operand = model.frame.design.operands[place]
+    return operand.replay(replace(rows, columns={**rows.columns, name: column}))
 
 
 @kept_with_model
-def _staircases(model: Model) -> dict[int, Operand]:
-    """Find the operands that are flat in a number apart from their jumps, by their places.
+def _flat_operands(model: Model, name: str) -> list[int]:
+    """Find the places of the operands that are flat in a number, apart from their jumps.
 
     Few values do not show that: the square of -1, 0 and 1 has two, and it has a slope.
     """
-    variables, design = model.variables, model.frame.design
-    rows = variables.rows.subset(slice(None, None, 1 + len(variables.rows) // PROBED_ROWS))
+    variable = model.variables[name]
+    middle = variable.distinct[[0, -1]].mean()
 
-    def nudged(operand: Operand, name: str, share: float) -> Floats | Ints:
-        column = rows.columns[name]
-        middle = variables[name].distinct[[0, -1]].mean()
-        column = replace(column, values=column.values + share * (middle - column.values))
-        return operand.replay(replace(rows, columns={**rows.columns, name: column}))
-
-    def only_jumps(operand: Operand, name: str) -> bool:
-        at, near, further = (nudged(operand, name, times * NUDGE) for times in range(3))
+    def only_jumps(place: int) -> bool:
+        at, near, further = (
+            _probed(model, place, name, lambda v, share=share: v + share * (middle - v))  # type: ignore[misc]
+            for share in (0, NUDGE, 2 * NUDGE)
+        )
         is_parity = len(np.unique(at)) == 2 and np.ptp(near - at) > np.ptp(at) / 2  # k %% 2
         return bool(is_parity or np.array_equal(near, further))
 
-    written = set(design.parsed.predictors)
-    staircases = {}
-    for place, operand in enumerate(design.operands):
-        if operand.expression.column or operand.expression not in written:
-            continue
-        names = [name for name in operand.expression.variables if variables[name].is_continuous]
-        is_flat = (operand.width == 1 and only_jumps(operand, name) for name in names)
-        if names and (operand.levels or all(is_flat)):
-            staircases[place] = operand
-    return staircases
+    transforms = {expression for expression in variable.expressions if not expression.column}
+    return [
+        place
+        for place, operand in enumerate(model.frame.design.operands if transforms else ())
+        if operand.expression in transforms
+        and (operand.levels or (operand.width == 1 and only_jumps(place)))
+    ]
+
+
+def _is_staircase(model: Model, place: int) -> bool:
+    """Say whether an operand is flat in all its numbers, as a > b is and x * (t > 5) is not."""
+    return all(place in _flat_operands(model, name) for name in _numbers_in(model, place))
 
 
 @kept_with_model
-def stairs_of(model: Model) -> dict[int, dict[Any, Any]]:
-    """Find the operands that make levels of a number, as ``w > 2`` does, and each level's value."""
-    stairs = {}
-    for place, operand in _staircases(model).items():
-        if operand.levels:
-            stairs[place] = {level: code for code, level in enumerate(operand.levels)}
-            continue
-        values = np.unique(operand.replay(model.variables.rows))
-        if 2 <= len(values) <= MOST_STAIRS:
-            stairs[place] = {f"{value:.12g}": value for value in values}
-    return stairs
+def _staircase_levels(model: Model, place: int) -> dict[str, Any]:
+    operand = model.frame.design.operands[place]
+    if operand.levels:
+        return {f"T.{level}": code for code, level in enumerate(operand.levels)}
+    values = np.unique(operand.replay(model.variables.rows))
+    return {f"T.{value:.12g}": value for value in values} if 1 < len(values) <= MOST_STAIRS else {}
 
 
-def _slope(grid: Grid, variable: GridVariable, held: Mapping[int, Any]) -> Change:
-    """Make a central difference. A fit has kinks, so its step is not tiny, and spans a count.
+def _stairs(grid: Grid, place: int, name: str) -> dict[str, Any]:
+    """Name the stairs of an operand that is flat in a number, and give its values on each.
 
-    It shrinks where a transform magnifies it, though not to miss a jump, and is a small part of
-    any cycle. It never leads out of the training range, where the transform may be undefined.
+    There are none if it has so many that it stands for a slope.
+    """
+    model = grid.model
+    if _is_staircase(model, place):
+        return _staircase_levels(model, place)
+    operand = model.frame.design.operands[place]
+    starts = _stair_starts(model, place, name)
+    return {f"{name} = {value:.6g}": operand.replay(grid.rows_at(name, value)) for value in starts}
+
+
+@kept_with_model
+def _stair_starts(model: Model, place: int, name: str) -> list[float]:
+    seen = model.variables[name].distinct
+    starts: dict[bytes, float] = {}
+    for value in np.unique(np.quantile(seen, np.linspace(0, 1, PROBED_ROWS), method="nearest")):
+        results = _probed(model, place, name, partial(np.full_like, fill_value=value))
+        starts.setdefault((results + 0.0).tobytes(), value)
+    return list(starts.values()) if 1 < len(starts) <= MOST_STAIRS else []
+
+
+def _slope(grid: Grid, variable: GridVariable, held: Mapping[int, Any], is_rounded: bool) -> Change:
+    """Make a central difference along the tangent of the design's columns, within their range.
+
+    A fit has kinks, so the step is not tiny, and it spans a whole count. It is shorter where a
+    transform magnifies it, and is a small part of any cycle.
     """
     model, name, seen = grid.model, variable.name, variable.distinct
-    predictors = model.sample.predictors.winsorized
     values = grid.values(name)
-    least = np.diff(seen).min() / 2
+    least = np.maximum(np.diff(seen).min() / 2, 1e-12 * np.abs(values))
     sd = np.diff(np.quantile(seen, [0.25, 0.75]))[0] / 1.35
-    step = np.full(len(values), max(SLOPE_STEP * sd, least))
-    cycles = [term for term in model.frame.design.model_terms if term.period]
-    jumps = any(
-        name in operand.expression.variables and place not in held
-        for place, operand in _staircases(model).items()
-    )
-    for _ in range(4):
-        step = np.maximum(step, np.maximum(least, 1e-12 * np.abs(values)))
-        above = np.minimum(values + step, np.maximum(values, seen[-1]))
-        below = np.maximum(values - step, np.minimum(values, seen[0]))
-        gap = above - below
-        high, low = grid.at(name, above, held), grid.at(name, below, held)
-        change = high - low
-        moved = np.asarray(change.any(axis=0))
-        standardize = predictors.coding.matrix[moved] * predictors.standard_scales
-        speed = np.linalg.norm(change[:, moved] @ standardize, axis=1) / gap / SLOPE_STEP
-        speed *= not jumps
-        for term in (term for term in cycles if moved[term.columns[0]]):
-            turns = np.abs(change[:, term.columns[0]]) / term.period
-            speed = np.maximum(speed, turns / gap / CYCLE_STEP)
-            least = 0
-        excess = speed * step
-        is_long = (excess > 1.5) & (step > least)
-        if not is_long.any():
+    steps = np.maximum(SLOPE_STEP * sd, least)
+    room = np.maximum([seen[-1] - values, values - seen[0]], 0)  # above and below
+    if is_rounded:  # its jumps stand for the slope, so the difference must cross them
+        up, down = np.minimum(steps, room)
+        ends = grid.at(name, values + up, held), grid.at(name, values - down, held)
+        return Change(name, *ends, up + down, True)
+
+    columns, tangent = _tangent(grid, variable, held, np.minimum(steps, room))
+    is_infinite = np.isnan(tangent).any(axis=1)
+    tangent[is_infinite] = 0
+    predictors = model.sample.predictors.winsorized
+    standardize = predictors.coding.matrix[columns] * predictors.standard_scales
+    excess = steps * np.linalg.norm(tangent @ standardize, axis=1) / SLOPE_STEP
+    steps = np.maximum(steps / np.where(excess > 1.5, excess, 1), least)
+    for term in model.frame.design.model_terms:
+        if term.period and term.columns[0] in columns:
+            speed = np.abs(tangent[:, columns.index(term.columns[0])]) / term.period
+            steps = steps / np.maximum(steps * speed / CYCLE_STEP, 1)
+    up, down = np.minimum(steps, room)
+    high, low = grid.x.copy(), grid.x.copy()
+    high[:, columns] += up[:, None] * tangent
+    low[:, columns] -= down[:, None] * tangent
+    return Change(name, high, low, up + down, True, infinite=np.flatnonzero(is_infinite))
+
+
+def _tangent(
+    grid: Grid, variable: GridVariable, held: Mapping[int, Any], steps: Floats
+) -> tuple[list[int], Floats]:
+    """Find the design's columns that move with a number, and their derivatives at each row.
+
+    The ``steps`` above and below each row shrink until the difference quotient settles on either
+    side, so no jump is crossed. Where it never does, as for a root at 0, the derivative is NaN.
+    """
+    name, values = variable.name, grid.values(variable.name)
+    place = plain_columns(grid.model).get(name)
+    if place is not None:
+        return [place], np.ones((len(values), 1))
+    low, high = grid.model.sample.predictors.box
+    usual = (high - low) / np.ptp(variable.distinct)
+
+    def quotients(step: Floats) -> Floats:
+        moved = np.where(_is_defined(grid, variable, values + step), values + step, values)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return (grid.at(name, moved, held) - grid.x) / (moved - values)[:, None]
+
+    steps = steps * [[1], [-1]]
+    tangent = np.full(grid.x.shape, np.nan)
+    longer = np.array([quotients(step) for step in steps])
+    for _ in range(MOST_SHORTENINGS):
+        steps = steps / 10
+        shorter = np.array([quotients(step) for step in steps])
+        is_settled = (np.abs(shorter - longer) <= SETTLED * (np.abs(shorter) + usual)).all(axis=2)
+        rows = np.isnan(tangent[:, 0]) & is_settled.any(axis=0)
+        tangent[rows] = np.mean(shorter[:, rows], axis=0, where=is_settled[:, rows, None])
+        if not np.isnan(tangent[:, 0]).any():
             break
-        step /= np.where(is_long, excess, 1)
-    return Change(name, high, low, gap, True)
+        longer = shorter
+    columns = np.flatnonzero((tangent != 0).any(axis=0)).tolist()
+    return columns, tangent[:, columns]
 
 
 def trend(grid: Grid, variable: GridVariable, masses: Floats, codes: Ints | None) -> Change:
@@ -189,7 +261,8 @@ def _is_defined(grid: Grid, variable: GridVariable, values: Floats) -> Bools:
     """Say in which rows the formula is finite at these values. log(a - b) may not be."""
     is_defined = np.ones(len(values), bool)
     for operand in grid.model.frame.design.operands:
-        if variable.name in operand.expression.variables and not operand.levels:
+        expression = operand.expression
+        if variable.name in expression.variables and not (expression.column or operand.levels):
             with np.errstate(all="ignore"):
                 results = np.asarray(operand.run(grid.rows_at(variable.name, values)), float)
             is_defined &= np.isfinite(results.reshape(len(values), -1)).all(axis=1)

@@ -12,7 +12,7 @@ from semireg._core.estimand import ErrorModel, Estimand
 from semireg._formula import as_frame, listing
 from semireg._inference.averager import Cells, class_names, link_rows
 from semireg._inference.by_row import spread_rows
-from semireg._inference.changes import Change, changes, stairs_of, trend
+from semireg._inference.changes import Change, changes, only_steps, trend
 from semireg._inference.grid import Grid, across, against_first
 from semireg._inference.imputed import by_draw, mixture_sd
 from semireg._inference.infer import Inferred, error_model, infer
@@ -22,6 +22,7 @@ from semireg._inference.term_estimates import coefficients
 from semireg._inference.unshrunk import unshrunk_errors, written_contrasts
 from semireg._model.model import Model, kept_with_model
 from semireg._utils.checks import require_alpha, require_choice
+from semireg._utils.exceptions import warn
 from semireg._utils.memory import blocks
 from semireg._utils.runtime import progress_bar, single_threaded
 from semireg._utils.types import Bools, Floats, Ints
@@ -39,11 +40,13 @@ class Effects(NamedTuple):
 
     names: list[str]
     estimand: Estimand
+    is_infinite: bool = False  # whether its slope is, at some rows
 
 
 class InferredEffects(NamedTuple):
     names: list[str]
     numbers: Floats  # the three parts of an `Inferred`, by cells, by names and classes
+    is_infinite: bool
 
 
 def effects_of(grid: Grid, name: str) -> Effects | None:
@@ -56,13 +59,28 @@ def effects_of(grid: Grid, name: str) -> Effects | None:
         return Effects(names, across(against_first(count), means))
     if variable.is_factor:
         return None
-    averages = {change.name: _average(grid, name, change) for change in changes(grid, variable)}
-    return Effects(list(averages), Estimand.stacked(list(averages.values()))) if averages else None
+    return _averages(grid, name, list(changes(grid, variable)))
 
 
-def _average(grid: Grid, name: str, change: Change) -> Estimand:
-    is_unknown = not np.ptp(grid.model.variables[name].at_labels)
-    return grid.checked(grid.averager.change(*change[1:]), is_unknown)
+def _averages(grid: Grid, name: str, moves: list[Change]) -> Effects | None:
+    """Average some changes in a number. They are NaN if all its labels are at one value."""
+    is_constant = not np.ptp(grid.model.variables[name].at_labels)
+    estimands = []
+    for move in moves:
+        is_infinite = np.isin(np.arange(grid.cells.size), grid.cells.codes[move.infinite])
+        estimand = grid.averager.change(move.high, move.low, move.gap, move.is_slope, move.cells)
+        estimands.append(grid.checked(estimand, is_constant | is_infinite))
+    if not moves:
+        return None
+    names = [move.name for move in moves]
+    return Effects(names, Estimand.stacked(estimands), any(m.infinite.size for m in moves))
+
+
+def _warn_of_infinite_slope(name: str) -> None:
+    warn(
+        f"The slope in {name} is NaN, because a transform of it has an infinite slope at some "
+        "rows, as a root has at 0. marginal_effects(kind='trend') needs no derivative."
+    )
 
 
 class AverageEffects:
@@ -89,12 +107,16 @@ class AverageEffects:
         return self if self._codes is None else AverageEffects(*self._whole)
 
     def of(self, name: str, kind: str) -> Effects | None:
-        """Make a variable's effects. Only a number with more than two values has a trend."""
+        """Make a variable's effects. Only a number with more than two values has a trend.
+
+        The ``kind`` "finite" is the slope, or the trend if the slope is infinite.
+        """
         variable = self._model.variables[name]
-        if kind == "slope" or not variable.is_continuous:
-            return effects_of(self.grid, name)
-        change = trend(self.grid, variable, self._masses, self._codes)
-        return Effects([name], _average(self.grid, name, change))
+        if kind != "trend" or not variable.is_continuous:
+            effects = effects_of(self.grid, name)
+            if kind == "slope" or not (effects and effects.is_infinite):
+                return effects
+        return _averages(self.grid, name, [trend(self.grid, variable, self._masses, self._codes)])
 
     def unshrunk_errors(self, name: str, kind: str, effects: Effects) -> ErrorModel | None:
         """Find the errors with the variable's overall effects unshrunk, if they are shrunk."""
@@ -121,7 +143,7 @@ def slopes(model: Model, newdata: Any) -> pd.DataFrame:
     most_levels = max([1, *map(len, design.levels.values())])
     terms = (term for predictor in model.fit.linear_predictors for term in predictor.coefficients)
     width = len(design.columns) + sum(term.size for term in terms if not term.is_random)
-    parts = []
+    parts, infinite = [], set()
     # Where a log link has carried the mean past any number, its slopes are NaN.
     with progress_bar("Slopes", model.progress), np.errstate(over="ignore", invalid="ignore"):
         errors = error_model(model)
@@ -129,11 +151,18 @@ def slopes(model: Model, newdata: Any) -> pd.DataFrame:
             count = at.stop - at.start
             grid = Grid(model, table.iloc[at], Cells.each(count))
             names, columns = [], [np.empty((count, 0))]
-            for effects in filter(None, (effects_of(grid, v) for v in design.effect_variables)):
+            for name in design.effect_variables:
+                effects = effects_of(grid, name)
+                if not effects:
+                    continue
+                if effects.is_infinite:
+                    infinite.add(name)
                 pairs = np.stack(infer(model, effects.estimand, errors, with_df=False)[:2], axis=-1)
                 columns += list(pairs.reshape(len(effects.names), count, -1))
                 names += [n + end for n in _class_wise(model, effects.names) for end in ("", "_se")]
             parts.append(np.hstack(columns))
+    for name in sorted(infinite):
+        _warn_of_infinite_slope(name)
     header = pd.Index(names)
     if header.has_duplicates:
         raise ValueError(
@@ -183,14 +212,14 @@ def effects_table(
     """Tabulate the average effects of these ``variables``, or of all, with their tests.
 
     ``kind`` is "slope" or "trend". A summary shows "plain": the trend of each variable in a plain
-    term, and the average slope of any other.
+    term, and the average slope of any other unless that is infinite.
     """
     alpha, design = require_alpha(alpha), model.frame.design
     variables = design.effect_variables if variables is None else variables
     kinds = dict.fromkeys(variables, kind)
     if kind == "plain":
         plain = {name for term in model.joint_terms for name in term.variables}
-        kinds = {name: "trend" if name in plain else "slope" for name in variables}
+        kinds = {name: "trend" if name in plain else "finite" for name in variables}
     levels = None if by is None else read_levels(model, by)
     count = len(levels.names) if levels else 1
     if count > MOST_CELLS:
@@ -203,6 +232,9 @@ def effects_table(
             inferred = dict(_inferred(model, kinds, link, levels.codes, count))
         else:
             inferred = _overall(model, kinds, link)
+    for name in inferred:
+        if inferred[name].is_infinite:
+            _warn_of_infinite_slope(name)
     effects = [inferred[name] for name in variables if name in inferred]
     names = [name for effect in effects for name in _class_wise(model, effect.names, link)]
     index = pd.Index(names, name="term")
@@ -262,9 +294,9 @@ def _by_cell(
     numbers = np.array(infer(model, Estimand.stacked(estimands), errors))
     ends = np.cumsum([len(estimand.values) for estimand in estimands])
     for name, part in zip(variables, np.split(numbers, ends[:-1], axis=1), strict=True):
-        names = variables[name].names
+        names, _, is_infinite = variables[name]
         by_cell = part.reshape(3, len(names), count, -1).swapaxes(1, 2)
-        yield name, InferredEffects(names, by_cell.reshape(3, count, -1))
+        yield name, InferredEffects(names, by_cell.reshape(3, count, -1), is_infinite)
 
 
 # Which effects are the largest
@@ -273,11 +305,10 @@ def _by_cell(
 def usual_changes(model: Model, effects: pd.Index) -> pd.Series:
     """Give for each effect one SD of its variable, or the whole step of a level or a 0/1 column."""
     design = model.frame.design
-    steps = {design.operands[place].expression for place in stairs_of(model)}
     sizes = {}
     for name in design.effect_variables:
         variable = model.variables[name]
-        if not (variable.is_factor or variable.expressions <= steps):
+        if not (variable.is_factor or (variable.is_continuous and only_steps(model, name))):
             values = variable.values
             sizes[name] = values.std(ddof=1) if variable.is_continuous else np.ptp(values)
     variables = [name if name in sizes else name.rpartition(": ")[0] for name in effects]
@@ -334,8 +365,8 @@ def unknown_notes(model: Model) -> list[str]:
     remedy = "An effect needs labels at more than one value: label other rows."
     if not set(names) <= set(model.variables):
         remedy = (
-            "An effect needs labels at both of the levels that it compares, and the fitted values "
-            "at a level without any are a guess: label some rows there, or merge levels."
+            "An effect needs labels at both of the levels that it compares: label some rows "
+            "there, or merge levels."
         )
     note = f"The labels say nothing of {listing(names, 5)}, so the estimate is NaN. {remedy}"
     return [note, *gaps]

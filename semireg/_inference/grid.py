@@ -54,7 +54,7 @@ class Grid:
 
     def at(self, name: str, values: Any, held: Mapping[int, Any] | None = None) -> Floats:
         """Build the design with a number set to these values, and any operands ``held``."""
-        place = _plain_columns(self.model).get(name)
+        place = plain_columns(self.model).get(name)
         if place is None:
             return self.points({name: self.rows_at(name, values).columns[name]}, held or {})
         x = self.x.copy()
@@ -131,7 +131,7 @@ class Grid:
 
 
 @kept_with_model
-def _plain_columns(model: Model) -> dict[str, int]:
+def plain_columns(model: Model) -> dict[str, int]:
     """Find the variables that are one column of the design, as they are, and in no other column."""
     design = model.frame.design
     mixed = {name for e in design.parsed.operands if e.column is None for name in e.variables}

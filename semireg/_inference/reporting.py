@@ -35,7 +35,7 @@ def ratios(model: Model, alpha: float, by: str | None) -> pd.DataFrame:
         names = {v for one in design.terms if one.columns.start in columns for v in one.variables}
         variables = [name for name in variables if name in names]
         tables = [coefficients(model, alpha)] * ("linear" in roles)
-    effects = effects_table(model, alpha, by, variables, link=True)
+    effects = effects_table(model, alpha, by, variables, link=True, kind="plain")
     if tables:
         effects = effects.drop(tables[0].index, errors="ignore")
     table = pd.concat([one[TESTED_COLUMNS] for one in (*tables, effects)])

@@ -46,6 +46,7 @@ def row_budget(model: Model, settings: int = 0, effort: float = 1) -> int:
         return AVERAGED_ROWS
     passes = max(len(design.effect_variables), settings / 2, 1)
     fewest = np.clip(effort * FEWEST_POINTS / max(settings, 1), FEWEST_IN_CELL, FEWEST_ROWS)
+    passes *= max(len(fit.family.classes), 1)
     rows = effort * WORK / passes / max(fit.floats_per_point, len(design.columns))
     return int(min(max(rows, fewest), AVERAGED_ROWS))
 

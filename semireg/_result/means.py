@@ -100,6 +100,9 @@ class MeansMethods:
     ) -> pd.DataFrame:
         """`marginal_effects` with ``term`` as a column, and each ``statistic`` and ``p_value``.
 
+        As in the summary, a number in the joint smooth of plain terms has its trend, and any other
+        its average slope.
+
         With ``exponentiate`` they are odds ratios or rate ratios instead: exp of `coefficients`,
         and then of the average effect on the link's scale of each variable in a smooth. With ``by``
         all are such averages. As in broom, ``std_error`` stays on the scale of the link.
@@ -113,7 +116,7 @@ class MeansMethods:
         """
         if exponentiate:
             return reporting.ratios(self._model, alpha, by).reset_index()
-        return effects_table(self._model, alpha, by)[TESTED_COLUMNS].reset_index()
+        return effects_table(self._model, alpha, by, kind="plain")[TESTED_COLUMNS].reset_index()
 
     def cov_params(self) -> pd.DataFrame:
         """The covariance matrix of `coefficients`, robust if the fit's `cov_type` is.
