@@ -5,32 +5,34 @@ import numpy as np
 from semireg._core.estimator import Description
 from semireg._inference import goodness
 from semireg._inference.deviance import deviance_explained
+from semireg._inference.expected_error import expected_error, is_classification
 from semireg._inference.validation import cross_validate
 from semireg._model.model import Model
 from semireg._report.checks import warnings_for
 from semireg._report.heading import INTERVAL_NOTE
 from semireg._report.report import Report, shortened
 from semireg._report.term_tables import slope_table, term_tables
+from semireg._utils.exceptions import SizeLimitError
 from semireg._utils.markup import Facts, number, share
 
 MOST_CLASSES = 10  # whose labels are counted one by one
 
 
 def summarize(model: Model) -> Report:
-    """Lay out two panels of facts, the tables of terms, the warnings, and how to read it all."""
+    """Lay out two panels of facts, the tables of terms with their legend, and the notes."""
     description = model.description
     what_was_fitted = (_counts(model), _model_facts(model, description))
-    how_well = (_held_out_facts(model), _in_sample_facts(model))
-    tables, table_notes = term_tables(model) if model.fit.terms else slope_table(model, description)
+    how_well = ([*_expected_facts(model), *_held_out_facts(model)], _in_sample_facts(model))
+    tables, legend = term_tables(model) if model.fit.terms else slope_table(model, description)
     notes = [
         *warnings_for(model),
         *description.fit_notes,
         *description.choice_notes,
         *_error_notes(model),
         *_approximations(model),
-        *table_notes,
     ]
-    return Report(description.title, model.call.formula, [what_was_fitted, how_well], tables, notes)
+    panels = [what_was_fitted, how_well]
+    return Report(description.title, model.call.formula, panels, tables, notes, legend)
 
 
 def _counts(model: Model) -> Facts:
@@ -96,6 +98,20 @@ def _success(model: Model) -> str:
     return design.response_levels[1] if design.response_levels else f"{design.response} = 1"
 
 
+def _expected_facts(model: Model) -> Facts:
+    """Say how well the fit expects to predict the unlabeled rows, if it has standard errors."""
+    try:
+        error = expected_error(model) if model.fit.has_errors else np.nan
+    except SizeLimitError:
+        error = np.nan
+    if np.isnan(error):
+        return []
+    rows = "unlabeled" if model.counts.unlabeled else "new rows"
+    if is_classification(model):
+        return [(f"Expected accuracy, {rows}:", share(1 - error))]
+    return [(f"Expected RMSE, {rows}:", number(error))]
+
+
 def _held_out_facts(model: Model) -> Facts:
     """Say how well the fit predicts labels that it has not seen."""
     fit = model.fit
@@ -105,21 +121,21 @@ def _held_out_facts(model: Model) -> Facts:
         return [(f"{folds.fold.nunique()}-fold CV RMSE:", number(folds.rmse))]
 
     loocv = goodness.loocv(model)
-    if sample.family.classes:
-        is_right = fit.family.predicted(fit.held_out_eta()).argmax(axis=1) == sample.y
-        facts = [("LOOCV accuracy:", share(float(np.average(is_right, weights=sample.weights))))]
-    elif sample.family.is_binary and sample.trials is None:
-        facts = [("LOOCV Brier score:", number(loocv))]
+    if is_classification(model):
+        chances = fit.family.predicted(fit.held_out_eta())
+        likeliest = chances.argmax(axis=1) if sample.family.classes else chances > 0.5
+        accuracy = np.average(likeliest == sample.y, weights=sample.weights)
+        facts = [("LOOCV accuracy:", share(float(accuracy)))]
+        if not sample.family.classes:
+            facts.append(("LOOCV Brier score:", number(loocv)))
     else:
         facts = [("LOOCV RMSE:", number(loocv**0.5))]
-    if fit.family.is_quadratic:
+    if fit.family.is_least_squares:
         facts.append(("LOOCV R-squared:", share(goodness.explained(model, loocv))))
     else:
         facts.append(("LOOCV deviance explained:", share(deviance_explained(model))))
     if fit.family.resists_outliers:
         facts.append(("LOOCV median abs. error:", number(np.median(np.abs(model.loo_residuals)))))
-    if sample.groups is not None:
-        facts.append(("LOOCV leaves out:", "whole groups"))
     return facts
 
 
@@ -145,13 +161,12 @@ def _error_notes(model: Model) -> list[str]:
     """Say what the held-out error measures."""
     fit = model.fit
     notes = []
-    # One candidate of a penalized fit is REML's, which flatters the error too little to mention.
-    if len(model.choice.tried) > (1 if fit.terms else 0):
+    if model.choice.tried and fit.has_leverage and not fit.terms:
         notes.append(
-            "The same labels chose the settings, so the held-out error is somewhat optimistic; "
+            "The same labels chose the settings, so LOOCV is somewhat optimistic; "
             "cross_validate() allows for that."
         )
-    if not fit.family.is_quadratic:
+    if not fit.family.is_least_squares:
         notes.append("LOOCV is approximate for this family; cross_validate() refits.")
     if fit.terms and not model.sample.is_exact:
         notes.append(INTERVAL_NOTE)

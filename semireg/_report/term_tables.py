@@ -5,72 +5,144 @@ import pandas as pd
 
 from semireg._core.estimator import Description
 from semireg._core.model_term import ModelTerm
+from semireg._formula import CodedTerm
 from semireg._gam import components
 from semireg._inference import random_terms, term_estimates
-from semireg._inference.effects import effects_table, largest, strongest_variables
+from semireg._inference.effects import effects_table, strongest_variables
 from semireg._model.model import Model
-from semireg._utils.markup import Cells, aligned, number, p_value
+from semireg._utils.markup import Cells, Facts, aligned, number, p_value
 from semireg._utils.types import Floats
 
-MOST_EFFECTS = 15  # a longer table is cut to its `LARGEST_EFFECTS`
-LARGEST_EFFECTS = 10
+ALPHA = 0.05
+MOST_EFFECTS = 40  # lines of their table
+LARGEST_EFFECTS = 10  # the variables that are tried, if there are more than those lines
 MOST_SLOPES = 20
 SLOPE_ROWS = 20_000
 
 
-def term_tables(model: Model) -> tuple[list[Cells], list[str]]:
-    """Build the tables of a fit that has terms, and the notes that they need."""
+def term_tables(model: Model) -> tuple[list[Cells], Facts]:
+    """Build the tables of a fit that has terms, and a legend that says how to read them."""
     family = model.sample.family
     roles = {term.role for term in model.sample.predictors.terms}
     coefficients = term_estimates.coefficients(model)
-    effects, notes = _average_effects(model, coefficients)
+    variables = _curved_variables(model)
+    listed = _listed_variables(model, variables)
+    effects, legend = _average_effects(model, listed, coefficients)
+    whole_terms = _whole_terms(model, set(variables) - set(listed))
 
     tables = []
     if len(effects):
         title = "Average effect"
-        if family.link != "identity":
+        if family.link != "identity" and not family.is_least_squares:
             title += " on probability" if family.is_binary or family.classes else " on mean"
         tables.append(_estimate_rows(model, title, effects))
+    if whole_terms:
+        tables.append(_whole_term_rows(model, whole_terms))
+        legend.append(("Relevance", "A term's share of the fit's squared slopes."))
+    if not all(term.is_block for term in whole_terms):
+        legend.append(("Whole term", "See term_tests, marginal_effects() and adjusted_means()."))
     if len(coefficients) and ("linear" in roles or "joint" not in roles):
         title = "Coefficient" if family.link == "identity" else f"Coefficient ({family.link})"
         tables.append(_estimate_rows(model, title, coefficients))
         if family.coefficient_note:
-            notes.append(family.coefficient_note)
+            legend.append(("Coefficient", family.coefficient_note))
     if "smooth" in roles:
         tables.append(_smooth_rows(model))
     random = random_terms.fitted_terms(model.require_penalized("terms"))
     if random:
         tables.append(_random_rows(model, random))
-        notes += _serial_notes(model, random)
-    return tables, notes
+        legend += _serial_legend(model, random)
+    return tables, legend
 
 
-def _average_effects(model: Model, coefficients: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
-    """Compute the average effects that are worth a line, and a note if some are left out."""
-    variables = _curved_variables(model)
-    is_wide = len(variables) > MOST_EFFECTS
-    if not variables:
-        return pd.DataFrame(), []
-    if is_wide and model.fit.follows_graph:
-        return pd.DataFrame(), [
-            "No average effects are shown, because the fit follows the shape of the rows, and a "
-            "change in one column alone leaves that shape."
-        ]
-    if is_wide:
-        variables = strongest_variables(model, variables, LARGEST_EFFECTS)
-    effects = effects_table(model, 0.05, variables=variables)
+def _listed_variables(model: Model, variables: list[str]) -> list[str]:
+    """Choose the variables whose effects are listed. Each of the others gets one line.
+
+    Those with the most effects give way until the table is short enough. So does a factor whose
+    first level has no label, since all its effects are against that.
+    """
+    if len(variables) > MOST_EFFECTS:
+        return variables
+    counts = {
+        name: _line_count(model, name)
+        for name in variables
+        if not model.variables[name].is_factor or model.variables[name].has_label[0]
+    }
+    while sum(counts.values()) > MOST_EFFECTS:
+        most = max(counts.values())
+        counts = {name: count for name, count in counts.items() if count < most}
+    return list(counts)
+
+
+def _line_count(model: Model, name: str) -> int:
+    """Count a variable's effects: one for each further level and each class."""
+    contrasts = max(len(model.variables[name].levels) - 1, 1)
+    return contrasts * max(len(model.sample.family.classes), 1)
+
+
+def _average_effects(
+    model: Model, variables: list[str], coefficients: pd.DataFrame
+) -> tuple[pd.DataFrame, list[tuple[str, str]]]:
+    """Compute the average effects that are worth a line, and their part of the legend."""
+    if len(variables) > MOST_EFFECTS:
+        return _clear_effects(model, variables)
+    effects = effects_table(model, ALPHA, variables=variables, kind="plain")
 
     # C(g) and the like rename a coefficient, so an effect that repeats one is found by its value.
     slopes = coefficients["estimate"].to_numpy()[coefficients.index != "Intercept"]
     effects = effects[~np.isclose(effects[["estimate"]].to_numpy(), slopes, 1e-6, 0).any(axis=1)]
-    if not is_wide and len(effects) <= MOST_EFFECTS:
-        return effects, []
-    effects = largest(model, effects, LARGEST_EFFECTS)
-    return effects, [
-        f"Only the {len(effects)} largest average effects are shown, judged over one SD of each "
-        "predictor, and their p-values do not allow for that choice. marginal_effects() has them "
-        "all."
+    plain = {name for term in model.joint_terms for name in term.variables}
+    if any(model.variables[name].is_continuous for name in plain.intersection(variables)):
+        return effects, [("Average effect", "For a number, its trend per unit over all the rows.")]
+    return effects, []
+
+
+def _clear_effects(
+    model: Model, variables: list[str]
+) -> tuple[pd.DataFrame, list[tuple[str, str]]]:
+    """Find the largest effects of many variables, and keep those that survive that choice.
+
+    The p-values and intervals have Bonferroni's adjustment for all the effects.
+    """
+    if model.fit.follows_graph:
+        reason = "the fit follows the shape of the rows, and a change in one column leaves it"
+        return pd.DataFrame(), [("Average effect", f"None is shown, since {reason}.")]
+    count = sum(_line_count(model, name) for name in variables)
+    strongest = strongest_variables(model, variables, LARGEST_EFFECTS)
+    effects = effects_table(model, ALPHA / count, variables=strongest, kind="plain")
+    effects["p_value"] *= count
+    effects = effects[effects["p_value"] < ALPHA]
+    text = f"None of the largest of {count:,} is clear, with Bonferroni's adjustment."
+    if len(effects):
+        text = (
+            f"Only the largest of {count:,} that are clear are shown. For a number it is its trend "
+            "per unit. The p-values and intervals have Bonferroni's adjustment."
+        )
+    return effects, [("Average effect", f"{text} block() tests columns together.")]
+
+
+def _whole_terms(model: Model, variables: set[str]) -> list[CodedTerm]:
+    """List the plain terms that get one line each: blocks, and these variables' own terms."""
+    if not model.is_sound:
+        return []
+    return [
+        term
+        for term in model.joint_terms
+        if term.is_block or (len(term.variables) == 1 and term.variables[0] in variables)
     ]
+
+
+def _whole_term_rows(model: Model, terms: list[CodedTerm]) -> Cells:
+    relevance = _relevance(model)
+    rows = [["Whole term", "Columns", "Relevance"]]
+    for term in terms:
+        size = term.columns.stop - term.columns.start
+        rows.append([term.name, str(size), f"{relevance[term.name]:.3f}"])
+    return rows
+
+
+def _relevance(model: Model) -> dict[str, float]:
+    return dict(zip(model.sample.predictors.coding.terms, model.fit.relevance, strict=True))
 
 
 def _curved_variables(model: Model) -> list[str]:
@@ -135,60 +207,67 @@ def _random_rows(model: Model, terms: list[ModelTerm]) -> Cells:
     return rows if has_correlations else [row[:2] + row[3:] for row in rows]
 
 
-def _serial_notes(model: Model, terms: list[ModelTerm]) -> list[str]:
+def _serial_legend(model: Model, terms: list[ModelTerm]) -> Facts:
     fit = model.require_penalized("terms")
     return [
-        f"{term.name} has this correlation at {parameter.of or 'lag 1'}, in the units of its times "
-        "(days, for dates). Its levels are its series, and its values count as effective df."
+        (
+            term.name,
+            f"Its correlation is at {parameter.of or 'lag 1'}, in the units of its times (days, "
+            "for dates). Its levels are its series, and its values count as effective df.",
+        )
         for term in terms
         for parameter in components.parameters(fit, term.name)
         if parameter.kind == "rho"
     ]
 
 
-def slope_table(model: Model, description: Description) -> tuple[list[Cells], list[str]]:
-    """Build the table of a local smoother, and the notes that it needs.
+def slope_table(model: Model, description: Description) -> tuple[list[Cells], Facts]:
+    """Build the table of a local smoother, and its legend.
 
     Each column has the quartiles of its local slopes, with its bandwidth or its term's relevance.
-    The residuals come last.
+    A block has one line and no slopes. The residuals come last.
     """
     design = model.frame.design
-    fit = model.fit
     x = model.sample.x
     bandwidths = description.bandwidths
-    relevance = dict(zip(model.sample.predictors.coding.terms, fit.relevance, strict=True))
-    columns = [(term, j) for term in design.terms for j in range(*term.columns.indices(x.shape[1]))]
-    ranked = np.argsort([-round(relevance[term.name], 9) for term, _ in columns], kind="stable")
+    relevance = _relevance(model)
+    lines = [
+        (term, column)
+        for term in design.terms
+        for column in range(x.shape[1])[term.columns]
+        if column == term.columns.start or not term.is_block
+    ]
+    ranked = np.argsort([-round(relevance[term.name], 9) for term, _ in lines], kind="stable")
     slopes = None
-    if fit.has_slopes:
+    if model.fit.has_slopes:
         some = np.linspace(0, len(x) - 1, min(len(x), SLOPE_ROWS)).astype(int)
-        slopes = fit.evaluate(x[some], slopes=True).slopes
+        slopes = model.fit.evaluate(x[some], slopes=True).slopes
 
     first = "Terms" if slopes is None else "Local slopes"
     last = "Relevance" if bandwidths is None else "Bandwidth"
     rows = [[first, "Min", "25%", "Median", "75%", "Max", last]]
-    for term, column in (columns[place] for place in sorted(ranked[:MOST_SLOPES])):
-        quartiles = [""] * 5 if slopes is None else _quartiles(slopes[:, column])
-        if bandwidths is None:
-            size = f"{relevance[term.name]:.3f}" if column == term.columns.start else ""
-        else:
-            size = number(bandwidths[column]) if term.kind == "numeric" else ""
-        rows.append([design.columns[column], *quartiles, size])
+    for term, column in (lines[place] for place in sorted(ranked[:MOST_SLOPES])):
+        name = term.name if term.is_block else design.columns[column]
+        quartiles = [""] * 5 if slopes is None or term.is_block else _quartiles(slopes[:, column])
+        size = ""
+        if bandwidths is None and column == term.columns.start:
+            size = f"{relevance[term.name]:.3f}"
+        elif bandwidths is not None and term.kind == "numeric" and not term.is_block:
+            size = number(bandwidths[column])
+        rows.append([name, *quartiles, size])
     is_rounding = np.abs(model.residuals) <= 1e-11 * model.sample.spread
     rows.append(["Residuals", *_quartiles(np.where(is_rounding, 0, model.residuals)), ""])
 
-    notes = []
-    if len(columns) > MOST_SLOPES:
-        hidden = len(columns) - MOST_SLOPES
-        notes.append(f"{hidden} less relevant columns are not shown; see params and relevance.")
-    if fit.has_slopes and len(x) > SLOPE_ROWS:
-        notes.append(f"The slopes shown are those of {SLOPE_ROWS:,} evenly spaced rows.")
-    if bandwidths is None and np.ptp(fit.relevance) > 1e-3:
-        notes.append(
-            "Relevance is a term's share of the distance between rows, and not the size of its "
-            "effect: for that, see marginal_effects()."
-        )
-    return [rows], notes
+    legend = []
+    if len(lines) > MOST_SLOPES:
+        hidden = len(lines) - MOST_SLOPES
+        legend.append((first, f"{hidden} less relevant columns are not shown; see params."))
+    if slopes is not None and len(x) > SLOPE_ROWS:
+        legend.append((first, f"They are those of {SLOPE_ROWS:,} evenly spaced rows."))
+    if bandwidths is None and np.ptp(model.fit.relevance) > 1e-3:
+        meaning = "A term's share of the distance between rows. For sizes, see marginal_effects()."
+        legend.append((last, meaning))
+    return [rows], legend
 
 
 def _quartiles(values: Floats) -> list[str]:

@@ -64,9 +64,10 @@ def number(value: float, digits: int = 3) -> str:
 def aligned(values: Sequence[float], error: float) -> list[str]:
     """Format numbers to three digits of their standard error, so that they end at one place."""
     largest = max((abs(value) for value in values if not math.isnan(value)), default=0)
-    if not 1e-4 <= error < 1e7 or not largest < min(1e7, 1e6 * error):
+    if not 1e-6 <= error < 1e7 or not largest < min(1e7, 1e6 * error):
         return [number(value, 4 if error < 1e-3 * largest else 3) for value in values]
-    decimals = min(len(number(error).partition(".")[2]), 5)
+    digits = 3 if error >= 1e-3 else 2  # which keeps a small number within ten characters
+    decimals = max(digits - 1 - int(f"{error:.{digits - 1}e}".split("e")[1]), 0)
     return ["NA" if math.isnan(value) else f"{value:z.{decimals}f}" for value in values]
 
 

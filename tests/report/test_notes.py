@@ -194,7 +194,7 @@ def test_a_fit_along_the_rows_shows_no_effects_of_single_pixels():
     video = datasets.load_video_frames()
     fit = llsr("frame ~ .", video.assign(frame=video.frame.sample(10, random_state=0)))
     assert -5 < fit.fittedvalues.min() < 0
-    assert worries(fit)[-1].startswith("No average effects are shown")
+    assert "None is shown" in str(fit.summary())
     assert not re.search("pixel_|gamma", str(fit.summary()))
 
 

@@ -51,11 +51,12 @@ def test_the_quick_start():
     assert (fact(fit, "Labeled rows"), fact(fit, "Unlabeled rows")) == ("116", "37")
     assert max(map(len, text.split("\n"))) == 78
     assert not re.search("bends|steady|landmark|relevance|member|gamma", text.lower())
-    assert text.index("LOOCV RMSE") < text.index("Average effect") < text.index("Notes")
+    assert re.search("Family.*Expected RMSE.*LOOCV RMSE.*Average effect.*Notes", text, re.DOTALL)
     expected = {"LOOCV RMSE": fit.loocv**0.5, "Residual std. error": fit.scale**0.5}
     expected |= {"AIC": fit.aic, "Effective df": fit.edf}
+    expected["Expected RMSE, unlabeled"] = fit.expected_error
     assert {name: float(fact(fit, name)) for name in expected} == pytest.approx(expected, rel=5e-3)
-    effect = fit.marginal_effects().loc["temp"]
+    effect = fit.marginal_effects(kind="trend").loc["temp"]
     shown = [effect.estimate, effect.std_error, 0, effect.conf_low, effect.conf_high]
     assert row(fit, "temp") == pytest.approx(shown, abs=1e-3)
 
@@ -65,7 +66,7 @@ def test_the_local_form_keeps_its_facts_in_plain_words():
     assert row(fit, "temp")[-1] == pytest.approx(fit.relevance["temp"], abs=5e-4)
     assert int(fact(fit, "Settings averaged")) == (fit.search.weight > 0).sum()
     assert not re.search("bends|steady|member", str(fit.summary()))
-    assert "Relevance is a term's share" in notes(fit)
+    assert "share of the distance" in str(fit.summary())
 
 
 @pytest.fixture(scope="module")
@@ -143,15 +144,53 @@ def test_an_unsound_fit_has_no_confident_table(study):
     assert "separate" in fit.summary().notes[0]
 
 
-def test_a_wide_table_shows_its_largest_effects_whatever_their_units():
-    df = table(120, 30)
+def test_a_wide_table_shows_its_clear_effects_adjusted_for_their_choice():
+    df = table(120, 45)
     df = df.assign(y=df.y + 3 * df.x17 - 2 * df.x28, x17=1e4 * df.x17)
     fit = llsr("y ~ .", df)
-    shown = [cells[0] for cells in fit.summary().tables[2].data[1:]]
-    assert len(shown) == 10
-    assert {"x17", "x28"} <= set(shown)
-    assert row(fit, "x28")[0] == pytest.approx(fit.marginal_effects().estimate["x28"], abs=1e-3)
-    assert "10 largest" in notes(fit)
+    shown = {cells[0] for cells in fit.summary().tables[2].data[1:]}
+    assert {"x17", "x28"} <= shown <= {"x0", "x17", "x28"}
+    effect = fit.marginal_effects(0.05 / 45, kind="trend", terms="x28").iloc[0]
+    expected = [effect.estimate, effect.std_error, 0, effect.conf_low, effect.conf_high]
+    assert row(fit, "x28") == pytest.approx(expected, abs=1e-3)
+    assert "Bonferroni" in str(fit.summary())
+
+
+def test_a_block_has_one_line_and_the_other_terms_keep_theirs():
+    df = table(120, 30).rename(columns={"x0": "proxy"})
+    df["y"] += df.filter(like="x1").sum(axis=1)
+    fit = llsr("y ~ block('x*') + proxy", df)
+    assert headers(fit) == ["Average effect", "Whole term"]
+    expected = [29, fit.relevance["block('x*')"]]
+    assert row(fit, "block('x*')") == pytest.approx(expected, rel=5e-3, abs=1e-3)
+    assert len(row(fit, "proxy")) == 5
+    for summary in (fit.summary(), llr(fit.formula, df, h=5, ridge=1).summary()):
+        assert "x12" not in str(summary)
+
+
+def test_many_levels_or_classes_get_one_line_for_a_term():
+    df = table(400, 8).assign(g=np.arange(400) % 50)
+    fit = llsr("y ~ x0 + C(g)", df)
+    assert row(fit, "C(g)") == pytest.approx([49, fit.relevance["C(g)"]], abs=1e-3)
+    assert len(row(fit, "x0")) == 5
+    classes = df.assign(y=pd.qcut(df.y[:120], 6, labels=list("abcdef"))).drop(columns="g")
+    fit = llsr("y ~ .", classes, family="multinomial")
+    assert headers(fit) == ["Whole term"]
+    assert row(fit, "x0")[1] > 0.5
+
+
+@pytest.mark.parametrize("family", ["binomial", "multinomial"])
+def test_labels_of_classes_lead_with_the_share_expected_to_be_right(study, family):
+    fit = llsr("ill ~ a + b", study.assign(ill=study.ill[:80]), family=family)
+    expected = {"Expected accuracy, unlabeled": 1 - fit.expected_error}
+    expected["LOOCV accuracy"] = np.mean(fit.loo_resid.abs() < 0.5)
+    assert {name: float(fact(fit, name)) for name in expected} == pytest.approx(expected, abs=1e-3)
+
+
+def test_a_row_of_tiny_numbers_has_one_notation():
+    fit = llsr("y ~ linear(x0)", table().eval("x0 = 1e4 * x0"))
+    assert "e-0" not in str(fit.summary())
+    assert row(fit, "x0")[0] == pytest.approx(fit.coefficients.estimate["x0"], rel=0.01)
 
 
 def test_figures_are_the_fits_own():
@@ -208,7 +247,7 @@ def test_a_wide_table_lists_only_some_columns():
     fit = llr("y ~ .", table(columns=45), h=10, ridge=0.1)
     shown = len(re.findall(r"^x\d+ ", str(fit.summary()), re.MULTILINE))
     assert 0 < shown < 45
-    assert f"{45 - shown} less relevant columns are not shown" in notes(fit)
+    assert f"{45 - shown} less relevant columns are not shown" in str(fit.summary())
 
 
 @pytest.mark.parametrize("estimator", [llr, wkr])
@@ -249,7 +288,9 @@ def test_leaving_the_unlabeled_rows_unused_is_noted():
 
 @pytest.fixture(scope="module")
 def odd_summary():
-    df = table().rename(columns={"x0": ODD}).assign(g=["a<script>", "A<script>", "b\\"] * 20)
+    levels = ["A<script>", "c<script>", "b\\", "c<script>", "b\\", "b\\"] * 10
+    df = table().rename(columns={"x0": ODD}).assign(g=levels)
+    df.loc[df.g == "A<script>", "y"] = np.nan  # which a note names
     return llr(f"y ~ `{ODD}` + g", df, h=2).summary()
 
 
@@ -258,8 +299,8 @@ def test_html_keeps_names_as_text(odd_summary):
     tags = {element.tag for element in page.iter()}
     assert tags <= {"div", "p", "strong", "br", "span", "table", "tr", "th", "td"}
     cells = ["".join(cell.itertext()) for cell in page.iter("td")]
-    assert {ODD, "g[T.a<script>]", "Labeled rows:", "40"} <= set(cells)
-    assert "'A<script>'" in "".join(page.findall("p")[-1].itertext())
+    assert {ODD, "g[T.c<script>]", "Labeled rows:", "40"} <= set(cells)
+    assert "<script>" in "".join(page.findall("p")[-1].itertext())
 
 
 def test_latex_escapes_every_special_character(odd_summary):

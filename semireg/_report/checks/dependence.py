@@ -45,7 +45,8 @@ def _runs_note(model: Model) -> str:
     if model.sample.groups is not None:
         return (
             f"Within levels of {group}, successive rows have alike residuals, so the errors may be "
-            f"too small. If they follow one another in a time t, add ar1(t | {group})."
+            f"too small. If they follow one another in a time t, add ar1(t | {group}). If they "
+            "share a smaller unit, such as a plot or a litter, give that a random effect too."
         )
     start = "Successive rows have alike residuals, so the errors may be too small."
     responses = list(model.frame.design.response_variables)

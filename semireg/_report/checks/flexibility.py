@@ -85,9 +85,9 @@ def exact_fit(model: Model) -> Iterator[str]:
     sample = model.sample
     if not fit.has_leverage:
         return
-    if fit.linear and not np.ptp(sample.y):
+    if fit.family.is_least_squares and not np.ptp(sample.y):
         yield f"Every label is {sample.y[0]:g}, so nothing can be tested and every error is 0."
-    elif fit.linear and np.abs(model.loo_residuals).max() < EXACT * sample.spread:
+    elif fit.family.is_least_squares and np.abs(model.loo_residuals).max() < EXACT * sample.spread:
         yield (
             "The fit predicts every label exactly. Unless the labels have no noise, check whether "
             "a predictor was computed from the response, or rows are repeated."

@@ -101,7 +101,7 @@ def _stray_note(model: Model, strays: Ints, sds: float) -> str:
     note += f" Check {them} for a mistake."
     if model.sample.family.resists_outliers:
         return f"{note} The fit gives {them} little weight, but LOOCV counts {them} in full."
-    if model.sample.likelihood.is_quadratic:
+    if model.sample.likelihood.is_least_squares:
         return f"{note} Otherwise {_with_family(model, 'student')} resists {them}."
     return note
 

@@ -35,7 +35,7 @@ def held_out_predictions(model: Model, by_group: bool = True) -> tuple[Floats, s
         folds = cross_validate(model)
         return folds.predicted.to_numpy(), f"Predictions from {folds.fold.nunique()} folds."
     is_grouped = model.sample.groups is not None
-    if fit.family.is_quadratic:
+    if fit.family.is_least_squares:
         unit = "group" if is_grouped else "one"
         note = f"Leave-{unit}-out fits at the chosen settings."
         return model.sample.y - model.loo_residuals, note
