@@ -1,5 +1,7 @@
 """A fit of classes, seen as a binomial fit of some of them against the rest."""
 
+from functools import cached_property
+
 import numpy as np
 
 from semireg._core.fit import SurfaceValues
@@ -35,5 +37,18 @@ class OneClass(PenalizedFit):
         chances = self._whole.surface(x, False).values[:, self._chosen].sum(axis=1)
         return SurfaceValues(chances, np.zeros(len(x), bool))
 
-    def predicted(self, eta: Floats) -> Floats:
-        return self.family.mean(self.link_of(eta))
+    @property
+    def link_at_labels(self) -> Floats:
+        return self.link_of(self.eta)
+
+    @cached_property
+    def at_labels(self) -> Floats:
+        return self.family.mean(self.link_at_labels)
+
+    @property
+    def held_out_link(self) -> Floats:
+        return self.link_of(self.held_out_eta())
+
+    @cached_property
+    def loo_residuals(self) -> Floats:
+        return self.sample.residuals(self.family.mean(self.held_out_link))
