@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from semireg._default.settings import Settings
+from semireg._default.size import MOST_CURVES
 from semireg._gam.bases.roughness import Neighborhood
 from semireg._gam.joint import NEIGHBORHOOD, JointSmooth
 from semireg._geometry.neighbors import NeighborGraph
@@ -28,6 +29,7 @@ class Variant(NamedTuple):
 VARIANTS = {
     "terms": Variant("terms"),
     "sharp": Variant("terms", -2.0),  # one term has a short length; see `Process.sharpened`
+    "pair": Variant("terms", 1.0, curves=False),  # two terms interact; see `Process.paired`
     "lines": Variant("terms", 1.0, curves=False, surface=False),
     "flat": Variant("terms", 3.0, curves=False, surface=False, shift=-7.0),  # next to no effect
     "axes": Variant("axes", 1.0),  # the terms are the principal axes, as suits spectra
@@ -48,18 +50,18 @@ def view_of(joint: JointSmooth, model: str) -> View:
     return getattr(joint.views, VARIANTS[model].view) or joint.views.standardized
 
 
-def competing_models(joint: JointSmooth, landmarks: int, sees_all: bool) -> Iterator[Settings]:
+def competing_models(joint: JointSmooth, landmarks: int, with_linear: bool) -> Iterator[Settings]:
     """List the models that suit these columns. No label is read.
 
-    Straight lines may be enough for some of the labels and not for all of them, so the models
-    without a surface compete only if the search ``sees_all``.
+    The models without a surface are left out unless ``with_linear`` asks for them.
     """
     suits = {
         "axes": len(joint.views.frame.numeric) > 1 and joint.count > 1,
+        "pair": 1 < len(joint.views.terms.names) <= MOST_CURVES,
         "unscaled": joint.views.unscaled is not None,
     }
     for name, variant in VARIANTS.items():
-        if suits.get(name, True) and (variant.surface or sees_all):
+        if suits.get(name, True) and (variant.surface or with_linear):
             yield named_model(joint, name, landmarks)
     if joint.count > 1:
         yield from _graph_models(joint, landmarks)

@@ -25,7 +25,9 @@ MODE_TOLERANCE = 0.05  # in log posterior; a mode stands for a draw, so it need 
 STEP_CUTS = (1, 3, 9, 27)  # divide a step in turn, until one lowers the cost
 SHARP_RATES = (30.0, 1000.0)  # are tried for each term by itself
 SHARP_SIGNALS = (1.0, 10.0)  # over the noise, in those trials
-SHARP_OTHERS = -2.0  # is added to the log rates of the other terms
+BROAD_RATE = 0.2  # of the second term of a pair
+PAIR_SIGNALS = {BROAD_RATE: 3.0, 15.0: 1.0}  # by the first one's rate, the rise in log variance
+OTHER_RATES = -2.0  # is added to the log rates of the other terms
 
 
 class Mode(NamedTuple):
@@ -94,31 +96,75 @@ class Process(NamedTuple):
             prior.shared[0] = 0
         return cls(design, response, prior)
 
+    @property
+    def terms(self) -> int:
+        return len(self.prior.center) - self.design.surface - 1
+
     def sharpened(self) -> "Process":
         """Centre the prior at the one term, and the short length, that alone fit the best.
 
         A term that matters only on a fine scale is invisible from long lengths. Each term is
         equally likely to be the one, which lowers the odds.
         """
-        design = self.design
-        assert design.kernel
-        first_rate = design.surface + 1
-        terms = len(self.prior.center) - first_rate
+        terms = self.terms
         rest = self.response.flat + np.diag(self.response.variances)
         trials = []
-        for term in range(terms):
+        for term, rate in product(range(terms), SHARP_RATES):
             heartbeat()
-            x = design.x[:, design.term == term]
-            squares = cdist(x, x, "sqeuclidean")
-            for rate, signal in product(SHARP_RATES, SHARP_SIGNALS):
-                cost = _profiled(signal * design.kernel(rate * squares)[0] + rest, self.response.y)
-                trials.append((round(cost, 6), rate, term))
+            kernel = self._kernel(term, rate)
+            costs = [_profiled(signal * kernel + rest, self.response.y) for signal in SHARP_SIGNALS]
+            trials.append((round(min(costs), 6), rate, term))
         _, rate, term = min(trials)
+        return self._focused({term: rate}, choices=terms)
+
+    def paired(self) -> "Process":
+        """Centre the prior at the two terms whose interaction shows the most.
+
+        A product of two columns, or a sharp curve for each level of a factor, is invisible one
+        term at a time. As in a score test, the kernel of each pair is correlated with the products
+        of the residuals at the prior's centre. The first term may be broad or sharp.
+        """
+        terms = self.terms
+        zero = np.zeros(self.prior.shared.shape[1])
+        residuals = self._at(zero, zero).marginal.solved
+        upper = np.triu_indices(len(residuals), 1)
+        products = (residuals @ residuals.T)[upper]
+        kernels = {
+            rate: np.array([self._centered_kernel(term, rate)[upper] for term in range(terms)])
+            for rate in PAIR_SIGNALS
+        }
+        broad = kernels[BROAD_RATE]
+        trials = []
+        for rate, kernel in kernels.items():
+            scores = kernel @ (broad * products).T / np.sqrt(kernel**2 @ broad.T**2 + 1e-12)
+            np.fill_diagonal(scores, -np.inf)
+            trials.append((round(scores.max(), 6), rate, *divmod(int(scores.argmax()), terms)))
+        _, rate, first, second = max(trials)
+        rates = {first: rate, second: BROAD_RATE}
+        return self._focused(rates, terms * (terms - 1) / 2, PAIR_SIGNALS[rate])
+
+    def _kernel(self, term: int, rate: float) -> Floats:
+        """Compute the correlation of the labels in a surface of one term."""
+        assert self.design.kernel
+        x = self.design.x[:, self.design.term == term]
+        return self.design.kernel(rate * cdist(x, x, "sqeuclidean"))[0]
+
+    def _centered_kernel(self, term: int, rate: float) -> Floats:
+        """Remove the constant from that surface, so that a product of two has no main effects."""
+        kernel = self._kernel(term, rate)
+        kernel -= kernel.mean(axis=0)
+        return kernel - kernel.mean(axis=1, keepdims=True)
+
+    def _focused(self, rates: dict[int, float], choices: float, signal: float = 0.0) -> "Process":
+        """Centre some terms at these rates, and the others lower. The odds pay for the choice."""
+        first_rate = self.design.surface + 1
         prior = deepcopy(self.prior)
-        prior.center[first_rate:] += SHARP_OTHERS
-        prior.center[first_rate + term] = np.log(rate)
-        prior.by_term[first_rate + term] /= 2
-        return self._replace(prior=prior, log_odds=self.log_odds - np.log(terms))
+        prior.center[first_rate:] += OTHER_RATES
+        prior.center[first_rate - 1] += signal
+        for term, rate in rates.items():
+            prior.center[first_rate + term] = np.log(rate)
+            prior.by_term[first_rate + term] /= 2
+        return self._replace(prior=prior, log_odds=self.log_odds - np.log(choices))
 
     def mode(
         self, center: Floats | None = None, start: Floats | None = None, steps: int = MODE_STEPS

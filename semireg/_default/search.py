@@ -47,7 +47,10 @@ def search(terms: PriorTerms, candidates: Sequence[Settings], average: bool) -> 
 def _posterior_draws(terms: PriorTerms, landmarks: int, average: bool) -> Iterator[Trial]:
     """Take the three steps. A model whose weight earns it no pair of draws keeps its mode."""
     regression = regression_for(terms, landmarks)
-    modes = [regression.mode(model) for model in competing_models(terms.joint, landmarks, True)]
+    # Classes say too little to refute a linear or a flat model, whose narrow bands then miss.
+    family = terms.assembly.sample.family
+    models = competing_models(terms.joint, landmarks, not (family.is_binary or family.classes))
+    modes = [regression.mode(model) for model in models]
     errors = _sampling_errors(np.array([mode.log_densities for mode in modes])) if average else 0.0
     weights = _weights([mode.evidence for mode in modes], average, errors)
     regression.calibrate(modes[int(np.argmax(weights))])
@@ -63,7 +66,10 @@ def _posterior_draws(terms: PriorTerms, landmarks: int, average: bool) -> Iterat
 
 
 def _best_on_some_labels(terms: PriorTerms, landmarks: int, may_thin: bool) -> Iterator[Trial]:
-    """Let the models compete on some of many labels, and refine the best one's mode on more."""
+    """Let the models compete on some of many labels, and refine the best one's mode on more.
+
+    The linear models do not compete, since lines may be enough for some labels and not for all.
+    """
     whole = terms.assembly
     few = regression_for(PriorTerms(size.some_labels(whole, size.COMPARED_LABELS)), landmarks)
     modes = [few.mode(model) for model in competing_models(terms.joint, landmarks, False)]
