@@ -129,6 +129,14 @@ class ErrorModel(ABC):
         """Compute the degrees of freedom of the t that each estimate follows."""
         return np.full(len(estimand.values), self.most_df)
 
+    def model_df(self, estimand: Estimand) -> Floats:
+        """Compute the part of `df` that comes from the model's variance parameters alone."""
+        return self.df(estimand)
+
+    def wishart_df(self, estimand: Estimand) -> float:
+        """Give the df of `covariance` as a whole, if its shape is estimated as well as its size."""
+        return np.inf
+
     def covariance(self, estimand: Estimand) -> Floats:
         """Compute the covariance matrix of the estimates. Only a fit with terms is asked for it."""
         raise NotImplementedError

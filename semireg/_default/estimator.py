@@ -26,7 +26,7 @@ from semireg._families import read_family
 from semireg._gam.assembly import Assembly
 from semireg._gam.fit import Member, PenalizedFit, solved
 from semireg._gam.posterior import Posterior
-from semireg._gam.robust import COV_TYPES
+from semireg._gam.robust import COV_TYPES, usual_cov_type
 from semireg._geometry.metric import resolve_scaling
 from semireg._utils.checks import require_choice
 from semireg._utils.exceptions import warn
@@ -36,7 +36,7 @@ from semireg._utils.runtime import progress_bar, single_threaded
 def needs_local_form(arguments: Arguments) -> bool:
     """Say whether the local form could fit this call and the penalized form could not."""
     is_plain = str(arguments["family"]) in ("None", "gaussian")
-    is_plain &= arguments["cov_type"] == "nonrobust"
+    is_plain &= arguments["cov_type"] in (None, "nonrobust")
     is_plain &= arguments["dispersion"] is None
     return is_plain and (
         arguments["form"] in ("local", "paper") or objection(arguments) is not None
@@ -62,7 +62,9 @@ class PenalizedLLSR(Estimator[Sequence[Member | Settings]]):
         if not (average is None or isinstance(average, bool | list | tuple)):
             raise TypeError(f"`average` must be True, False or a list of dicts; got {average!r}.")
         self._average = average is None or average is True
-        self._cov_type = require_choice("cov_type", arguments["cov_type"], COV_TYPES)
+        self._cov_type = arguments["cov_type"]
+        if self._cov_type is not None:
+            require_choice("cov_type", self._cov_type, COV_TYPES)
         self.random_groups = self._cov_type != "cluster"
         self.is_fixed = arguments["penalties"] is not None
         if not self.is_fixed and isinstance(average, list | tuple) and average:
@@ -173,7 +175,7 @@ class PenalizedLLSR(Estimator[Sequence[Member | Settings]]):
             assembly = Assembly(sample, landmarks=assembly.landmarks, scaling=assembly.scaling)
         if self._arguments["dispersion"] is not None:
             keywords["dispersion"] = self._arguments["dispersion"]
-        if self._cov_type != "nonrobust":
+        if self._cov_type not in (None, usual_cov_type(assembly)):
             keywords["cov_type"] = self._cov_type
         return PenalizedFit(assembly, tuple(members), posteriors, keywords)
 
@@ -191,7 +193,7 @@ class PenalizedLLSR(Estimator[Sequence[Member | Settings]]):
         if self._cov_type == "cluster":
             _require_clusters(sample)
         serial = [term.name for term in formula if term.rules.is_serial]
-        if serial and self._cov_type != "nonrobust":
+        if serial and self._cov_type not in (None, "nonrobust"):
             raise ValueError(
                 f"cov_type={self._cov_type!r} takes the errors to be independent, and {serial[0]} "
                 "says that they are not. Leave one of them out."

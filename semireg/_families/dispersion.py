@@ -80,10 +80,6 @@ class Dispersed(Family):
         scores = np.column_stack([mean.scores, stretch * score])
         return Working(solved(weights, scores), weights)
 
-    def restriction(self, covariances: Floats, weights: Floats, parameters: Floats) -> Floats:
-        """A residual is smaller than its error, by the leverage of its mean."""
-        return np.outer(covariances[:, 0, 0] * weights[:, 0, 0], [0, parameters[1]])
-
     def next_parameters(
         self, labels: Labels, eta: Floats, parameters: Floats, leverages: Leverages
     ) -> Floats:

@@ -162,10 +162,6 @@ class Family(ABC):
         """
         raise NotImplementedError
 
-    def restriction(self, covariances: Floats, weights: Floats, parameters: Floats) -> Any:
-        """Return what integrating out the mean's terms adds to each score, if anything."""
-        return None
-
     def information(self, working: Working) -> Floats:
         """Return one weight for each label, which sets the scale of the terms' penalties."""
         return working.first.weights

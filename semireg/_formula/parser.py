@@ -131,7 +131,9 @@ class Formula:
         text = f"(1 | {quoted(column)})"
         parser = Parser(tokenize(text), FormulaContext(text, [column], {}), {})
         (term,) = parser.parse().values()
-        return self if term[0] in self.specials else replace(self, implied=(term,))
+        if term[0] in self.specials:
+            return self
+        return replace(self, implied=((replace(term[0], options={"implied": True}),),))
 
     def with_dispersion(
         self,

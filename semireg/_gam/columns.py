@@ -77,7 +77,7 @@ class Columns:
         if not log_scale.curvature.any():
             return None
         matrix = np.array([[1 / log_scale.apply(rows).std()]])
-        limits = log_scale.within_poles(*self.limits)
+        limits = log_scale.within_poles(np.array([-np.inf]), np.array([np.inf]))
         return CoordinateMap(self.columns, self.center, matrix, limits, log_scale)
 
     def metric_coordinates(self, metric: Metric) -> CoordinateMap:

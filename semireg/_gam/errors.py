@@ -89,9 +89,20 @@ class PosteriorErrors(ErrorModel):
         return estimand.values, self._variances(self._loadings(estimand), _new_levels(estimand))
 
     def df(self, estimand: Estimand) -> Floats:
+        rows = self._leader.layout.join(self._loadings(estimand))
+        most = self._leader.most_df(rows, _new_levels(estimand).variances(self._leader))
+        return np.minimum(self.model_df(estimand), most)
+
+    def wishart_df(self, estimand: Estimand) -> float:
+        if not (self._leader.meat or self._leader.variance_dfs):
+            return np.inf
+        rows = self._leader.layout.join(self._loadings(estimand))
+        return min(self._leader.wishart_df(rows), self.most_df)
+
+    def model_df(self, estimand: Estimand) -> Floats:
         layout = self._leader.layout
         if not (estimand.loadings and layout.penalized):
-            return super().df(estimand)
+            return np.full(len(estimand.values), self.most_df)
         with single_threaded():
             estimated = self._estimated(layout.join(estimand.loadings), _new_levels(estimand))
         return np.minimum(self.satterthwaite.df(estimated), self.most_df)
@@ -148,13 +159,15 @@ class PosteriorErrors(ErrorModel):
         factors = np.ones((len(x), 1, 1)) if gradient is None else gradient
         has_df = with_df and self._leader.layout.penalized > 0
         parts = list(blocks(len(x), self._width, BLOCK_FLOATS))
-        found = np.empty((2 + 3 * has_df, *factors.shape[:2]))
+        found = np.empty((3 + 3 * has_df, *factors.shape[:2]))
         results = map_blocks(lambda at: self._block(x[at], factors[at], new_levels, has_df), parts)
         with closing(results):
             for result, at in zip(results, parts, strict=True):
                 found[:, at] = result
                 heartbeat()
-        variances, from_smoothing, *parts_of_df = found[..., 0] if gradient is None else found
+        variances, from_smoothing, most_df, *parts_of_df = (
+            found[..., 0] if gradient is None else found
+        )
 
         def df(noise: Floats | float) -> Floats:
             if not has_df:
@@ -165,10 +178,10 @@ class PosteriorErrors(ErrorModel):
         def with_noise(noise: Floats) -> RowErrors:
             return RowErrors(variances - from_smoothing, df(noise))
 
-        return RowErrors(variances, df(0.0), with_noise)
+        return RowErrors(variances, np.minimum(df(0.0), most_df), with_noise)
 
     def _block(self, x: Floats, gradient: Floats, new_levels: bool, with_df: bool) -> list[Floats]:
-        """Give the variances, their parts from the smoothing, and any `EstimatedVariances`."""
+        """Give the variances, their parts from smoothing, `most_df` and `EstimatedVariances`."""
         missing = self._leader.layout.predictors - gradient.shape[2]
         gradient = np.pad(gradient, [(0, 0), (0, 0), (0, missing)])
         random = [term for term in self._terms if isinstance(term, RandomTerm) and new_levels]
@@ -184,15 +197,24 @@ class PosteriorErrors(ErrorModel):
                 variances[number, :, quantity] += new.variances(member)
         found = [mixed(self.mixture, means, variances)[1]]
         found.append(np.tensordot(self._weights, from_smoothing, 1))
-        layout = self._leader.layout
+        leader = self._leader
+        layout = leader.layout
+        most_df = np.full(gradient.shape[:2], np.inf)
+        estimated = np.empty((3 * with_df, *most_df.shape))
         has_classes = layout.predictors > 1 and layout.shared_places is not None
-        if with_df and has_classes and layout.size > MOST_FOR_EXACT_DF:
-            estimated = self.satterthwaite.estimated_for_classes(layout.shared_columns(x, known))
-            found += [np.broadcast_to(part[:, None], found[0].shape) for part in estimated]
-        elif with_df:
-            rows = layout.columns(x, known)
-            each = (rows.scaled(factors, layout.predictor) for factors in gradient.swapaxes(0, 1))
-            found += list(np.stack(list(map(self._estimated, each, news)), axis=-1))
+        is_exact = with_df and not (has_classes and layout.size > MOST_FOR_EXACT_DF)
+        if with_df and not is_exact:
+            shared = self.satterthwaite.estimated_for_classes(layout.shared_columns(x, known))
+            estimated[:] = np.array(shared)[..., None]
+        if is_exact or leader.variance_dfs:
+            columns = layout.columns(x, known)
+            for quantity, new in enumerate(news):
+                rows = columns.scaled(gradient[:, quantity], layout.predictor)
+                if leader.variance_dfs:
+                    most_df[:, quantity] = leader.most_df(rows, new.variances(leader))
+                if is_exact:
+                    estimated[..., quantity] = self._estimated(rows, new)
+        found += [most_df, *estimated]
         return found
 
     def draws(

@@ -8,7 +8,7 @@ import numpy as np
 from semireg._core.estimand import Estimand
 from semireg._families.family import Reported
 from semireg._gam.fit import PenalizedFit
-from semireg._gam.smooth_test import WorkingProblem, smooth_test
+from semireg._gam.score_tests import smooth_tests
 from semireg._gam.term import INTERCEPT, BasisTerm, Term
 from semireg._utils.runtime import single_threaded
 from semireg._utils.types import Floats
@@ -78,17 +78,8 @@ def term_edf(fit: PenalizedFit, label: str) -> float:
 
 
 def tested(fit: PenalizedFit, labels: Sequence[str]) -> list[SmoothTest]:
-    """Test each of these smooth terms, in one pass over the labels."""
-    parts = {
-        label: [term for term in fit.tested_terms([label]) if isinstance(term, BasisTerm)]
-        for label in labels
-    }
-    if not parts:
-        return []
+    """Give the edf and the test of each of these smooth terms."""
     with single_threaded():
-        every_part = [term for terms in parts.values() for term in terms]
-        problem = WorkingProblem(fit.leader, fit.assembly.x, every_part)
-        return [
-            SmoothTest(term_edf(fit, label), *smooth_test(problem, terms, fit.scale_df))
-            for label, terms in parts.items()
-        ]
+        tests = smooth_tests(fit, labels) if labels else []
+    pairs = zip(labels, tests, strict=True)
+    return [SmoothTest(term_edf(fit, label), *test) for label, test in pairs]

@@ -15,14 +15,13 @@ from semireg._gam.bases.functions import KernelBasis, Surfaces
 from semireg._gam.bases.nodes import NodeFunctions
 from semireg._gam.collinear import as_written
 from semireg._gam.errors import BLOCK_FLOATS, PosteriorErrors, mixed
-from semireg._gam.factor import Factor
 from semireg._gam.held_out import HeldOut, held_out
 from semireg._gam.joint import NEIGHBORHOOD
 from semireg._gam.layout import Layout
 from semireg._gam.linear_predictor import LinearPredictor
 from semireg._gam.matrix import ModelMatrix
 from semireg._gam.posterior import Posterior
-from semireg._gam.robust import with_sandwich
+from semireg._gam.robust import GroupedProblem, sandwich, usual_cov_type
 from semireg._gam.satterthwaite import with_smoothing_errors
 from semireg._gam.term import BasisTerm, CoordinateMap, Term
 from semireg._utils.memory import blocks
@@ -96,7 +95,7 @@ class PenalizedFit(Fit):
         fitted_family = self.sample.family.fitted(self.parameters, posteriors[0].unit)
         self.sample = self.sample.with_family(fitted_family)
         self.family = self.sample.likelihood
-        self.cov_type: str = settings.get("cov_type", "nonrobust")
+        self.cov_type: str = settings.get("cov_type", usual_cov_type(assembly))
         self.linear = self.family.is_quadratic
         self.exact_loo = self.family.is_least_squares
         self.has_slopes = not self.family.classes
@@ -388,20 +387,23 @@ class PenalizedFit(Fit):
         mixture = []
         with single_threaded():
             if self.cov_type != "nonrobust":
-                pairs = zip(posteriors, self._meats(), strict=True)
-                posteriors = [replace(posterior, meat=meat) for posterior, meat in pairs]
+                posteriors = [
+                    replace(plain, meat=meat, variance_dfs=(*plain.variance_dfs, *dfs))
+                    for plain, (meat, *dfs) in zip(posteriors, self._sandwiches(), strict=True)
+                ]
             for member, posterior in zip(self.members, posteriors, strict=True):
                 heartbeat()
                 mixture.append((member.weight, with_smoothing_errors(posterior, has_scale)))
         return PosteriorErrors(mixture, self.error_df, has_scale)
 
-    @digest("meats", lambda fit: [] if fit.cov_type == "nonrobust" else [()])
-    def _meats(self) -> list[Factor | None]:
-        """Compute the middle of each member's sandwich."""
-        return [
-            with_sandwich(*member, leverages, self.cov_type, self.sample.label_groups).meat
-            for member, leverages in zip(self._matrices(), self._leverages, strict=True)
-        ]
+    @digest("sandwiches", lambda fit: [] if fit.cov_type == "nonrobust" else [()])
+    def _sandwiches(self) -> list[tuple[Any, ...]]:
+        """Compute the middle of each member's sandwich, and for the heaviest also its df."""
+        groups = self.sample.label_groups
+        problems = (GroupedProblem(*member, groups) for member in self._matrices())
+        has_spread = "dispersion" in self.family.predictors
+        first, *others = (sandwich(problem, self.cov_type, has_spread) for problem in problems)
+        return [tuple(first), *((other.meat,) for other in others)]
 
     @cached_property
     def posterior_errors(self) -> PosteriorErrors:
@@ -411,8 +413,9 @@ class PenalizedFit(Fit):
     @property
     @digest("error df")
     def error_df(self) -> float:
-        if self.cov_type == "cluster":
-            return float(self.sample.turns.max())
+        groups = self.sample.label_groups
+        if self.cov_type != "nonrobust" and groups is not None:
+            return float(groups.max())
         return self._posterior_df
 
     @property

@@ -96,8 +96,8 @@ class LaplaceSearch:
             weights = pirls.family.weight_slopes(pirls.labels, pirls.eta, pirls.parameters, step)
             changes.append(traces(covariances, weights))
         by_eta = np.transpose(changes) / (2 * length)
-        if pirls.restriction is not None:
-            by_eta += pirls.restriction
+        if pirls.spread:
+            by_eta += pirls.spread.reml_scores
         by_coefficients = pirls.matrix.transposed_times(by_eta)
         derivatives = layout.derivatives(pirls.penalties)
         by_penalties = layout.derivatives_times(derivatives, pirls.coefficients)

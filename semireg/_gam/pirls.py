@@ -12,8 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from semireg._families import Family, Labels, Leverages, Working
-from semireg._families.family import solved
+from semireg._families import Family, Labels, Leverages
 from semireg._gam.banded import band_times
 from semireg._gam.factor import Factor, NormalEquations
 from semireg._gam.label_factor import LabelFactor, LabelSpan, class_weights, has_few_labels
@@ -21,6 +20,7 @@ from semireg._gam.layout import Layout
 from semireg._gam.matrix import ModelMatrix
 from semireg._gam.posterior import SEPARATED, Posterior, link_covariances, traces
 from semireg._gam.reml import NEGLIGIBLE
+from semireg._gam.spread import SpreadCorrection
 from semireg._utils.types import Floats
 
 MOST_ITERATIONS = 300
@@ -115,7 +115,10 @@ class Pirls:
         self.parameters = null.first_parameters
         self.coefficients = np.zeros(self.layout.size)
         self.eta = null.base
-        self.restriction: Floats | None = None  # what `Family.restriction` adds to the scores
+        self.spread: SpreadCorrection | None = None
+        if "dispersion" in self.family.predictors:
+            self.spread = SpreadCorrection(matrix, self.family.shown(self.parameters)[1, 1])
+        self._added_scores: Floats | float = 0.0  # by that correction
         self.origin, self._origin_eta = null.origin(self.layout)
         self._allowed_drift = min(DRIFT_PER_LABEL * null.count, MOST_DRIFT)
         self._last_system: tuple[NormalEquations, Floats] | None = None  # with its weights
@@ -173,10 +176,9 @@ class Pirls:
         return StepLimits(len(self.parameters), LONGEST_PARAMETER_STEP)
 
     def _update_working(self) -> None:
-        residuals, weights = self.family.working(self.labels, self.eta, self.parameters)
-        if self.restriction is not None:
-            residuals = residuals + solved(weights, self.restriction)
-        self.working = Working(residuals, weights)
+        self.working = self.family.working(self.labels, self.eta, self.parameters)
+        if self.spread:
+            self.working, self._added_scores = self.spread.corrected(self.working, self.eta)
         self._score = self.matrix.transposed_times(self.working.scores)
 
     def linearize(self) -> NormalEquations:
@@ -215,7 +217,7 @@ class Pirls:
         step = solve(gradient)
         eta_step = self.matrix.times(step)
         promise = float(gradient @ step)
-        restricted = 0.0 if self.restriction is None else np.sum(self.restriction * eta_step)
+        restricted = np.sum(self._added_scores * eta_step)
 
         def objective(share: float) -> float:
             misfits = self.family.misfits(self.labels, self.eta + share * eta_step, self.parameters)
@@ -238,7 +240,8 @@ class Pirls:
         weights = self.working.weights
         total, penalized = self.link_covariances(factor)
         leverages = Leverages(traces(total, weights), traces(penalized, weights))
-        self.restriction = family.restriction(penalized, weights, self.parameters)
+        if self.spread:
+            self.spread.update(total, weights)
         target = family.next_parameters(self.labels, self.eta, self.parameters, leverages)
         free = family.to_free(self.parameters)
         step = np.clip(family.to_free(target) - free, -limits.longest, limits.longest)
@@ -278,6 +281,10 @@ class Pirls:
         if not self.family.is_orthogonal:
             shifts, errors = self._parameter_errors(factor)
         weights = self.working.weights
+        variance_dfs = []
+        if self.spread and isinstance(factor, Factor):
+            covariances = self.link_covariances(factor)[0]
+            variance_dfs.append(self.spread.variance_df(factor, covariances, weights))
         least_weight = (weights if weights.ndim == 1 else weights.diagonal(0, 1, 2)).min()
         return Posterior(
             layout=self.layout,
@@ -294,6 +301,7 @@ class Pirls:
             parameter_shifts=shifts,
             parameter_errors=errors,
             has_weightless=bool(least_weight < 10 * SEPARATED * self.unit),
+            variance_dfs=tuple(variance_dfs),
         )
 
     def _parameter_errors(self, factor: Factor | LabelFactor) -> tuple[Floats, Floats]:

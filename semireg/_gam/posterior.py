@@ -12,6 +12,7 @@ from semireg._gam.label_factor import LabelFactor
 from semireg._gam.layout import Layout, MatrixRows
 from semireg._gam.matrix import ModelMatrix
 from semireg._gam.term import Term
+from semireg._gam.variance_df import VarianceDf
 from semireg._utils.memory import blocks
 from semireg._utils.records import record
 from semireg._utils.types import Bools, Floats, Ints
@@ -71,6 +72,7 @@ class Posterior:
     smoothing_shifts: Floats | None = None  # for the smoothing parameters, a column each
     meat: Factor | None = None  # for robust errors: the covariance of the penalized scores
     has_weightless: bool = False  # whether any label has next to no weight in the working problem
+    variance_dfs: tuple[VarianceDf, ...] = ()  # limits from a sandwich or a formula for the noise
 
     @cached_property
     def factor(self) -> Factor:
@@ -126,6 +128,33 @@ class Posterior:
             covariance = self.scale * (rows @ solved)
         shifts = rows @ self.shifts
         return (covariance + covariance.T) / 2 + shifts @ shifts.T
+
+    def most_df(self, rows: MatrixRows, added: Floats | float = 0.0) -> Floats:
+        """Apply the `variance_dfs` to each row's variance, to which a known one is ``added``."""
+        df = np.full(len(rows.dense), np.inf)
+        if not self.variance_dfs:
+            return df
+        white = self.factor.whiten(rows)
+        variances = (white**2).sum(axis=1) + self.factor.eliminated_variances(rows)
+        variances = variances + added / (self.scale or 1)
+        solved = white @ self.factor.inverse_root[self.layout.eliminated :].T
+        solved /= np.sqrt(np.maximum(variances, 1e-300))[:, None]
+        for limit in self.variance_dfs:
+            limited = 1 / limit.inverse_df(solved).clip(1e-300, 1)
+            df = np.minimum(df, np.where(limited < limit.most, limited, np.inf))
+        return df
+
+    def wishart_df(self, rows: MatrixRows) -> float:
+        """Find the df of a Wishart matrix that is as unsure as the `covariance` of these rows.
+
+        It matches their total variance, as in the test of Pustejovsky and Tipton (2018).
+        """
+        count = len(rows.dense)
+        solved = self.factor.solve(rows.transposed_times(np.eye(count)))
+        sizes, axes = np.linalg.eigh(rows @ solved)
+        solved = solved @ axes / np.sqrt(np.maximum(sizes, 1e-12 * sizes.max()))
+        errors = [df.total_error(solved[self.layout.eliminated :].T) for df in self.variance_dfs]
+        return count * (count + 1) / max([*errors, 1e-300])
 
     def at_rows(self, x: Floats, gradient: Floats, known: dict[Term, Any]) -> RowMoments:
         """Give the moments of some combinations of the linear predictors at each row of ``x``.

@@ -1,45 +1,234 @@
-"""Sandwich covariances, which do not take the labels' variances from the family.
+"""Sandwich covariances, which hold whatever the labels' variances and dependence within groups.
 
-With H the penalized information and P its penalty, the posterior covariance is the scale times
-H^-1 (X'WX + P) H^-1. The first part is the noise and the second is the bias of smoothing. Here the
-observed scores stand in for the first, and the second is kept.
+With H = X'WX + P, the posterior covariance is the scale times H^-1 (X'WX + P) H^-1. The first part
+of the middle is the noise, and the second is the bias of smoothing. Here the products of each
+group's observed scores stand in for the first, and the second is kept. Without groups, each label
+is a group.
+
+The prior of a random effect acts as one more observation of 0. If the effect belongs to one group,
+so does that observation, and the sandwich then does not rely on the effect's estimated variance.
+
+A fit follows its labels, so residuals are too small. Each group's rows have some principal
+directions, and along one of leverage h a residual has the share 1 - h of its error's variance.
+"HC2" divides by that share. For groups this is the CR2 of Bell and McCaffrey (2002). Where h is
+near 1, as for a level that one group alone has, the residual shows nothing, and the model's
+variance is used.
 """
 
-from dataclasses import replace
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
+from scipy import linalg, sparse
 
-from semireg._gam.factor import NormalEquations
-from semireg._gam.matrix import ModelMatrix
+from semireg._gam.assembly import Assembly
+from semireg._gam.banded import BandFactor
+from semireg._gam.factor import Factor
+from semireg._gam.layout import MatrixRows
+from semireg._gam.matrix import BLOCK_FLOATS, ModelMatrix, weight_roots
 from semireg._gam.posterior import Posterior
-from semireg._utils.types import Floats, Ints
+from semireg._gam.variance_df import GroupDf, LabelDf, VarianceDf
+from semireg._utils.memory import blocks
+from semireg._utils.runtime import heartbeat
+from semireg._utils.types import Bools, Floats, Ints
 
-COV_TYPES = ("nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster")
-LEVERAGE_POWERS = {"HC2": 0.5, "HC3": 1.0}  # a score is divided by this power of 1 - leverage
+COV_TYPES = ("nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster", "CR2")
+LEVERAGE_POWERS = {"HC2": 0.5, "HC3": 1.0, "CR2": 0.5}  # of 1 - h, which divides a residual
+LEAST_SHOWN = 0.25  # with 1 - h below this, the model's variance makes up the difference
+FEW_DF = 10  # the types of statsmodels keep its df, unless an estimate has fewer than this
+ROUNDING = 1e-20  # of the scale, for a squared score
+MANY_DF = 100  # a direction that could not bring the df below this is left out of them
 
 
-def with_sandwich(
-    posterior: Posterior, matrix: ModelMatrix, leverages: Floats, kind: str, groups: Ints | None
-) -> Posterior:
-    """The corrections for small samples are statsmodels' for OLS, with edf for the rank."""
-    layout, count = posterior.layout, len(leverages)
-    left, scores = max(count - leverages.sum(), 1e-10), posterior.working.scores.reshape(count, -1)
-    free = np.maximum(1 - leverages / layout.predictors, 1e-10)
-    scores = scores / free[:, None] ** LEVERAGE_POWERS.get(kind, 0)
-    if kind == "cluster":
-        assert groups is not None
-        assert not layout.random
-        totals = np.zeros((clusters := groups.max() + 1, layout.size + 1))
-        member = sparse.csc_array((np.ones(count), (groups, np.arange(count))))
-        for at, rows in matrix.blocks():
-            totals[:, :-1] += member[:, at] @ rows.scaled(scores[at], layout.predictor).dense
-        totals *= np.sqrt(clusters / (clusters - 1) * (count - 1) / left)
-        noise = NormalEquations(np.zeros((1, 0)), totals[:0], rows=totals)
-    else:
-        squares = scores[:, :, None] * scores[:, None] * (count / left if kind == "HC1" else 1)
-        squares += (1e-12 * squares * (layout.predictors > 1) + 1e-300) * np.eye(layout.predictors)
-        noise = matrix.system(0 * scores, squares.reshape(posterior.working.weights.shape))
-    bias = np.nan_to_num(posterior.scale) * posterior.precision
-    bias[0] += 1e-300
-    return replace(posterior, meat=noise.solve(bias).factor)
+def usual_cov_type(assembly: Assembly) -> str:
+    """A user who only names the groups gets errors that hold whatever the dependence in them."""
+    is_implied = any(term.options.get("implied") for term in assembly.of_role("random"))
+    return "CR2" if is_implied else "nonrobust"
+
+
+class Directions(NamedTuple):
+    """The principal directions of some groups of one size. The first two axes are those."""
+
+    rows: Ints  # the groups' rows in a `GroupedProblem`
+    on_rows: Floats  # unit vectors over those rows
+    on_coefficients: Floats  # the same directions in whitened coefficients, of length sqrt(h)
+    leverages: Floats
+
+
+class GroupedProblem:
+    """A fit's working problem as unweighted least squares, with each row in a group.
+
+    The rows are those of each label in turn, and then one for the prior of each random effect.
+    Coefficients are whitened by the factor's U, so that the posterior of its part is the identity.
+    """
+
+    def __init__(self, posterior: Posterior, matrix: ModelMatrix, groups: Ints | None) -> None:
+        layout = posterior.layout
+        self.posterior = posterior
+        self._matrix = matrix
+        self._roots = weight_roots(posterior.working.weights)
+        self._prior = _prior_rows(posterior.precision[:, : layout.random])
+        groups = np.arange(posterior.count) if groups is None else groups
+        owners = _owners(matrix, groups)
+        self.groups = np.r_[np.repeat(groups, layout.predictors), owners]
+        self.label_rows = posterior.count * layout.predictors
+        residuals = posterior.working.residuals.reshape(posterior.count, -1)
+        of_labels = np.einsum("ikl,il->ik", self._roots, residuals).ravel()
+        if (owners[: layout.eliminated] < 0).any():
+            of_labels /= np.sqrt(self._shown_beside_shared(owners < 0))
+        self.residuals = np.r_[of_labels, -(self._prior @ posterior.coefficients[: layout.random])]
+
+    def _weighted(self, rows: Ints, matrix: ModelMatrix) -> MatrixRows:
+        labels, within = np.divmod(rows, self.posterior.layout.predictors)
+        return matrix.at(labels).scaled(self._roots[labels, within], matrix.layout.predictor)
+
+    def _shown_beside_shared(self, is_shared: Bools) -> Floats:
+        """Find 1 - h for the effects of the eliminated term that several groups share.
+
+        The whitened rows do not include that part of a label's leverage.
+        """
+        shown = np.empty(self.label_rows)
+        for part in blocks(self.label_rows, self.posterior.layout.size - len(is_shared) + 1):
+            rows = self._weighted(np.r_[part], self._matrix)
+            assert rows.random is not None
+            shared = MatrixRows(rows.random @ sparse.diags_array(1.0 * is_shared), rows.dense)
+            shown[part] = 1 - self.posterior.factor.eliminated_variances(shared)
+        return np.maximum(shown, LEAST_SHOWN)
+
+    def times(self, rows: Ints, right: Floats, matrix: ModelMatrix | None = None) -> Floats:
+        """Multiply some rows by ``right``. Another ``matrix`` may have more dense terms."""
+        is_label = rows < self.label_rows
+        product = np.zeros((*rows.shape, right.shape[1]))
+        product[is_label] = self._weighted(rows[is_label], matrix or self._matrix) @ right
+        prior = self._prior[rows[~is_label] - self.label_rows]
+        product[~is_label] = prior @ right[: prior.shape[1]]
+        return product
+
+    def directions(self) -> Iterator[Directions]:
+        """Decompose each group's whitened rows, for some groups of one size at a time."""
+        whitener = self.posterior.factor.inverse_root
+        owned = np.flatnonzero(self.groups >= 0)
+        sizes = np.bincount(self.groups[owned])[self.groups[owned]]
+        order = np.lexsort((self.groups[owned], sizes))
+        for same_size in np.split(order, np.flatnonzero(np.diff(sizes[order])) + 1):
+            members = owned[same_size].reshape(-1, sizes[same_size[0]])
+            floats = members.shape[1] * (whitener.shape[1] + 1)
+            for part in blocks(len(members), floats, BLOCK_FLOATS):
+                heartbeat()
+                white = self.times(members[part], whitener)
+                left, roots, right = np.linalg.svd(white, full_matrices=False)
+                leverages = np.minimum(roots**2, 1)
+                yield Directions(
+                    members[part], left.swapaxes(1, 2), roots[..., None] * right, leverages
+                )
+
+    def corrected(self, directions: Directions, power: float) -> Floats:
+        """Divide the residuals along these directions by a power of 1 - h."""
+        along = np.einsum("gkm,gm->gk", directions.on_rows, self.residuals[directions.rows])
+        return along / np.maximum(1 - directions.leverages, LEAST_SHOWN) ** power
+
+
+def _prior_rows(precision: Floats) -> sparse.csr_array:
+    """Make the rows whose cross-products are this banded precision."""
+    size = precision.shape[1]
+    if not size:
+        return sparse.csr_array((0, 0))
+    lower = linalg.cholesky_banded(precision, lower=True)
+    return sparse.dia_array((lower, -np.arange(len(lower))), (size, size)).T.tocsr()
+
+
+def _owners(matrix: ModelMatrix, groups: Ints) -> Ints:
+    """Find the one group whose labels load on each random effect, or -1 if several do."""
+    lowest = np.full(matrix.layout.random, len(groups))
+    highest = np.full(matrix.layout.random, -1)
+    for part, rows in matrix.blocks() if matrix.layout.random else ():
+        assert rows.random is not None
+        of_entry = np.repeat(groups[part], np.diff(rows.random.indptr))
+        np.minimum.at(lowest, rows.random.indices, of_entry)
+        np.maximum.at(highest, rows.random.indices, of_entry)
+    return np.where(lowest == highest, highest, -1)
+
+
+class Robust(NamedTuple):
+    """What a sandwich changes in a posterior."""
+
+    meat: Factor  # the covariance of the penalized scores
+    df: VarianceDf
+
+
+def sandwich(problem: GroupedProblem, kind: str, has_spread: bool = False) -> Robust:
+    """Estimate the middle of the sandwich, and find its df.
+
+    ``has_spread`` says that the second linear predictor is that of ``dispersion=``.
+    """
+    posterior = problem.posterior
+    factor = posterior.factor
+    scale = np.nan_to_num(posterior.scale) + 1e-300
+    observed = np.zeros(factor.root.shape)
+    expected = np.eye(len(observed))  # in the end, only for what no residual shows
+    most_df = np.inf if kind == "CR2" else min(FEW_DF, problem.groups.max() / 2)
+    influential = []
+    for directions in problem.directions():
+        residuals = problem.corrected(directions, LEVERAGE_POWERS.get(kind, 0))
+        scores = np.einsum("gk,gkq->gq", residuals, directions.on_coefficients)
+        model_shares = _model_shares(directions, kind)
+        # Tied labels in a level of their own leave no residual, which does not mean no noise.
+        is_tied = (scores**2).sum(axis=1) < ROUNDING * scale
+        model_shares[is_tied] = np.maximum(model_shares[is_tied], 1)
+        loadings = directions.on_coefficients.reshape(-1, len(observed))
+        observed += scores.T @ scores
+        expected -= loadings.T * (1 - model_shares.ravel()) @ loadings
+        is_kept = directions.leverages > 1 / (1 + min(most_df, MANY_DF))
+        group = problem.groups[directions.rows[np.nonzero(is_kept)[0], 0]]
+        influential.append(
+            (directions.on_coefficients[is_kept], directions.leverages[is_kept], group)
+        )
+    middle = _statsmodels_factor(problem, kind) * observed + scale * expected
+    if has_spread:
+        # A few labels seldom show the tails of the squared residuals, so the sandwich may not make
+        # the spread surer than the model does.
+        axes = linalg.orth(factor.inverse_root[posterior.layout.predictor == 1].T)
+        sizes, within = np.linalg.eigh(axes.T @ middle @ axes)
+        middle += axes @ within * np.maximum(scale - sizes, 0) @ (axes @ within).T
+    eliminated = BandFactor(scale * factor.eliminated.band)
+    meat = Factor(eliminated, factor.coupling, triangle_of(middle, factor.root))
+
+    loadings, leverages, group = map(np.concatenate, zip(*influential, strict=True))
+    loadings = np.sqrt(_shown(leverages))[:, None] * loadings @ factor.root
+    inflations = 1 / np.maximum(1 - leverages, LEAST_SHOWN)
+    if problem.groups.max() + 1 == posterior.count:
+        return Robust(meat, LabelDf(loadings.T * leverages * inflations @ loadings, most_df))
+    starts = np.flatnonzero(np.diff(group, prepend=-1))
+    return Robust(meat, GroupDf(loadings, inflations, starts, most_df))
+
+
+def _shown(leverages: Floats) -> Floats:
+    """Give the share of an error's variance that its corrected residual has."""
+    return np.minimum((1 - leverages) / LEAST_SHOWN, 1)
+
+
+def _model_shares(directions: Directions, kind: str) -> Floats:
+    """Give the multiple of the model's variance that is added along each direction."""
+    unseen = 1 - _shown(directions.leverages)
+    if kind == "CR2":  # a few groups can agree by chance, so the model keeps a small say
+        return np.maximum(unseen, directions.leverages**2)
+    if kind == "cluster":  # no random effect allows for the dependence, so assume the worst
+        return unseen * np.abs(directions.on_rows).sum(axis=2) ** 2
+    return unseen
+
+
+def _statsmodels_factor(problem: GroupedProblem, kind: str) -> float:
+    """Give statsmodels' correction for small samples in OLS, with the edf for the rank."""
+    if kind not in ("HC1", "cluster"):
+        return 1.0
+    posterior = problem.posterior
+    groups = problem.groups.max() + 1
+    edf = posterior.coefficient_edf[posterior.layout.random :].sum()
+    return float(groups / (groups - 1) * (posterior.count - 1) / max(posterior.count - edf, 1))
+
+
+def triangle_of(middle: Floats, root: Floats) -> Floats:
+    """Find the upper triangle whose cross-products are ``root.T @ middle @ root``."""
+    sizes, axes = np.linalg.eigh(middle)
+    rows = (axes * np.sqrt(np.maximum(sizes, 0))).T @ root
+    return np.asfortranarray(np.linalg.qr(rows, "r"))

@@ -23,6 +23,7 @@ from semireg._gam.banded import (
 from semireg._gam.factor import Sandwich
 from semireg._gam.layout import MatrixRows, PrecisionDerivative
 from semireg._gam.posterior import Posterior
+from semireg._gam.smoothing_average import averaged_shifts
 from semireg._utils.types import Floats
 
 # The labels say nothing about the log of a variance that is 0, so each gets some prior information.
@@ -124,7 +125,8 @@ class Satterthwaite:
         """Find how far the coefficients move for each independent error of the smoothing."""
         posterior = self._posterior
         gradients = posterior.layout.derivatives_times(self._derivatives, posterior.coefficients)
-        gradients = gradients * ~self._is_random
+        is_averaged = np.array([penalty.is_averaged for penalty in posterior.layout.penalties])
+        gradients = gradients * ~(self._is_random | is_averaged)
         if self._has_scale:
             # A smoothing parameter is a ratio to the noise, so the noise's error moves them all.
             # Where a random term can stand in for the noise, that error is capped at their own.
@@ -213,9 +215,11 @@ def _derivative_times(derivative: PrecisionDerivative, right: Floats) -> Floats:
 def with_smoothing_errors(posterior: Posterior, has_scale: bool) -> Posterior:
     """Add the errors of the smoothing parameters to a posterior's covariance.
 
+    Those of a written smooth are averaged over, and the others are taken to first order.
     Random terms add none, so that a mixed model has its usual standard errors.
     """
-    if all(penalty.is_random for penalty in posterior.layout.penalties):
-        return posterior
-    shifts = Satterthwaite(posterior, has_scale).smoothing_shifts()
-    return replace(posterior, smoothing_shifts=shifts)
+    penalties = posterior.layout.penalties
+    shifts = [averaged_shifts(posterior, i) for i, p in enumerate(penalties) if p.is_averaged]
+    if not all(penalty.is_random or penalty.is_averaged for penalty in penalties):
+        shifts.append(Satterthwaite(posterior, has_scale).smoothing_shifts())
+    return replace(posterior, smoothing_shifts=np.hstack(shifts)) if shifts else posterior

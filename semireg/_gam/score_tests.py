@@ -4,7 +4,7 @@ They are made in the smaller fit's working problem, so the larger one's smoothin
 labels chose, does not enter.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 import numpy as np
 from scipy import stats
@@ -15,7 +15,7 @@ from semireg._gam.layout import Layout
 from semireg._gam.matrix import ModelMatrix
 from semireg._gam.posterior import Posterior
 from semireg._gam.reml import Hyperprior
-from semireg._gam.smooth_test import WorkingProblem, ratio_tail, smooth_test
+from semireg._gam.smooth_test import WorkingProblem, ratio_tail, robust_smooth_test, smooth_test
 from semireg._gam.term import BasisTerm, Term
 from semireg._gam.terms.ar1_effects import SerialEffects
 from semireg._utils.memory import require_memory
@@ -43,7 +43,9 @@ def added_tests(
     scale = _test_scale(larger, null)
     tests = [_random_test(problem, t, smaller.scale_df, scale) for t in terms if t.is_random]
     parts = [term for term in terms if isinstance(term, BasisTerm)]
-    if parts:
+    if parts and larger.cov_type != "nonrobust":
+        tests.append(robust_smooth_test(null, x, parts, larger.sample.label_groups))
+    elif parts:
         tests.append(smooth_test(problem, parts, larger.scale_df, scale))
     return tests
 
@@ -60,6 +62,24 @@ def dropped_test(fit: PenalizedFit, label: str) -> tuple[float, float]:
     tests = [_random_test(problem, term, df, _test_scale(fit, null)) for term in terms]
     statistic, p_value = min(tests, key=lambda test: test[1])
     return statistic, min(p_value * len(terms), 1.0)  # by Bonferroni, over the linear predictors
+
+
+def smooth_tests(fit: PenalizedFit, labels: Sequence[str]) -> list[tuple[float, float]]:
+    """Test each of these smooth terms. With the model's own errors, one pass serves them all."""
+    x = fit.assembly.x
+    parts = [[t for t in fit.tested_terms([label]) if isinstance(t, BasisTerm)] for label in labels]
+    if fit.cov_type == "nonrobust":
+        problem = WorkingProblem(fit.leader, x, [term for terms in parts for term in terms])
+        return [smooth_test(problem, terms, fit.scale_df) for terms in parts]
+    tests = []
+    for label, terms in zip(labels, parts, strict=True):
+        rest = [term for term in fit.terms if term.label != label]
+        if rest:
+            null = _refitted(fit, Layout(rest))
+            tests.append(robust_smooth_test(null, x, terms, fit.sample.label_groups))
+        else:
+            tests.append((np.nan, np.nan))
+    return tests
 
 
 def _refitted(fit: PenalizedFit, layout: Layout) -> Posterior:

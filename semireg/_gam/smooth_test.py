@@ -17,6 +17,7 @@ from semireg._gam.factor import gram_rows, penalized_triangle
 from semireg._gam.layout import Layout
 from semireg._gam.matrix import ModelMatrix
 from semireg._gam.posterior import Posterior
+from semireg._gam.robust import GroupedProblem
 from semireg._gam.term import BasisTerm, Term
 from semireg._utils.types import Floats, Ints
 
@@ -40,7 +41,8 @@ class WorkingProblem:
     def __init__(self, posterior: Posterior, x: Floats, more: Sequence[Term]) -> None:
         self.posterior = posterior
         self.layout = Layout([*posterior.layout.terms, *more])
-        self._system = ModelMatrix(self.layout, x).system(*posterior.working)
+        self.matrix = ModelMatrix(self.layout, x)
+        self._system = self.matrix.system(*posterior.working)
         self._fitted = self.positions(posterior.layout.terms)
 
     def positions(self, terms: Sequence[Term]) -> Ints:
@@ -70,6 +72,21 @@ class WorkingProblem:
         values = self._system.right[columns] + left[:, -1]
         return Scores(values, left[:, :-1], products[columns].diagonal())
 
+    def residualized(self, vectors: Floats) -> Floats:
+        """Subtract from some coefficient vectors the fit's own best approximation to them."""
+        products = self._system.times(vectors)[self._fitted]
+        result = vectors.copy()
+        result[self._fitted] -= self.posterior.factor.solve(products)
+        return result
+
+
+class Components(NamedTuple):
+    """The combinations of a term's columns that are tested, which have independent scores."""
+
+    vectors: Floats  # of coefficients, as columns
+    scores: Floats  # whose variance is the scale
+    shares: Floats  # of the statistic
+
 
 def smooth_test(
     problem: WorkingProblem, parts: Sequence[BasisTerm], df: float, scale: float | None = None
@@ -79,28 +96,79 @@ def smooth_test(
     ``parts`` stand for the term, and must not depend on the labels. ``df`` is that of the
     ``scale``, which is by default the posterior's.
     """
+    scale = problem.posterior.scale if scale is None else scale
+    components = _components(problem, parts)
+    if not (components and scale > 0):
+        return np.nan, np.nan
+    statistic = float(components.shares @ components.scores**2 / scale)
+    return statistic, ratio_tail(components.shares, statistic, df)
+
+
+def robust_smooth_test(
+    null: Posterior, x: Floats, parts: Sequence[BasisTerm], groups: Ints | None
+) -> tuple[float, float]:
+    """Test ``parts``, which the ``null`` fit lacks, whatever the dependence within the groups.
+
+    The scores are a sum of one vector for each group, and under the null hypothesis each vector is
+    as likely as its negative. The statistic is compared with a shifted chi-square that has the
+    three cumulants of its distribution over those signs.
+    """
+    problem = WorkingProblem(null, x, parts)
+    components = _components(problem, parts)
+    if not (components and null.scale > 0):
+        return np.nan, np.nan
+    vectors = problem.residualized(components.vectors) * np.sqrt(components.shares)
+    grouped = GroupedProblem(null, ModelMatrix(null.layout, x), groups)
+    from_prior = np.diag(components.shares)  # in the end, the variance that no group's rows carry
+    by_group = []
+    for directions in grouped.directions():
+        columns = grouped.times(directions.rows, vectors, problem.matrix)
+        corrections = grouped.corrected(directions, 0.5) - grouped.corrected(directions, 0)
+        residuals = grouped.residuals[directions.rows]
+        residuals = residuals + np.einsum("gk,gkm->gm", corrections, directions.on_rows)
+        by_group.append(np.einsum("gm,gmj->gj", residuals, columns) / np.sqrt(null.scale))
+        from_prior -= np.tensordot(columns, columns, [(0, 1), (0, 1)])
+    scores = np.vstack(by_group)
+    covariance = scores.T @ scores + from_prior
+    squares = (scores**2).sum(axis=1)
+    total = float(components.shares @ components.scores**2 / null.scale)
+
+    # A group's own square is the same for either sign, so it adds only to the mean.
+    mean = np.trace(covariance)
+    variance = 2 * (np.sum(covariance**2) - squares @ squares)
+    if not variance > 1e-12 * mean**2:
+        return np.nan, np.nan
+    forms = np.einsum("gj,gj->g", scores @ covariance, scores)
+    cubes = np.sum(covariance @ covariance * covariance)
+    third = 8 * (cubes - 3 * squares @ forms + 2 * np.sum(squares**3))
+    skewness = max(third / variance**1.5, 1e-3)
+    p_value = stats.pearson3.sf(total, skewness, mean, np.sqrt(variance))
+    return float(total / mean), float(p_value)
+
+
+def _components(problem: WorkingProblem, parts: Sequence[BasisTerm]) -> Components | None:
+    """Make the functions that are tested orthogonal, unless the labels can see none of them."""
     posterior = problem.posterior
     parts = [part for part in parts if part.size]
-    scale = posterior.scale if scale is None else scale
-    if not (parts and scale > 0):
-        return np.nan, np.nan
+    if not parts:
+        return None
     has_plane = any(isinstance(part.basis, Plane) for part in parts)
     weights = np.concatenate([_weights(part, has_plane) for part in parts])
     count = min(np.count_nonzero(weights), max(1, posterior.count // 2))
     tested = np.argsort(-weights, kind="stable")[:count]
-    scores = problem.scores(problem.positions(parts)[tested], parts[0].label)
+    columns = problem.positions(parts)[tested]
+    scores = problem.scores(columns, parts[0].label)
     # A small ridge keeps a function that the labels cannot see from taking up a component.
     least = UNSEEN * posterior.unit * posterior.count
     ridge = np.full((1, count), least / 100)
     triangle = penalized_triangle(gram_rows(scores.information, scores.squares), ridge)
     is_seen = triangle.diagonal() ** 2 > least
     if not is_seen.any():
-        return np.nan, np.nan
-    components = linalg.solve_triangular(triangle, scores.values, "T")[is_seen]
+        return None
+    vectors = np.zeros((problem.layout.size, np.count_nonzero(is_seen)))
+    vectors[columns] = linalg.solve_triangular(triangle, np.eye(count)[:, is_seen])
     shares = weights[tested][is_seen]
-    shares = shares / shares.sum()
-    statistic = float(shares @ components**2 / scale)
-    return statistic, ratio_tail(shares, statistic, df)
+    return Components(vectors, scores.values @ vectors[columns], shares / shares.sum())
 
 
 def _weights(part: BasisTerm, after_plane: bool) -> Floats:

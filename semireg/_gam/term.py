@@ -28,6 +28,7 @@ class Penalty(NamedTuple):
     name: str
     kind: str
     diagonal: Floats = np.zeros(0)
+    is_averaged: bool = False  # whether the errors are averaged over its weight
 
     @property
     def is_random(self) -> bool:

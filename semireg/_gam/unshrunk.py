@@ -14,6 +14,7 @@ from semireg._core.estimand import Loadings
 from semireg._gam.banded import band_times
 from semireg._gam.layout import MatrixRows
 from semireg._gam.posterior import Posterior
+from semireg._gam.robust import triangle_of
 from semireg._utils.memory import blocks
 from semireg._utils.types import Floats
 
@@ -40,8 +41,27 @@ def unshrunk(posterior: Posterior, contrasts: Loadings) -> Posterior:
     axes = axes / np.sqrt(np.maximum(learned, LEAST_LEARNED))
     shifts = solved @ axes
     coefficients = posterior.coefficients + shifts @ (posterior.coefficients @ columns @ axes)
+    if posterior.meat:
+        return _without_prior(replace(posterior, coefficients=coefficients), columns)
     shifts *= np.sqrt(posterior.scale)
     return replace(posterior, coefficients=coefficients, smoothing_shifts=shifts)
+
+
+def _without_prior(posterior: Posterior, columns: Floats) -> Posterior:
+    """Take the precision ``columns @ columns.T`` out of the bread and the meat of a sandwich."""
+    factor, meat = posterior.factor, posterior.meat
+    assert meat
+    white = columns.T @ factor.inverse_root
+    identity = np.eye(white.shape[1])
+    removed = white.T @ white - LEAST_LEARNED * identity
+    scores = meat.root @ factor.inverse_root[posterior.layout.eliminated :]
+    middle = scores.T @ scores - posterior.scale * removed
+    return replace(
+        posterior,
+        information=replace(factor, root=triangle_of(identity - removed, factor.root)),
+        meat=replace(meat, root=triangle_of(middle, factor.root)),
+        smoothing_shifts=columns[:, :0],
+    )
 
 
 def unshrunk_df(posterior: Posterior, rows: MatrixRows, covariance: Floats) -> Floats:

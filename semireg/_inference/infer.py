@@ -100,7 +100,8 @@ def wald_test(
 ) -> Test:
     """Test that the values are all zero, ``given`` that so many of the first ones are.
 
-    The denominator's df pool those of independent contrasts, as in R's lmerTest.
+    The denominator's df pool those of independent contrasts, as in R's lmerTest. Where the
+    whole covariance matrix is estimated, as by a sandwich, it is Hotelling's test.
     """
     if not (len(estimand.values) > given and model.is_sound):
         return NO_TEST
@@ -120,13 +121,17 @@ def wald_test(
         return NO_TEST
 
     statistic = float(np.mean((contrasts @ values) ** 2))
-    each_df = errors.df(estimand.combined(contrasts))
+    independent = estimand.combined(contrasts)
+    each_df = errors.df(independent) if count == 1 else errors.model_df(independent)
     df = float(each_df.min())
     if 2 < df < each_df.max():
         df = 2 + 1 / float(np.mean(1 / (each_df - 2)))
+    wishart_df = np.inf if count == 1 else max(errors.wishart_df(independent), count)
+    df = min(df, wishart_df - count + 1)
+    ratio = statistic * (1 - (count - 1) / wishart_df)
     if np.isinf(df):
-        return Test(count, df, statistic, special.chdtrc(count, count * statistic))
-    return Test(count, df, statistic, special.fdtrc(count, df, statistic))
+        return Test(count, df, statistic, special.chdtrc(count, count * ratio))
+    return Test(count, df, statistic, special.fdtrc(count, df, ratio))
 
 
 def _whitener(covariance: Floats, variances: Floats) -> Floats:

@@ -23,7 +23,7 @@ PENALIZED_ONLY = {
     "family": ("None", "gaussian"),
     "dispersion": ("None",),
     "penalties": ("None",),
-    "cov_type": ("nonrobust",),
+    "cov_type": ("None", "nonrobust"),
 }
 
 
@@ -67,7 +67,7 @@ def llsr(
     search: str = "auto",
     weights: str | None = None,
     groups: str | None = None,
-    cov_type: str = "nonrobust",
+    cov_type: str | None = None,
     missing: str = "drop",
     seed: int = 0,
     progress: bool | None = None,
@@ -169,11 +169,13 @@ def llsr(
         has no scale to estimate (binomial and counts) or `gamma` fixes a penalized fit.
     groups : str, optional
         A column that marks dependent rows, such as those of one subject. Cross-validation then
-        leaves out whole groups, and the penalized form adds ``(1 | column)``.
-    cov_type : {"nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster"}
-        Sandwich standard errors for coefficients, bands, slopes and effects, as in statsmodels'
-        OLS, plus the allowance for smoothing bias. "cluster" needs `groups`, and takes the place
-        of their random intercept. The tests of smooths do not change. Penalized form only.
+        leaves out whole groups. The penalized form adds ``(1 | column)``, and its errors and tests
+        hold whatever the dependence within the groups.
+    cov_type : {"nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster", "CR2"}, optional
+        How standard errors and tests are made. By default they are the model's own ("nonrobust"),
+        or with `groups` the cluster-robust "CR2". The others are sandwiches as in statsmodels'
+        OLS, over any groups, plus the allowance for smoothing bias. "cluster" needs `groups`, and
+        takes the place of their random intercept. Penalized form only.
     missing : {"drop", "raise", "impute"}
         What to do with a row that lacks a predictor. "impute" fills the gap from the other
         predictors of all rows. The summary counts the rows dropped and the gaps filled.

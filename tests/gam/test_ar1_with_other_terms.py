@@ -24,8 +24,6 @@ def test_an_average_of_models_with_ar1_has_effects_on_the_scale_of_counts():
     assert ours.std_error == pytest.approx(theirs.std_error, rel=0.2)
 
 
-def test_dispersion_with_no_noise_beside_ar1_names_the_cause():
-    with pytest.warns(UserWarning, match="no noise for dispersion= to describe"):
-        fit = llsr("y ~ linear(x) + ar1(t)", series(0.9, 30, 0), dispersion="~ x")
-    assert fit.coefficients.std_error.isna().all()
-    assert "only the noise that ar1() leaves" in " ".join(str(fit.summary()).split())
+def test_dispersion_beside_ar1_is_refused():
+    with pytest.raises(ValueError, match=r"dispersion= cannot be fitted beside ar1\(t\)"):
+        llsr("y ~ linear(x) + ar1(t)", series(0.9, 30, 0), dispersion="~ x")

@@ -20,13 +20,38 @@ ROWS, R = pd.read_csv(FOLDER / "families.csv"), json.loads((FOLDER / "families.j
     ("response", "family", "peer", "times"),
     [("uneven", "gaussian", "gaulss", 1), ("skewed", "gamma", "gammals", 2)],
 )
-def test_it_agrees_with_mgcv(response, family, peer, times):
+def test_it_is_near_the_maximum_likelihood_of_mgcv(response, family, peer, times):
     fit = llsr(f"{response} ~ linear(g + x)", ROWS, family=family, dispersion="~ u")
     table = fit.coefficients.mul([1, 1, 1, 1, times, times], axis=0)
     assert list(table.index[4:]) == ["dispersion: Intercept", "dispersion: u"]
-    assert_allclose(table.estimate, R[peer]["estimate"], atol=1e-4)
+    assert_allclose((table.estimate - R[peer]["estimate"]) / table.std_error, 0, atol=0.25)
     assert_allclose(table.std_error, R[peer]["std_error"], 0.04)
-    assert fit.llf == pytest.approx(R[peer]["llf"])
+    assert R[peer]["llf"] - 0.1 < fit.llf < R[peer]["llf"]
+
+
+def test_a_gaussian_fit_is_the_restricted_maximum_likelihood():
+    df = ROWS[:40]
+    x, z = (np.column_stack([np.ones(40), df[name]]) for name in ("x", "u"))
+
+    def solved(spread):
+        roots = np.exp(-z @ spread)
+        weighted, y = roots[:, None] * x, roots * df.uneven.to_numpy()
+        mean, squares = np.linalg.lstsq(weighted, y, rcond=None)[:2]
+        logdet = np.linalg.slogdet(weighted.T @ weighted)[1]
+        return mean, (squares[0] + logdet) / 2 - np.log(roots).sum()
+
+    best = optimize.minimize(lambda spread: solved(spread)[1], [0, 0]).x
+    fit = llsr("uneven ~ linear(x)", df, dispersion="~ u")
+    assert_allclose(fit.coefficients.estimate, np.r_[solved(best)[0], best], atol=1e-4)
+
+
+@pytest.mark.parametrize("labels", [[0.3], [0.3, 0.3], [0.3, 0.31, 0.3]], ids=len)
+def test_a_rare_level_is_not_taken_to_have_no_noise(labels):
+    y = np.r_[labels, np.random.default_rng(0).normal(size=50)]
+    df = pd.DataFrame({"y": y, "f": ["rare"] * len(labels) + ["common"] * 50})
+    table = llsr("y ~ linear(f)", df, dispersion="~ f").coefficients
+    assert table.std_error["f[T.rare]"] > 0.5 / len(labels) ** 0.5
+    assert table.p_value.filter(like="rare").min() > 0.2
 
 
 LAWS = {
@@ -39,16 +64,23 @@ LAWS = {
 
 
 @pytest.mark.parametrize("family", LAWS)
-def test_it_is_the_maximum_likelihood_with_weights(family):
+def test_it_is_the_adjusted_likelihood_with_weights(family):
     (y, law), df = LAWS[family], ROWS.assign(w=1 + ROWS.index % 3)
     fit = llsr(f"{y} ~ linear(x)", df, family=family, dispersion="~ u", weights="w")
     x, u, root = df.x.to_numpy(), df.u.to_numpy(), np.sqrt(df.w.to_numpy())
-    best = optimize.minimize(
-        lambda b: -law(b[0] + b[1] * x, np.exp(b[2] + b[3] * u) / root).logpdf(df[y]).sum(),
-        fit.coefficients.estimate + 0.1,
-    ).x
-    assert_allclose(fit.coefficients.estimate, best, atol=1e-4)
-    assert_allclose(fit.predict(which="dispersion"), np.exp(best[2] + best[3] * u), 1e-3)
+    estimate = fit.coefficients.estimate.to_numpy()
+
+    def cost(b):
+        """The two coefficients of the mean use up two labels' share of the log spread."""
+        log_spreads = b[2] + b[3] * u
+        return (
+            -law(b[0] + b[1] * x, np.exp(log_spreads) / root).logpdf(df[y]).sum()
+            - 2 * log_spreads.mean()
+        )
+
+    best = optimize.minimize(cost, estimate + 0.1).x
+    assert_allclose((estimate - best) / fit.coefficients.std_error, 0, atol=0.1)
+    assert_allclose(fit.predict(which="dispersion"), np.exp(estimate[2] + estimate[3] * u))
 
 
 def test_the_units_of_the_response_change_nothing():
@@ -75,7 +107,7 @@ def test_intervals_follow_the_noise_and_are_saved(terms, tmp_path):
     assert list(fit.marginal_effects().index) == ["x", "g[T.b]", "g[T.c]"]
     assert "dispersion: s(u)" in str(fit.summary())
     assert_allclose(llsr(fit.formula, df, **fit.settings).fittedvalues, fit.fittedvalues, atol=1e-5)
-    for data in (True, False):
+    for data in (True, False) if "s(x)" in terms else (True,):
         fit.save(tmp_path / "fit", data=data)
         assert_allclose(load(tmp_path / "fit").get_prediction(df[150:]).conf_int(obs=True), ends)
 

@@ -22,6 +22,7 @@ RIGHT_SIDES = {
 }
 RESPONSES = {
     "gaussian": lambda eta, rng: rng.normal(eta, 0.5),
+    "square_root": lambda eta, rng: rng.normal(3 + eta, 0.5) ** 2,
     "student": lambda eta, rng: eta + 0.4 * rng.standard_t(4, len(eta)),
     "binomial": lambda eta, rng: rng.binomial(1, special.expit(2 * eta)),
     "poisson": lambda eta, rng: rng.poisson(np.exp(1 + eta)),

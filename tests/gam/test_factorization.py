@@ -16,7 +16,6 @@ from semireg._gam.layout import Layout
 from semireg._gam.likelihood import Likelihood
 from semireg._gam.matrix import ModelMatrix
 from semireg._gam.reml import Hyperprior
-from semireg._gam.robust import with_sandwich
 from semireg._gam.satterthwaite import Satterthwaite
 from semireg._gam.term import INTERCEPT, BasisTerm, CoordinateMap, Penalty, RandomTerm
 
@@ -114,15 +113,6 @@ def test_the_solution_and_its_variances(case):
     assert_allclose(one.variances(sums), np.diag(expected))
     draws = one.error_draws(np.arange(one.layout.size), 20_000, np.random.default_rng(2))
     assert_allclose(np.cov(mix @ columns @ draws), expected, atol=0.04 * expected.max())
-
-
-def test_the_sandwich(case):
-    likelihood, matrix, one, columns = case
-    bread = covariance_of(one, columns, likelihood.labels.weights)
-    meat = columns.T * one.working.scores**2 @ columns + one.scale * dense(one.precision)
-    robust = with_sandwich(one, matrix, one.leverages(matrix), "HC0", None)
-    expected = np.diag(columns @ bread @ meat @ bread @ columns.T)
-    assert_allclose(robust.variances(matrix.at(slice(None))), expected, rtol=1e-7)
 
 
 @pytest.mark.parametrize("grouping", ["nested", "crossed", "large"])

@@ -70,7 +70,7 @@ def test_a_cov_type_that_cannot_apply_is_refused(formula, arguments, message):
 def test_a_balanced_effect_between_groups_has_the_t_test_of_their_means():
     df = table(48, size=8)
     theirs = smf.ols("grouped ~ treated", df.groupby("id").mean()).fit()
-    fit = llsr("grouped ~ linear(treated)", df, groups="id")
+    fit = llsr("grouped ~ linear(treated) + (1 | id)", df)
     assert_allclose(fit.coefficients[["conf_low", "conf_high"]], theirs.conf_int(), rtol=5e-3)
     assert_allclose(fit.coefficients.p_value, theirs.pvalues, rtol=5e-3)
 

@@ -48,6 +48,12 @@ class Autoregression(TermKind):
         return "Give the times as numbers or dates, so that the gaps between them count."
 
     def check(self, term: ModelTerm, sample: Sample, response: str) -> None:
+        if "dispersion" in sample.family.predictors:
+            raise ValueError(
+                f"dispersion= cannot be fitted beside {term.name}, which can take the place of any "
+                "part of the noise. Leave out dispersion=, or use groups= or a smooth of time for "
+                "the dependence."
+            )
         series = _knots(term, sample, sample.x[sample.labeled])[1][:, 0]
         steps = len(series) - len(np.unique(series))
         if steps < FEWEST_STEPS:

@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from semireg._formula.syntax import Expression, split
 from semireg._formula.wording import listing
 from semireg._gam.assembly import Assembly
 from semireg._gam.bases.builders import build_curves
-from semireg._gam.bases.functions import Basis, Plane
+from semireg._gam.bases.functions import Basis, Curves, Plane, Surfaces
 from semireg._gam.columns import Columns, roughness_penalties
 from semireg._gam.joint import NEIGHBORHOOD
 from semireg._gam.term import BasisTerm, CoordinateMap, Multiplier, Penalty, Term
@@ -29,6 +29,8 @@ MOST_K = 500
 SPLINES = ("tp", "ts", "cr", "cs", "ps", "bs", "ds", "gp")  # of mgcv; each gets our own basis
 CYCLIC = ("cc", "cp")
 FIXED_SPLINE = "For a spline of fixed size, write linear(cr(x, df=4, constraints='center'))."
+
+B = TypeVar("B", Curves, Surfaces)
 
 
 class Smooth(TermKind):
@@ -111,7 +113,9 @@ class Smooth(TermKind):
         parts = [BasisTerm(term.name, coordinates, Plane(np.r_[has_constant, has_slopes])), *parts]
         for name, multiplier in multipliers(term, assembly).items():
             for part in parts:
-                penalties = tuple(p._replace(name=name + p.name) for p in part.penalties)
+                penalties = tuple(
+                    p._replace(name=name + p.name, is_averaged=True) for p in part.penalties
+                )
                 yield replace(part, penalties=penalties, multiplier=multiplier)
 
     def panels(self, special: Special) -> list[tuple[str, ...]]:
@@ -154,19 +158,17 @@ def _curves(term: ModelTerm, columns: Columns) -> tuple[CoordinateMap, list[Basi
         )
 
     size = curve_count(int(term.options.get("k", 0)))
-    coordinates = columns.column_coordinates(0)
-    if term.period:
-        coordinates = coordinates._replace(limits=None)
+    coordinates = columns.column_coordinates(0)._replace(limits=None)
     curves = columns.curves(0, size, term.period, SMOOTH_POWER)
     if curves is None:
         return coordinates, []
-    parts = [part(coordinates, curves, ": roughness")]
+    parts = [part(coordinates, _continued(curves), ": roughness")]
     logged = None if term.period else columns.log_coordinates()
     if logged:
         values = logged.apply(columns.rows)[:, 0]
         curves = build_curves(values, max(size // 2, 1), power=SMOOTH_POWER)
         parts.append(part(logged, Plane(np.array([False, True])), ": log"))
-        parts.append(part(logged, curves, ": log roughness"))
+        parts.append(part(logged, _continued(curves), ": log roughness"))
     return coordinates, parts
 
 
@@ -177,13 +179,18 @@ def _surface(
     metric = resolve_scaling(scaling, columns.predictors.winsorized)
     spread = columns.metric_coordinates(metric).apply(columns.rows).std() or 1.0
     metric = replace(metric, matrix=metric.matrix / spread)
-    coordinates = columns.metric_coordinates(metric)
+    coordinates = columns.metric_coordinates(metric)._replace(limits=None)
     count = int(term.options.get("k", landmarks))
     basis = columns.surfaces(metric, count, SMOOTH_NEIGHBORHOOD, curved=True)
     if basis is None:
         return coordinates, []
     penalties = roughness_penalties(": ", basis.roughness, coordinates.matrix.shape[1])
-    return coordinates, [BasisTerm(term.name, coordinates, basis, penalties)]
+    return coordinates, [BasisTerm(term.name, coordinates, _continued(basis), penalties)]
+
+
+def _continued(basis: B) -> B:
+    """Let the functions go straight on beyond the rows, so that the band goes on widening."""
+    return replace(basis, farthest=np.full(basis.size, np.inf))
 
 
 def _constant(given: Expression) -> Any:

@@ -84,7 +84,7 @@ class TensorProduct(Smooth):
         coordinates, basis, roughness = _products(term, Columns(assembly.sample, term.columns))
         for name, by in multipliers(term, assembly).items():
             penalties = tuple(
-                Penalty(f"{name}: products [{j}]", "smooth", diagonal)
+                Penalty(f"{name}: products [{j}]", "smooth", diagonal, is_averaged=True)
                 for j, diagonal in enumerate(roughness)
             )
             yield BasisTerm(term.name, coordinates, basis, penalties, by)

@@ -57,6 +57,9 @@ def upgraded(content: Parts, version: int) -> Parts:
         ]
     if version == 3:
         content["design"] = upgraded_design(content["design"])
+    digests = (content.get("outline") or {}).get("digests", {})
+    if ("meats",) in digests:  # these sandwiches have no df of their own
+        digests["sandwiches",] = [(meat,) for meat in digests.pop(("meats",))]
     if "witness" in content:
         content["check_predictions"] = content.pop("witness")[-1]
     return content
