@@ -99,7 +99,7 @@ def exact_fit(model: Model) -> Iterator[str]:
             "The fit passes through its labels, or nearly, so only the held-out error says how "
             "good it is. If the labels are noisy, use fewer terms or a smoother fit."
         )
-    else:
+    elif not model.joint_terms:  # a Gaussian process rightly follows a lone label with little noise
         most = FULL_LEVERAGE * len(sample.family.predictors)
         labels = np.flatnonzero(fit.leverage > most)
         if len(labels):
