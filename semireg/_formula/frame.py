@@ -76,6 +76,7 @@ def learn_frame(formula: str, parsed: Formula, table: pd.DataFrame, reading: Rea
             parsed = reading.parse(formula, header)
             operands = _operands(formula, parsed, table, reading)
     observed = _read_columns(table, parsed, reading)
+    parsed = parsed.with_arrays(column.variable for column in observed.values())
 
     imputer = _imputer(parsed, observed, table.index, reading)
     columns = imputer.fill(observed, draws_for(table.index)) if imputer else observed

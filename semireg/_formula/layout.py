@@ -154,6 +154,7 @@ class ColumnLayout:
         if joint:
             name = " + ".join(term.name for term in joint.coding.terms)
             smooth = ModelTerm("joint", name, tuple(joint.places))
+        in_joint = set(parsed.joint)
         is_first = True
         for product in (*parsed.written, *parsed.implied):
             first = product[0]
@@ -161,7 +162,7 @@ class ColumnLayout:
                 term = ModelTerm(first.kind, first.name, linear.places_of(first.products))
             elif isinstance(first, Special):
                 term = self._model_term(first, data)
-            elif not joint:
+            elif product not in in_joint:
                 term = ModelTerm("linear", first.name, linear.places_of([product]))
             else:
                 if is_first:

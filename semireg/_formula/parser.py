@@ -9,6 +9,7 @@ from itertools import accumulate
 from typing import Any
 
 from semireg._core.model_term import KINDS
+from semireg._formula.columns import Variable
 from semireg._formula.specials import Special
 from semireg._formula.syntax import (
     DEPTH,
@@ -44,6 +45,7 @@ class Formula:
     is_mean: bool  # whether the right side is a 1, and no term is left
     implied: tuple[Product, ...] = ()  # the random intercept that groups= adds
     dispersion: "Formula | None" = None  # that of the second linear predictor, all of it specials
+    arrays: frozenset[str] = frozenset()  # the columns that hold arrays, once the table is read
 
     @property
     def terms(self) -> tuple[Product, ...]:
@@ -61,20 +63,27 @@ class Formula:
 
     @property
     def joint(self) -> list[Product]:
-        """The plain terms, unless an ``s()`` makes them linear, as it does in mgcv."""
+        """The plain terms, which make one joint smooth.
+
+        An ``s()`` makes them linear, as it does in mgcv, apart from those that hold a block.
+        """
+        plain = [term for term in self.terms if not isinstance(term[0], Special)]
         if any(term.role == "smooth" and not term.predictor for term in self.specials):
-            return []
-        return [term for term in self.terms if not isinstance(term[0], Special)]
+            return [term for term in plain if any(map(self._holds_block, term))]
+        return plain
+
+    def _holds_block(self, operand: Expression) -> bool:
+        return bool(operand.blocks) or not self.arrays.isdisjoint(operand.variables)
 
     @property
     def linear(self) -> list[Product]:
         """The terms of the mean that have coefficients."""
-        has_joint = bool(self.joint)
+        joint = set(self.joint)
         products: list[Product] = []
         for term in self.written:
             if isinstance(term[0], Special):
                 products += term[0].products if term[0].role == "linear" else ()
-            elif not has_joint:
+            elif term not in joint:
                 products.append(term)
         return distinct_products(products)
 
@@ -126,6 +135,10 @@ class Formula:
             sorted(self.response.variables, key=order.__getitem__),
             sorted(right, key=order.__getitem__),
         )
+
+    def with_arrays(self, variables: Iterable[Variable]) -> "Formula":
+        """Record which of these columns hold arrays."""
+        return replace(self, arrays=frozenset(v.name for v in variables if v.kind == "block"))
 
     def with_random_intercept(self, column: str) -> "Formula":
         text = f"(1 | {quoted(column)})"

@@ -21,7 +21,7 @@ from semireg._formula.spelling import merged_spellings, twin_notes
 from semireg._formula.syntax import Expression, product_text
 from semireg._formula.tables import select, shifted_advice
 from semireg._formula.text import misread
-from semireg._formula.wording import quoted, rows
+from semireg._formula.wording import is_unnamed, quoted, rows
 from semireg._utils.exceptions import warn
 from semireg._utils.types import Bools, Floats
 
@@ -48,6 +48,7 @@ class Screened(NamedTuple):
     notes: list[str]  # to be given as warnings, unless an error comes first
 
 
+@np.errstate(over="ignore", invalid="ignore")  # values too large to square are refused later
 def screen_table(formula: str, parsed: Formula, table: pd.DataFrame, reading: Reading) -> Screened:
     """Look for mistakes in a private table, whose column names are text. It may be changed."""
     expressions = [*parsed.bounds, *parsed.operands]
@@ -69,7 +70,12 @@ def screen_table(formula: str, parsed: Formula, table: pd.DataFrame, reading: Re
         if values is not None and not _is_vouched_for(name, uses, is_response):
             notes.append(_check_values(name, values, table.index, _use_of(name, parsed)))
 
-    left_out = _row_numbers(parsed, raw, numbers)
+    left_out = {
+        name: f"The column {name!r} has no name and no values, so it was left out."
+        for name in filter(is_unnamed, parsed.dotted)
+        if name in raw and raw[name].isna().all()
+    }
+    left_out |= _row_numbers(parsed, raw, numbers)
     left_out |= _repeats(parsed, {n: values for n, values in numbers.items() if n not in left_out})
     for name, reason in left_out.items():
         terms = [term for term in parsed.written if any(name in e.single_columns for e in term)]

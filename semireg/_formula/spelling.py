@@ -19,10 +19,9 @@ def spelling(text: str) -> str:
     That is one Unicode form without invisible characters, spare spaces or final punctuation. A
     word in capitals or with an initial capital also goes to lower case.
     """
-    if not text.isascii():
-        text = unicodedata.normalize("NFKC", text)
-        text = "".join(character for character in text if unicodedata.category(character) != "Cf")
-    text = " ".join(text.split())
+    text = " ".join(unicodedata.normalize("NFKC", text).split())
+    if not text.isprintable():
+        text = "".join(filter(str.isprintable, text))
     text = text.rstrip(".,;: ") or text
     is_word = sum(map(str.isalpha, text)) >= SHORTEST_WORD
     has_usual_case = text.isupper() or text.istitle() or text == text.capitalize()

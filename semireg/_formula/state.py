@@ -78,7 +78,7 @@ def restore_design(state: Mapping[str, Any], namespace: Mapping[str, Any]) -> De
     formula = state["formula"]
     header = state["header"]
     reading = Reading(dispersion=state["dispersion"], namespace=namespace)
-    parsed = reading.parse(state["expanded"], header)
+    parsed = reading.parse(state["expanded"], header).with_arrays(state["seen"].variables.values())
     for name in state["implied_groups"]:
         parsed = parsed.with_random_intercept(name)
     for expression in parsed.expressions:

@@ -58,7 +58,7 @@ class Expression:
     def for_column(cls, name: str) -> "Expression":
         return cls(quoted(name), name, ast.Name(MARK + name, ast.Load()), (name,))
 
-    @property
+    @cached_property
     def column(self) -> str | None:
         """The column, when the expression is nothing more."""
         return column_of(self.tree)

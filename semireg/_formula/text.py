@@ -90,7 +90,7 @@ def misread(name: str, cells: pd.Series, is_response: bool = False) -> str:
     culprit = next(filter(_LIMIT.fullmatch, odd), (odd or list(distinct))[0])
     is_culprit = holding([culprit])
     separators = _separator_advice(texts)
-    remedy = _remedy(culprit, is_response, separators)
+    remedy = _remedy(culprit, is_response, separators) + _symbol_advice(odd)
     if not odd:
         remedy = separators or "Convert it with pd.to_numeric."
     elif culprit == name.strip():
@@ -115,7 +115,8 @@ def _may_be_a_unit(text: str) -> bool:
 
 def _is_numeral(text: str) -> bool:
     """Say whether text is a number once its separators, signs and currency symbols are removed."""
-    return bool(pd.notna(pd.to_numeric(text.translate(_WITHOUT_SYMBOLS), errors="coerce")))
+    bare = unicodedata.normalize("NFKC", text).translate(_WITHOUT_SYMBOLS)
+    return bool(pd.notna(pd.to_numeric(bare.removesuffix("-"), errors="coerce")))
 
 
 def _dates_among(texts: Sequence[str]) -> list[str]:
@@ -211,6 +212,20 @@ def _remedy(culprit: str, is_response: bool, separators: str) -> str:
     if separators and _DIGITS.fullmatch(culprit.lstrip("+-")):
         return separators
     return f"Remove the units or symbols with .str.replace. {separators or CONVERT}"
+
+
+def _symbol_advice(texts: Sequence[str]) -> str:
+    """Point out the symbols that carry a part of the value, which removing them would lose."""
+    texts = [text for text in texts[:EXAMINED] if _DIGITS.search(text)]
+    negatives = [text for text in texts if re.fullmatch(r".*\u2212.*|\(.*\d.*\)|.*\d-", text)]
+    if negatives:
+        return f" {negatives[0]!r} is negative, so give such numbers a leading '-' first."
+    units = {amount.unit for amount in map(amount_in, texts) if amount}
+    if len(units) > 1:
+        return f" The units differ ({listing(sorted(units), 3)}), so bring them to one first."
+    if any(unicodedata.normalize("NFKC", text) != text and _is_numeral(text) for text in texts):
+        return " Digits in another Unicode form need .str.normalize('NFKC') first."
+    return ""
 
 
 def _separator_advice(texts: Sequence[str]) -> str:

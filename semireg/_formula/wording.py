@@ -21,6 +21,11 @@ def quoted(column: str) -> str:
     return f"Q({column!r})" if "`" in column else f"`{column}`"
 
 
+def is_unnamed(column: str) -> bool:
+    """Say whether pandas or polars made up this name for a column whose header was empty."""
+    return not column or column.startswith(("Unnamed: ", "_duplicated_"))
+
+
 def removal(columns: Iterable[str]) -> str:
     """Spell the end of a formula that takes these columns out."""
     return " ".join(f"- {quoted(name)}" for name in columns)
@@ -87,7 +92,7 @@ def no_column(
     near = get_close_matches(name.casefold(), folded, n=1)
     if near:
         return f"{message} Did you mean {spell(folded[near[0]])}?"
-    if 2 * sum(column.startswith("Unnamed: ") for column in header) > len(header):
+    if 2 * sum(map(is_unnamed, header)) >= len(header) > 0:
         return (
             f"{message} Its columns are {listing(header, 3)}. If the file has lines above its "
             "header, read it again with skiprows=."

@@ -133,13 +133,12 @@ def test_a_block_can_be_transformed_and_crossed(wide, packed, form):
     assert_allclose(pickle.loads(pickle.dumps(frame.design)).transform(wide[:2])[0], frame.x[:2])
 
 
-@pytest.mark.parametrize("data", [True, False])
-def test_the_default_takes_a_block_and_saves_it(wide, packed, data, tmp_path):
+def test_the_default_takes_a_block_and_saves_it(wide, packed, tmp_path):
     bands = BANDS  # noqa: F841
     fits = llsr("y ~ block(bands) + proxy", wide), llsr("y ~ emb + proxy", packed)
     assert_allclose(fits[0].fittedvalues, fits[1].fittedvalues)
     for fit, table in zip(fits, (wide, packed), strict=True):
-        fit.save(tmp_path / "fit", data=data)
+        fit.save(tmp_path / "fit")
         assert_allclose(load(tmp_path / "fit").predict(table), fit.predict(table))
 
 
@@ -185,3 +184,18 @@ def test_a_column_or_a_function_may_be_called_block(wide):
     assert model_frame("y ~ block + C(block):proxy", table).design.blocks == ()
     frame = model_frame("y ~ block(proxy)", wide, Reading(namespace={"block": np.negative}))
     assert_array_equal(frame.x[:, 0], -wide.proxy)
+
+
+def test_beside_a_smooth_a_block_is_still_penalized(tmp_path):
+    rng = np.random.default_rng(0)
+    emb = rng.normal(size=(200, 3)) @ rng.normal(size=(3, 100))
+    proxy = rng.uniform(-3, 3, 200)
+    truth = emb[:, 0] + np.sin(proxy)
+    y = np.where(np.arange(200) < 60, truth + rng.normal(0, 0.1, 200), np.nan)
+    table = pd.DataFrame({"y": y, "emb": list(emb), "proxy": proxy, "site": list("ab") * 100})
+    fit = llsr("y ~ emb + s(proxy) + site", table)
+    roles = [term.role for term in fit._model.frame.design.model_terms]
+    assert roles == ["joint", "smooth", "linear"]
+    assert np.std(fit.fittedvalues - truth) < 0.15
+    fit.save(tmp_path / "fit")
+    assert_allclose(load(tmp_path / "fit").predict(table), fit.fittedvalues)

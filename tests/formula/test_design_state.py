@@ -137,3 +137,18 @@ def test_a_state_that_gives_other_columns_is_refused():
     state = round_trip(model_frame("y ~ x", table()).design) | {"expanded": "y ~ log(x)"}
     with pytest.raises(ValueError, match="other columns"):
         restore_design(state, {})
+
+
+@pytest.mark.parametrize("formula", ["log(y) ~ g + C(h, Sum) + (1 | k)", "g ~ x + I(h > 'a')"])
+def test_the_state_names_no_category_that_was_filtered_out_and_no_label(formula):
+    rng = np.random.default_rng(0)
+    levels = pd.Categorical(rng.choice(["a", "b", "c", "secret"], 80), ordered=True)
+    df = pd.DataFrame({"y": rng.lognormal(size=80), "x": rng.normal(size=80)})
+    df = df.assign(g=levels, h=levels, k=levels).query("g != 'secret'")
+    design = model_frame(formula, df, Reading(classes="" if "log" in formula else "ordered")).design
+    text = json.dumps(encode(design_state(design), []))
+    assert "secret" not in text
+    assert not any(f"{label:.12f}"[:8] in text for label in df.y)
+    assert_array_equal(
+        restore_design(round_trip(design), {}).transform(df)[0], design.transform(df)[0]
+    )

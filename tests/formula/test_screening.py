@@ -247,3 +247,21 @@ def test_new_rows_are_screened_too(df):
     with pytest.warns(SemiregWarning, match="row of totals"):
         fit.get_prediction(with_footer(df, "sum", "All"))
     assert fit.predict({"a": [2, 99, 999], "b": 2}).notna().all()
+
+
+@pytest.mark.parametrize("negative", ["\u22123.3", "(3.3)", "3.3-"])
+def test_the_advice_keeps_the_sign_of_a_negative_number(df, negative):
+    with pytest.raises(ValueError, match="is negative"):
+        model_frame("y ~ a", df.assign(a=["1.5", "2", negative] * 20))
+
+
+def test_the_advice_points_out_mixed_units(df):
+    weights = [f"{value} {unit}" for value, unit in zip(df.a, ["g", "kg"] * 30, strict=True)]
+    with pytest.raises(ValueError, match=r"units differ \('g', 'kg'\)"):
+        model_frame("y ~ a", df.assign(a=weights))
+
+
+def test_lines_that_all_end_in_a_comma(df):
+    table = pd.read_csv(io.StringIO(df.to_csv(index=False, lineterminator=",\n")))
+    with pytest.warns(SemiregWarning, match="no name and no values"):
+        assert_array_equal(model_frame("y ~ .", table).x, model_frame("y ~ .", df).x)
