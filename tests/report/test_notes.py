@@ -171,15 +171,16 @@ def visits(seed, slope_sd):
 
 def test_slopes_that_differ_between_groups_are_noted_until_the_errors_allow_for_them():
     df = visits(0, 1)
-    (note,) = worries(llsr("y ~ s(t) + z", df, groups="g"))
+    (note,) = worries(llsr("y ~ s(t) + z + (1 | g)", df))
     assert note.startswith("Within levels of g, the residuals slope along t")
     assert worries(llsr("y ~ s(t) + z + (0 + t | g)", df, groups="g")) == []
     assert worries(llsr("y ~ s(t) + z", df, groups="g", cov_type="cluster")) == []
+    assert worries(llsr("y ~ s(t) + z", df, groups="g")) == []
 
 
 def test_the_chicks_slopes_are_noted_beside_the_advice_on_their_family():
     family, slopes = worries(
-        llsr("weight ~ time + diet", datasets.load_chickweight(), groups="chick")
+        llsr("weight ~ time + diet + (1 | chick)", datasets.load_chickweight())
     )
     assert 'family="gamma"' in family
     assert slopes.startswith("Within levels of chick, the residuals slope along time")

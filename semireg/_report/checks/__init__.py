@@ -22,7 +22,6 @@ RESIDUAL_CHECKS: tuple[Check, ...] = (
 )
 OTHER_CHECKS: tuple[Check, ...] = (
     dependence.far_origins,
-    dependence.shared_noise,
     flexibility.left_out_terms,
     flexibility.exact_fit,
     flexibility.edge_of_search,

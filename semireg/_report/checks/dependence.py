@@ -36,7 +36,7 @@ def alike_labels(model: Model) -> Iterator[str]:
             f"which flatters LOOCV. {NAME_THE_GROUPS} If rows were copied by mistake, use "
             "drop_duplicates()."
         )
-    elif model.fit.cov_type != "cluster" and has_runs(model):
+    elif model.fit.cov_type not in ("cluster", "CR2") and has_runs(model):
         yield _runs_note(model)
 
 
@@ -133,7 +133,7 @@ def varying_slopes(model: Model) -> Iterator[str]:
             f"Within levels of {model.frame.group_name}, the residuals slope along "
             f"{max(excesses, key=excesses.__getitem__)} more than chance explains, so the standard "
             "errors may be too small. Check for a curve that the model misses. Then add a random "
-            'slope, written (x | g), or use groups= with cov_type="cluster" and no random terms.'
+            "slope, written (x | g), or give groups= in place of the written random term."
         )
 
 
@@ -153,13 +153,3 @@ def far_origins(model: Model) -> Iterator[str]:
                 "hardly differ and the standard errors may be too small. Centre the variable, or "
                 "write the correlated form, (x | g)."
             )
-
-
-def shared_noise(model: Model) -> Iterator[str]:
-    """Warn of a dispersion formula beside a serial term, which share the noise between them."""
-    if is_serial(model) and "dispersion" in model.sample.family.predictors:
-        yield (
-            "dispersion= describes only the noise that ar1() leaves. Its standard errors and "
-            "p-values do not allow for that, and can be far too small unless each time has several "
-            "labels."
-        )
