@@ -156,7 +156,7 @@ class PenalizedFit(Fit):
         return self.family.predicted(self.eta)
 
     def clamp(self, x: Floats) -> Floats:
-        """Change nothing: each smooth term levels off by itself, and a linear one never does."""
+        """Change nothing: each term says for itself how it goes on beyond the rows."""
         return x
 
     def link_values(self, x: Floats) -> Floats:

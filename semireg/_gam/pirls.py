@@ -27,6 +27,7 @@ MOST_ITERATIONS = 300
 MOST_HALVINGS = 40
 PATIENCE = 50  # steps, after which an iteration that has not settled is taken to be cycling
 EXACT = 1e-15  # the tolerance of a final fit, as a gain in log likelihood
+Z_FROM_DF = 30  # with this many df for an estimated scale, tests are z tests as in statsmodels
 LONGEST_PARAMETER_STEP = 8.0  # on the free scale of a family's parameter
 
 # With many labels, X'WX is reused until a weight has moved by this share of itself. The
@@ -281,6 +282,7 @@ class Pirls:
         if not self.family.is_orthogonal:
             shifts, errors = self._parameter_errors(factor)
         weights = self.working.weights
+        unpenalized = self.layout.size - self.layout.penalized
         variance_dfs = []
         if self.spread and isinstance(factor, Factor):
             covariances = self.link_covariances(factor)[0]
@@ -301,6 +303,7 @@ class Pirls:
             parameter_shifts=shifts,
             parameter_errors=errors,
             has_weightless=bool(least_weight < 10 * SEPARATED * self.unit),
+            has_unsure_scale=self.family.has_scale and len(self.eta) < unpenalized + Z_FROM_DF,
             variance_dfs=tuple(variance_dfs),
         )
 

@@ -72,6 +72,7 @@ class Posterior:
     smoothing_shifts: Floats | None = None  # for the smoothing parameters, a column each
     meat: Factor | None = None  # for robust errors: the covariance of the penalized scores
     has_weightless: bool = False  # whether any label has next to no weight in the working problem
+    has_unsure_scale: bool = False  # whether PIRLS estimated the scale from few labels
     variance_dfs: tuple[VarianceDf, ...] = ()  # limits from a sandwich or a formula for the noise
 
     @cached_property

@@ -10,6 +10,8 @@ from semireg._gam.term import RandomTerm
 from semireg._gam.terms.random_effects import GroupTerm
 from semireg._model.model import Model
 
+TIME_NAMES = ("time names",)  # their key among the fit's digests
+
 
 def fitted_terms(fit: PenalizedFit) -> list[ModelTerm]:
     labels = {term.label for term in fit.leader.layout.random_terms}
@@ -58,13 +60,25 @@ def random_effects(model: Model) -> pd.DataFrame:
                 levels, table = term.levels, np.tile([0, sds[name]], (len(term.levels), 1))
                 table[own.levels] = np.column_stack([values, np.sqrt(variances)])
             else:
-                named = first_rows(model, own).astype(str).to_numpy()
-                levels, table = tuple(map(":".join, named)), np.c_[values, np.sqrt(variances)]
+                levels = time_names(model)[own.label]
+                table = np.column_stack([values, np.sqrt(variances)])
             if fit.family.shares_terms:
                 name = f"{name} [{fit.family.predictors[own.predictor]}]"
             rows += zip([name] * len(levels), levels, *table.T, strict=True)
     found = pd.DataFrame(rows, columns=["term", "level", "estimate", "std_error"])
     return found.set_index(["term", "level"]).astype(float)
+
+
+def time_names(model: Model) -> dict[str, list[str]]:
+    """Name the coefficients of each serial term. A fit that is saved without data keeps these."""
+    digests = model.fit.digests
+    if TIME_NAMES not in digests:
+        digests[TIME_NAMES] = {
+            term.label: list(map(":".join, first_rows(model, term).astype(str).to_numpy()))
+            for term in model.fit.terms
+            if term.is_serial
+        }
+    return dict(digests[TIME_NAMES])
 
 
 def first_rows(model: Model, term: RandomTerm) -> pd.DataFrame:

@@ -31,7 +31,7 @@ class UnshrunkErrors(PosteriorErrors):
         shifts = self.member_means(estimand) - self._shrunk.member_means(estimand)
         return values + self._weights @ shifts, variances
 
-    def df(self, estimand: Estimand) -> Floats:
+    def model_df(self, estimand: Estimand) -> Floats:
         """Give those of the random terms and the noise, or of a difference between any groups."""
         if self._leader.layout.random:
             rows = self._leader.layout.join(estimand.loadings)

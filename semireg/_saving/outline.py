@@ -13,6 +13,7 @@ import numpy as np
 from semireg._core.digests import all_digests
 from semireg._formula import Design, ModelFrame
 from semireg._gam.posterior import Posterior
+from semireg._inference.random_terms import TIME_NAMES, time_names
 from semireg._model.call import Call
 from semireg._model.frames import RowCounts, sample_of
 from semireg._model.model import Model
@@ -59,6 +60,8 @@ def outline_of(model: Model) -> dict[str, Any]:
         )
     frame = model.frame
     summaries = all_digests(fit)
+    if any(term.is_serial for term in fit.terms):
+        summaries[TIME_NAMES] = time_names(model)
     if frame.design.functions:
         summaries[FUNCTION_PROBE] = fit.digests.get(FUNCTION_PROBE) or function_probe(frame)
     present = [field.name for field in fields(frame) if getattr(frame, field.name) is not None]

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from scipy import signal
 
-from semireg import llsr
+from semireg import llsr, load
 
 
 def series(rho, size, seed):
@@ -27,3 +27,13 @@ def test_an_average_of_models_with_ar1_has_effects_on_the_scale_of_counts():
 def test_dispersion_beside_ar1_is_refused():
     with pytest.raises(ValueError, match=r"dispersion= cannot be fitted beside ar1\(t\)"):
         llsr("y ~ linear(x) + ar1(t)", series(0.9, 30, 0), dispersion="~ x")
+
+
+def test_a_file_without_the_data_has_the_effects_of_ar1(tmp_path):
+    rng = np.random.default_rng(0)
+    day = np.repeat(np.arange(15), 8)
+    dates = pd.Timestamp("2020-03-01") + pd.to_timedelta(day, "D")
+    table = pd.DataFrame({"date": dates, "y": np.sin(day / 2) + rng.normal(size=120)})
+    fit = llsr("y ~ ar1(date)", table)
+    fit.save(tmp_path / "fit", data=False)
+    pd.testing.assert_frame_equal(load(tmp_path / "fit").random_effects, fit.random_effects)

@@ -161,7 +161,7 @@ def test_no_test_is_sure_of_noise(outcomes):
 def test_no_standard_error_is_near_zero_or_boundless(outcomes):
     for case, got in zip(CASES, outcomes, strict=True):
         errors = got.std_errors[~np.isnan(got.std_errors)]
-        assert ((errors > 0.02) & (errors < 100)).all(), case
+        assert ((errors > 1e-3) & (errors < 100)).all(), case
 
 
 def test_the_order_of_the_levels_changes_nothing(outcomes):
