@@ -420,7 +420,8 @@ class PenalizedFit(Fit):
 
     @property
     def _posterior_df(self) -> float:
-        return self.scale_df if self.family.is_least_squares else np.inf
+        has_t = self.family.is_least_squares or self.leader.has_unsure_scale
+        return self.scale_df if has_t else np.inf
 
     @property
     def scale_df(self) -> float:

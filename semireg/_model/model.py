@@ -187,16 +187,9 @@ class Model:
                 f"standard errors or p-values. {self._remedy}"
             ]
         if failure or not (self.choice.converged or self.fit.is_separated):
-            remedy = "Use fewer terms, or check that the family and link suit the labels."
-            is_serial = any(term.rules.is_serial for term in self.frame.design.model_terms)
-            if is_serial and "dispersion" in self.sample.family.predictors:
-                remedy = (
-                    "The likely cause is that ar1() follows every label, and leaves no noise for "
-                    "dispersion= to describe. Leave out dispersion=."
-                )
             return [
                 "The fit did not converge, so its coefficients have no standard errors or "
-                f"p-values. {remedy}"
+                "p-values. Use fewer terms, or check that the family and link suit the labels."
             ]
         return []
 

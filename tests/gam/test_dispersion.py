@@ -153,4 +153,7 @@ def test_a_gamma_fit_to_few_labels_has_t_intervals():
     rng = np.random.default_rng(1)
     table = pd.DataFrame({"x": rng.normal(size=9), "y": rng.gamma(4, size=9)})
     coefficients = llsr("y ~ linear(x)", table, family="gamma").coefficients
-    assert_allclose((coefficients.conf_high - coefficients.estimate) / coefficients.std_error, stats.t.isf(0.025, 7))
+    assert_allclose(
+        (coefficients.conf_high - coefficients.estimate) / coefficients.std_error,
+        stats.t.isf(0.025, 7),
+    )
