@@ -1,6 +1,7 @@
 """Rank methods on folds that they share."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -159,7 +160,7 @@ def compare(
     jobs = [(_fit_all_labels, entrant, given.get(name), data) for name, entrant in entrants.items()]
     whole = dict(zip(entrants, run_jobs(attempt, jobs, "Fitting", None, progress), strict=True))
     failures = {name: failure for name, (_, failure) in whole.items() if failure}
-    fitted = {name: entrant for name, entrant in entrants.items() if name not in failures}
+    fitted = {name: whole[name][0]["entrant"] for name in entrants if name not in failures}
     splits = [Split(fold.tested, fold.hidden, judge) for fold in parts]
     held_out = {}
     for name, runs in run_all(fitted, splits, False, n_jobs, progress).items():
@@ -191,7 +192,7 @@ def _fit_all_labels(entrant: Entrant, result: Result | None, data: Any) -> dict[
     if isinstance(estimator, ScikitLearn):
         fit = estimator.fit(entrant.sample, None)
         line = estimator.describe(fit, Choice(None)).line
-        return {"fit": fit.fitted, "settings": line, "notes": []}
+        return {"entrant": entrant, "fit": fit.fitted, "settings": line, "notes": []}
     if result is None:
         result = as_result(fit_model(entrant.call, entrant.frame), data)
     model = model_of(result)
@@ -205,7 +206,10 @@ def _fit_all_labels(entrant: Entrant, result: Result | None, data: Any) -> dict[
             "the settings are fixed, so no fold retunes them. If they were picked on these "
             "labels, the CV error is too low."
         )
+    # The folds reuse whatever this fit has computed from the predictors alone.
+    sample = replace(entrant.sample, predictors=model.sample.predictors)
     return {
+        "entrant": entrant._replace(sample=sample),
         "fit": result,
         "loocv_rmse": loocv(model) ** 0.5 if has_loocv else np.nan,
         "edf": np.nan if model.fit.edf is None else model.fit.edf,

@@ -16,6 +16,7 @@ from semireg._model.call import Call, Options
 from semireg._model.fitting import require_in_range
 from semireg._model.frames import sample_of
 from semireg._model.model import Model
+from semireg._papers.space import MOST_NODES
 from semireg._result.result import Result, model_of
 
 
@@ -94,6 +95,11 @@ def enter_methods(
     for needed in (judged, *families):
         require_in_range(frame, replace(judge, family=needed))
     samples = {frame: judge}
+    if methods is None and len(judge.predictors.sites.first) > MOST_NODES:
+        paper = calls["LLSR (paper)"]  # whose exact fit would take minutes in every fold
+        arguments = {**paper.arguments, "landmarks": MOST_NODES}
+        calls["LLSR (paper)"] = replace(paper, arguments=arguments)
+        notes.append(f"LLSR (paper): {MOST_NODES:,} landmarks stand for the rows.")
 
     def enter(call: Call) -> Entrant:
         estimator = call.estimator

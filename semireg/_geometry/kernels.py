@@ -22,6 +22,7 @@ class Kernel(NamedTuple):
     shape: Callable[[Floats], Floats]  # the weight if the kernel is compact, else minus its log
     compact: bool
     reach: float  # the distance to the k-th neighbour, in bandwidths
+    support: float = 1.0  # the bandwidths past which the weight is 0, beside a point at the centre
 
 
 def _one_minus(u: Floats) -> Floats:
@@ -29,8 +30,8 @@ def _one_minus(u: Floats) -> Floats:
 
 
 KERNELS = {
-    "gaussian": Kernel(lambda u: u * u / 2, False, np.sqrt(2)),
-    "exponential": Kernel(lambda u: u, False, 3.0),
+    "gaussian": Kernel(lambda u: u * u / 2, False, np.sqrt(2), np.sqrt(2 * NEGLIGIBLE_LOG)),
+    "exponential": Kernel(lambda u: u, False, 3.0, NEGLIGIBLE_LOG),
     "epanechnikov": Kernel(lambda u: _one_minus(u * u), True, 1.0),
     "biweight": Kernel(lambda u: _one_minus(u * u) ** 2, True, 1.0),
     "tricube": Kernel(lambda u: _one_minus(u * u * u) ** 3, True, 1.0),
@@ -88,15 +89,20 @@ class Window:
         kernel = KERNELS[self.kernel]
         return kernel.shape(u) if kernel.compact else np.exp(-kernel.shape(u))
 
-    def listed(self, tree: KDTree, centres: Floats) -> int | None:
-        """Count the nearest points that can have weight, or give None if a list saves nothing."""
-        if not KERNELS[self.kernel].compact:
-            return None
-        if self.neighbors is None:
-            most = tree.query_ball_point(centres, self.h, return_length=True).max(initial=1)
-        else:
+    def listed(self, tree: KDTree, centres: Floats, are_points: bool = False) -> int | None:
+        """Count the nearest points that can have weight, or give None if a list saves nothing.
+
+        A smooth kernel has a bounded support only around centres that ``are_points`` of the tree.
+        """
+        kernel = KERNELS[self.kernel]
+        if self.h is not None and (kernel.compact or are_points):
+            counts = tree.query_ball_point(centres, self.h * kernel.support, return_length=True)
+            most = int(counts.max(initial=1))
+        elif self.neighbors is not None and kernel.compact:
             most = self.neighbors
-        return int(most) + 1 if 4 * (most + 1) <= tree.n else None
+        else:
+            return None
+        return most + 1 if 4 * (most + 1) <= tree.n else None
 
     def around(self, tree: KDTree, centres: Floats) -> KernelWeights:
         """Weigh the points of ``tree`` around each centre."""

@@ -21,19 +21,21 @@ class Affinity:
     their sum over the rows, so that a wide neighbourhood counts no more than a narrow one.
     """
 
-    def __init__(self, graph: Graph, window: Window) -> None:
+    def __init__(self, graph: Graph, window: Window, is_dense: bool = False) -> None:
+        """Unless ``is_dense``, a narrow kernel lists only the neighbours that have weight."""
         n = len(graph.mass)
         self.graph = graph
         self.window = window
         self.tree = KDTree(graph.points)
         self.nodes = graph.points[:n]
-        self.listed = window.listed(self.tree, self.nodes)
+        self.listed = None if is_dense else window.listed(self.tree, self.nodes, are_points=True)
         if self.listed:  # a metric that ignores a column can put many nodes at one place
             copies = self.tree.query_ball_point(self.nodes, 0, return_length=True)
             self.listed = max(self.listed, int(copies.max()))
         self.width = self.listed or self.tree.n
         require_memory(2 * n * self.width, f"LLSR over {n:,} distinct rows", FEWER_ROWS)
-        self.floats_per_point = max(n, floats_per_centre(self.tree.n, self.listed, self.tree.m))
+        around_new = self.listed if KERNELS[window.kernel].compact else None
+        self.floats_per_point = max(n, floats_per_centre(self.tree.n, around_new, self.tree.m))
         self._rows_at_point = np.r_[graph.mass, np.ones(self.tree.n - n)]
         self._extent = float(np.abs(graph.points).max())
         # `between_nodes` fills in each node's bandwidth, and the multiplier of its kernel.

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from scipy.spatial.distance import cdist
 
-from semireg import SizeLimitError, datasets, harmonic, llreg
+from semireg import SizeLimitError, compare, datasets, harmonic, llreg
 from semireg._papers.fields import field as fields
 from semireg._utils import memory
 
@@ -196,3 +196,11 @@ def test_large_tables_use_landmarks_or_are_refused(monkeypatch, method, settings
 def test_bad_arguments_are_named(method, arguments, message):
     with pytest.raises((TypeError, ValueError), match=message):
         method(FORMULA, table(), **arguments)
+
+
+def test_folds_that_share_llregs_elimination_equal_real_refits():
+    df = datasets.load_airquality()
+    found = compare("ozone ~ temp + wind", df, methods="llreg", folds=3)
+    for _, rows in found.fold.groupby(found.fold):
+        refit = llreg("ozone ~ temp + wind", df.assign(ozone=df.ozone.drop(rows.index)))
+        assert_allclose(found.predicted["LL-Reg"][rows.index], refit.fittedvalues[rows.index])

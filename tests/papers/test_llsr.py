@@ -250,3 +250,10 @@ def test_the_loocv_shortcut_is_close_to_refits():
     fit = llsr("y ~ .", df, h=0.25, gamma=0.3)
     assert_allclose(fit.loo_resid, fit.resid / (1 - fit.hat_diag), atol=1e-10)
     assert fit.loocv == pytest.approx(fit.cross_validate("loo").mse, rel=0.1)
+
+
+def test_a_narrow_gaussian_kernel_is_solved_as_a_sparse_system(monkeypatch):
+    monkeypatch.delattr(LLSRSystem, "dense_matrix")
+    df = table(500, 1)
+    df["x0"] = (df.x0.rank() + df.x0 % 0.01 * 30) / 500
+    assert_literal(df, h=0.0008, gamma=0.5, ridge=0.01)

@@ -9,7 +9,9 @@ lam = 0 the labels are held fixed, and the other rows minimise f'Rf.
 """
 
 from abc import abstractmethod
+from collections.abc import Hashable
 from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -37,22 +39,34 @@ def field_graph(space: Space) -> Graph:
     return graph
 
 
-class _Elimination:
-    """R with its ``free`` nodes eliminated, which leaves the Schur complement on the ``known``."""
+class Reduced(NamedTuple):
+    """R with all but some nodes eliminated, which is all that leave-one-out errors need."""
 
-    def __init__(self, penalty: Floats, known: Ints, free: Ints) -> None:
-        diagonal = penalty.diagonal()
-        is_isolated = diagonal[free] < 1e-200
-        self._scale = 1 / np.sqrt(np.where(is_isolated, 1, diagonal[free]))[:, None]
-        self._ties = np.where(is_isolated, 1, FALLBACK_TIE * (1 + len(penalty) / 100))[:, None]
-        block = penalty[np.ix_(free, free)]
+    nodes: Ints
+    schur: Floats
+    diagonal: Floats  # of R itself, at these nodes
+    component: Ints  # nodes in different components of the graph have no bearing on each other
+
+
+class _Elimination:
+    """The Cholesky factor that eliminates all but the ``known`` nodes from a graph of ``size``."""
+
+    def __init__(self, whole: Reduced, known: Ints, size: int) -> None:
+        penalty = whole.schur
+        free = np.setdiff1d(np.arange(len(penalty)), known)
+        is_isolated = whole.diagonal[free] < 1e-200
+        self._scale = 1 / np.sqrt(np.where(is_isolated, 1, whole.diagonal[free]))[:, None]
+        self._ties = np.where(is_isolated, 1, FALLBACK_TIE * (1 + size / 100))[:, None]
+        block = penalty[free].take(free, axis=1)
         block *= self._scale
         block *= self._scale.T
         block[np.diag_indices(len(free))] += self._ties[:, 0]
         self._root = linalg.cholesky(block.T, lower=True, overwrite_a=True, check_finite=False)
         self._coupling = self._solve(self._scale * penalty[np.ix_(free, known)])
-        self.schur = penalty[np.ix_(known, known)] - self._coupling.T @ self._coupling
-        self.diagonal = diagonal[known]
+        schur = penalty[np.ix_(known, known)] - self._coupling.T @ self._coupling
+        self.reduced = Reduced(
+            whole.nodes[known], schur, whole.diagonal[known], whole.component[known]
+        )
 
     def _solve(self, right: Floats, trans: str = "N") -> Floats:
         if not len(right):
@@ -66,20 +80,14 @@ class _Elimination:
 
 
 class FieldSmoother(Smoother):
-    """The minimiser for the matrix R that ``penalty`` gives.
-
-    Nodes with different numbers in ``component`` have no bearing on each other. A node that no
-    label reaches takes its nearest label's value.
-    """
+    """The minimiser for some matrix R. A node that no label reaches takes its nearest's value."""
 
     exact_loo = True
     has_slopes = False
     can_miss = True
-    large = ("_elimination", "_q", "_spectrum")
+    large = ("_elimination", "_reduced", "_q", "_spectrum")
 
-    def __init__(
-        self, space: Space, affinity: Affinity, lam: float, component: Ints | None = None
-    ) -> None:
+    def __init__(self, space: Space, affinity: Affinity, lam: float) -> None:
         super().__init__(space)
         graph = affinity.graph
         n = len(affinity.nodes)
@@ -90,8 +98,6 @@ class FieldSmoother(Smoother):
         self.floats_per_column = n
         self._known = graph.of_label[self.sample.label_sites.first]
         self._free = np.setdiff1d(np.arange(n), self._known)
-        component = np.zeros(n, int) if component is None else component
-        self._labels_in_component = np.bincount(component[self._known], minlength=n)[component]
 
     @abstractmethod
     def penalty(self) -> Floats:
@@ -101,20 +107,48 @@ class FieldSmoother(Smoother):
     def extension(self, points: Floats) -> tuple[Floats, Bools]:
         """Give each node's weight in the value at new points, and mark those that none reaches."""
 
+    def components(self) -> Ints:
+        """Number the parts of the graph that have no bearing on each other."""
+        return np.zeros(len(self.affinity.nodes), int)
+
+    def _eliminate(self, known: Ints) -> _Elimination:
+        penalty = self.penalty()
+        n = len(penalty)
+        whole = Reduced(np.arange(n), penalty, penalty.diagonal(), self.components())
+        return _Elimination(whole, known, n)
+
     @cached_property
     def _elimination(self) -> _Elimination:
-        return _Elimination(self.penalty(), self._known, self._free)
+        return self._eliminate(self._known)
+
+    @cached_property
+    def _reduced(self) -> Reduced:
+        return self._elimination.reduced
+
+    def share_elimination(self, store: dict[Hashable, Any], key: Hashable) -> None:
+        """Share the elimination of the unlabeled nodes with the fits to other folds of the labels.
+
+        R does not depend on the labels. So ``store`` keeps it, under ``key``, reduced to the first
+        set of labeled nodes that it meets. A subset of those needs only a small second elimination.
+        """
+        nodes = store.setdefault("labeled", np.sort(self._known))
+        if not np.isin(self._known, nodes).all():
+            return
+        if key not in store:
+            store[key] = self._eliminate(nodes).reduced
+        known = np.searchsorted(nodes, self._known)
+        self._reduced = _Elimination(store[key], known, len(self.affinity.nodes)).reduced
 
     @cached_property
     def _q(self) -> Floats:
-        schur = self._elimination.schur
+        schur = self._reduced.schur
         if self.lam == 0:
             return schur / self.space.site_weights[:, None]
         return linalg.solve(np.diag(self.space.site_weights) + self.lam * schur, schur)
 
     @cached_property
     def _unreached(self) -> Bools:
-        unreached = self._labels_in_component == 0
+        unreached = ~np.isin(self.components(), self._reduced.component)
         from_fallback = self._elimination.propagate(np.zeros((len(self._known), 1)), 1.0)
         unreached[self._free] |= from_fallback[:, 0] > 0.01
         return unreached
@@ -199,6 +233,6 @@ class FieldSmoother(Smoother):
 
     def _is_alone(self) -> Bools:
         """Mark the sites that are tied to no other site."""
-        diagonal = self._elimination.diagonal
+        _, _, diagonal, component = self._reduced
         left = self._q.diagonal() * (self.space.site_weights + self.lam * diagonal)
-        return (self._labels_in_component[self._known] == 1) | (left <= ALONE * diagonal)
+        return (np.bincount(component)[component] == 1) | (left <= ALONE * diagonal)

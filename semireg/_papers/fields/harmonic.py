@@ -36,7 +36,7 @@ class HarmonicSmoother(FieldSmoother):
 
     def __init__(self, space: Space, settings: HarmonicSettings) -> None:
         window = Window("gaussian", settings.h, settings.neighbors)
-        super().__init__(space, Affinity(field_graph(space), window), settings.lam)
+        super().__init__(space, Affinity(field_graph(space), window, is_dense=True), settings.lam)
         self.normalized = settings.normalized
 
     def penalty(self) -> Floats:

@@ -1,6 +1,8 @@
 """Local learning regularization: each row should agree with a prediction from its neighbours."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -14,15 +16,16 @@ from semireg._papers.affinity import Affinity
 from semireg._papers.fields.field import FieldSmoother, field_graph
 from semireg._papers.search import Axis, SearchedEstimator, log_axis
 from semireg._papers.settings import Settings, Tunable, read_setting
-from semireg._papers.smoother import Smoother
+from semireg._papers.smoother import LeaveOneOut
 from semireg._papers.space import Space
 from semireg._utils.memory import blocks, require_memory
 from semireg._utils.runtime import heartbeat
-from semireg._utils.types import Bools, Floats
+from semireg._utils.types import Bools, Floats, Ints
 
 LLREG_NEIGHBORS = (5, 10, 20, 40)
 USUAL_NEIGHBORS = 10  # in the paper's searches, since the paper gives no count
 LLREG_RIDGES = (1e-4, 1e-3, 0.01, 0.1, 1.0, 10.0)
+MOST_SHARED_LABELS = 400  # with more, what the folds could share would take too much memory
 LEAST_RIDGE = 1e-12  # below this, rounding decides the local predictors
 LEAST_WEIGHT = 1e-13  # a neighbour with less weight in a prediction is left out of it
 
@@ -43,16 +46,21 @@ class LLRegSmoother(FieldSmoother):
     """
 
     def __init__(self, space: Space, settings: LLRegSettings) -> None:
-        self.affinity = affinity = Affinity(field_graph(space), Window("gaussian", settings.h))
+        affinity = Affinity(field_graph(space), Window("gaussian", settings.h), is_dense=True)
+        super().__init__(space, affinity, 1.0)
         self.h = settings.h
         self.ridge = max(settings.lam, LEAST_RIDGE)
         self.count = min(settings.neighbors, len(affinity.nodes) - 1)
         require_memory(
             4 * self.count**2, f"A local predictor on {self.count:,} rows", "Use fewer `neighbors`."
         )
-        self._predictors = self._fit_predictors(affinity.nodes, are_nodes=True)
-        component = connected_components(self._predictors, directed=False)[1]
-        super().__init__(space, affinity, 1.0, component)
+
+    @cached_property
+    def _predictors(self) -> sparse.csr_array:
+        return self._fit_predictors(self.affinity.nodes, are_nodes=True)
+
+    def components(self) -> Ints:
+        return connected_components(self._predictors, directed=False)[1]
 
     def penalty(self) -> Floats:
         mass = self.affinity.graph.mass
@@ -111,13 +119,27 @@ class LLReg(SearchedEstimator[LLRegSettings]):
         )
         super().__init__(arguments, asked, "loocv")
 
-    def build(self, space: Space, settings: LLRegSettings) -> Smoother:
+    def build(self, space: Space, settings: LLRegSettings) -> LLRegSmoother:
         return LLRegSmoother(space, settings)
+
+    def assess(
+        self, space: Space, candidates: Sequence[LLRegSettings], labels: Ints
+    ) -> Iterator[LeaveOneOut]:
+        for settings in candidates:
+            smoother = self.build(space, settings)
+            has_same_graph = self.asked.scaling != "learn" and smoother.landmarks is None
+            if has_same_graph and len(space.sites) <= MOST_SHARED_LABELS:
+                store = space.sample.predictors.recent(("llreg", space.metric), dict)
+                smoother.share_elimination(store, tuple(settings.tuned.values()))
+            yield smoother.leave_one_out(labels)
 
     def axis(self, name: str, space: Space) -> Axis:
         if name == "h":
-            gap, diameter = space.spacing
-            return log_axis(name, gap / 2, 4 * diameter, 2, 2)
+            # The values halve from the diameter of all rows, so that the folds try the same ones.
+            widest = 4 * (float(np.linalg.norm(np.ptp(field_graph(space).points, axis=0))) or 1.0)
+            halvings = np.floor(np.log2(widest / space.spacing[0]) + 1.5)
+            values = log_axis(name, widest / 2**halvings, widest, 2).values
+            return Axis(name, values, values[-2::-2] or values)
         if name == "lam":
             return Axis(name, LLREG_RIDGES, (0.01, 1.0))
         others = len(space.sample.predictors.sites.first) - 1

@@ -34,6 +34,8 @@ FEW_DIMENSIONS = 2  # in so few, one bandwidth for all rows leaves few of them w
 RADIUS_NODES = 60  # how many nodes that bandwidth holds around a typical one
 SCORE_PROBES = 48  # columns that estimate the leverages of many labels, in a candidate's score
 
+SEARCH_FLOPS = 3e8  # of one candidate, where the paper's form must find `h` with no guidance
+
 FEWEST_CLOSED = 20  # labels with two bounds that can tune a fit without the open-sided ones
 FLATTENING_RIDGE = 0.005  # as a share of the whole local sum of squares
 INTERVAL_NOTES = (
@@ -215,6 +217,7 @@ class PaperLLSR(LocalLLSR):
 
     def __init__(self, arguments: Arguments) -> None:
         arguments = dict(arguments)
+        self._is_unguided = arguments["h"] is None and arguments["search"] == AUTO
         if arguments["h"] is None and arguments["neighbors"] is None:
             arguments["h"] = AUTO
         if str(arguments["landmarks"]) == AUTO:
@@ -226,3 +229,19 @@ class PaperLLSR(LocalLLSR):
                 f"{name}={arguments[name]!r} is no part of the paper's estimator. Leave `{name}` "
                 "out, or pass form='local'."
             )
+
+    def shortcuts(self, sample: Sample) -> dict[str, Any]:
+        """Find ``h`` on a few hundred landmarks, since each candidate costs their number cubed."""
+        columns = sample.x.shape[1]
+        nodes = max(int(np.cbrt(SEARCH_FLOPS / columns)), 2 * columns)  # a plane needs that many
+        if not self._is_unguided or len(sample.predictors.sites.first) <= 1.5 * nodes:
+            return {}
+        return {"landmarks": min(nodes, self.asked.landmarks or nodes)}
+
+    def describe(self, fit: SmootherFit, choice: Choice) -> Description:
+        description = super().describe(fit, choice)
+        nodes = self.shortcuts(fit.sample).get("landmarks")
+        if nodes is None:
+            return description
+        note = f"The search let {nodes} rows stand for all. Pass h='auto' to search on every row."
+        return description._replace(choice_notes=[*description.choice_notes, note])

@@ -111,9 +111,14 @@ class LLSRSystem:
     def _regress(self, f: Floats, y: Floats) -> tuple[Floats, Floats]:
         """Compute each node's weighted sum of the targets, and its best slopes."""
         targets = self.targets(f, y)
-        total = self.weights @ targets
-        products = (self.points[..., None] * targets[:, None]).reshape(len(targets), -1)
-        cross = (self.weights @ products).reshape(*self.nodes.shape, -1)
+        weights = self.weights
+        points = self.points
+        if not f.any():  # then only the labeled points have targets
+            labeled = np.flatnonzero(self.precision)
+            weights, points, targets = weights[:, labeled], points[labeled], targets[labeled]
+        total = weights @ targets
+        products = (points[..., None] * targets[:, None]).reshape(len(targets), -1)
+        cross = (weights @ products).reshape(*self.nodes.shape, -1)
         cross -= self.nodes[..., None] * total[:, None]
         cross -= self.first_moment[..., None] * f[:, None]
         return total, self.inverse_root.swapaxes(1, 2) @ (self.inverse_root @ cross)
@@ -139,7 +144,7 @@ class LLSRSystem:
         if self.kernel.index is None:
             return False
         n, listed = self.kernel.index.shape
-        return bool(n > MOST_DENSE_NODES or 18 * listed < n * np.sqrt(self.rank))
+        return bool(n > MOST_DENSE_NODES or 24 * listed < n * np.sqrt(self.rank))
 
     def dense_matrix(self) -> Floats:
         """Form the lower triangle of A, in Fortran order."""
@@ -180,17 +185,18 @@ class LLSRSystem:
         """
         assert self.kernel.index is not None
         n, size = self.cliques.shape
-        first, second = np.triu_indices(size)
         np.add.at(lower, place * (stride + 1), self.degree * scale**2)
         for part in blocks(n, size * max(size, self.nodes.shape[1])):
-            index = self.kernel.index[part]
-            clique = self.cliques[part]
-            ties = self.kernel.weights[part] * self.coupling[index]
+            width = 1 + np.flatnonzero(self.kernel.weights[part].any(axis=0)).max(initial=0)
+            index = self.kernel.index[part, :width]
+            clique = np.column_stack([self.cliques[part, :width], self.cliques[part, -1]])
+            ties = self.kernel.weights[part, :width] * self.coupling[index]
             u = (self.points[index] - self.nodes[part, None]) * ties[..., None]
             u = np.concatenate([u, -self.first_moment[part, None]], axis=1)
             u = u @ self.inverse_root[part].swapaxes(1, 2) * scale[clique, None]
             block = u @ u.swapaxes(1, 2)
             block[:, :-1, -1] += ties * scale[clique[:, :-1]] * scale[part, None]
+            first, second = np.triu_indices(width + 1)
             a = place[clique][:, first]
             b = place[clique][:, second]
             where = np.maximum(a, b) + stride * np.minimum(a, b)

@@ -22,6 +22,7 @@ FALLBACK_TIES = (1e-13, 1e-10, 1e-7, 1e-4)  # over the diagonal; the first that 
 UNREACHED = 0.01  # a node that owes more than this share to the ties takes the fallback
 TOLERANCE = 1e-12  # the change in a sweep at which the iteration stops, over the largest label
 MOST_SWEEPS = 20_000
+NO_SUBNORMALS = 1e-60  # added to each entry, since products of far smaller ones are slow to round
 MOST_DIRECT_FLOPS = 5e12  # a dense solve with more would take minutes
 
 Inverse = Callable[[Floats], Floats]
@@ -39,11 +40,11 @@ class DirectSolver:
     def __init__(self, system: LLSRSystem) -> None:
         self.system = system
         self._scale, is_isolated = _equilibrate(system)
-        factor = self._factor_sparse if system.is_sparse() else self._factor_dense
+        factor = self._sparse_factor() if system.is_sparse() else self._dense_factor()
         for tie in FALLBACK_TIES:
             self._ties = np.where(is_isolated, 1, tie)
             try:
-                self._inverse = factor()
+                self._inverse = factor(self._ties)
                 break
             except linalg.LinAlgError:
                 continue
@@ -61,17 +62,16 @@ class DirectSolver:
         remedy = 'Use fewer `landmarks`, or solver="iterative".'
         require_memory(n * width, f"A direct solve over {n:,} distinct rows", remedy)
 
-    def _factor_dense(self) -> Inverse:
-        n = len(self._scale)
-        self._require_memory(2 * n)
+    def _dense_factor(self) -> Callable[[Floats], Inverse]:
+        """Form A, and return the function that factors it with some ties on its diagonal."""
+        self._require_memory(2 * len(self._scale))
         matrix = self.system.dense_matrix()
         matrix *= self._scale
         matrix *= self._scale.T
-        matrix[np.diag_indices(n)] += self._ties
-        return _cholesky(matrix)
+        return partial(_cholesky, matrix)
 
-    def _factor_sparse(self) -> Inverse:
-        """Order the nodes by reverse Cuthill-McKee, and use a band if that leaves a narrow one."""
+    def _sparse_factor(self) -> Callable[[Floats], Inverse]:
+        """Do the same in the reverse Cuthill-McKee order, and in a band if that is narrow."""
         cliques = self.system.cliques
         n, size = cliques.shape
         entries = (np.ones(cliques.size, bool), cliques.ravel(), np.arange(n + 1) * size)
@@ -81,13 +81,16 @@ class DirectSolver:
         is_banded = 4 * band < n or n > MOST_DENSE_NODES
         height = band if is_banded else n
         stride = band - 1 if is_banded else n
-        self._require_memory(height)
+        self._require_memory(2 * height)
         lower = np.zeros(height * n)
         self.system.add_blocks(lower, place, stride, self._scale[:, 0])
-        lower[:: stride + 1] += self._ties[order]
         matrix = lower.reshape((height, n), order="F")
-        inverse = _banded_cholesky(matrix) if is_banded else _cholesky(matrix)
-        return lambda right: inverse(right[order])[place]
+
+        def factor(ties: Floats) -> Inverse:
+            inverse = (_banded_cholesky if is_banded else _cholesky)(matrix, ties[order])
+            return lambda right: inverse(right[order])[place]
+
+        return factor
 
     def _through_ties(self, fallback: Floats) -> Floats:
         """Compute the part of the solution that the ties to ``fallback`` contribute."""
@@ -102,13 +105,17 @@ class DirectSolver:
         return np.where(self.unreached[:, None], fallback, f)
 
 
-def _cholesky(lower: Floats) -> Inverse:
-    factor = linalg.cho_factor(lower, lower=True, overwrite_a=True, check_finite=False)
+def _cholesky(lower: Floats, ties: Floats) -> Inverse:
+    matrix = lower + NO_SUBNORMALS
+    matrix[np.diag_indices(len(ties))] += ties
+    factor = linalg.cho_factor(matrix, lower=True, overwrite_a=True, check_finite=False)
     return partial(linalg.cho_solve, factor, check_finite=False)
 
 
-def _banded_cholesky(lower: Floats) -> Inverse:
-    factor = linalg.cholesky_banded(lower, overwrite_ab=True, lower=True, check_finite=False)
+def _banded_cholesky(lower: Floats, ties: Floats) -> Inverse:
+    band = lower + NO_SUBNORMALS
+    band[0] += ties
+    factor = linalg.cholesky_banded(band, overwrite_ab=True, lower=True, check_finite=False)
     return partial(linalg.cho_solve_banded, (factor, True), check_finite=False)
 
 
