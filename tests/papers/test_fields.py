@@ -203,4 +203,5 @@ def test_folds_that_share_llregs_elimination_equal_real_refits():
     found = compare("ozone ~ temp + wind", df, methods="llreg", folds=3)
     for _, rows in found.fold.groupby(found.fold):
         refit = llreg("ozone ~ temp + wind", df.assign(ozone=df.ozone.drop(rows.index)))
-        assert_allclose(found.predicted["LL-Reg"][rows.index], refit.fittedvalues[rows.index])
+        expected = refit.fittedvalues[rows.index]
+        np.testing.assert_allclose(found.predicted["LL-Reg"][rows.index], expected)

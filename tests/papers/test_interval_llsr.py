@@ -207,6 +207,6 @@ def test_bad_intervals_and_methods_without_them_are_refused():
     df = table()
     with pytest.raises(ValueError, match="needs exact labels"):
         llreg(FORMULA, df)
-    df.loc[7, "lo"] = 99
+    df.loc[7, "lo"] = 7.5
     with pytest.raises(ValueError, match="above the upper bound.* 7"):
         llsr(FORMULA, df)

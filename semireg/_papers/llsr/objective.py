@@ -144,7 +144,7 @@ class LLSRSystem:
         if self.kernel.index is None:
             return False
         n, listed = self.kernel.index.shape
-        return bool(n > MOST_DENSE_NODES or 24 * listed < n * np.sqrt(self.rank))
+        return bool(n > MOST_DENSE_NODES or 18 * listed < n * np.sqrt(self.rank))
 
     def dense_matrix(self) -> Floats:
         """Form the lower triangle of A, in Fortran order."""
