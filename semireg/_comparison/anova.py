@@ -7,15 +7,13 @@ from semireg._core.model_term import ModelTerm, NamedTerm
 from semireg._formula import Design
 from semireg._gam.score_tests import added_tests
 from semireg._inference.goodness import deviance
-from semireg._inference.score_test import score_test
+from semireg._inference.score_test import flip_test
 from semireg._inference.term_tests import joint_test
 from semireg._model.model import Model
 from semireg._report.tidy import glance
 from semireg._result.result import Result, model_of
 from semireg._utils.runtime import single_threaded
-from semireg._utils.types import Bools, Floats
 
-TESTED_LABELS = 1500  # the test by sign flips costs the cube of their number
 FEWEST_TO_TEST = 10  # fewer labels have too few patterns of signs
 
 
@@ -101,7 +99,7 @@ def _tests(smaller: Model, larger: Model, added: list[ModelTerm]) -> list[tuple[
                 f"A test of {added[0].name} needs both fits to be llsr with form='penalized'. "
                 "Refit them, or use compare() with a dict of the fits."
             )
-        return [_flip_test(smaller, larger, is_new)]
+        return [flip_test(smaller, larger, is_new)]
     tests = []
     if is_new.any() and any(term.role == "joint" for term in added):
         terms = [term for term in larger.joint_terms if _term_key(term.name) not in old]
@@ -110,23 +108,10 @@ def _tests(smaller: Model, larger: Model, added: list[ModelTerm]) -> list[tuple[
         if len(terms) == is_new.sum() and all(is_interaction):
             tests.append(joint_test(larger, terms)[2:])
         else:
-            tests.append(_flip_test(smaller, larger, is_new))
+            tests.append(flip_test(smaller, larger, is_new))
         added = [term for term in added if term.role == "random"]  # that test covers the others
     null, full = (model.require_penalized("score test") for model in (smaller, larger))
     return [*tests, *added_tests(null, full, {term.name for term in added})]
-
-
-def _flip_test(smaller: Model, larger: Model, is_new: Bools) -> tuple[float, float]:
-    """Test the new terms against the smaller fit's held-out scores, by random flips of sign."""
-    labels = smaller.sample.some_labels(TESTED_LABELS)
-    scores = smaller.held_out_scores()[labels]
-    scores[np.abs(scores) <= 1e-9] = 0  # an exact fit leaves only rounding
-    old = _standardized(larger, ~is_new)[labels]
-    new = _standardized(larger, is_new)[labels]
-    codes = [model.sample.label_groups for model in (smaller, larger)]
-    grouped = [of_labels for of_labels in codes if of_labels is not None]
-    groups = min(grouped, key=np.max)[labels] if grouped else np.arange(len(labels))
-    return score_test(scores, old, new, groups, smaller.sample.seed)
 
 
 def _require_same_labels(smaller: Model, larger: Model) -> None:
@@ -153,13 +138,6 @@ def _require_same_labels(smaller: Model, larger: Model) -> None:
         raise ValueError(
             f"anova needs at least {FEWEST_TO_TEST} labels; got {smaller.counts.labeled}."
         )
-
-
-def _standardized(model: Model, terms: Bools) -> Floats:
-    """Give the standardized columns of some terms, at the labels."""
-    predictors = model.sample.predictors
-    x = predictors.expand(predictors.x[model.sample.labeled]) * predictors.standard_scales
-    return x[:, terms[predictors.coding.term]]
 
 
 # Which terms one formula adds to another

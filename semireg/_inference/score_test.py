@@ -10,8 +10,10 @@ import numpy as np
 from scipy import linalg, stats
 from scipy.spatial.distance import cdist
 
-from semireg._utils.types import Floats, Ints
+from semireg._model.model import Model
+from semireg._utils.types import Bools, Floats, Ints
 
+TESTED_LABELS = 1500  # the test costs the cube of their number
 DRAWS = 1999
 MOST_FEATURES = 30
 
@@ -75,3 +77,23 @@ def score_test(
         scores.append(score / (score[1:].std() or 1))
     rarest = stats.rankdata(-np.round(scores, 9), "max", axis=1).min(axis=0)
     return float(np.max(scores, axis=0)[0]), float(np.mean(rarest <= rarest[0]))
+
+
+def flip_test(smaller: Model, larger: Model, is_new: Bools) -> tuple[float, float]:
+    """Test the new terms against the smaller fit's held-out scores, by random flips of sign."""
+    labels = smaller.sample.some_labels(TESTED_LABELS)
+    scores = smaller.held_out_scores()[labels]
+    scores[np.abs(scores) <= 1e-9] = 0  # an exact fit leaves only rounding
+    old = _standardized(larger, ~is_new)[labels]
+    new = _standardized(larger, is_new)[labels]
+    codes = [model.sample.label_groups for model in (smaller, larger)]
+    grouped = [of_labels for of_labels in codes if of_labels is not None]
+    groups = min(grouped, key=np.max)[labels] if grouped else np.arange(len(labels))
+    return score_test(scores, old, new, groups, smaller.sample.seed)
+
+
+def _standardized(model: Model, terms: Bools) -> Floats:
+    """Give the standardized columns of some terms, at the labels."""
+    predictors = model.sample.predictors
+    x = predictors.expand(predictors.x[model.sample.labeled]) * predictors.standard_scales
+    return x[:, terms[predictors.coding.term]]

@@ -34,10 +34,14 @@ class PartialEffect(NamedTuple):
 
 
 def parts_of(model: Model) -> list[PartialEffect]:
-    """List the parts in the formula's order. Each effect of a random term has no variables."""
+    """List the parts in the formula's order. Each effect of a random term has no variables.
+
+    A block of columns has no part, since none of its columns moves alone.
+    """
+    design = model.frame.design
     linear = _linear_groups(model)
     parts: list[PartialEffect] = []
-    for term in model.frame.design.model_terms:
+    for term in design.model_terms:
         part = PartialEffect(term.name, frozenset([term.name]), (), predictor=term.predictor)
         if term.role == "joint":
             names = dict.fromkeys(name for plain in model.joint_terms for name in plain.variables)
@@ -50,11 +54,11 @@ def parts_of(model: Model) -> list[PartialEffect]:
         elif term.name in linear:
             columns = [member.columns[0] for member in linear[term.name]]
             written = dict.fromkeys(model.variables.term_of_column[j].name for j in columns)
-            prefix = term.name.removesuffix(model.frame.design.columns[columns[0]])
+            prefix = term.name.removesuffix(design.columns[columns[0]])
             labels = frozenset(member.name for member in linear[term.name])
             part = part._replace(title=prefix + " + ".join(written), labels=labels)
             parts += _split(model, part, _variables(model, columns))
-    return parts
+    return [part for part in parts if set(part.along).isdisjoint(design.block_variables)]
 
 
 def _variables(model: Model, columns: Iterable[int]) -> tuple[str, ...]:

@@ -1,6 +1,7 @@
 """A test for each written term of a penalized fit, with a whole factor as one."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import reduce
 
 import numpy as np
@@ -17,12 +18,15 @@ from semireg._inference.effects import AverageEffects
 from semireg._inference.grid import across, against_first
 from semireg._inference.infer import NO_TEST, Test, wald_test
 from semireg._inference.row_sample import usable_rows
+from semireg._inference.score_test import flip_test
 from semireg._inference.unshrunk import unshrunk_errors, written_contrasts
-from semireg._model.model import Model
+from semireg._model.model import Model, kept_with_model
 from semireg._utils.runtime import progress_bar, single_threaded
 from semireg._utils.types import Floats
 
-CURVE_POINTS = 4  # at which a number in the joint smooth is compared; two would miss a U
+CURVE_POINTS = 12  # quantiles at which a number in the joint smooth is compared
+CURVE_DEGREE = 3  # of the polynomial contrasts among them
+TREND_SHARE = 0.75  # of the test's level, which a number spends on its trend and not on its curve
 
 
 def term_tests(model: Model) -> pd.DataFrame:
@@ -34,7 +38,7 @@ def term_tests(model: Model) -> pd.DataFrame:
         linear = _linear_tests(model, fit)
         for term in fit.formula_terms:
             if term.role == "joint":
-                tests |= {plain.name: joint_test(model, [plain]) for plain in _distinct(model)}
+                tests |= {plain.name: _plain_test(model, plain) for plain in _distinct(model)}
             elif term.role == "smooth":
                 edf, statistic, p_value = smooths[term.name]
                 tests[term.name] = Test(edf, fit.scale_df, statistic, p_value)
@@ -104,8 +108,54 @@ def _distinct(model: Model) -> list[CodedTerm]:
     return list(terms.values())
 
 
-def joint_test(model: Model, terms: Sequence[CodedTerm]) -> Test:
-    """Test whether the adjusted means on the link's scale show any of these plain terms."""
+def _plain_test(model: Model, term: CodedTerm) -> Test:
+    """Test a term of the joint smooth.
+
+    A number is tested for a trend, which has the power of a straight line, and for curvature. The
+    smaller p-value counts, after each is divided by its share of the level (weighted Bonferroni).
+    """
+    if term.is_block:
+        return block_test(model, term)
+    name, *others = term.variables
+    if others or not model.variables[name].is_continuous:
+        return joint_test(model, [term])
+    curve = joint_test(model, [term], beyond_line=True)
+    averages = AverageEffects(model, usable_rows(model, [name]), link=True)
+    effects = averages.of(name, "trend")
+    assert effects
+    trend = wald_test(model, effects.estimand, averages.unshrunk_errors(name, "trend", effects))
+    tests = [
+        test._replace(p_value=min(test.p_value / share, 1.0))
+        for test, share in ((trend, TREND_SHARE), (curve, 1 - TREND_SHARE))
+        if not np.isnan(test.p_value)
+    ]
+    return min(tests, key=lambda test: test.p_value, default=NO_TEST)
+
+
+@kept_with_model
+def _block_test(model: Model, name: str) -> Test:
+    if not model.is_sound:
+        return NO_TEST
+    sample = model.sample
+    (term,) = (term for term in model.frame.design.blocks if term.name == name)
+    x = sample.x.copy()
+    x[:, term.columns] = 0
+    without = replace(sample, predictors=replace(sample.predictors, x=x))
+    smaller = Model(model.call, model.frame, *model.call.estimator.estimate(without))
+    is_block = np.array(sample.predictors.coding.terms) == name
+    return Test(np.nan, np.nan, *flip_test(smaller, model, is_block))
+
+
+def block_test(model: Model, term: CodedTerm) -> Test:
+    """Test whether a block explains what a refit without it leaves, by random flips of sign."""
+    return _block_test(model, term.name)
+
+
+def joint_test(model: Model, terms: Sequence[CodedTerm], beyond_line: bool = False) -> Test:
+    """Test whether the adjusted means on the link's scale show any of these plain terms.
+
+    With ``beyond_line``, a number that is in no interaction is tested only for curvature.
+    """
     written = {frozenset(term.variables) for term in model.joint_terms}
     names = {name for term in terms for name in term.variables}
     grid = AverageEffects(model, usable_rows(model, names), link=True).grid
@@ -119,6 +169,10 @@ def joint_test(model: Model, terms: Sequence[CodedTerm]) -> Test:
         weights = against_first(int(np.prod(sizes))).toarray()
         if all(frozenset([name]) in written for name in term.variables):
             weights = reduce(np.kron, [against_first(size).toarray() for size in sizes])
+        if is_curve and not model.variables[term.variables[0]].is_factor:
+            degree = min(CURVE_DEGREE, sizes[0] - 1)
+            powers = np.vander(np.linspace(-1, 1, sizes[0]), degree + 1, increasing=True)
+            weights = np.linalg.qr(powers)[0].T[1 + beyond_line :]
         means = grid.means(model.variables.crossed(values))
         is_empty = np.isnan(means.values.reshape(weights.shape[1], -1)).any(axis=1)
         if is_empty.any() and len(weights):

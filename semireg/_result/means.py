@@ -83,7 +83,9 @@ class MeansMethods:
 
         A smooth has its test from `smooth_terms`, and a random term a score test of its variance.
         Their ``df`` are effective ones. A term of the joint smooth is tested by contrasts of its
-        adjusted means, so one that matters only through an interaction needs that written out.
+        adjusted means, so one that matters only through an interaction needs that written out. A
+        number there is tested for a trend and for a curve: its row shows the more significant, with
+        a p-value that allows for both. A block has the sign-flip test of `anova`, and no ``df``.
 
         Examples
         --------

@@ -144,9 +144,8 @@ def test_a_shifted_design_is_the_design_of_the_shifted_table(terms):
     model = model_of(llsr(f"y ~ {terms}", df))
     design = model.frame.design
     for name in design.effect_variables:
-        (one,) = changes(Grid(model, df), model.variables[name])
-        moved = df.assign(**{one.name: one.high[:, design.columns.index(one.name)]})
-        assert_allclose(one.high, design.transform(moved)[0])
+        moved = df.assign(**{name: df[name] + 0.1})
+        assert_allclose(Grid(model, df).at(name, moved[name]), design.transform(moved)[0])
 
 
 def test_an_effect_moves_neither_groups_nor_offsets():

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 
-from semireg import anova, llr, llsr
+from semireg import SemiregWarning, anova, llr, llsr
 from semireg._core.estimand import UnknownErrors
 
 
@@ -118,11 +118,15 @@ def test_anova_takes_an_interaction_in_either_order():
     assert anova(small, large).p_value["larger"] > 0.01
 
 
-def test_a_slope_at_the_edge_of_a_transforms_domain_is_finite_and_sane():
+def test_an_infinite_slope_is_nan_and_the_trend_stands_in_for_it():
     counts = np.random.default_rng(0).poisson(2, 100).astype(float)
     fit = llr("y ~ sqrt(x)", pd.DataFrame({"x": counts, "y": counts}), h=0.3)
-    assert fit.slopes({"x": [0, 3]}).x.between(0.8, 1.6).all()
-    assert fit.marginal_effects().estimate["x"] == pytest.approx(1, abs=0.1)
+    with pytest.warns(SemiregWarning, match="infinite slope"):
+        at_zero, at_three = fit.slopes({"x": [0, 3]}).x
+    with pytest.warns(SemiregWarning, match="infinite slope"):
+        assert np.isnan([at_zero, fit.marginal_effects().estimate["x"]]).all()
+    assert at_three == pytest.approx(1, abs=0.1)
+    assert fit.marginal_effects(kind="trend").estimate["x"] == pytest.approx(1, abs=0.1)
 
 
 def test_a_wild_unlabeled_value_leaves_the_slopes_alone():
