@@ -137,6 +137,10 @@ class ErrorModel(ABC):
         """Give the df of `covariance` as a whole, if its shape is estimated as well as its size."""
         return np.inf
 
+    def model_covariance(self, estimand: Estimand) -> Floats:
+        """Compute `covariance` as it would be without a sandwich."""
+        return self.covariance(estimand)
+
     def covariance(self, estimand: Estimand) -> Floats:
         """Compute the covariance matrix of the estimates. Only a fit with terms is asked for it."""
         raise NotImplementedError

@@ -6,6 +6,7 @@ A level of a random term that has no label adds that term's own variance.
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -114,6 +115,10 @@ class PosteriorErrors(ErrorModel):
         means = self.member_means(estimand)
         deviations = means - self._weights @ means
         return np.asarray(within + deviations.T * self._weights @ deviations)
+
+    def model_covariance(self, estimand: Estimand) -> Floats:
+        mixture = [(weight, replace(member, meat=None)) for weight, member in self.mixture]
+        return PosteriorErrors(mixture, self.most_df, self.has_scale).covariance(estimand)
 
     def member_means(self, estimand: Estimand) -> Floats:
         """Multiply the gradient by each member's coefficients, to give members by quantities."""

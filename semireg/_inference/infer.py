@@ -14,6 +14,7 @@ from semireg._utils.exceptions import warn
 from semireg._utils.runtime import single_threaded
 from semireg._utils.types import Floats
 
+HOTELLING_DF = 3  # for each tested value; with fewer, Hotelling's test has little power
 LEAST_VARIANCE = 1e-9  # a combination of standardized estimates with less is only rounding
 
 
@@ -101,7 +102,8 @@ def wald_test(
     """Test that the values are all zero, ``given`` that so many of the first ones are.
 
     The denominator's df pool those of independent contrasts, as in R's lmerTest. Where the
-    whole covariance matrix is estimated, as by a sandwich, it is Hotelling's test.
+    whole covariance matrix is estimated, as by a sandwich, it is Hotelling's test, or with few
+    groups `_box_test`.
     """
     if not (len(estimand.values) > given and model.is_sound):
         return NO_TEST
@@ -126,12 +128,29 @@ def wald_test(
     df = float(each_df.min())
     if 2 < df < each_df.max():
         df = 2 + 1 / float(np.mean(1 / (each_df - 2)))
-    wishart_df = np.inf if count == 1 else max(errors.wishart_df(independent), count)
+    wishart_df = np.inf if count == 1 else errors.wishart_df(independent)
+    if wishart_df < HOTELLING_DF * count:
+        return _box_test(contrasts @ values, errors.model_covariance(independent), wishart_df, df)
     df = min(df, wishart_df - count + 1)
     ratio = statistic * (1 - (count - 1) / wishart_df)
     if np.isinf(df):
         return Test(count, df, statistic, special.chdtrc(count, count * ratio))
     return Test(count, df, statistic, special.fdtrc(count, df, ratio))
+
+
+def _box_test(values: Floats, model_covariance: Floats, wishart_df: float, most_df: float) -> Test:
+    """Test values whose estimated covariance is the identity, without inverting that estimate.
+
+    Their length is measured by the model's covariance, and compared with its expectation under the
+    estimated one. Box's approximation gives the df, as in an ANOVA-type test.
+    """
+    variances, axes = np.linalg.eigh(model_covariance)
+    shares = 1 / np.maximum(variances, LEAST_VARIANCE)
+    shares /= shares.sum()
+    statistic = float(shares @ (values @ axes) ** 2)
+    df = 1 / float(shares @ shares)
+    df_resid = min(df * max(wishart_df, 1), most_df)
+    return Test(len(values), df_resid, statistic, special.fdtrc(df, df_resid, statistic))
 
 
 def _whitener(covariance: Floats, variances: Floats) -> Floats:
