@@ -78,7 +78,7 @@ def read_column(name: str, raw: pd.Series, as_factor: bool = False) -> Column:
     if raw.dtype.kind == "M" and not isinstance(raw.dtype, pd.ArrowDtype) and raw.notna().any():
         dates = pd.DatetimeIndex(raw)
         variable = Variable(name, "date", zones=zones_of(dates))
-        return Column(variable, as_days(name, dates), dates.isna())
+        return Column(variable, as_days(name, dates), np.asarray(dates.isna()))
     try:
         codes, distinct = factorize(name, raw)
     except ContainerError:
@@ -95,7 +95,7 @@ def read_column(name: str, raw: pd.Series, as_factor: bool = False) -> Column:
 def _read_arrays(name: str, raw: pd.Series) -> Column:
     matrix = stacked_cells(name, raw)
     variable = Variable(name, "block", width=matrix.shape[1])
-    return Column(variable, matrix, np.isnan(matrix).any(axis=1))
+    return Column(variable, matrix, np.asarray(np.isnan(matrix).any(axis=1)))
 
 
 def _interpret(name: str, distinct: pd.Index) -> tuple[Kind, np.ndarray]:

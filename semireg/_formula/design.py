@@ -243,7 +243,7 @@ class Design:
         is_finite = np.isfinite(x)
         if not is_finite.all():
             name = self.columns[np.argmin(is_finite.all(axis=0))]
-            where = data.describe(~is_finite.all(axis=1))
+            where = data.describe(np.asarray(~is_finite.all(axis=1)))
             raise ValueError(f"{name} overflows in {where}. Rescale its columns.")
         return x
 

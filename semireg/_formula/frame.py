@@ -111,8 +111,9 @@ def learn_frame(formula: str, parsed: Formula, table: pd.DataFrame, reading: Rea
 
     remarks = [*doubts, loss, *notes.column_notes(design, x)]
     remarks += notes.imputation_notes(imputed, int(unused_labels))
-    for operand, codes in zip(operands.right, values, strict=True):
-        remarks += notes.level_notes(operand, codes, is_labeled)
+    for operand in operands.right:
+        remarks += notes.level_notes(operand)
+    remarks.append(notes.unlabeled_levels(operands.right, values, is_labeled))
     remarks += notes.response_notes(design, labels.response, train, reading.classes)
 
     for doubt in doubts:
@@ -306,7 +307,7 @@ def _require_moderate(x: Floats, names: Sequence[str]) -> None:
     largest = LARGEST / np.sqrt(len(x))
     may_vanish = np.ptp(x[:: max(1, len(x) // 64)], axis=0) < 1 / LARGEST  # a sample clears most
     may_overflow = max(-x.min(), x.max()) > largest
-    for j in np.flatnonzero(may_vanish | may_overflow):
+    for j in np.flatnonzero(may_vanish | may_overflow).tolist():
         low, high = x[:, j].min(), x[:, j].max()
         size = max(-low, high)
         if size > largest or 0 < high - low < 1 / LARGEST:

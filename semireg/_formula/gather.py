@@ -182,7 +182,7 @@ def _excerpt(part: pd.DataFrame, number: int, plan: _Plan) -> _Excerpt:
     part = as_frame(part).set_axis(header_of(part), axis=1)
     absent = [read_column(name, part[name]).missing for name in plan.required]
     gaps = np.array(absent, bool).reshape(len(absent), len(part))
-    is_complete = ~gaps.any(axis=0)
+    is_complete = np.asarray(~gaps.any(axis=0))
     # The name sets this stream apart from the one that made a simulated table with the same seed.
     keys = np.random.default_rng([plan.seed, number, *b"semireg"]).random(len(part))
     keys[np.any([_has_side(part, side, len(plan.sides)) for side in plan.sides], axis=0)] = -1

@@ -37,8 +37,9 @@ def column_notes(design: Design, x: Floats) -> Iterator[str]:
     twins = defaultdict(list)
     for j in (j for group in suspects.values() if len(group) > 1 for j in group):
         twins[hash((x[:, j] + 0.0).tobytes())].append(design.columns[j])
-    for group in [group for group in twins.values() if len(group) > 1][:5]:
-        yield f"Identical predictors, whose slopes cannot be told apart: {listing(group)}."
+    groups = [listing(group, 5) for group in twins.values() if len(group) > 1]
+    if groups:
+        yield f"Identical predictors, whose slopes cannot be told apart: {'; '.join(groups[:5])}."
     if design.has_intercept and not design.parsed.intercept:
         yield "A smooth of plain terms has a level of its own, so - 1 or + 0 changes nothing."
 
@@ -131,8 +132,22 @@ def imputation_notes(imputed: Mapping[str, int], unused_labels: int) -> Iterator
         yield note
 
 
-def level_notes(operand: Operand, codes: Any, labeled: Bools) -> Iterator[str]:
-    """Note a factor's levels that have no row or no label, or that look like slips."""
+def unlabeled_levels(operands: Sequence[Operand], values: Sequence[Any], labeled: Bools) -> str:
+    """Write one note on the levels of all factors that have rows but no label."""
+    parts = []
+    for operand, codes in zip(operands, values, strict=True):
+        if operand.levels:
+            rows, labels = (
+                np.bincount(some, minlength=len(operand.levels)) for some in (codes, codes[labeled])
+            )
+            levels = [operand.levels[i] for i in np.flatnonzero((rows > 0) & (labels == 0))]
+            if levels:
+                parts.append(f"{operand.expression.name}: {listing(levels, 5)}")
+    return f"No labeled row has these levels of {'; of '.join(parts)}." if parts else ""
+
+
+def level_notes(operand: Operand) -> Iterator[str]:
+    """Note a factor's levels that have no row, or that look like slips."""
     levels = operand.levels
     if levels is None:
         return
@@ -147,10 +162,6 @@ def level_notes(operand: Operand, codes: Any, labeled: Bools) -> Iterator[str]:
                 f"No row has the level {given} in {name}, so it was read as a position, and the "
                 f"contrast's base level is {levels[given or 0]!r}. Name a level that occurs."
             )
-    has_rows, has_labels = (np.bincount(c, minlength=len(levels)) for c in (codes, codes[labeled]))
-    unlabeled = [levels[i] for i in np.flatnonzero((has_rows > 0) & (has_labels == 0))]
-    if unlabeled:
-        yield f"No labeled row has these levels of {name}: {listing(unlabeled)}."
     yield from spelling_notes(name, levels)
 
 

@@ -143,10 +143,11 @@ class Formula:
     def with_random_intercept(self, column: str) -> "Formula":
         text = f"(1 | {quoted(column)})"
         parser = Parser(tokenize(text), FormulaContext(text, [column], {}), {})
-        (term,) = parser.parse().values()
-        if term[0] in self.specials:
+        ((term,),) = parser.parse().values()
+        assert isinstance(term, Special)
+        if term in self.specials:
             return self
-        return replace(self, implied=((replace(term[0], options={"implied": True}),),))
+        return replace(self, implied=((replace(term, options={"implied": True}),),))
 
     def with_dispersion(
         self,

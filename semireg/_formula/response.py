@@ -207,7 +207,7 @@ class ResponseReader(NamedTuple):
         return codes.astype(float)
 
 
-def _require_one_column(side: Operand, values: Floats) -> None:
+def _require_one_column(side: Operand, values: np.ndarray) -> None:
     if values.size != len(values):
         raise ValueError(
             f"A model has one response, but {side.expression.name} has {values.shape[1]} columns."

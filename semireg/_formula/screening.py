@@ -14,7 +14,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
-from semireg._formula.columns import factorize, read_column
+from semireg._formula.columns import ContainerError, factorize, read_column
 from semireg._formula.parser import Formula
 from semireg._formula.reading import Reading
 from semireg._formula.spelling import merged_spellings, twin_notes
@@ -77,6 +77,7 @@ def screen_table(formula: str, parsed: Formula, table: pd.DataFrame, reading: Re
     }
     left_out |= _row_numbers(parsed, raw, numbers)
     left_out |= _repeats(parsed, {n: values for n, values in numbers.items() if n not in left_out})
+    left_out |= _repeated_factors(parsed, table, numbers)
     for name, reason in left_out.items():
         terms = [term for term in parsed.written if any(name in e.single_columns for e in term)]
         spelt = [product_text(term) for term in terms] or [quoted(name)]
@@ -149,7 +150,7 @@ def _holds_numbers(cells: pd.Series) -> bool:
 def _coded_values(cells: pd.Series) -> Floats | None:
     """Read a response as numbers, even if they are the categories of a rating."""
     if isinstance(cells.dtype, pd.CategoricalDtype):
-        levels = pd.to_numeric(cells.cat.categories.astype(str), errors="coerce")
+        levels = pd.to_numeric(list(map(str, cells.cat.categories)), errors="coerce")
         cells = pd.Series(np.append(levels, np.nan)[cells.cat.codes])
     return _numeric_columns({"": cells}).get("")
 
@@ -433,7 +434,9 @@ def _sorts(numbers: Floats, labels: Floats) -> bool:
     """Say whether the labels never fall, or never rise, as the numbers grow."""
     is_labeled = np.isfinite(labels)
     steps = np.diff(labels[is_labeled][np.argsort(numbers[is_labeled])])
-    return len(steps) >= 2 * FEWEST_ROWS and steps.any() and (steps.min() >= 0 or steps.max() <= 0)
+    if len(steps) < 2 * FEWEST_ROWS or not steps.any():
+        return False
+    return bool(steps.min() >= 0 or steps.max() <= 0)
 
 
 def _repeats(parsed: Formula, numbers: Mapping[str, Floats]) -> dict[str, str]:
@@ -441,8 +444,7 @@ def _repeats(parsed: Formula, numbers: Mapping[str, Floats]) -> dict[str, str]:
 
     The two would share one effect. Linear terms need no such check, since they are refused.
     """
-    alone = [term[0].column for term in parsed.joint if len(term) == 1]
-    names = [name for name in alone if name is not None and name in numbers]
+    names = [name for name in _plain_columns(parsed) if name in numbers]
     if not 2 <= len(names) <= MOST_COMPARED:
         return {}
     step = max(1, len(numbers[names[0]]) // EXAMINED_ROWS)
@@ -458,11 +460,44 @@ def _repeats(parsed: Formula, numbers: Mapping[str, Floats]) -> dict[str, str]:
         pair = [names[first], names[second]]
         copy = _copy_among(numbers[pair[0]], numbers[pair[1]])
         if copy is not None and reasons.keys().isdisjoint(pair) and pair[copy] in removable:
-            reasons[pair[copy]] = (
-                f"The column {pair[copy]!r} repeats {pair[1 - copy]!r}, perhaps in other units. "
-                f"The two would share one effect, so {pair[copy]!r} was left out."
-            )
+            reasons[pair[copy]] = _repeat_note(pair[copy], pair[1 - copy], "units")
     return reasons
+
+
+def _repeated_factors(
+    parsed: Formula, table: pd.DataFrame, numbers: Mapping[str, Floats]
+) -> dict[str, str]:
+    """Find the plain factors that are an earlier one with other names for its levels."""
+    names = [name for name in _plain_columns(parsed) if name not in numbers]
+    if not 2 <= len(names) <= MOST_COMPARED:
+        return {}
+    first_with: dict[bytes, str] = {}  # each way of sorting the rows into levels
+    reasons = {}
+    for name, cells in select(table, names).items():
+        if cells.dtype.kind not in "OUb" or name not in parsed.smoothed_columns:
+            continue
+        try:
+            codes = factorize(name, cells)[0]
+        except ContainerError:
+            continue
+        codes, levels = pd.factorize(codes)  # numbered as they first appear
+        if 2 <= len(levels) <= len(codes) / 2 and len(codes) >= 2 * FEWEST_ROWS:
+            first = first_with.setdefault(codes.tobytes(), name)
+            if first != name:
+                reasons[name] = _repeat_note(name, first, "words")
+    return reasons
+
+
+def _plain_columns(parsed: Formula) -> list[str]:
+    """List the columns that are, each by itself, a term of the joint smooth."""
+    return [e.column for e, *others in parsed.joint if e.column is not None and not others]
+
+
+def _repeat_note(copy: str, original: str, form: str) -> str:
+    return (
+        f"The column {copy!r} repeats {original!r}, perhaps in other {form}. The two would share "
+        f"one effect, so {copy!r} was left out."
+    )
 
 
 def _copy_among(first: Floats, second: Floats) -> int | None:

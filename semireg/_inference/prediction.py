@@ -143,7 +143,7 @@ class Prediction:
             for column, level in zip(columns, levels, strict=True):
                 drawn = by_draw(draws.quantiles(level).iloc[:, 0].cat.codes)
                 mixed = np.quantile(drawn, level, axis=-1, method="nearest").astype(int)
-                column.iloc[rows] = pd.Categorical.from_codes(mixed, dtype=column.dtype)
+                column.iloc[rows] = column.cat.categories[mixed].to_numpy()
         return pd.concat(columns, axis=1, keys=levels)
 
     def summary_frame(self, alpha: float = 0.05, *, simultaneous: bool = False) -> pd.DataFrame:

@@ -177,8 +177,8 @@ def llsr(
         OLS, over any groups, plus the allowance for smoothing bias. "cluster" needs `groups`, and
         takes the place of their random intercept. Penalized form only.
     missing : {"drop", "raise", "impute"}
-        What to do with a row that lacks a predictor. "impute" fills the gap from the other
-        predictors of all rows. The summary counts the rows dropped and the gaps filled.
+        What to do with a row that lacks a predictor. "impute" predicts it by drawing the gap given
+        its other predictors, but does not use its label. The summary counts such rows.
     seed : int
         For folds and landmarks. The same call gives the same result.
     progress : bool, optional

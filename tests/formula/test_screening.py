@@ -265,3 +265,9 @@ def test_lines_that_all_end_in_a_comma(df):
     table = pd.read_csv(io.StringIO(df.to_csv(index=False, lineterminator=",\n")))
     with pytest.warns(SemiregWarning, match="no name and no values"):
         assert_array_equal(model_frame("y ~ .", table).x, model_frame("y ~ .", df).x)
+
+
+def test_a_factor_in_other_words_is_left_out(df):
+    with pytest.warns(SemiregWarning, match="'code' repeats 'g'"):
+        frame = model_frame("y ~ .", df.assign(code=df.g.str[0]))
+    assert_array_equal(frame.x, model_frame("y ~ .", df).x)
