@@ -15,10 +15,11 @@ from semireg._methods.llr import llr
 from semireg._methods.llreg import llreg
 from semireg._methods.llsr import llsr
 from semireg._methods.lwr import lwr
+from semireg._methods.study import Study
 from semireg._methods.wkr import wkr
 from semireg._report.means import AdjustedMeans
+from semireg._report.study import MeanEstimate, StudyEstimates
 from semireg._result.result import Result
-from semireg._study.mean import MeanEstimate
 from semireg._study.suggest import suggest_labels
 from semireg._utils.exceptions import (
     ConvergenceWarning,
@@ -40,6 +41,8 @@ __all__ = [
     "Result",
     "SemiregWarning",
     "SizeLimitError",
+    "Study",
+    "StudyEstimates",
     "UnavailableError",
     "UnlabeledGain",
     "anova",

@@ -1,16 +1,18 @@
-"""Rebuild a fit from its file."""
+"""Rebuild a fit or a study from its file."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from semireg._methods import METHODS
+from semireg._methods.study import Study, study_of
 from semireg._result.result import Result, as_result
 from semireg._saving.archive import PathLike, read_archive
 from semireg._saving.loading import read_model
+from semireg._saving.study import read_survey
 
 
-def load(path: PathLike, functions: Mapping[str, Any] | None = None) -> Result:
-    """Read a fit that `Result.save` wrote. Nothing is searched, and no penalized fit is solved.
+def load(path: PathLike, functions: Mapping[str, Any] | None = None) -> Result | Study:
+    """Read what `Result.save` or `Study.save` wrote. Nothing is searched or solved again.
 
     The file holds no pickle. Its formula may use only its columns, arithmetic, the built-in
     transforms, NumPy's elementwise functions and ``functions``, which is checked before it runs.
@@ -24,8 +26,8 @@ def load(path: PathLike, functions: Mapping[str, Any] | None = None) -> Result:
 
     Returns
     -------
-    Result
-        Its data has only the columns that the fit uses, or none if it was saved with
+    Result or Study
+        A fit's data has only the columns that the fit uses, or none if it was saved with
         ``data=False``.
 
     Raises
@@ -50,4 +52,7 @@ def load(path: PathLike, functions: Mapping[str, Any] | None = None) -> Result:
     >>> again.fittedvalues.equals(fit.fittedvalues)
     True
     """
-    return as_result(read_model(path, read_archive(path), functions, METHODS))
+    saved = read_archive(path)
+    if "study" in saved:
+        return study_of(read_survey(path, saved, functions, METHODS))
+    return as_result(read_model(path, saved, functions, METHODS))

@@ -1,31 +1,43 @@
 """The methods of `Result` that run a labelling study."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
+import joblib
 import numpy as np
 import pandas as pd
 
 from semireg._inference.validation import retuned_fits
+from semireg._model.call import Method
 from semireg._model.model import HeldOutFits, Model
-from semireg._study import balance, classes, coefficients, forecast, mean, quantile, suggest
-from semireg._study.mean import MeanEstimate
-from semireg._study.study import Study
-from semireg._study.table import Table
-from semireg._utils.checks import require_alpha, require_levels
+from semireg._report.study import MeanEstimate, as_interval_table, as_mean_estimate, noted
+from semireg._study import balance, coefficients, forecast, quantiles, ratios, records, suggest
+from semireg._study.answers import Precision
+from semireg._study.drawing import Order
+from semireg._study.survey import Survey, survey_of_fit
+from semireg._study.table import column_names
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
-
-ONE_CLASS = 'For one of them, fit a response such as I(y == "a") with family="binomial".'
 
 
 class StudyMethods:
     _model: Model
     _table: Any  # the Dask table of a fit to one
     _held_out: HeldOutFits | None
+    _drawn_by: Survey | None = None  # the study that made this fit
+    _last_survey: tuple[Any, Survey] | None = (
+        None  # with its design's hash; it keeps the cross-fits
+    )
+    _make_study: ClassVar[Callable[[Survey, Any], Any]]
+    _default_method: ClassVar[Method]
+
+    @staticmethod
+    def _register(make_study: Callable[[Survey, Any], Any], default_method: Method) -> None:
+        StudyMethods._make_study = make_study
+        StudyMethods._default_method = default_method
 
     def _retuned(self, n_jobs: int | None) -> HeldOutFits:
         if self._held_out is None:
@@ -36,17 +48,61 @@ class StudyMethods:
     def _source(self) -> Any:
         return self._model.frame.data
 
-    @property
-    def _rows(self) -> Table:
-        return Table(self._model, self._source if self._model.frame.totals else None)
+    def _survey(self, probability: Any, strata: Any, insists: bool = False) -> Survey:
+        if self._drawn_by is not None and probability is None and strata is None:
+            return self._drawn_by
+        key = joblib.hash([probability, strata])
+        if self._last_survey is None or self._last_survey[0] != key:
+            method = StudyMethods._default_method
+            survey = survey_of_fit(self._model, self._source, method, probability, strata)
+            self._last_survey = key, survey
+        survey = self._last_survey[1]
+        if survey.objection and not insists:
+            raise ValueError(survey.objection)
+        return survey
 
-    def _study(
-        self, probability: Any, strata: Any, finite: bool, n_jobs: int | None, chosen: Any = None
-    ) -> Study:
-        rows = self._rows
-        if chosen is not None:
-            rows = replace(rows, model=rows.model.of_classes(chosen))
-        return Study(rows, partial(self._retuned, n_jobs), probability, strata, finite)
+    def study(
+        self,
+        *,
+        probability: Any = None,
+        strata: str | Sequence[str] | None = None,
+        id: str | Sequence[str] | None = None,
+    ) -> Any:
+        """A `Study` of this fit's table, for labels that were drawn elsewhere.
+
+        It gives every kind of estimate, and can draw further rounds. With no ``probability``, the
+        table's ``.probability`` column is used. If there is none, the labels are taken to be a
+        simple random sample, and are refused if they plainly are not. Labels that keep to some
+        groups of a column are taken to have been drawn in those groups.
+
+        Parameters
+        ----------
+        probability : Series, str or list, optional
+            Each label's chance of having been drawn: a Series on the data's index, such as
+            ``.probability`` from `suggest_labels`, or a column's name. A label that has none trains
+            the fit, and counts only for itself. For several rounds, give a list with an entry for
+            each, in order. "equal" insists on a simple random sample. "estimate" fits the chance
+            of a label by logistic regression on the predictors, which assumes that nothing else
+            decided it.
+        strata : str or list of str, optional
+            Columns within whose levels the labels were drawn. Without ``probability``, they are a
+            simple random sample of each level.
+        id : str or list of str, optional
+            The columns by which `Study.record` matches later labels; by default the index.
+
+        Examples
+        --------
+        >>> from semireg import datasets, llsr
+        >>> cars = datasets.hide_labels(datasets.load_auto_mpg(), "mpg", 60, seed=0)
+        >>> study = llsr("mpg ~ linear(weight)", cars).study()
+        >>> study.total(by="origin").to_frame().labels.sum().item()
+        60
+        """
+        survey = self._survey(probability, strata)
+        if id is not None:
+            survey = replace(survey, ids=column_names(id, "id"))
+            records.require_ids(survey.data, survey.ids)
+        return StudyMethods._make_study(survey, type(self)(self._model, self._table))  # type: ignore[call-arg]
 
     def suggest_labels(
         self,
@@ -54,7 +110,7 @@ class StudyMethods:
         *,
         goal: str = "predict",
         strata: str | None = None,
-        groups: str | None = None,
+        groups: str | Sequence[str] | None = None,
         seed: int | None = None,
     ) -> pd.DataFrame:
         """The ``k`` unlabeled rows to label next: a later round of `semireg.suggest_labels`.
@@ -72,60 +128,47 @@ class StudyMethods:
         [True, True, True]
         """
         seed = self._model.sample.seed if seed is None else seed
-        request = suggest.read_request(k, goal, strata, groups, seed)
-        lazy = self._table if goal == "predict" else self._rows.lazy  # a saved fit's rows will do
-        return suggest.suggest_more(self._model, lazy, request)
+        order = Order(k, goal, strata, column_names(groups, "groups"), seed=seed)
+        is_held = goal == "predict" and self._table is None  # a saved fit's rows will do
+        table = self._model.frame.data if is_held else self._source
+        return suggest.suggest_more(self._model, table, order)
 
     def estimate_mean(
         self,
         alpha: float = 0.05,
         *,
-        by: str | None = None,
+        by: str | Sequence[str] | None = None,
         probability: Any = None,
         strata: str | None = None,
         finite: bool = True,
         n_jobs: int | None = None,
     ) -> MeanEstimate | pd.DataFrame:
-        """The mean response over these rows, labeled or not, with an interval.
+        """The mean response over all rows, labeled or not: `Study.mean` in one call.
 
-        Unlabeled rows count at their fitted values, corrected by the labels' held-out residuals
-        under the design. So a poor fit widens the interval but does not bias it. With neither
-        ``probability`` nor ``strata``, the labels are taken to be a simple random sample, and a
-        warning says if they clearly are not. Label weights and binomial trials play no part: each
-        row counts once.
-
-        A 0/1 response or a count gets an interval like Wilson's, which stays in range and has some
-        width even if no label shows an event. If the fit has groups and the labels keep to some of
-        them, the groups are taken to be what was drawn.
+        A poor fit widens the interval but does not bias it. Label weights and binomial trials play
+        no part: each row counts once. A 0/1 response or a count gets Wilson's interval, which stays
+        in range and has some width even if no label shows an event.
 
         A censored label counts at its expected value under the fit, in ``labels_only`` too, and the
-        standard errors allow for that. The estimate then relies on the model being right where the
-        values are hidden, so put any ``by`` column in the formula. A level whose labels are all
-        open on the same side has NaN. Local fits need exact labels.
+        standard errors allow for that. The estimate then relies on normal errors, and is refused if
+        the labels speak against them. Any ``by`` column must be in the formula. A level whose
+        labels are all open on the same side has NaN. Local fits need exact labels.
 
         Parameters
         ----------
         alpha : float
             One minus the coverage.
-        by : str, optional
-            Any column of the data. The result is then a DataFrame on its levels, with the fields of
-            `MeanEstimate` as columns and the printed notes in ``attrs["notes"]``. Each level is
-            corrected by its own labels: one with no label has NaN, and one with a single label has
-            the plain fit and no interval.
-        probability : Series, str or list, optional
-            Each label's chance of having been drawn: a Series on the data's index, such as
-            ``.probability`` from `suggest_labels`, or a column's name. A label that has none trains
-            the fit, and counts only for itself. For several rounds, give a list with an entry for
-            each. "estimate" fits the chance of a label by logistic regression on the predictors,
-            which assumes that nothing else decided it.
-        strata : str, optional
-            A column within whose levels the labels were drawn. Without ``probability``, they are a
-            simple random sample of each level.
+        by : str or list of str, optional
+            Any columns of the data. The result is then a DataFrame on their levels, with the fields
+            of `MeanEstimate` as columns. It prints with its notes, which are in ``attrs["notes"]``.
+            A level with fewer than six random labels borrows from the others.
+        probability, strata
+            How the labels were drawn, as in `study`.
         finite : bool
             Whether the interval is for this table. If False, it is for the population of which the
             table's rows, or its groups, are a random sample.
         n_jobs : int, optional
-            Processes for a local fit's refits, as in joblib.
+            Processes for the folds' fits, as in joblib.
 
         Examples
         --------
@@ -135,13 +178,12 @@ class StudyMethods:
         >>> mean.std_error < 0.6 * mean.labels_only_std_error
         True
         """
-        alpha, study = (
-            require_alpha(alpha),
-            partial(self._study, probability, strata, finite, n_jobs),
-        )
         if self._model.sample.family.classes:
-            return classes.class_shares(self._model, study, None, None, alpha, by)
-        return mean.estimate_mean(study(), alpha, by)
+            design = {"probability": probability, "strata": strata}
+            return self.estimate_share(alpha=alpha, by=by, finite=finite, n_jobs=n_jobs, **design)
+        precision = Precision.read(alpha, finite, n_jobs)
+        answers = ratios.mean(self._survey(probability, strata), None, by, None, precision)
+        return as_mean_estimate(answers, "Mean over all rows")
 
     def estimate_share(
         self,
@@ -149,7 +191,7 @@ class StudyMethods:
         below: Any = None,
         *,
         alpha: float = 0.05,
-        by: str | None = None,
+        by: str | Sequence[str] | None = None,
         probability: Any = None,
         strata: str | None = None,
         finite: bool = True,
@@ -172,21 +214,17 @@ class StudyMethods:
         >>> bool(share.conf_low < (datasets.load_auto_mpg().mpg > 30).mean() < share.conf_high)
         True
         """
-        alpha, study = (
-            require_alpha(alpha),
-            partial(self._study, probability, strata, finite, n_jobs),
-        )
-        if self._model.sample.family.classes:
-            return classes.class_shares(self._model, study, above, below, alpha, by)
-        limits = mean.read_limits(above, below)
-        return mean.estimate_share(study(), limits, alpha, by)
+        precision = Precision.read(alpha, finite, n_jobs)
+        survey = self._survey(probability, strata)
+        answers = ratios.share(survey, None, above, below, by, None, precision)
+        return as_mean_estimate(answers, answers.title)
 
     def estimate_quantile(
         self,
         q: Any = 0.5,
         *,
         alpha: float = 0.05,
-        by: str | None = None,
+        by: str | Sequence[str] | None = None,
         probability: Any = None,
         strata: str | None = None,
         finite: bool = True,
@@ -196,8 +234,8 @@ class StudyMethods:
 
         Each is the least value at which the estimated share of rows reaches ``q``. The columns are
         ``estimate``, ``std_error``, ``conf_low``, ``conf_high`` and ``labels_only``. The interval
-        is Woodruff's, and the standard error is derived from its width. An end is infinite, or the
-        family's limit, where the labels are too few to bound so extreme a quantile. The other
+        is Woodruff's, and the standard error is derived from its width. An end is infinite
+        where the labels are too few to bound so extreme a quantile. The other
         arguments are as in `estimate_mean`.
 
         Examples
@@ -209,9 +247,9 @@ class StudyMethods:
         True
         """
         self._model.require_numbers("estimate_quantile()", "estimate_share() gives their shares.")
-        levels, alpha = require_levels(q), require_alpha(alpha)
-        study = self._study(probability, strata, finite, n_jobs)
-        return quantile.estimate_quantile(study, levels, alpha, by)
+        precision = Precision.read(alpha, finite, n_jobs)
+        survey = self._survey(probability, strata)
+        return as_interval_table(quantiles.quantile(survey, q, None, by, precision))
 
     def estimate_coefficients(
         self,
@@ -234,7 +272,8 @@ class StudyMethods:
         Parameters
         ----------
         formula : str
-            With the fit's response or none, any columns of the data, and no smooth or random term.
+            Of any columns, with no smooth or random term. A costly one may stand on either side.
+            An empty left side is the fit's response.
         family : str or statsmodels family
             "gaussian", "binomial", "poisson" or "gamma", with their links as in `llsr`.
 
@@ -246,20 +285,19 @@ class StudyMethods:
         >>> bool(fit.estimate_coefficients("mpg ~ model_year").conf_low["model_year"] > 0)
         True
         """
-        self._model.require_numbers("estimate_coefficients()", ONE_CLASS)
-        alpha, plain = require_alpha(alpha), coefficients.read_plain(self._rows, formula, family)
-        study = self._study(probability, strata, finite, n_jobs)
-        return coefficients.estimate_coefficients(study, *plain, alpha)
+        precision = Precision.read(alpha, finite, n_jobs)
+        survey = self._survey(probability, strata)
+        return as_interval_table(coefficients.coefficients(survey, formula, family, precision))
 
     def balance(self) -> pd.DataFrame:
         """The labeled rows beside all rows, with a line for each numeric predictor and each level.
 
         ``labeled`` and ``all`` are means: shares for a level, and years for a date. ``difference``
         is the first less the second, in SDs of all rows, and ``sd_ratio`` compares their SDs.
-        ``p_value`` is from a permutation test of the middle and the spread, and allows for the
-        number of lines; its least value is 0.002. If any is 0.01 or less, the summary and the
-        estimates say that the labels do not look random. A factor shows at most its 30 commonest
-        levels, and 20,000 unlabeled rows stand for any more.
+        ``p_value`` is from exact tests of the counts of labels in each level, or below each of five
+        quantiles, and allows for their number. If any is 0.01 or less, the summary says that the
+        labels do not look random. A factor shows at most its 30 commonest levels, and 20,000
+        unlabeled rows stand for any more.
 
         Examples
         --------
@@ -269,7 +307,7 @@ class StudyMethods:
         >>> bool(llsr("mpg ~ linear(weight)", light).balance().p_value["weight"] < 0.01)
         True
         """
-        return balance.balance(Table(self._model))
+        return balance.balance(self._model)
 
     def forecast(
         self,
@@ -302,9 +340,12 @@ class StudyMethods:
         >>> list(found), found.mean_half_width.is_monotonic_decreasing
         (['labels', 'rmse', 'mean_half_width'], True)
         """
-        self._model.require_numbers("forecast()", ONE_CLASS)
-        counts, alpha = forecast.read_counts(self._rows, labels), require_alpha(alpha)
-        return forecast.forecast(self._study(probability, strata, True, n_jobs), counts, alpha)
+        precision = Precision.read(alpha, True, n_jobs)
+        survey = self._survey(probability, strata, insists=True)  # it is a plan, and no estimate
+        answers, rmse = forecast.forecast(survey, self._model, labels, None, precision)
+        widths = (answers.table["conf_high"] - answers.table["conf_low"]).to_numpy() / 2
+        table = {"labels": answers.index.to_numpy(), "rmse": rmse, "mean_half_width": widths}
+        return noted(pd.DataFrame(table), answers)
 
     def plot_balance(self, *, ax: "Axes | None" = None) -> "Axes":
         """Draw the differences in `balance`, at most 25, and mark those that are beyond chance.
@@ -331,6 +372,8 @@ class StudyMethods:
         """
         from semireg._report.plots.study import plot_forecast
 
-        ends = self._model.counts.labeled, forecast.read_counts(self._rows, labels).max()
+        last = self.forecast(labels, **options)["labels"].max()
+        survey = self._survey(options.get("probability"), options.get("strata"), insists=True)
+        ends = survey.is_labeled.sum(), last
         table = self.forecast(np.unique(np.geomspace(*ends, 60).round()), **options)
         return plot_forecast(self._model, table, options.get("alpha", 0.05))

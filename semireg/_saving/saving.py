@@ -12,6 +12,7 @@ from semireg._saving.archive import PathLike, write_archive
 from semireg._saving.outline import outline_of, without_labels
 from semireg._saving.probes import check_predictions
 from semireg._saving.values import UnsupportedValue, encode
+from semireg._study.declared import PROBABILITY
 from semireg._utils.exceptions import warn
 from semireg._version import __version__
 
@@ -77,6 +78,7 @@ def _data_content(model: Model, arrays: list[np.ndarray]) -> dict[str, Any]:
     options = model.call.options
     design = frame.design
     used = {*design.variables, *design.response_variables, options.weights, options.groups}
+    used.add(PROBABILITY)  # by which estimates know how the labels were drawn
     names = [name for name in frame.data.columns if name in used]
     derived = {field.name: getattr(frame, field.name) for field in fields(ModelFrame)}
     del derived["design"], derived["data"]

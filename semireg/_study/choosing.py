@@ -7,6 +7,7 @@ from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
 from semireg._core.predictors import Predictors
+from semireg._geometry.correlation import matern_kernel
 from semireg._utils.runtime import heartbeat
 from semireg._utils.types import Floats, Ints
 
@@ -21,13 +22,14 @@ DECIDED = 1e-9  # a probability this near to 0 or 1 is that
 
 
 def standard_columns(predictors: Predictors, x: Floats) -> Floats:
-    """With an indicator for each level, and wild values clipped. There is at least one column."""
-    own = predictors.winsorized
-    columns = own.expand(np.clip(x, *own.box)) * own.balanced_scales
-    return columns[:, own.balanced_scales > 0] if columns.any() else np.zeros((len(x), 1))
+    """Standardize the predictors, with an indicator for each level and wild values clipped."""
+    tame = predictors.winsorized
+    columns = tame.expand(np.clip(x, *tame.box)) * tame.balanced_scales
+    return columns[:, tame.balanced_scales > 0] if columns.any() else np.zeros((len(x), 1))
 
 
 def leading_axes(points: Floats, most: int) -> Floats:
+    """Project the points onto their principal axes, if they have more than ``most`` columns."""
     if points.shape[1] <= most:
         return points
     some = points[:: -(-len(points) // SHAPING_POINTS)]
@@ -35,18 +37,13 @@ def leading_axes(points: Floats, most: int) -> Floats:
 
 
 def side_by_side(*views: Floats) -> Floats:
-    """The columns of several views, which have equal shares of a mean squared radius of 1."""
+    """Join several views of the points, with equal shares of a mean squared radius of 1."""
     scales = (np.sqrt(len(views) * view.var(axis=0).sum()) or 1 for view in views)
     return np.hstack([(v - v.mean(axis=0)) / s for v, s in zip(views, scales, strict=True)])
 
 
-def _matern(distance: Floats) -> Floats:
-    r = np.sqrt(5) * distance
-    return (1 + r + r * r / 3) * np.exp(-r)
-
-
 def curve_features(columns: Floats) -> Floats:
-    """Whose inner products are the covariances of a random plane and a curve in each column."""
+    """Make features whose inner products are the covariances of a plane and a curve a column."""
     axes = leading_axes(columns, CURVE_AXES)
     axes = (axes - axes.mean(axis=0)) / (np.sqrt(axes.var(axis=0).mean()) or 1)
     bumps = np.exp(-((axes.clip(KNOTS[0], KNOTS[-1])[..., None] - KNOTS) ** 2))
@@ -55,37 +52,45 @@ def curve_features(columns: Floats) -> Floats:
 
 
 def prior_covariance(columns: Floats) -> Floats:
-    """Of a constant, a plane, a curve in each column and a smooth surface, in units of noise."""
-    points, features = side_by_side(columns), curve_features(columns)
-    return (1 + features @ features.T + _matern(cdist(points, points))) / FIRST_NOISE
+    """Give the covariance of a constant, a plane, curves and a surface, in units of noise."""
+    points = side_by_side(columns)
+    features = curve_features(columns)
+    surface = matern_kernel(cdist(points, points, "sqeuclidean"))[0]
+    return (1 + features @ features.T + surface) / FIRST_NOISE
 
 
 def later_covariance(points: Floats, known: int) -> Floats:
-    """Of a smooth function, in units of noise. The first ``known`` points are labeled."""
-    distance = cdist(points, points)
-    gap = np.sqrt(np.mean(distance[known:, :known].min(axis=1) ** 2)) + 1e-6
-    return (1 + _matern(distance / LENGTH) + DETAIL * _matern(distance / gap)) / NOISE
+    """Give that of a smooth function with some detail. The first ``known`` points are labeled."""
+    squares = cdist(points, points, "sqeuclidean")
+    gap = np.sqrt(squares[known:, :known].min(axis=1).mean()) + 1e-6
+    smooth = matern_kernel(squares / LENGTH**2)[0]
+    return (1 + smooth + DETAIL * matern_kernel(squares / gap**2)[0]) / NOISE
 
 
 def reduce_variance(
-    whole: Floats, precisions: Floats, strata: Ints, quotas: Ints
+    whole: Floats, precisions: Floats, strata: Ints, quotas: Ints, costs: Floats | float = 1.0
 ) -> tuple[Ints, Floats]:
-    """Candidates, and the share of the candidates' total variance that each removes.
+    """Choose candidates, and give the share of their total variance that each removes.
 
     ``whole`` is the covariance of the labels, which have these precisions, and then of the
-    candidates. Each choice is the best given those before it, whose labels need not be known for
-    that. So a batch spreads out, where the best points taken singly would crowd together.
+    candidates. Each choice is the best for its cost, given those before it, whose labels need not
+    be known for that. So a batch spreads out, where the best points taken singly would crowd.
     """
-    m, count, left = len(precisions), quotas.sum(), quotas.copy()
-    root = linalg.cholesky(whole[:m, :m] + np.diag(1 / precisions), lower=True)
-    told = linalg.solve_triangular(root, whole[:m, m:], lower=True)
-    covariance = np.asfortranarray(whole[m:, m:] - told.T @ told)
-    total, chosen, gains = np.trace(covariance), np.empty(count, np.intp), np.empty(count)
-    for step in range(count):
+    known = len(precisions)
+    left = quotas.copy()
+    root = linalg.cholesky(whole[:known, :known] + np.diag(1 / precisions), lower=True)
+    explained = linalg.solve_triangular(root, whole[:known, known:], lower=True)
+    covariance = np.asfortranarray(whole[known:, known:] - explained.T @ explained)
+    total = np.trace(covariance)
+    chosen = np.empty(quotas.sum(), np.intp)
+    gains = np.empty(quotas.sum())
+    for step in range(len(chosen)):
         gain = np.einsum("ij,ij->j", covariance, covariance) / (covariance.diagonal() + 1)
         gain[chosen[:step]] = gain[left[strata] == 0] = -np.inf
-        chosen[step] = best = np.argmax(gain >= gain.max() * (1 - 1e-9))
-        gains[step], column = gain[best] / total, covariance[:, best].copy()
+        worth = gain / costs
+        chosen[step] = best = np.argmax(worth >= worth.max() * (1 - 1e-9))
+        gains[step] = gain[best] / total
+        column = covariance[:, best].copy()
         covariance = dger(-1 / (column[best] + 1), column, column, a=covariance, overwrite_a=1)
         left[strata[best]] -= 1
         heartbeat()
@@ -93,7 +98,7 @@ def reduce_variance(
 
 
 def allocate(count: int, sizes: Floats, most: Ints, least: int) -> Ints:
-    """Whole shares of ``count`` in proportion to ``sizes``, by Sainte-Laguë's rule, in bounds."""
+    """Share out ``count`` in proportion to ``sizes``, by Sainte-Laguë's rule, within bounds."""
     quotas = np.minimum(least, most)
     for _ in range(count - quotas.sum()):
         quotas[np.argmax(np.where(quotas < most, sizes / (quotas + 0.5), -1))] += 1
@@ -101,7 +106,7 @@ def allocate(count: int, sizes: Floats, most: Ints, least: int) -> Ints:
 
 
 def proportional(sizes: Floats, count: int) -> Floats:
-    """Probabilities that sum to ``count`` and follow ``sizes``, as far as 1 allows."""
+    """Find probabilities that sum to ``count`` and follow ``sizes``, as far as 1 allows."""
     is_sure = np.zeros(len(sizes), bool)
     while True:
         chances = np.where(is_sure, 1, sizes * (count - is_sure.sum()) / (sizes @ ~is_sure or 1))
@@ -110,21 +115,34 @@ def proportional(sizes: Floats, count: int) -> Floats:
         is_sure |= chances > 1
 
 
+def systematic(chances: Floats, rng: np.random.Generator) -> Ints:
+    """Draw a sample with these probabilities, by even steps along the points in a random order."""
+    order = rng.permutation(len(chances))
+    ends = np.cumsum(chances[order])
+    steps = rng.uniform(DECIDED, 1 - DECIDED) + np.arange(round(ends[-1]))
+    return order[np.searchsorted(ends[:-1], steps)]
+
+
 def local_pivotal(points: Floats, chances: Floats, rng: np.random.Generator) -> Ints:
-    """A well-spread sample with these probabilities (Grafström, Lundström and Schelin, 2012).
+    """Draw a spread sample with these probabilities (Grafström, Lundström and Schelin, 2012).
 
     Two undecided points that are each other's nearest compete for their joint probability, so that
     one is decided and each keeps its expectation. All such pairs compete at once.
     """
-    points, chances = leading_axes(points, SPREAD_AXES), chances.copy()
+    chances = chances.copy()
+    points = leading_axes(points, SPREAD_AXES)
     points = points + rng.normal(0, 1e-6, points.shape)  # equal points need a nearest one too
-    while len(live := np.flatnonzero((chances > DECIDED) & (chances < 1 - DECIDED))) > 1:
-        nearest, own = KDTree(points[live]).query(points[live], [2])[1][:, 0], np.arange(len(live))
-        is_first = (nearest[nearest] == own) & (own < nearest)
-        a, b = live[is_first], live[nearest[is_first]]
-        total = chances[a] + chances[b]
+    while True:
+        live = np.flatnonzero((chances > DECIDED) & (chances < 1 - DECIDED))
+        if len(live) < 2:
+            return np.flatnonzero(chances > 0.5)
+        nearest = KDTree(points[live]).query(points[live], [2])[1][:, 0]
+        places = np.arange(len(live))
+        is_first = (nearest[nearest] == places) & (places < nearest)
+        first, second = live[is_first], live[nearest[is_first]]
+        total = chances[first] + chances[second]
         high, low = np.minimum(total, 1), np.maximum(total - 1, 0)
-        wins = rng.random(len(a)) * (high - low) < chances[a] - low
-        chances[a], chances[b] = np.where(wins, high, low), np.where(wins, low, high)
+        wins = rng.random(len(first)) * (high - low) < chances[first] - low
+        chances[first] = np.where(wins, high, low)
+        chances[second] = np.where(wins, low, high)
         heartbeat()
-    return np.flatnonzero(chances > 0.5)

@@ -6,24 +6,30 @@ mean of their mean squares estimates the noise. The removable part falls as a po
 """
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+from scipy import sparse
 
-from semireg._study.mean import estimate_mean
-from semireg._study.study import Study
-from semireg._study.table import Table
+from semireg._inference.multiplicity import t_limit
+from semireg._model.model import Model
+from semireg._study import ratios
+from semireg._study.answers import Answers, Precision, product_index
+from semireg._study.design import divided
+from semireg._study.evidence import gather_evidence
+from semireg._study.survey import Survey
 from semireg._utils.checks import require_count
 from semireg._utils.exceptions import UnavailableError
-from semireg._utils.types import Ints
+from semireg._utils.types import Floats, Ints
 
 SMOOTH_RATE = 0.7  # that power for a smooth; for a model with a fixed set of columns it is 1
+PLANNED = "planned"  # the level of the index that holds the totals of labels
 
 
-def read_counts(table: Table, labels: Any) -> Ints:
-    have, rows = table.model.counts.labeled, table.model.sample.rows
+def read_counts(survey: Survey, labels: Any) -> Ints:
+    have, rows = int(survey.response.is_known.sum()), round(survey.population.counts.sum())
     if have == rows:
         raise UnavailableError(f"All {rows:,} rows are labeled, so there is nothing to forecast.")
     if labels is None:
@@ -38,20 +44,54 @@ def read_counts(table: Table, labels: Any) -> Ints:
     return counts
 
 
-def forecast(study: Study, counts: Ints, alpha: float) -> pd.DataFrame:
-    model, have = study.model, study.model.counts.labeled
+def forecast(
+    survey: Survey, model: Model, labels: Any, by: Any, precision: Precision
+) -> tuple[Answers, Floats]:
+    """Forecast the mean's interval and the RMSE of a prediction, at each total of labels."""
+    model.require_numbers("forecast()", "Make a study of one of them, such as I(y == 'a').")
     model.require_exact("forecast()")
-    domain = study.design.plan.within(np.arange(have), model.counts.unlabeled)
-    held, seen = (domain.of_rest((study.y - f) ** 2) for f in (study.held_out, model.fit.at_labels))
-    now, noise = (1 + study.optimism) * held, np.sqrt(held * min(seen, held))
-    squares = noise + (now - noise) * (have / counts) ** (SMOOTH_RATE if study.is_smooth else 1)
+    counts = read_counts(survey, labels)
+    parts = ratios.Breakdown(survey, by)
+    if parts.costly:
+        raise ValueError("A forecast needs `by` columns that are known on every row.")
+    now = ratios.mean(survey, None, by, None, precision)
+    evidence = gather_evidence(survey, [survey.response.name], precision.n_jobs)
+    design, fit = evidence.design, evidence.fits[survey.response.name]
+    have = len(design.labeled)
 
-    mean = estimate_mean(study, alpha, None)
-    assert not isinstance(mean, pd.DataFrame)
-    drawn, left = np.count_nonzero(domain.others), domain.rows - counts
-    growth = 1 + (counts - have) / drawn
-    t = stats.t.isf(alpha / 2, np.r_[1, growth] * domain.drawn - 1)
-    shares = squares / (now or 1) * left / domain.rest / growth
-    half_widths = (mean.conf_high - mean.conf_low) / 2 * np.sqrt(shares) * t[1:] / t[0]
-    found = {"labels": counts, "rmse": np.sqrt(squares), "mean_half_width": half_widths}
-    return study.annotated(pd.DataFrame(found))
+    held = np.average(
+        (fit.labels - fit.predicted[fit.held_out, 0]) ** 2, weights=design.weights - 1
+    )
+    noise = np.sqrt(held * min(np.mean(model.residuals**2), held))
+    is_smooth = any(term.role in ("joint", "smooth") for term in model.sample.predictors.terms)
+    squares = noise + (held - noise) * (have / counts) ** (SMOOTH_RATE if is_smooth else 1)
+
+    # Arrays of totals by levels. Each level gets new labels in proportion to its unlabeled rows.
+    rest = design.unlabeled_in(parts.levels)
+    added = np.outer(counts - have, rest / rest.sum())
+    drawn = np.bincount(parts.levels[design.labeled], design.is_drawn, len(rest))
+    growth = 1 + added / np.maximum(drawn, 1)
+    shares = divided(squares, held, 1)[:, None] * (1 - divided(added, rest)).clip(0) / growth
+    scales = np.sqrt(shares).ravel()
+
+    places = np.tile(np.arange(len(rest)), len(counts))
+    later = now.take(places, product_index(pd.Index(counts, name=PLANNED), parts.index))
+    errors = later.errors.combined(sparse.diags_array(scales, format="csr"))
+    df = (later.df + 1) * growth.ravel() - 1
+    margins = later.table[["conf_low", "conf_high"]].to_numpy() - later.values[:, None]
+    scales *= t_limit(now.alpha, df) / t_limit(now.alpha, later.df)
+    note = (
+        "The further labels are taken to be drawn at random, and to show no structure or outliers "
+        "that these have not. Each interval is centred on the present estimate."
+    )
+    later = replace(
+        later,
+        title=f"Forecast for the mean of {survey.response.name}",
+        errors=replace(errors, most_df=df),
+        has_tails=False,
+        ends=later.values[:, None] + margins * scales[:, None],
+        labels=later.labels + np.round(added.ravel()).astype(int),
+        labels_only_errors=np.full(len(places), np.nan),
+        notes=[*now.notes, note],
+    )
+    return later.sorted([*parts.by, PLANNED]), np.sqrt(squares)

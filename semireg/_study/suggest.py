@@ -1,36 +1,32 @@
-"""Which rows to label: before any fit, or in a later round.
+"""Which rows to label, for a user who keeps the record of the draw without a study."""
 
-A few labels say little about which terms matter, and a design that trusts them stops looking at the
-others. So in a later round nearness is taken, in equal parts, in the standardized columns, in the
-fit's own coordinates and in the fitted value. If the fit follows a graph of the rows, distance
-along that graph takes the place of the columns.
-"""
-
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from narwhals.dependencies import is_dask_dataframe
 
-from semireg._formula import describe_rows
-from semireg._gam.fit import PenalizedFit
+from semireg._formula import Reading, describe_rows
 from semireg._geometry.noise import NoiseProfile
-from semireg._inference.levels import members
 from semireg._model.model import Model
-from semireg._study import choosing
-from semireg._study.design import DRAWN_GROUPS, GAIN, PROBABILITY
-from semireg._study.pool import Pool, Wanted, fit_pool, formula_pool
-from semireg._study.sampling import sums_by
-from semireg._study.table import column_of, twin_levels
-from semireg._utils.checks import require_choice, require_count
+from semireg._study.declared import DRAW, GAIN, PROBABILITY
+from semireg._study.drawing import Order, Space, draw_round
+from semireg._study.table import (
+    Population,
+    column_names,
+    labeled_rows,
+    names_in,
+    read_population,
+    remark_on_response,
+    sides_of,
+)
 from semireg._utils.exceptions import warn
-from semireg._utils.memory import require_memory
-from semireg._utils.runtime import progress_bar, single_threaded
-from semireg._utils.types import Floats, Ints
+from semireg._utils.runtime import progress_bar
+from semireg._utils.types import Bools
 
-CANDIDATES, KNOWN_LABELS = 2000, 2000  # for prediction, whose cost is the square of their sum
-FIRST_PHASE = 4000  # a random sample of this size, or of five for each choice, is thinned to spread
-ORDERED = 50_000  # more units than this are thinned at random before the candidates are picked
-PROFILED_LABELS = 500
+PROFILED_LABELS = 500  # whose errors show where a fit is worse
+COINCIDENCE = 1e-4  # a column that is filled in just the chosen rows, at such odds, holds labels
 
 
 def suggest_labels(
@@ -40,14 +36,15 @@ def suggest_labels(
     *,
     goal: str = "predict",
     strata: str | None = None,
-    groups: str | None = None,
+    groups: str | Sequence[str] | None = None,
     missing: str = "drop",
     seed: int = 0,
     progress: bool | None = None,
 ) -> pd.DataFrame:
     """Choose ``k`` rows to label. No label is needed, and rows that have one are not offered.
 
-    Once there is a fit, `Result.suggest_labels` chooses further rows with its help.
+    Once there is a fit, `Result.suggest_labels` chooses further rows with its help. A `Study` draws
+    in the same way, and also remembers how it drew.
 
     Parameters
     ----------
@@ -55,7 +52,7 @@ def suggest_labels(
         As for `llsr`. The response may be left out, as in ``"~ a + b"``, or use a column that
         the table does not have yet.
     data : DataFrame
-        Of a Dask table, the choice is among a random 20,000 rows or so.
+        Its index must not repeat. Of a long Dask table, the choice is among 200,000 random rows.
     k : int
         How many rows, or with `groups` how many groups.
     goal : {"predict", "estimate"}
@@ -66,11 +63,11 @@ def suggest_labels(
     strata : str, optional
         A column. Its levels share the ``k`` in proportion to their sizes, but each has at least
         two for "estimate", and for "predict" one if ``k`` allows.
-    groups : str, optional
-        A column. Whole groups are chosen, each by the mean of its rows. Give the fit the same
-        ``groups``.
+    groups : str or list of str, optional
+        One or more columns. Whole groups are chosen, each by the mean of its rows.
     missing : {"drop", "impute", "raise"}
-        As for `llsr`. A row that is dropped for want of a predictor is never chosen.
+        As for `llsr`. A row that is dropped for want of a predictor is never chosen for
+        "predict". For "estimate" every row has its chance.
     seed : int
         Of the random draw.
     progress : bool, optional
@@ -82,7 +79,7 @@ def suggest_labels(
         The chosen rows, on the caller's index. For "predict" they come best first, and the column
         ``.gain`` is the share of the variance that each removes: a ranking, not a forecast. For
         "estimate" they come in random order, and ``.probability`` is each one's chance of being
-        drawn. Pass that column to the estimates as ``probability``.
+        drawn. Put that column in the table, or pass it to the estimates as ``probability``.
 
     Examples
     --------
@@ -92,175 +89,75 @@ def suggest_labels(
     >>> len(rows), rows[".probability"].unique().tolist()
     (49, [0.125])
     """
-    request = read_request(k, goal, strata, groups, seed)
-    with progress_bar("Choosing rows", progress), single_threaded():
-        return _choose(formula_pool(formula, data, request, missing), request, None)
+    left, right = sides_of(formula)
+    responses = names_in(left)
+    order = Order(k, goal, strata, column_names(groups, "groups"), seed=seed)
+    population = _read(data, left, order)
+    table = population.data
+    remark_on_response(responses, table)
+    missing = "impute" if (goal, missing) == ("estimate", "drop") else missing
+    reading = Reading(missing=missing, single_fill=True)
+    reserved = [name for name in (PROBABILITY, GAIN, *order.groups) if name not in names_in(right)]
+    with progress_bar("Choosing rows", progress):
+        space = Space.of_formula(formula, table.drop(columns=reserved, errors="ignore"), reading)
+        rows = _suggested(population, space, labeled_rows(table, left), order)
+        if not responses:
+            # The same seed gives the same rows, which have been labeled if a column says so.
+            filled = [name for name in table if name not in names_in(right)]
+            filled = [name for name in filled if _is_filled_for(table, name, rows)]
+            if filled:
+                rows = _suggested(
+                    population, space, table[filled].notna().to_numpy().any(axis=1), order
+                )
+    if is_dask_dataframe(data) and table.index.isin(rows.index).sum() > len(rows):
+        warn("The Dask table's index repeats, so match the labels to these rows by an id column.")
+    return rows
 
 
-def suggest_more(model: Model, lazy: Any, request: Wanted) -> pd.DataFrame:
-    with progress_bar("Choosing rows", model.progress), single_threaded():
-        return _choose(fit_pool(model, lazy, request), request, model)
+def suggest_more(model: Model, table: Any, order: Order) -> pd.DataFrame:
+    """In a random draw, half of each probability follows the size of the errors near the row."""
+    left = sides_of(model.call.formula)[0]
+    population = _read(table, left, order, checks_index=model.frame.totals is None)
+    with progress_bar("Choosing rows", model.progress):
+        space = Space.of_model(model, population.data)
+        if order.goal == "estimate":
+            some = model.sample.some_labels(PROFILED_LABELS)
+            residuals = model.loo_residuals[some]
+            profile = NoiseProfile(model.fit, some, residuals, model.sample.label_groups)
+            sizes = 1 + profile.at(space.x)
+            order = order._replace(size=None if order.groups else sizes)
+        return _suggested(population, space, labeled_rows(population.data, left), order)
 
 
-def read_request(k: int, goal: str, strata: str | None, groups: str | None, seed: int) -> Wanted:
-    goal = require_choice("goal", goal, ("predict", "estimate"))
-    return Wanted(require_count("k", k), goal, strata, groups, require_count("seed", seed, 0))
-
-
-class Units(NamedTuple):
-    """What can be chosen: an unlabeled row, or the unlabeled rows of a group."""
-
-    pool: Pool
-    rows: Ints  # the unlabeled rows of the pool
-    of_row: Ints
-    first: Ints  # a row of each unit
-    strata: Ints
-
-    def members(self, units: Ints) -> tuple[Ints, Ints]:
-        """The rows of these units in turn, and the place of each one's unit among them."""
-        place = np.full(len(self.first), -1)
-        place[units] = np.arange(len(units))
-        own = np.flatnonzero((place := place[self.of_row]) >= 0)
-        own = own[np.argsort(place[own], kind="stable")]
-        return self.rows[own], place[own]
-
-    def means(self, units: Ints, work: Any) -> list[Floats]:
-        """Each of the views that ``work`` takes of the design's rows, averaged in each unit."""
-        rows, place = self.members(units)
-        return [sums_by(place, v) / np.bincount(place)[:, None] for v in work(self.pool.x[rows])]
-
-
-def _codes(pool: Pool, rows: Ints, name: str, argument: str) -> Ints:
-    column = column_of(pool.data, name, argument).iloc[pool.kept[rows]]
-    if ((codes := pd.factorize(column, sort=True)[0]) < 0).any():
+def _read(table: Any, response: str, order: Order, checks_index: bool = True) -> Population:
+    population = read_population(table, response, order.seed, order.groups, order.strata)
+    index = population.data.index
+    if checks_index and not is_dask_dataframe(table) and not index.is_unique:
         raise ValueError(
-            f"`{argument}`: {name!r} is missing in {describe_rows(column.index, codes < 0)}. Give "
-            "those rows a level of their own."
+            f"The index of data repeats, as in {describe_rows(index, index.duplicated())}, so it "
+            "would not say which rows were chosen. Call reset_index() first, or use a Study with "
+            "`id`."
         )
-    return np.asarray(codes)
+    return population
 
 
-def _units(pool: Pool, request: Wanted) -> Units:
-    rows = np.flatnonzero(~pool.is_labeled)
-    of_row = first = np.arange(len(rows))
-    strata = np.zeros(len(rows), int)
-    if request.groups is not None:
-        of_row = _codes(pool, rows, request.groups, "groups")
-        first = np.unique(of_row, return_index=True)[1]
-    if request.strata is not None:
-        strata = _codes(pool, rows, request.strata, "strata")
-    if (strata != strata[first][of_row]).any():
-        raise ValueError(
-            f"Some groups of {request.groups!r} span several levels of {request.strata!r}. Whole "
-            "groups are chosen, so each must lie in one stratum."
-        )
-    if request.k > len(first):
-        what = "unlabeled rows" if request.groups is None else "groups with unlabeled rows"
-        raise ValueError(f"`k` is {request.k}, but there are only {len(first)} {what} to offer.")
-    return Units(pool, rows, of_row, rows[first], strata[first])
+def _is_filled_for(table: pd.DataFrame, name: str, rows: pd.DataFrame) -> bool:
+    """Whether a column has values in nearly all of these rows, and in too few others for chance."""
+    share = table[name].notna().to_numpy().mean()
+    filled = rows[name].notna().to_numpy()
+    return bool(share < 0.5 < filled.mean() and (2 * share) ** filled.sum() < COINCIDENCE)
 
 
-def _choose(pool: Pool, request: Wanted, model: Model | None) -> pd.DataFrame:
-    units, count = _units(pool, request), request.k
-    for note in twin_levels(pool.data, pool.design, request.strata, request.groups):
-        warn(note)
-    have = np.bincount(units.strata)
-    sizes = sums_by(units.strata, 1 / pool.chances[units.first, None])[:, 0]
-    # A later round with the same seed must not repeat the draws of an earlier one.
-    rng = np.random.default_rng([request.seed, int(pool.is_labeled.sum()), *b"labels"])
-    if request.goal == "predict":
-        quotas = choosing.allocate(count, sizes, have, int(count >= len(have)))
-        name, (chosen, values) = GAIN, _for_prediction(units, quotas, model, rng)
-    else:
-        least = 1 if request.strata is None else 2
-        if count < (needed := np.minimum(have, least).sum()):
-            raise ValueError(
-                f"`k` is {count}, but a standard error needs two in each level of "
-                f"{request.strata!r}, or {needed} in all. Raise `k`, or merge strata."
-            )
-        if len(pool.kept) < len(pool.data):
-            warn(
-                f"{1 - len(pool.kept) / len(pool.data):.1%} of the rows lack a predictor. They "
-                "cannot be drawn, and estimates will not cover them unless missing='impute'."
-            )
-        quotas = choosing.allocate(count, sizes, have, least)
-        name, (chosen, values) = PROBABILITY, _for_estimation(units, quotas, model, rng)
-    rows, place = units.members(chosen)
-    found = pool.data.iloc[pool.kept[rows]].copy().assign(**{name: values[place]})
-    if request.groups is not None:
-        found.attrs[DRAWN_GROUPS] = request.groups
-    return found
-
-
-def _views(pool: Pool, model: Model | None, x: Floats) -> list[Floats]:
-    columns = choosing.standard_columns(pool.predictors, x)
-    if model is None:
-        return [columns]
-    fit, x = model.fit, np.clip(x, *pool.predictors.winsorized.box)
-    own, follows = fit.coordinates(x), isinstance(fit, PenalizedFit) and fit.follows_graph
-    return [own if follows else columns, own, fit.predict(x).reshape(len(x), -1)]
-
-
-def _evenly(pool: Pool, rows: Ints, most: int) -> Ints:
-    """Places among ``rows``, evenly from the middle of the data outward, whatever their order."""
-    order = np.argsort(pool.predictors.distinct(pool.x[rows]).of_row, kind="stable")
-    count = min(most, len(rows))
-    return order[((np.arange(count) + 0.5) * len(rows) / count).astype(int)]
-
-
-def _for_prediction(
-    units: Units, quotas: Ints, model: Model | None, rng: np.random.Generator
-) -> tuple[Ints, Floats]:
-    pool, parts = units.pool, []
-    for own, quota in zip(members(units.strata, len(quotas)), quotas, strict=True):
-        most = max(2 * quota, round(CANDIDATES * len(own) / len(units.strata)), 1)
-        own = own if len(own) <= max(ORDERED, most) else rng.choice(own, max(ORDERED, most), False)
-        parts.append(own[_evenly(pool, units.first[own], most)])
-    candidates, known = np.concatenate(parts), np.flatnonzero(pool.is_labeled)
-    views = units.means(candidates, lambda x: _views(pool, model, x))
-    labels, precisions = pool.x[:0], np.ones(0)
-    if model is not None:
-        some = (sample := model.sample).some_labels(KNOWN_LABELS)
-        labels, precisions = sample.x[sample.labeled[some]], sample.weights[some]
-    elif len(known):
-        labels = pool.x[known[_evenly(pool, known, KNOWN_LABELS)]]
-        precisions = np.ones(len(labels))
-    size, count = len(labels) + len(candidates), quotas.sum()
-    require_memory(
-        7 * size**2, f"Choosing {count:,} rows", "Use a smaller `k`, or goal='estimate'."
-    )
-    if len(labels):
-        views = [np.vstack(pair) for pair in zip(_views(pool, model, labels), views, strict=True)]
-    if model is None:
-        whole = choosing.prior_covariance(views[0])
-    else:
-        whole = choosing.later_covariance(choosing.side_by_side(*views), len(labels))
-    chosen, gains = choosing.reduce_variance(whole, precisions, units.strata[candidates], quotas)
-    return candidates[chosen], gains
-
-
-def _for_estimation(
-    units: Units, quotas: Ints, model: Model | None, rng: np.random.Generator
-) -> tuple[Ints, Floats]:
-    """In a later round, half of each probability follows the size of the errors near the row."""
-    pool, strata = units.pool, members(units.strata, len(quotas))
-    taken = np.maximum(5 * quotas, FIRST_PHASE * quotas // quotas.sum())
-    parts = [rng.choice(own, min(len(own), n), False) for own, n in zip(strata, taken, strict=True)]
-    phase = np.concatenate(parts)
-    points = choosing.side_by_side(*units.means(phase, lambda x: _views(pool, model, x)))
-    sizes = np.ones(len(phase))
-    if model is not None:
-        some = model.sample.some_labels(PROFILED_LABELS)
-        profile = NoiseProfile(
-            model.fit, some, model.loo_residuals[some], model.sample.label_groups
-        )
-        sizes += units.means(phase, lambda x: [profile.at(x)[:, None]])[0][:, 0]
-    chosen, chances = [], pool.chances[units.first[phase]]
-    for at, own, quota in zip(
-        members(units.strata[phase], len(quotas)), strata, quotas, strict=True
-    ):
-        given = choosing.proportional(sizes[at], quota)
-        chosen.append(at[choosing.local_pivotal(points[at], given, rng)])
-        chances[at] *= given * (len(at) / len(own))
-    order = rng.permutation(np.concatenate(chosen))
-    return phase[order], chances[order]
+def _suggested(
+    population: Population, space: Space, is_labeled: Bools, order: Order
+) -> pd.DataFrame:
+    data = population.data
+    is_taken = is_labeled
+    if PROBABILITY in data and data[PROBABILITY].hasnans:
+        is_taken = is_labeled | data[PROBABILITY].notna().to_numpy()
+    drawn, values = draw_round(population, space, is_labeled, is_taken, order)
+    rows = data.iloc[drawn.rows].drop(columns=[PROBABILITY, GAIN], errors="ignore").copy()
+    rows[PROBABILITY if drawn.is_random else GAIN] = values
+    table_rows = round(np.sum(population.counts))
+    rows.attrs[DRAW] = {"rows": table_rows, "strata": order.strata, "groups": list(order.groups)}
+    return rows

@@ -1,110 +1,230 @@
-"""The rows that an estimate covers: the labels in memory, and the rest one part at a time."""
+"""A study's table in memory, and its columns as levels, groups and predictors."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property, partial
-from typing import Any, TypeVar
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from narwhals.dependencies import is_dask_dataframe
 
-from semireg._formula import Design, as_frame, select, twin_notes
-from semireg._inference.lazy import map_fit
-from semireg._inference.levels import require_column_name
-from semireg._model.model import Model
+from semireg._formula import (
+    STAND_IN,
+    ModelFrame,
+    Reading,
+    as_frame,
+    describe_rows,
+    merged_spellings,
+    model_frame,
+    select,
+)
+from semireg._formula.columns import read_column
+from semireg._formula.tables import header_of
+from semireg._utils.exceptions import warn
 from semireg._utils.types import Bools, Floats, Ints
 
-T = TypeVar("T")
+# A Dask table with more rows or cells than this is represented by a random part of it.
+MOST_ROWS = 200_000
+MOST_CELLS = 20_000_000
+ROWS_PER_STRATUM = 20  # that such a part keeps from each partition, so that no stratum is lost
+CHANCE = ".chance of being held"
+SIDES = re.compile(r"((?:`[^`]*`|[^~`])*)~(.*)", re.DOTALL)
+NAMES = re.compile(r"`([^`]*)`|([\w.]+)(?![\w.]|\s*\()")  # those of functions are passed over
+CONSTANT = re.compile(r"[\d.]+(e\d*)?|np\.\w+|True|False|TRUE|FALSE|None")
+
+
+class Population(NamedTuple):
+    """The rows that a study speaks of."""
+
+    data: pd.DataFrame  # a private copy, whose column names are text
+    counts: Floats  # how many rows each stands for: 1, but in a sample of a long Dask table
+
+    @property
+    def is_whole(self) -> bool:
+        return bool((self.counts == 1).all())
+
+
+def read_population(
+    table: Any,
+    response: str,
+    seed: int,
+    groups: Sequence[str] = (),
+    strata: str | None = None,
+) -> Population:
+    """Bring a table into memory, with every row that has the ``response``.
+
+    All columns of a Dask table are read in one pass, since its rows may come in another order on
+    the next. Of a long one, the unlabeled rows are sampled, in whole ``groups``.
+    """
+    if not is_dask_dataframe(table):
+        data = as_frame(table)
+        if data.empty:
+            raise ValueError("data is empty, so it has no rows to offer.")
+        return Population(data.set_axis(header_of(data), axis=1).copy(), np.ones(len(data)))
+
+    rows = len(table)
+    fraction = min(MOST_ROWS, MOST_CELLS // len(table.columns)) / max(rows, 1)
+    if fraction >= 1:
+        return read_population(table.compute(), response, seed)
+    meta = table._meta.assign(**{CHANCE: 1.0})  # noqa: SLF001 (Dask documents this name)
+    sampled = table.map_partitions(_sample, response, seed, groups, strata, fraction, meta=meta)
+    data = sampled.compute()
+    counts = 1 / data.pop(CHANCE).to_numpy()
+    is_sampled = counts > 1
+    counts[is_sampled] *= (rows - np.sum(~is_sampled)) / counts[is_sampled].sum()
+    return read_population(data, response, seed)._replace(counts=counts)
+
+
+def _sample(
+    part: pd.DataFrame,
+    response: str,
+    seed: int,
+    groups: Sequence[str],
+    strata: str | None,
+    fraction: float,
+    partition_info: Any = None,
+) -> pd.DataFrame:
+    """Keep a partition's labeled rows and a random part of the others, each with its chance."""
+    chances = np.full(len(part), fraction)
+    if groups:  # a group's key is the same in every partition
+        names = pd.DataFrame(select(part, groups)).astype(str).assign(**{CHANCE: str(seed)})
+        keys = pd.util.hash_pandas_object(names, index=False).to_numpy() / 2.0**64
+    else:
+        keys = np.random.default_rng([seed, partition_info["number"], *b"pool"]).random(len(part))
+        if strata is not None:
+            codes = pd.factorize(column_of(part, strata, "strata"), use_na_sentinel=False)[0]
+            chances = np.clip(ROWS_PER_STRATUM / np.bincount(codes)[codes], fraction, 1)
+    chances[labeled_rows(part, response)] = 1
+    return part.assign(**{CHANCE: chances})[keys < chances]
+
+
+def column_names(given: Any, argument: str) -> list[str]:
+    """Read an argument that names no column, one, or several."""
+    if given is None:
+        return []
+    names = list(given) if isinstance(given, list | tuple) else [given]
+    if not all(isinstance(name, str) for name in names):
+        raise TypeError(
+            f"`{argument}` must be a column's name, or a list of them; got {type(given).__name__}."
+        )
+    return list(dict.fromkeys(names))
 
 
 def column_of(data: pd.DataFrame, name: Any, argument: str) -> pd.Series:
-    require_column_name(name, argument)
+    if not isinstance(name, str):
+        raise TypeError(
+            f"`{argument}` must be the name of one column, not {type(name).__name__}. For "
+            "several, add a column that combines them to the data."
+        )
     try:
         return select(data, [name])[name]
     except ValueError as error:
         raise ValueError(f"`{argument}` must name a column. {error}") from None
 
 
-def twin_levels(data: pd.DataFrame, design: Design, *others: str | None) -> list[str]:
-    """Notes on levels that may be one typed in two ways, in the factors and in other columns."""
-    factors = [name for name in design.variables if design.variable_kinds[name] == "factor"]
-    columns = select(data, dict.fromkeys([*factors, *filter(None, others)]))
-    return [note for name, one in columns.items() for note in twin_notes(name, [*one.unique()])]
+def has_value(data: pd.DataFrame, name: str) -> Bools:
+    """Mark the rows in which a column is neither missing nor blank."""
+    return ~read_column(name, select(data, [name])[name]).missing
 
 
-@dataclass(frozen=True, eq=False)
-class Part:
-    """A table in memory, or one partition. Its arrays cover the rows that have every predictor."""
+def labeled_rows(data: pd.DataFrame, response: str) -> Bools:
+    """Mark the rows that have a formula's left side, whose columns the table may lack.
 
-    model: Model
-    data: pd.DataFrame
-    kept: Ints
-    x: Floats
-    is_labeled: Bools
-
-    @classmethod
-    def of(cls, model: Model, data: pd.DataFrame) -> "Part":
-        design = model.frame.design
-        x, kept, _ = design.transform(data := as_frame(data))
-        known = np.asarray(np.isfinite(design.bounds(data[kept])).any(axis=0))
-        return cls(model, data, np.flatnonzero(kept), x, known)
-
-    @property
-    def rest(self) -> Ints:
-        """The positions of the unlabeled rows in ``data``."""
-        return self.kept[~self.is_labeled]
-
-    @property
-    def fitted(self) -> Floats:
-        """At the unlabeled rows."""
-        if self.x is self.model.sample.x:
-            return self.model.at_rows.values[~self.is_labeled]
-        return self.model.fit.predict(self.x[~self.is_labeled])
-
-    def at_rest(self, name: str | None, argument: str) -> Any:
-        """A column at the unlabeled rows, or 0 at each if none is named."""
-        if name is None:
-            return np.zeros(len(self.rest), np.intp)
-        return column_of(self.data, name, argument).array[self.rest]
-
-    def label_rows(self) -> pd.DataFrame:
-        return self.data.iloc[self.kept[self.is_labeled]]
+    An interval needs one of its ends, and any other response all its columns.
+    """
+    header = header_of(data)
+    nowhere = np.zeros(len(data), bool)
+    marks = [has_value(data, name) if name in header else nowhere for name in names_in(response)]
+    if not marks:
+        return nowhere
+    return np.any(marks, axis=0) if response.startswith("interval") else np.all(marks, axis=0)
 
 
-def _on_partition(work: Callable[[Part], Any], model: Model, data: pd.DataFrame) -> pd.Series:
-    found = np.empty(min(len(data), 1), object)
-    if len(data):
-        found[0] = work(Part.of(model, data))
-    return pd.Series(found, dtype=object)
+def levels_of(data: pd.DataFrame, names: Sequence[str], argument: str) -> tuple[Ints, pd.Index]:
+    """Code each row by its combination of some columns, and list those in sorted order.
+
+    A missing value is a level of its own, which comes last.
+    """
+    codes = np.zeros(len(data), np.intp)
+    if not names:
+        return codes, pd.Index(["overall"])
+    columns = []
+    for name in names:
+        column = column_of(data, name, argument)
+        column, note = merged_spellings(name, column.where(has_value(data, name)))
+        if note:
+            warn(note)
+        places, levels = pd.factorize(column, sort=True, use_na_sentinel=False)
+        codes = np.unique(codes * len(levels) + places, return_inverse=True)[1]
+        columns.append(levels.take(places))
+    first = np.unique(codes, return_index=True)[1]
+    index = pd.MultiIndex.from_arrays([column[first] for column in columns], names=names)
+    return codes, index if names[1:] else pd.Index(columns[0][first], name=names[0])
 
 
-@dataclass(frozen=True, eq=False)
-class Table:
-    model: Model
-    lazy: Any = None  # the Dask table of a fit to one
+def complete_levels(
+    data: pd.DataFrame, names: Sequence[str], argument: str
+) -> tuple[Ints, pd.Index]:
+    """Do as `levels_of`, for the strata or groups that every row must have."""
+    for name in names:
+        column_of(data, name, argument)
+        gaps = ~has_value(data, name)
+        if gaps.any():
+            raise ValueError(
+                f"`{argument}`: {name!r} is missing in {describe_rows(data.index, gaps)}. Give "
+                "those rows a level of their own."
+            )
+    return levels_of(data, names, argument)
 
-    @property
-    def held(self) -> Part:
-        """The rows that the fit holds, which for a Dask table are its labels and a sample."""
-        model, frame = self.model, self.model.frame
-        kept = np.flatnonzero(frame.kept)
-        return Part(model, frame.data, kept, model.sample.x, model.sample.is_labeled)
 
-    def map(self, work: Callable[[Part], T]) -> list[T]:
-        if self.lazy is None:
-            return [work(self.held)]
-        return list(map_fit(self.model, partial(_on_partition, work), self.lazy).compute())
+def crossed(first: Ints, second: Ints) -> Ints:
+    """Number the combinations of two sets of codes from 0."""
+    return np.unique((first + 1) * (second.max(initial=0) + 2) + second, return_inverse=True)[1]
 
-    @cached_property
-    def labels(self) -> pd.DataFrame:
-        """The labeled rows with all their columns, in the order of the fit's labels."""
-        return pd.concat(self.map(Part.label_rows))
 
-    def levels(self, name: str | None, argument: str, rest: Any) -> tuple[pd.Index, Ints, Ints]:
-        """A column's levels, and the codes of the labels and of some values from the ``rest``."""
-        if name is None:
-            return pd.Index([0]), np.zeros(self.model.counts.labeled, int), np.zeros(len(rest), int)
-        own = column_of(self.labels, name, argument)
-        values = pd.concat([own, pd.Series(rest)] if len(rest) else [own])
-        codes, names = pd.factorize(values, sort=True, use_na_sentinel=False)
-        return pd.Index(names, name=name), codes[: len(own)], codes[len(own) :]
+def sides_of(formula: Any) -> tuple[str, str]:
+    """Split a formula at its tilde."""
+    if not isinstance(formula, str):
+        raise TypeError(
+            f"formula must be a string such as 'y ~ x1 + x2', not {type(formula).__name__}. The "
+            "formula comes first and the data second."
+        )
+    match = SIDES.fullmatch(formula)
+    if not match:
+        raise ValueError(f"A formula has a ~, as in 'y ~ x1 + x2', but got {formula!r}.")
+    return match[1].strip(), match[2].strip()
+
+
+def names_in(text: str) -> list[str]:
+    """List the names in part of a formula that could be columns, even if no table has them yet."""
+    bare = re.sub(r"""'[^']*'|"[^"]*"|\w+\s*=(?!=)""", "", text)  # less its strings and keywords
+    names = [quoted or plain for quoted, plain in NAMES.findall(bare)]
+    return [name for name in dict.fromkeys(names) if not CONSTANT.fullmatch(name)]
+
+
+def remark_on_response(responses: Sequence[str], data: pd.DataFrame) -> None:
+    """Warn if the response is absent, and a column differs from it only in case or spaces."""
+    folded = {name.casefold() for name in responses}
+    near = [name for name in data if str(name).strip().casefold() in folded]
+    if near and not any(name in data for name in responses):
+        warn(
+            f"The response {', '.join(responses)} is not in data, so no row counts as labeled. Did "
+            f"you mean {near[0]!r}?"
+        )
+
+
+def predictor_frame(formula: str, data: pd.DataFrame, reading: Reading) -> ModelFrame:
+    """Read the right side of a formula, which needs no label."""
+    left, right = sides_of(formula)
+    responses = [name for name in names_in(left) if name in data]
+    unread = [name for name in responses if name not in names_in(right)]
+    table = data.drop(columns=unread).assign(**{STAND_IN: np.arange(len(data), dtype=float)})
+    if len(unread) < len(responses):  # as in y ~ . - y
+        table = table.drop(columns=responses, errors="ignore")
+        reading = replace(reading, narrowed=True)
+    reading = replace(reading, binary=False, classes="", weights=None, dispersion=None)
+    try:
+        return model_frame(f"{STAND_IN} ~ {right}", table, reading)
+    except ValueError as error:
+        raise ValueError(str(error).replace(f"{STAND_IN} ~", f"{left} ~".lstrip())) from None

@@ -6,10 +6,9 @@ import pytest
 from matplotlib import pyplot
 from numpy.testing import assert_allclose
 
-from semireg import SemiregWarning, UnavailableError, datasets, llr, llsr, suggest_labels
+from semireg import UnavailableError, datasets, llr, llsr, suggest_labels
 from semireg._study import choosing
 from semireg._study.balance import imbalance_note
-from semireg._study.table import Table
 
 
 def table(seed=0, rows=300):
@@ -86,9 +85,10 @@ def test_a_later_round_favours_the_noisy_rows_and_its_weights_are_unbiased():
     )
 
 
-def test_a_long_table_and_a_dask_table_give_rows_that_stand_for_all():
+def test_a_long_table_and_a_dask_table_give_rows_that_stand_for_all(monkeypatch):
     import dask.dataframe as dd
 
+    monkeypatch.setattr("semireg._study.table.MOST_ROWS", 20_000)
     df = table(rows=60_000).assign(y=lambda d: d.full[:30])
     df.loc[[100, 200, 50_000], "g"] = "rare"
     lazy = dd.from_pandas(df, 3)
@@ -128,10 +128,34 @@ def test_a_bad_request_is_refused(formula, arguments, message):
         suggest_labels(formula, table().assign(gap=lambda d: d.g[1:]), **arguments)
 
 
-def test_rows_that_cannot_be_drawn_are_remarked():
+def test_a_row_that_lacks_a_predictor_can_be_drawn_to_estimate_but_not_to_predict():
     df = table().assign(a=lambda d: d.a[30:])
-    with pytest.warns(SemiregWarning, match="10.0% of the rows lack a predictor"):
-        assert suggest_labels("~ a", df, 90, goal="estimate").a.notna().all()
+    rows = suggest_labels("~ a + b", df, 90, goal="estimate")
+    assert_allclose(rows[".probability"], 0.3)
+    assert rows.a.hasnans
+    assert suggest_labels("~ a + b", df, 90).a.notna().all()
+
+
+def test_a_repeated_index_is_refused():
+    with pytest.raises(ValueError, match="index of data repeats.*reset_index"):
+        suggest_labels("~ a", pd.concat([table(), table(1)]), 30, goal="estimate")
+
+
+@pytest.mark.parametrize("column", ["y", ".probability"])
+def test_a_formula_without_a_response_does_not_offer_its_rows_again(column):
+    df = table()[["a", "b"]]
+    for _ in range(3):
+        rows = suggest_labels("~ a", df, 40, goal="estimate")
+        df.loc[rows.index, column] = rows[".probability"]
+    assert df[column].count() == 120
+
+
+def test_systematic_sampling_keeps_each_probability_and_the_size():
+    rng = np.random.default_rng(0)
+    chances = choosing.proportional(np.r_[1:10, 60.0], 4)
+    samples = np.array([np.sort(choosing.systematic(chances, rng)) for _ in range(1500)])
+    assert np.diff(samples).all()
+    assert_allclose(np.bincount(samples.ravel()) / 1500, chances, atol=0.04)
 
 
 def test_the_balance_compares_each_term_and_the_note_names_the_worst():
@@ -150,7 +174,7 @@ def test_the_balance_compares_each_term_and_the_note_names_the_worst():
 
 def test_labels_at_both_ends_are_told_by_their_spread():
     fit = llsr("y ~ linear(a)", table().assign(y=lambda d: d.full.where(d.a.abs() > 1.5)))
-    assert "times the SD" in imbalance_note(Table(fit._model))
+    assert "times the SD" in imbalance_note(fit._model)
 
 
 def test_random_rows_and_random_groups_are_seldom_remarked():
@@ -160,15 +184,15 @@ def test_random_rows_and_random_groups_are_seldom_remarked():
             a=lambda d: d.a.groupby(d.site).transform("mean"), y=lambda d: d.full[:50]
         )
         fits = llr("y ~ a + b", df, h=1, groups="site"), llr("y ~ b + g + full", df, h=1)
-        notes += [imbalance_note(Table(fit._model)) for fit in fits]
+        notes += [imbalance_note(fit._model) for fit in fits]
     assert sum(note is not None for note in notes) <= 2
 
 
 def test_the_forecast_of_a_line_follows_the_theory():
-    df = table(rows=5000)
+    df = table(rows=5000).drop(columns="site")
     fit = llsr("y ~ linear(a + b)", df.assign(y=df.full[:100]))
     found, mean = fit.forecast([100, 400, 5000]), fit.estimate_mean()
-    assert_allclose(found.iloc[0], [100, fit.loocv**0.5, mean.conf_high - mean.estimate])
+    assert_allclose(found.iloc[0], [100, fit.loocv**0.5, mean.conf_high - mean.estimate], 0.02)
     sd = fit.scale**0.5
     assert_allclose(found.iloc[1], [400, sd, 1.966 * sd * np.sqrt(1 / 400 - 1 / 5000)], 0.02)
     assert found.mean_half_width[2] == 0

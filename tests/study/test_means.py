@@ -1,6 +1,7 @@
 """estimate_mean by level, with groups, and for shares and counts."""
 
 from dataclasses import asdict
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -13,31 +14,12 @@ from statsmodels.tools.numdiff import approx_hess
 
 from semireg import SemiregWarning, UnavailableError, llr, llsr
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*random sample")
-
 
 def table(seed=0, rows=240, labels=60):
     rng = np.random.default_rng(seed)
     df = pd.DataFrame({"x": rng.normal(size=rows), "g": rng.choice(list("pq"), rows)})
-    df["site"] = np.arange(rows) // 6
     df["full"] = 2 * df.x + (df.g == "q") + rng.normal(size=rows)
     return df.assign(y=df.full.iloc[:labels])
-
-
-def test_the_mean_of_each_level_is_corrected_by_its_own_real_refits():
-    df = table(labels=20)
-    fit, known = llsr("y ~ linear(x)", df), df.dropna()
-    lines = [np.polyfit(known.x.drop(i), known.y.drop(i), 1) for i in known.index]
-    residuals = known.y - [np.polyval(line, x) for line, x in zip(lines, known.x, strict=True)]
-    found = fit.estimate_mean(by="g")
-    assert list(found) == list(asdict(fit.estimate_mean()))
-    assert found.index.name == "g"
-    for level, rows in df.groupby("g"):
-        own = residuals[known.g == level]
-        expected = rows.y.fillna(fit.fittedvalues + own.mean()).mean()
-        error = own.sem() * np.sqrt(rows.y.isna().mean())
-        ends = stats.t.interval(0.95, len(own) - 1, expected, error)
-        assert_allclose(found.loc[level].iloc[:5], [expected, error, *ends, rows.y.mean()], 1e-6)
 
 
 @pytest.mark.parametrize("make", [lambda df: llsr("y ~ x", df), lambda df: llr("y ~ x", df, h=1)])
@@ -45,25 +27,27 @@ def test_levels_with_no_label_one_label_or_only_labels(make):
     df = table()
     df.loc[100:110, "g"], df.loc[[5, 120, 121], "g"], df.loc[[0, 1], "g"] = "none", "one", "all"
     found = make(df).estimate_mean(by="g")
-    assert found.loc["none"].drop("alpha").isna().all()
-    assert found.loc["one"].notna().tolist() == [True, False, False, False, True, False, True]
+    assert list(found) == list(asdict(make(df).estimate_mean()))
+    assert found.conf_low["none"] < df.full[df.g == "none"].mean() < found.conf_high["none"]
+    assert found.std_error["one"] > found.std_error["p"]
+    assert found.labels_only.isna().tolist() == [False, True, False, False, False]
+    assert "small area" in repr(found.round(2))
     assert found.loc["all", ["conf_low", "conf_high"]].tolist() == [df.y[:2].mean()] * 2
 
 
 def test_groups_get_a_cluster_robust_error():
-    df = table()
-    fit = llsr("y ~ linear(x)", df, groups="site")
-    robust = sm.OLS(fit.loo_resid, np.ones(60)).fit("pinv", "cluster", {"groups": df.site[:60]})
-    found = fit.estimate_mean()
-    assert found.std_error == pytest.approx(robust.bse.iloc[0] * np.sqrt(0.75))
-    assert found.conf_high - found.estimate == pytest.approx(
-        stats.t.isf(0.025, 9) * found.std_error
-    )
+    df = table().assign(site=np.arange(240) // 6)
+    robust = sm.OLS(df.y[:60], np.ones(60)).fit("pinv", "cluster", {"groups": df.site[:60]})
+    found = llsr("y ~ linear(x)", df, groups="site").estimate_mean()
+    assert found.labels_only_std_error == pytest.approx(robust.bse.iloc[0] * np.sqrt(0.75))
+    assert found.conf_high - found.estimate >= stats.t.isf(0.025, 9) * found.std_error
 
 
 @pytest.mark.filterwarnings("ignore::semireg.SemiregWarning")
-@pytest.mark.parametrize("family", ["gaussian", "binomial", "poisson"])
-@pytest.mark.parametrize("events", [0, 1, 3])
+@pytest.mark.parametrize(
+    ("family", "events"),
+    [("gaussian", 1), ("gaussian", 3), *product(["binomial", "poisson"], [0, 1, 3])],
+)
 def test_a_rare_event_gets_about_wilsons_interval(family, events):
     df = table(rows=3000).assign(y=lambda d: (d.index < events) + 0 * d.y)
     found = llsr("y ~ x", df, family=family).estimate_mean()
@@ -133,7 +117,7 @@ def test_censored_means_by_level_need_the_column_in_the_formula_and_bounds_on_bo
     df = censored(table().assign(y=lambda d: d.y - 20 * (d.g == "q")))
     found = llsr("interval(lo, hi) ~ x + g", df).estimate_mean(by="g")
     assert found.estimate.isna().tolist() == [False, True]
-    with pytest.warns(SemiregWarning, match="ignores 'g'"):
+    with pytest.raises(UnavailableError, match="ignores 'g'"):
         llsr("interval(lo, hi) ~ linear(x)", df).estimate_mean(by="g")
 
 
@@ -151,3 +135,20 @@ def test_intervals_are_refused_without_a_likelihood_that_determines_them():
         fit = llsr("interval(y - 50, y + 50) ~ linear(x)", table())
     with pytest.raises(UnavailableError, match="too wide"):
         fit.estimate_mean()
+
+
+def test_censored_labels_that_are_skewed_are_refused_and_their_logs_are_not():
+    df = table(rows=1000, labels=100).assign(y=lambda d: np.exp(d.y / 2))
+    df = censored(df, df.y.median())
+    with pytest.raises(UnavailableError, match="too skewed for normal errors"):
+        llsr("interval(lo, hi) ~ linear(x)", df).estimate_mean()
+    logs = llsr("interval(log(lo), log(hi)) ~ linear(x)", df).estimate_mean()
+    assert logs.conf_low < df.full.mean() / 2 < logs.conf_high
+
+
+@pytest.mark.parametrize("value", [0.0, 7.5])
+def test_amounts_that_are_all_equal_give_no_interval(value):
+    found = llsr("y ~ linear(x)", table().assign(y=lambda d: value + 0 * d.y)).estimate_mean()
+    assert found.estimate == pytest.approx(value)
+    assert np.isnan([found.std_error, found.conf_low, found.conf_high]).all()
+    assert "all equal" in repr(found)

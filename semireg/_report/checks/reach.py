@@ -6,7 +6,6 @@ import numpy as np
 
 from semireg._model.model import Model
 from semireg._study.balance import imbalance_note
-from semireg._study.table import Table
 
 MOST_COLUMNS = 5  # that a note names
 
@@ -23,7 +22,7 @@ def unreached_rows(model: Model) -> Iterator[str]:
 
 def unbalanced_labels(model: Model) -> Iterator[str]:
     """Say so if the tests of `Result.balance` find that the labels are no random sample."""
-    note = imbalance_note(Table(model))
+    note = imbalance_note(model)
     if note:
         yield note
 

@@ -1,7 +1,5 @@
 """Slips in a labelling study that would otherwise give a wrong number, and its rarer inputs."""
 
-import warnings
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,7 +7,7 @@ import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 
-from semireg import SemiregWarning, llsr, suggest_labels
+from semireg import SemiregWarning, llsr, load, suggest_labels
 
 RNG = np.random.default_rng(0)
 BLANK = pd.DataFrame(
@@ -26,14 +24,79 @@ DATA = BLANK.assign(y=Y[ROWS.index])
 
 
 @pytest.mark.parametrize("terms", ["", "+ (1 | visit)", "+ (1 | visit) + (1 | site)"])
-def test_a_fit_that_ignores_the_groups_that_were_drawn_is_doubted(terms):
+def test_the_groups_that_were_drawn_count_even_if_the_fit_ignores_them(terms):
     rows = suggest_labels("~ x", BLANK, 8, goal="estimate", groups="site")
     fit = llsr(f"y ~ linear(x) {terms}", BLANK.assign(y=Y[rows.index]))
-    with pytest.warns(SemiregWarning, match="too narrow. Fit with groups='site'"):
-        narrow = fit.estimate_mean(probability=rows[".probability"])
-    with warnings.catch_warnings(action="error"):
-        right = fit.update(groups="site").estimate_mean(probability=rows[".probability"])
-    assert right.std_error > 2 * narrow.std_error
+    means = Y[rows.index].groupby(BLANK.site).mean()
+    from_a_file = pd.Series(rows[".probability"].to_numpy(), rows.index)
+    for probability in rows[".probability"], from_a_file, None:
+        found = fit.estimate_mean(probability=probability)
+        assert found.labels_only_std_error == pytest.approx(means.sem() * np.sqrt(0.8))
+        assert found.std_error > 0.7 * found.labels_only_std_error
+        assert "groups" in repr(found)
+
+
+def test_group_numbers_that_restart_in_each_stratum_name_different_groups():
+    data = BLANK.assign(region=BLANK.site // 10, plot=BLANK.site % 10)
+    rows = suggest_labels("~ x", data, 12, goal="estimate", strata="region", groups="site")
+    data["y"] = Y[rows.index]
+    means = data.groupby(["region", "site"]).y.mean().dropna()
+    expected = np.sqrt(np.sum(means.groupby("region").var() / 3 * 0.7)) / 4
+    fit = llsr("y ~ linear(x)", data.drop(columns="site"), groups="plot")
+    assert fit.estimate_mean(strata="region").labels_only_std_error == pytest.approx(expected)
+
+
+def small_strata():
+    data = BLANK[["x"]].assign(h=np.where(BLANK.index < 50, BLANK.index // 5 + 1, 0))
+    truth = data.x + 5 * (data.h > 0)
+    rows = suggest_labels("~ x", data, 40, goal="estimate", strata="h")
+    return data.assign(y=truth[rows.index]), rows, truth.mean()
+
+
+def test_a_probability_column_is_used_without_being_named(tmp_path):
+    data, rows, truth = small_strata()
+    fit = llsr("y ~ linear(x)", data.assign(**{".probability": rows[".probability"]}))
+    fit.save(tmp_path / "fit")
+    for each in fit, load(tmp_path / "fit"):
+        found = each.estimate_mean()
+        assert found.conf_low < truth < found.conf_high < truth + 1
+
+
+def test_labels_that_are_plainly_not_random_are_refused_unless_one_insists():
+    forgotten = llsr("y ~ linear(x)", small_strata()[0])
+    lopsided = llsr("y ~ linear(x)", BLANK.assign(y=Y[BLANK.x < -0.5]))
+    for fit, sign in (forgotten, "have h = 0"), (lopsided, "x averages"):
+        for ask in fit.estimate_mean, fit.estimate_quantile, fit.study:
+            with pytest.raises(ValueError, match=f"not look like a random sample.*{sign}.*'equal'"):
+                ask()
+        plain = fit.estimate_mean(probability="equal").labels_only
+        assert plain == pytest.approx((fit.fittedvalues + fit.resid).mean())
+
+
+@pytest.mark.parametrize("keeps_attrs", [True, False])
+def test_a_round_from_a_part_of_the_table_stands_for_no_other_part(keeps_attrs):
+    def drawn(table, count):
+        chances = suggest_labels("y ~ x", table, count, goal="estimate")[".probability"]
+        return chances if keeps_attrs else pd.Series(chances.to_numpy(), chances.index)
+
+    part = drawn(BLANK[BLANK.x > 0], 30)
+    with pytest.raises(ValueError, match="only a part of it"):
+        llsr("y ~ linear(x)", BLANK.assign(y=Y[part.index])).estimate_mean(probability=part)
+    whole = drawn(BLANK.assign(y=Y[part.index]), 40)
+    fit = llsr("y ~ linear(x)", BLANK.assign(y=Y[part.index.union(whole.index)]))
+    expected = (Y[part.index].sum() + 370 * Y[whole.index].mean()) / 400
+    assert fit.estimate_mean(probability=[part, whole]).labels_only == pytest.approx(expected)
+
+
+def test_the_order_of_a_dask_tables_rows_may_change_between_passes():
+    import dask.dataframe as dd
+
+    data = DATA.assign(y=DATA.y + 10 * (DATA.g == "North"))
+    shuffled = dd.from_pandas(data, 3).map_partitions(
+        lambda part: part.sample(frac=1), meta=data[:0]
+    )
+    found = [llsr("y ~ linear(x)", each).estimate_mean(strata="g") for each in (data, shuffled)]
+    assert_allclose(*([each.estimate, each.std_error] for each in found), 1e-6)
 
 
 def test_rows_drawn_singly_are_not_taken_for_groups():
@@ -42,10 +105,10 @@ def test_rows_drawn_singly_are_not_taken_for_groups():
 
 
 def test_a_fit_to_the_drawn_rows_alone_is_no_census():
-    with pytest.raises(ValueError, match="about 340 unlabeled rows, but there are 0.*whole table"):
+    with pytest.raises(ValueError, match="about 400 rows, but the table has 60.*whole table"):
         llsr("y ~ linear(x)", ROWS.assign(y=Y)).estimate_mean(probability=".probability")
     few = DATA.loc[ROWS.index.union(DATA.index[:40])]
-    with pytest.warns(SemiregWarning, match="fit to the whole table"):
+    with pytest.raises(ValueError, match="Fit to the whole table"):
         llsr("y ~ linear(x)", few).estimate_mean(probability=ROWS)
 
 
@@ -98,18 +161,17 @@ def test_coefficients_without_an_intercept(right, family):
     assert ((found.estimate - plain).abs() < 4 * found.std_error).all()
 
 
-def test_levels_typed_in_two_ways_are_remarked():
+def test_levels_typed_in_two_ways_are_read_as_one():
     data = DATA.assign(g=DATA.g.mask((DATA.g == "North") & (DATA.visit < 5), "North "))
     fit = llsr("y ~ linear(x)", data)
     for call in (
         lambda: suggest_labels("y ~ x + g", data, 8),
         lambda: suggest_labels("y ~ x", data, 8, goal="estimate", strata="g"),
         lambda: fit.suggest_labels(8, strata="g"),
-        lambda: fit.estimate_mean(strata="g", by="g"),
+        lambda: fit.estimate_mean(strata="g"),
         lambda: fit.estimate_quantile(by="g"),
-        lambda: fit.estimate_coefficients("~ g"),
     ):
-        with pytest.warns(SemiregWarning, match="case or spaces.*'North '") as seen:
+        with pytest.warns(SemiregWarning, match="read as one.*'North '") as seen:
             call()
         assert len(seen) == 1
 

@@ -1,0 +1,197 @@
+"""A study's estimates as a user holds them: a table that prints with what it assumes."""
+
+import textwrap
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+from semireg._report.estimate_table import EstimateTable
+from semireg._report.printable import Printable
+from semireg._study.answers import Answers
+from semireg._study.forecast import PLANNED
+from semireg._utils.markup import aligned, number, to_html
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+    from semireg._report.report import Report
+
+WIDTH = 78  # of printed notes
+
+
+class StudyEstimates(Printable):
+    """The estimates that a `Study` gives, or contrasts among them.
+
+    It prints as a table, with notes on how the labels were drawn and on what is assumed.
+    """
+
+    def __init__(self, answers: Answers, formula: str) -> None:
+        self._answers = answers
+        self._formula = formula
+
+    def to_frame(self) -> pd.DataFrame:
+        """The estimates as a DataFrame, with levels in sorted order.
+
+        The columns are ``estimate``, ``std_error``, ``df``, ``conf_low`` and ``conf_high``;
+        ``labels_only``, which is the design-weighted estimate without any fit; ``labels``, the
+        number that bear on the estimate; and ``method``. Contrasts add ``statistic`` and
+        ``p_value``. The method is "model-assisted", "labels alone" where the fit did not help,
+        "small area" where a level borrows from the others, "census" or "too few labels".
+        """
+        return self._answers.table.copy()
+
+    def contrast(
+        self,
+        method: str | Mapping[str, Any] = "pairwise",
+        adjust: str | None = None,
+        *,
+        reference: Any = None,
+        across: str | Sequence[str] | None = None,
+    ) -> "StudyEstimates":
+        """Compare the levels of the first ``by`` column, within each level of any others.
+
+        A second call compares these contrasts between those other levels. The errors allow for
+        the correlation of the estimates. The arguments are those of `AdjustedMeans.contrast`.
+
+        Examples
+        --------
+        >>> from semireg import Study, datasets
+        >>> cars = datasets.load_auto_mpg()
+        >>> study = Study("mpg ~ linear(weight)", cars.drop(columns="mpg"))
+        >>> study.record(cars.mpg[study.draw(60, strata="origin").index])
+        >>> study.mean(by="origin").contrast("reference").to_frame().index.tolist()
+        ['European - American', 'Japanese - American']
+        """
+        answers = self._answers.contrast(method, adjust, reference, across)
+        return StudyEstimates(answers, self._formula)
+
+    def plot(self, *, ax: "Axes | None" = None) -> "Axes | Figure":
+        """Draw the estimates with their intervals.
+
+        Parameters
+        ----------
+        ax : Axes, optional
+            Where to draw a plot that has one panel.
+        """
+        from semireg._report.plots.means import plot_estimates
+
+        return plot_estimates(self._layout, ax)
+
+    @property
+    def _layout(self) -> EstimateTable:
+        answers = self._answers
+        factors = [str(name) for name in answers.index.names if name not in (PLANNED, "quantile")]
+        table = answers.table
+        if table.index.nlevels > 1:  # a plot runs across its last level
+            order = sorted(table.index.names, key=lambda name: name in answers.compared)
+            table = table if answers.contrasts else table.reorder_levels(order)
+        return EstimateTable(
+            table, answers.title, answers.alpha, answers.contrasts, None, answers.adjust, factors
+        )
+
+    def _report(self) -> "Report":
+        from semireg._report.report import Report
+
+        answers = self._answers
+        layout = EstimateTable(
+            answers.table, answers.title, answers.alpha, answers.contrasts, adjust=answers.adjust
+        )
+        extra = {"Labels": list(map(str, answers.labels))}
+        notes = [*answers.notes, *layout.notes()]
+        if len(set(answers.methods)) > 1:
+            extra["Method"] = [method.replace("model-", "") for method in answers.methods]
+        if len(answers.index) == 1 and not answers.contrasts:
+            alone = aligned(
+                [*answers.labels_only, *answers.labels_only_errors], *answers.std_errors
+            )
+            error = "" if alone[1] == "NA" else f", with a standard error of {alone[1]}"
+            notes.insert(0, f"The labels alone give {alone[0]}{error}.")
+        title = f"Contrasts: {answers.title}" if answers.contrasts else answers.title
+        return Report(title, self._formula, [], [layout.cells(extra)], notes)
+
+
+@dataclass(frozen=True, repr=False)
+class MeanEstimate:
+    """A mean or a share over a fit's rows, from `Result.estimate_mean` or `Result.estimate_share`.
+
+    It prints with what it assumes about how the labels were drawn.
+
+    Attributes
+    ----------
+    estimate, std_error, conf_low, conf_high : float
+        From the labels and the fitted values together.
+    labels_only, labels_only_std_error : float
+        The mean of the labels, weighted by the design, as an estimate of the same quantity.
+    alpha : float
+        One minus the coverage of the interval.
+    """
+
+    estimate: float
+    std_error: float
+    conf_low: float
+    conf_high: float
+    labels_only: float
+    labels_only_std_error: float
+    alpha: float
+
+    # These are not fields, so that a table of estimates has only numbers.
+    _title: ClassVar[str] = "Mean over all rows"
+    _notes: ClassVar[Sequence[str]] = ()
+
+    def __repr__(self) -> str:
+        ratio = abs(self.estimate) / self.std_error if self.std_error > 0 else 1000
+        digits = int(np.clip(np.log10(np.fmax(ratio, 1)) + 2.5, 3, 12))
+        mean, low, high, plain = (
+            number(value, digits)
+            for value in (self.estimate, self.conf_low, self.conf_high, self.labels_only)
+        )
+        lines = [
+            f"{self._title}: {mean} (SE {number(self.std_error, 2)}; "
+            f"{100 * (1 - self.alpha):g}% interval {low} to {high})",
+            f"{'Labels alone:':{len(self._title) + 1}} {plain} "
+            f"(SE {number(self.labels_only_std_error, 2)})",
+        ]
+        return "\n".join([*lines, *(textwrap.fill(note, WIDTH) for note in self._notes)])
+
+
+class NotedFrame(pd.DataFrame):
+    """A DataFrame that prints with the notes in its ``attrs``, as do those made from it."""
+
+    @property
+    def _constructor(self) -> type["NotedFrame"]:
+        return NotedFrame
+
+    def __repr__(self) -> str:
+        notes = (textwrap.fill(note, WIDTH) for note in self.attrs.get("notes", ()))
+        return "\n".join([super().__repr__(), *notes])
+
+    def _repr_html_(self) -> str | None:
+        table = super()._repr_html_()  # type: ignore[misc]
+        notes = "".join(f"<p>{to_html(note)}</p>" for note in self.attrs.get("notes", ()))
+        return table and table + notes
+
+
+def noted(table: pd.DataFrame, answers: Answers) -> pd.DataFrame:
+    frame = NotedFrame(table)
+    frame.attrs["notes"] = list(answers.notes)
+    return frame
+
+
+def as_mean_estimate(answers: Answers, title: str) -> MeanEstimate | pd.DataFrame:
+    """Give one mean or share as an object, and several as a table of the same fields."""
+    table = answers.table.assign(labels_only_std_error=answers.labels_only_errors)
+    table = table.assign(alpha=answers.alpha)[[each.name for each in fields(MeanEstimate)]]
+    if answers.index.names != [None]:
+        return noted(table, answers)
+    estimate = MeanEstimate(*table.iloc[0].tolist())
+    vars(estimate).update(_title=title, _notes=tuple(answers.notes))
+    return estimate
+
+
+def as_interval_table(answers: Answers) -> pd.DataFrame:
+    columns = ["estimate", "std_error", "conf_low", "conf_high", "labels_only"]
+    return noted(answers.table[columns], answers)

@@ -1,0 +1,351 @@
+"""Labels as they come back from the field, matched with the table's rows and written into it.
+
+A sheet has been through a spreadsheet and a crew's hands. So ids may have changed type, and labels
+may be typed with stray spaces, decimal commas or words for "missing". Whatever has one meaning is
+read, and whatever has two is refused.
+"""
+
+import re
+import unicodedata
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from datetime import date
+from decimal import Decimal
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+import pandas as pd
+
+from semireg._formula import as_frame, describe_rows, listing, screen_labels
+from semireg._formula.tables import header_of
+from semireg._formula.text import MISSING_MARKERS
+from semireg._formula.wording import no_column
+from semireg._study.survey import Survey
+from semireg._study.table import column_of, has_value
+from semireg._utils.types import Bools, Ints
+
+NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
+GROUPED = r"[-+]?[1-9]\d{{0,2}}(?:[{0} '\u2019]\d{{3}})+(?:[{1}]\d*)?"  # thousands, then decimals
+ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d.*)?")
+EXACT_FLOATS = 2**53  # a float holds every integer up to this
+
+
+def require_ids(data: pd.DataFrame, ids: Sequence[str]) -> None:
+    """Refuse ids that would not say which row a label is for."""
+    for name in ids:
+        column_of(data, name, "id")
+        gaps = ~has_value(data, name)
+        if gaps.any():
+            raise ValueError(f"`id`: {name!r} is missing in {describe_rows(data.index, gaps)}.")
+    keys = _table_ids(data, ids)
+    repeated = keys.duplicated().to_numpy()
+    if repeated.any():
+        what = f"The id {listing(ids)}" if ids else "The index of data"
+        remedy = "Add the columns that tell those rows apart" if ids else "Name the id's columns"
+        raise ValueError(
+            f"{what} repeats, as with {_shown(keys, repeated)}, so it cannot say which row a label "
+            f"is for. {remedy} in `id`, or drop the copies."
+        )
+
+
+def _table_ids(data: pd.DataFrame, ids: Sequence[str]) -> pd.DataFrame:
+    return data[list(ids)] if ids else data.index.to_frame(index=False)
+
+
+def _shown(keys: pd.DataFrame, bad: Bools) -> str:
+    cells = keys[bad].astype(object).to_numpy().tolist()
+    return listing([key[0] if len(key) == 1 else tuple(key) for key in cells], 3)
+
+
+def with_labels(survey: Survey, given: Any, replaces: bool) -> Survey:
+    """Make the survey that also holds these labels."""
+    require_ids(survey.data, survey.ids)
+    sheet, keys = _read_sheet(survey, given)
+    names = [name for name in sheet if _holds_labels(survey, name)]
+    if not names:
+        raise ValueError(no_column(survey.response_columns[0], list(sheet.columns), "The sheet"))
+
+    has_id = ~keys.map(_is_blank).all(axis=1).to_numpy()
+    orphans = ~has_id & ~sheet[names].map(_is_blank).all(axis=1).to_numpy()
+    if orphans.any():
+        raise ValueError(
+            f"The sheet has a label but no id in {describe_rows(sheet.index, orphans)}."
+        )
+    sheet, keys = sheet[has_id], keys[has_id]
+    rows = _matched_rows(survey, keys)
+    _require_same_rows(survey, sheet, rows, keys)
+    # A sheet without the response may add other columns, but only to rows that have a label.
+    if not set(names) & set(survey.response_columns) and not survey.is_labeled[rows].any():
+        raise ValueError(no_column(survey.response_columns[0], list(sheet.columns), "The sheet"))
+
+    data = survey.data.copy()
+    for name in names:
+        old = data[name] if name in data else pd.Series(np.nan, data.index)
+        is_strict = name in survey.response_columns or old.notna().any()
+        values = _read_labels(name, sheet[name], old, keys, is_strict)
+        data[name] = _merged(name, old, values, rows, keys, replaces)
+    recorded = list(dict.fromkeys([*survey.recorded, *names]))
+    return replace(survey, population=survey.population._replace(data=data), recorded=recorded)
+
+
+def _read_sheet(survey: Survey, given: Any) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Separate what was handed in into its columns, under the table's names, and its ids."""
+    is_mapping = isinstance(given, dict) and not any(
+        isinstance(v, list | np.ndarray | pd.Series) for v in given.values()
+    )
+    if is_mapping and not set(given) & set(survey.response_columns):
+        given = pd.Series(given, dtype=object)
+    if isinstance(given, pd.Series):
+        costly = [name for name in survey.response_columns if _holds_labels(survey, name)]
+        is_named = given.name in [*costly, *survey.recorded]
+        if not is_named and len(costly) != 1:
+            raise ValueError(f"Give a table with the columns {listing(survey.response_columns)}.")
+        given = given.to_frame(given.name if is_named else costly[0])
+    elif nw.dependencies.is_dask_dataframe(given):
+        given = given.compute()
+    sheet = as_frame(given, "labels")
+
+    index_names = [name for name in survey.data.index.names if name is not None]
+    known = [*survey.data.columns, *survey.response_columns, *map(str, index_names)]
+    spellings = {_folded(name): name for name in known}
+    header = [
+        name if name in known else spellings.get(_folded(name), name.strip())
+        for name in header_of(sheet, "labels")
+    ]
+    sheet = sheet.set_axis(header, axis=1)
+    if not sheet.columns.is_unique:
+        twice = sheet.columns[sheet.columns.duplicated()][0]
+        raise ValueError(f"The sheet has two columns named {twice!r}. Rename or drop one.")
+
+    width = len(survey.ids) or survey.data.index.nlevels
+    wanted = list(survey.ids) or list(map(str, index_names))
+    if not wanted and not set(header[:width]) & set(
+        known
+    ):  # as to_csv() and reset_index() write it
+        wanted = [
+            name for name in header[:width] if re.fullmatch(r"Unnamed: \d|index|level_\d|", name)
+        ]
+    if len(wanted) == width and set(wanted) <= set(header):
+        return sheet.drop(columns=wanted), sheet[wanted]
+    if set(wanted) <= {*header, *sheet.index.names} and wanted:
+        whole = sheet.reset_index()
+        return whole.drop(columns=wanted), whole[wanted]
+    is_counted = isinstance(sheet.index, pd.RangeIndex) and len(header) > 1 and survey.ids
+    if sheet.index.nlevels != width or is_counted or (len(header) == 1 and header[0] not in known):
+        absent = next((name for name in wanted if name not in header), "index")
+        raise ValueError(f"Labels are matched by id. {no_column(absent, header, 'The sheet')}")
+    return sheet, sheet.index.to_frame(index=False)
+
+
+def _holds_labels(survey: Survey, name: str) -> bool:
+    """Whether a sheet's column was measured, and is not one that it went out with."""
+    if name not in survey.data:
+        return not re.fullmatch(r"Unnamed: \d+|\..*|index|", name)
+    is_known = has_value(survey.data, name)
+    if name in survey.response_columns:
+        return not is_known.all() or len(survey.response_columns) == 1
+    return name in survey.recorded or (
+        not is_known[~survey.is_labeled].any() and not is_known.all()
+    )
+
+
+def _tidy(cell: Any) -> Any:
+    """Put text in one Unicode form, without invisible characters or stray spaces."""
+    if not isinstance(cell, str):
+        return cell
+    letters = unicodedata.normalize("NFKC", cell)
+    return " ".join("".join(c for c in letters if unicodedata.category(c) != "Cf").split())
+
+
+def _folded(text: str) -> str:
+    return _tidy(text).casefold()
+
+
+def _is_blank(cell: Any) -> bool:
+    return not _folded(cell) if isinstance(cell, str) else bool(np.all(pd.isna(cell)))
+
+
+def _id_form(cell: Any) -> Hashable:
+    """Reduce an id to what survives a spreadsheet: "007", 7 and 7.0 are alike."""
+    if isinstance(cell, date | np.datetime64):
+        return pd.Timestamp(cell)
+    if isinstance(cell, float) and abs(cell) >= EXACT_FLOATS:
+        return None  # it has lost digits
+    text = _folded(str(cell)).removeprefix("'")
+    if ISO_DATE.fullmatch(text.upper()):
+        return pd.to_datetime(text.upper(), errors="coerce")
+    return Decimal(text) if NUMBER.fullmatch(text) else text
+
+
+def _matched_rows(survey: Survey, keys: pd.DataFrame) -> Ints:
+    """Find the row of each id: as it stands if every id is found so, and otherwise by its form."""
+    ids = _table_ids(survey.data, survey.ids)
+    exact = [pd.MultiIndex.from_frame(each.astype(object)) for each in (ids, keys)]
+    rows = exact[0].get_indexer(exact[1])
+    if (rows < 0).any():
+        places: dict[tuple, list[int]] = {}
+        for place, key in enumerate(exact[0]):
+            places.setdefault(tuple(map(_id_form, key)), []).append(place)
+        for at in np.flatnonzero(rows < 0):
+            form = tuple(map(_id_form, exact[1][at]))
+            matches = [] if None in form else places.get(form, [])
+            if len(matches) > 1:
+                alike = _shown(ids, np.isin(np.arange(len(ids)), matches))
+                raise ValueError(
+                    f"The id {_shown(keys, np.arange(len(keys)) == at)} could be any of {alike}. "
+                    "Read the file with dtype=str, so that ids stay as they were written."
+                )
+            rows[at] = matches[0] if matches else -1
+    if (rows < 0).any():
+        held = "" if survey.population.is_whole else " among those that it holds of the Dask table"
+        raise ValueError(
+            f"The study has no row{held} with the unknown id {_shown(keys, rows < 0)}. Its ids are "
+            f"like {_shown(ids, np.arange(len(ids)) < 2)}. Correct the sheet; if a spreadsheet "
+            "changed the ids, keep them as text. Nothing was recorded."
+        )
+    return rows
+
+
+def _require_same_rows(survey: Survey, sheet: pd.DataFrame, rows: Ints, keys: pd.DataFrame) -> None:
+    """Refuse labels that were keyed by something other than the id, such as their line numbers."""
+    is_waiting = survey.is_taken & ~survey.is_labeled
+    if len(rows) < 2 or 2 * is_waiting[rows].sum() > len(rows):
+        return
+    by_index = survey.data.index.isin(keys.iloc[:, 0])
+    is_index = survey.ids and by_index.sum() == len(rows) and is_waiting[by_index].all()
+    lines = keys.iloc[:, 0].tolist() == list(range(len(rows))) and is_waiting.sum() == len(rows)
+    differs = False
+    for name in sheet.select_dtypes("number").columns.intersection(survey.columns):
+        if pd.api.types.is_numeric_dtype(survey.data[name]) and not _holds_labels(survey, name):
+            pair = sheet[name].astype(float), survey.data[name].iloc[rows].astype(float)
+            differs |= np.isclose(*pair, rtol=0.01, atol=0.01, equal_nan=True).mean() < 0.5
+    if is_index or lines or differs:
+        key = listing(survey.ids) if survey.ids else "the table's index"
+        raise ValueError(
+            f"These labels are not keyed by {key}: as such, they are for other rows than those "
+            "that were drawn. Keep the id with each label, as sheet.to_csv(path) does."
+        )
+
+
+def _read_labels(
+    name: str, cells: pd.Series, old: pd.Series, keys: pd.DataFrame, is_strict: bool
+) -> pd.Series:
+    """Read a column of labels as numbers if most are, and otherwise as classes."""
+    cells = cells.astype(object).map(_tidy).astype(object)
+    classes = list(old.cat.categories if old.dtype == "category" else old.dropna().unique())
+    spellings = {_id_form(level): level for level in classes if not isinstance(level, float)}
+    texts = cells[cells.map(lambda cell: isinstance(cell, str))]
+    is_missing = texts.map(
+        lambda text: (
+            (not text or text.casefold() in MISSING_MARKERS) and text.casefold() not in spellings
+        )
+    )
+    cells = cells.mask(cells.isin(texts[is_missing.astype(bool)]))
+    texts = texts[~is_missing.astype(bool)]
+    if texts.str.casefold().isin(["true", "false"]).all() and len(texts):
+        return cells.map(lambda cell: cell.casefold() == "true" if isinstance(cell, str) else cell)
+
+    has_classes = old.dtype == "category" or any(isinstance(level, str) for level in classes)
+    numerals = cells.notna().sum() - np.sum(
+        ~texts.astype(str).str.match(r"[-+\u2212<>~$€£]?\s*[.,]?\d")
+    )
+    if not has_classes and (classes or 2 * numerals >= cells.notna().sum()):
+        try:
+            return _numbers(name, cells, texts, old, keys)
+        except ValueError:
+            if is_strict:
+                raise
+            return cells
+    for text in texts.value_counts().index:  # a new class takes its commonest spelling
+        spellings.setdefault(_id_form(text), text)
+    cells = cells.map(lambda cell: spellings.get(_id_form(cell), cell), na_action="ignore")
+    unknown = (cells.notna() & ~cells.isin(classes)).to_numpy()
+    if old.dtype == "category" and unknown.any():
+        raise ValueError(
+            f"{name} is {cells[unknown].iloc[0]!r} for the id {_shown(keys, unknown)}, which is "
+            f"none of its categories: {listing(classes)}."
+        )
+    return cells
+
+
+def _numbers(
+    name: str, cells: pd.Series, texts: pd.Series, old: pd.Series, keys: pd.DataFrame
+) -> pd.Series:
+    """Read numbers with a decimal point or a decimal comma, if just one of those reads them all."""
+    if (
+        cells.dropna().map(lambda cell: isinstance(cell, bool | np.bool_)).all()
+        and cells.notna().any()
+    ):
+        return cells
+    readings = [
+        cells.map(lambda cell, marks=marks: _number(cell, *marks), na_action="ignore").astype(float)
+        for marks in ((",", "."), (".", ","))
+    ]
+    is_comma = texts.astype(str).str.contains(",").any()
+    valid = [each for each in readings[: 1 + is_comma] if np.isfinite(each[cells.notna()]).all()]
+    if len(valid) == 2:
+        bad = (valid[0] != valid[1]).to_numpy() & cells.notna().to_numpy()
+        problem = (
+            "where the comma could mark decimals or thousands. Read the file with decimal=',' or "
+            "with thousands=','"
+        )
+    elif not valid:
+        # A file may mix 3.5 and 4,25, where each cell has just one reading.
+        is_clear = readings[0].isna() | readings[1].isna() | (readings[0] == readings[1])
+        valid = [readings[0].fillna(readings[1]).where(is_clear)]
+        bad = (cells.notna() & ~np.isfinite(valid[0])).to_numpy()
+        problem = (
+            "which is no plain number. Leave the cell empty if it was not measured, and leave out "
+            "any unit. A value beyond a limit goes in two columns, as in interval(lo, hi) ~ x"
+        )
+    else:
+        bad = np.zeros(len(cells), bool)
+    if bad.any():
+        raise ValueError(
+            f"{name} is {cells[bad].iloc[0]!r} for the id {_shown(keys, bad)}, {problem}. Nothing "
+            "was recorded."
+        )
+    by_id = valid[0].set_axis(pd.Index(keys.iloc[:, 0]))
+    return screen_labels(name, by_id, old.dropna().to_numpy(float))
+
+
+def _number(cell: Any, thousands: str, decimal: str) -> float:
+    if not isinstance(cell, str):
+        return float(cell) if pd.api.types.is_number(cell) else np.nan
+    text = cell.replace("\N{MINUS SIGN}", "-")
+    if re.fullmatch(GROUPED.format(thousands, decimal), text):
+        text = re.sub(f"[{thousands} '\u2019]", "", text)
+    if thousands in text:
+        return np.nan
+    text = text.replace(decimal, ".")
+    return float(text) if NUMBER.fullmatch(text) else np.nan
+
+
+def _merged(
+    name: str, old: pd.Series, values: pd.Series, rows: Ints, keys: pd.DataFrame, replaces: bool
+) -> pd.Series:
+    """Write labels into a column. A row's second label must equal its first."""
+    merged = old.to_numpy(object, na_value=np.nan).copy()
+    if replaces:
+        merged[rows] = np.nan
+    for place, (row, value) in enumerate(zip(rows, values, strict=True)):
+        if pd.isna(value):
+            continue
+        if _is_blank(merged[row]):
+            merged[row] = value
+        elif not _are_equal(merged[row], value):
+            raise ValueError(
+                f"The id {_shown(keys, np.arange(len(keys)) == place)} has two different labels "
+                f"for {name}: {merged[row]!r} and {value!r}. Keep one in the sheet, or pass "
+                "replace=True to correct an earlier record. Nothing was recorded."
+            )
+    column = pd.Series(merged, old.index, dtype=object)
+    return column.astype(old.dtype) if old.dtype == "category" else column.infer_objects()
+
+
+def _are_equal(first: Any, second: Any) -> bool:
+    """Numbers may have lost their last digits in a file."""
+    if isinstance(first, float) and isinstance(second, float):
+        return bool(np.isclose(first, second, rtol=1e-9, atol=0))
+    return bool(first == second)
