@@ -22,6 +22,7 @@ from semireg._utils.types import Floats
 
 MODE_STEPS = 12
 MODE_TOLERANCE = 0.05  # in log posterior; a mode stands for a draw, so it need not be exact
+CHEAP_LABELS = 400  # with more, a step is dear, so it must promise more
 STEP_CUTS = (1, 3, 9, 27)  # divide a step in turn, until one lowers the cost
 SHARP_RATES = (30.0, 1000.0)  # are tried for each term by itself
 SHARP_SIGNALS = (1.0, 10.0)  # over the noise, in those trials
@@ -175,13 +176,14 @@ class Process(NamedTuple):
         point = self._at(zero if start is None else start, center)
         if point.cost == np.inf:
             point = self._at(zero, center)
+        tolerance = MODE_TOLERANCE * max(1, len(self.response.y) / CHEAP_LABELS) ** 2
         for taken in range(steps + 1):
             heartbeat()
             gradient, root = point.marginal.derivatives()
             gradient = gradient @ point.jacobian + point.normals - center
             root = root @ point.jacobian
             step = damped_step_from_root(gradient, root)
-            if taken == steps or -gradient @ step < MODE_TOLERANCE:
+            if taken == steps or -gradient @ step < tolerance:
                 break
             better = self._line_search(point, step, center)
             if better is None:
