@@ -59,7 +59,8 @@ def roughness_spectrum(offsets: Floats, neighborhood: OldNeighborhood) -> OldSpe
     rows = np.empty((count, dimensions + 1, count))
     rows[:, 0] = weights
     np.matmul(whiten, weighted.transpose(0, 2, 1), out=rows[:, 1:])
-    flat, root = rows.reshape(-1, count), np.sqrt(weights.sum(axis=0))
+    flat = rows.reshape(-1, count)
+    root = np.sqrt(weights.sum(axis=0))
     gram = flat.T @ flat / np.outer(root, root) - np.outer(root, root) / count
     smoothness, vectors = linalg.eigh(gram, driver="evd", check_finite=False)
     order = np.flatnonzero(smoothness > LEAST_SMOOTHNESS)[::-1]
@@ -80,8 +81,8 @@ def _bandwidths(squares: Floats, neighborhood: OldNeighborhood) -> Floats:
     """Midway, on a log scale, between each landmark's own reach and the usual one."""
     if neighborhood.neighbors is None:
         return np.full(len(squares), neighborhood.h)
-    own = reach(squares, neighborhood.neighbors)
-    return np.sqrt(own * np.median(own) / 2)
+    reaches = reach(squares, neighborhood.neighbors)
+    return np.sqrt(reaches * np.median(reaches) / 2)
 
 
 def _inverse_roots(
@@ -107,7 +108,9 @@ def spread_landmarks(points: Floats, count: int) -> Floats:
     """
     squares = np.einsum("ij,ij->i", points, points)
     tie = TIE * squares.mean()
-    gap, cell, seed = np.full(len(points), np.inf), np.zeros(len(points), np.intp), 0
+    gap = np.full(len(points), np.inf)
+    cell = np.zeros(len(points), np.intp)
+    seed = 0
     # A row of the first times the second gives one point's squared distances to all.
     left = np.column_stack([-2 * points, squares, np.ones(len(points))])
     right = np.vstack([points.T, np.ones(len(points)), squares])
@@ -115,7 +118,8 @@ def spread_landmarks(points: Floats, count: int) -> Floats:
         distance = left[seed].dot(right)
         cell[distance < gap - tie] = number
         np.minimum(gap, distance, out=gap)
-        if (farthest := gap[gap.argmax()]) <= 2 * tie:
+        farthest = gap[gap.argmax()]
+        if farthest <= 2 * tie:
             break
         seed = int((gap >= farthest - tie).argmax())
     sizes = np.bincount(cell)
@@ -126,7 +130,8 @@ def line_landmarks(values: Floats, count: int, even: float = EVEN_SHARE) -> Floa
     """Ascending points over the range of ``values``: closer where those are dense, with no gap."""
     values = np.sort(values)
     starts = np.flatnonzero(np.r_[True, np.diff(values) > SAME_VALUE * np.ptp(values)])
-    distinct, counts = values[starts], np.diff(starts, append=len(values))
+    distinct = values[starts]
+    counts = np.diff(starts, append=len(values))
     rank = np.cumsum(counts) - counts / 2
     position = (1 - even) * (rank - rank[0]) / np.ptp(rank)
     position += even * (distinct - distinct[0]) / np.ptp(distinct)
@@ -150,7 +155,8 @@ def build_surfaces(
     offsets = (np.ascontiguousarray(landmarks.T) - landmarks[:, :, None]).transpose(0, 2, 1)
     smoothness, _, planes, bandwidths, totals = roughness_spectrum(offsets, neighborhood)
     planes[:, :1] -= landmarks[:, None] @ planes[:, 1:]
-    roughness, box = (1 - smoothness + 1e-6) ** SURFACE_POWER, (rows.min(axis=0), rows.max(axis=0))
+    roughness = (1 - smoothness + 1e-6) ** SURFACE_POWER
+    box = (rows.min(axis=0), rows.max(axis=0))
     raw = Surfaces(landmarks, bandwidths**-2, totals, planes, roughness, box, FARTHEST * smoothness)
     if curved:
         planes -= np.linalg.lstsq(with_constant(rows), raw.columns(rows), rcond=None)[0]
@@ -180,15 +186,18 @@ def build_curves(rows: Floats, size: int, period: float | None = None) -> Curves
     heights *= np.maximum(1 - smoothness, 1e-9) ** (-CURVE_POWER / 2)
     heights = np.vstack([heights, heights[:1]]) if period else heights
     spline = CubicSpline(knots, heights, bc_type="periodic" if period else "natural")
-    pieces, everywhere = spline.c.swapaxes(0, 1), (np.array([-np.inf]), np.array([np.inf]))
+    pieces = spline.c.swapaxes(0, 1)
+    everywhere = (np.array([-np.inf]), np.array([np.inf]))
     raw = Curves(knots, pieces, period, everywhere, np.zeros(0))
-    plane, values = with_constant(rows)[:, : 1 if period else 2], raw.columns(rows[:, None])
+    plane = with_constant(rows)[:, : 1 if period else 2]
+    values = raw.columns(rows[:, None])
     trend = np.zeros((2, raw.size))
     trend[: plane.shape[1]] = np.linalg.lstsq(plane, values, rcond=None)[0]
     sds = (values - with_constant(rows) @ trend).std(axis=0)
     pieces[:, 3] -= with_constant(knots[:-1]) @ trend
     pieces[:, 2] -= trend[1]
-    total, box = np.linalg.norm(sds), everywhere if period else (knots[:1], knots[-1:])
+    total = np.linalg.norm(sds)
+    box = everywhere if period else (knots[:1], knots[-1:])
     pieces = np.ascontiguousarray(pieces) / total
     return replace(raw, pieces=pieces, box=box, farthest=FARTHEST * (sds / total))
 

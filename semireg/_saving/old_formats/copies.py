@@ -31,7 +31,9 @@ def without_copies(sample: Sample, weighed: bool = False) -> Sample:
     if len(sample.label_sites.first) == len(rows):
         return sample
     others = [
-        one[rows] for one in (sample.precision, sample.trials, sample.groups) if one is not None
+        column[rows]
+        for column in (sample.precision, sample.trials, sample.groups)
+        if column is not None
     ]
     site = _codes(sample.label_sites.of_row, *others)
     kind = _codes(site, sample.lower[rows], sample.upper[rows])
@@ -58,7 +60,8 @@ def _evenly(values: Ints, most: int) -> Ints:
 
 def _is_beyond_chance(sample: Sample, first: Ints, site: Ints, counts: Ints) -> bool:
     """The arguments describe the distinct labels, which are sorted by site and then by value."""
-    y, company = sample.y[first], np.bincount(site, counts)[site] - 1
+    y = sample.y[first]
+    company = np.bincount(site, counts)[site] - 1
     values = np.unique(y)
     if len(values) < 2 or not site.any():
         return False
@@ -69,7 +72,8 @@ def _is_beyond_chance(sample: Sample, first: Ints, site: Ints, counts: Ints) -> 
         """1 for a tie, a half for a miss by one step, and so on."""
         return 1 / (1 + np.abs(y[a] - y[b]) / step[a])
 
-    tested, pool = _evenly(np.flatnonzero(company), TESTED), _evenly(np.arange(len(y)), COMPARED)
+    tested = _evenly(np.flatnonzero(company), TESTED)
+    pool = _evenly(np.arange(len(y)), COMPARED)
     predictors = sample.predictors
     points = (
         predictors.expand(sample.x[sample.labeled[first[some]]]) * predictors.standard_scales
@@ -80,7 +84,8 @@ def _is_beyond_chance(sample: Sample, first: Ints, site: Ints, counts: Ints) -> 
     shares = counts[near] * (site[near] != site[tested, None]) + 1e-300
     chance = np.average(nearness(tested[:, None], near), axis=1, weights=shares)
     kinds: Ints = np.bincount(site)[site]
-    rivals, is_whole = np.flatnonzero(kinds > 1), np.gcd.reduce(counts) > 1
+    rivals = np.flatnonzero(kinds > 1)
+    is_whole = np.gcd.reduce(counts) > 1
     if len(rivals):  # misses at one site are the surest guide, and a miss may be on either side
         start = np.searchsorted(site, site[rivals])
         partners = (start + (rivals - start + kinds[rivals] // 2) % kinds[rivals]).astype(np.intp)

@@ -16,7 +16,8 @@ MOST_COORDINATES = 10
 THIN = 1e-3  # a coordinate with less than this share of the first one's variance is left out
 DECIMALS = 9  # of a distance, so that rounding cannot choose between neighbours that tie
 NODES_PER_LANDMARK, MOST_NODES = 2.5, 1000  # a graph needs more points than a smooth does
-FUNCTIONS_PER_NODE, FEWEST_FUNCTIONS = 0.2, 100
+FUNCTIONS_PER_NODE = 0.2
+FEWEST_FUNCTIONS = 100
 GRAPH_POWER = 2.0  # of the roughness on the graph, which then acts on the second derivative
 CLUSTER_NEIGHBORS = 8  # nodes that this many neighbours do not link are in separate clusters
 PATH_LANDMARKS = 150
@@ -30,7 +31,8 @@ class OldNeighborGraph:
     """The ``nodes`` are distinct, and in an order whose first few cover the rest evenly."""
 
     def __init__(self, nodes: Floats) -> None:
-        self.nodes, self.distances = nodes, cdist(nodes, nodes)
+        self.nodes = nodes
+        self.distances = cdist(nodes, nodes)
         self._unit = 10.0**-DECIMALS * self.distances.max()
 
     @cached_property
@@ -42,7 +44,8 @@ class OldNeighborGraph:
 
     def nearest(self, neighbors: int) -> Ints:
         """Nodes by their nearest others, in no order."""
-        ranks, count = self._ranks.copy(), min(neighbors, len(self.nodes) - 1)
+        ranks = self._ranks.copy()
+        count = min(neighbors, len(self.nodes) - 1)
         np.fill_diagonal(ranks, ranks.max() + 1)
         return np.argpartition(ranks, count - 1, axis=1)[:, :count]
 
@@ -89,19 +92,23 @@ def build_blend(graph: OldNeighborGraph) -> Blend:
 
 def graph_penalty(graph: OldNeighborGraph, neighbors: int, ridge: float) -> Floats:
     """The matrix P for which the roughness is u'Pu."""
-    edges, nodes = graph.edges(neighbors), graph.nodes
+    edges = graph.edges(neighbors)
+    nodes = graph.nodes
     reach = np.take_along_axis(graph.distances, graph.nearest(neighbors), axis=1).mean(axis=1)
-    penalty, degrees = np.zeros(edges.shape), np.diff(edges.indptr)
+    penalty = np.zeros(edges.shape)
+    degrees = np.diff(edges.indptr)
     for degree in np.unique(degrees):
-        own = np.flatnonzero(degrees == degree)[:, None]
-        around = edges.indices[edges.indptr[own] + np.arange(degree)]
-        roots = (np.sqrt(reach[own] * reach[around]) / graph.distances[own, around])[:, :, None]
-        offsets = roots * (nodes[around] - nodes[own])
+        centers = np.flatnonzero(degrees == degree)[:, None]
+        around = edges.indices[edges.indptr[centers] + np.arange(degree)]
+        roots = (np.sqrt(reach[centers] * reach[around]) / graph.distances[centers, around])[
+            :, :, None
+        ]
+        offsets = roots * (nodes[around] - nodes[centers])
         gram = offsets @ offsets.transpose(0, 2, 1)
         gram /= max(ridge, 1e-9) * np.trace(gram, axis1=1, axis2=2)[:, None, None]
         rises = roots * np.column_stack([-np.ones(degree), np.eye(degree)])
         parts = rises.transpose(0, 2, 1) @ np.linalg.solve(gram + np.eye(degree), rises)
-        both = np.hstack([own, around])
+        both = np.hstack([centers, around])
         np.add.at(penalty, (both[:, :, None], both[:, None]), parts)
     return penalty
 
@@ -143,7 +150,8 @@ class OldRowGraph:
 
     def by_penalty(self, neighbors: int, ridge: float) -> NodeFunctions:
         """The smoothest eigenvectors of the penalty, without the constant."""
-        penalty, count = graph_penalty(self.graph, neighbors, ridge), len(self.graph.nodes)
+        penalty = graph_penalty(self.graph, neighbors, ridge)
+        count = len(self.graph.nodes)
         size = min(max(FEWEST_FUNCTIONS, round(FUNCTIONS_PER_NODE * count)), count - 1)
         penalty += 2 * np.trace(penalty) / count  # which makes the constant the roughest
         roughness, vectors = linalg.eigh(penalty, subset_by_index=(0, size - 1))

@@ -37,27 +37,37 @@ from semireg._utils.memory import blocks
 from semireg._utils.runtime import single_threaded
 from semireg._utils.types import Floats
 
-SHAPING_ROWS, MOST_AXES, MOST_TIED, LINE_SHARE, UNIT_RANK = 3000, 60, 20, 0.3, 4
-MOST_SEPARATE, CURVES, TREND_AXES, SMOOTH_CURVES = 40, 8, 3, 30
+SHAPING_ROWS = 3000
+MOST_AXES = 60
+MOST_TIED = 20
+LINE_SHARE = 0.3
+UNIT_RANK = 4
+MOST_SEPARATE = 40
+CURVES = 8
+TREND_AXES = 3
+SMOOTH_CURVES = 30
 SMOOTH_NEIGHBORHOOD = OldNeighborhood(neighbors=8, ridge=0.01)
 Keywords = Mapping[str, Any]
 
 
 def built_members(sample: Sample, saved: Sequence[tuple[float, Keywords]]) -> tuple[Member, ...]:
-    """A penalty on curvature was saved as a multiple of ``gamma``."""
-    found = []
+    """Build each member's terms. A penalty on curvature was saved as a multiple of ``gamma``."""
+    members = []
     with single_threaded():
         parts = [OldJointTerms(sample, t) for t in sample.predictors.terms if t.kind == "joint"]
         others = OtherTerms(sample).terms(saved[0][1])
-        for weight, own in saved:
-            joint = parts[0].terms(own) if parts and parts[0].count else []
+        for weight, keywords in saved:
+            joint = parts[0].terms(keywords) if parts and parts[0].count else []
             layout = Layout([*joint, *others])
             penalties = [
-                own["penalties"][name] * (1 if kind in ("straight", "random") else own["gamma"])
+                keywords["penalties"][name]
+                * (1 if kind in ("straight", "random") else keywords["gamma"])
                 for name, kind, *_ in layout.penalties
             ]
-            found.append(Member(weight, tuple(layout.terms), np.array(penalties, float), dict(own)))
-    return tuple(found)
+            members.append(
+                Member(weight, tuple(layout.terms), np.array(penalties, float), dict(keywords))
+            )
+    return tuple(members)
 
 
 def principal_axes(points: Floats, most: int, least_sd: float = 1e-3) -> Floats:
@@ -102,60 +112,73 @@ class OldColumns:
     """Some columns of the design."""
 
     def __init__(self, sample: Sample, columns: Sequence[int]) -> None:
-        self.columns, own = np.array(columns, np.intp), sample.predictors.subset(tuple(columns))
-        self.predictors, self.center = own.winsorized, own.winsorized.center
-        ends = np.vstack([*self.predictors.box, own.x[sample.labeled]])
-        low, high = ends.min(axis=0), ends.max(axis=0)
+        self.columns = np.array(columns, np.intp)
+        predictors = sample.predictors.subset(tuple(columns))
+        self.predictors = predictors.winsorized
+        self.center = predictors.winsorized.center
+        ends = np.vstack([*self.predictors.box, predictors.x[sample.labeled]])
+        low = ends.min(axis=0)
+        high = ends.max(axis=0)
         self.limits = 2 * low - high, 2 * high - low
         self.rows = sample.x[sample.some_rows(SHAPING_ROWS)]
         self.rows[:, self.columns] = np.clip(self.rows[:, self.columns], *self.predictors.box)
 
-    def chart(self, matrix: Floats, bend: Floats | None = None) -> CoordinateMap:
+    def coordinates(self, matrix: Floats, bend: Floats | None = None) -> CoordinateMap:
         bent = None if bend is None else LogScale(*bend)
         return CoordinateMap(self.columns, self.center, matrix, self.limits, bent)
 
-    def column_chart(self, position: int) -> CoordinateMap:
-        """One of the columns, standardized."""
-        own, (low, high) = [position], self.limits
+    def column_coordinates(self, position: int) -> CoordinateMap:
+        """Return the map that standardizes one of the columns."""
+        chosen = [position]
+        (low, high) = self.limits
         spread = self.rows[:, self.columns[position]].std() or 1.0
         matrix = np.array([[1 / spread]])
-        return CoordinateMap(self.columns[own], self.center[own], matrix, (low[own], high[own]))
+        return CoordinateMap(
+            self.columns[chosen], self.center[chosen], matrix, (low[chosen], high[chosen])
+        )
 
     def curves(self, position: int, size: int, period: float | None = None) -> Curves | None:
-        chart = self.column_chart(position)
-        values, cycle = chart.apply(self.rows)[:, 0], period and period * chart.matrix[0, 0]
+        coordinates = self.column_coordinates(position)
+        values = coordinates.apply(self.rows)[:, 0]
+        cycle = period and period * coordinates.matrix[0, 0]
         varies = can_cycle(values, cycle) if cycle else can_curve(values)
         return build_curves(values, size, cycle) if varies else None
 
-    def metric_chart(self, matrix: Floats, bend: Floats | None = None) -> CoordinateMap:
-        chart = self.chart(matrix, bend)
+    def metric_coordinates(self, matrix: Floats, bend: Floats | None = None) -> CoordinateMap:
+        coordinates = self.coordinates(matrix, bend)
         if matrix.shape[1] <= MOST_AXES:
-            return chart
-        return chart._replace(matrix=matrix @ principal_axes(chart.apply(self.rows), MOST_AXES))
+            return coordinates
+        return coordinates._replace(
+            matrix=matrix @ principal_axes(coordinates.apply(self.rows), MOST_AXES)
+        )
 
     def surfaces(
-        self, chart: CoordinateMap, count: int, near: OldNeighborhood, curved: bool = False
+        self, coordinates: CoordinateMap, count: int, near: OldNeighborhood, curved: bool = False
     ) -> Surfaces | None:
-        points = chart.apply(self.rows)
+        points = coordinates.apply(self.rows)
         if points.shape[1] > 1 or not np.ptp(points):
             landmarks = spread_landmarks(points, count)
         else:
             fewer = max(round(LINE_SHARE * count), min(count, 20))
             landmarks = line_landmarks(points[:, 0], fewer)[:, None]
-        found = build_surfaces(landmarks, near, points, curved) if len(landmarks) > 1 else None
-        return found if found and found.size else None
+        basis = build_surfaces(landmarks, near, points, curved) if len(landmarks) > 1 else None
+        return basis if basis and basis.size else None
 
     def scaling_matrix(self, is_scaled: bool) -> Floats:
-        """Of the columns inside an s() of several."""
-        own, coding = self.predictors, self.predictors.coding
+        """Return the map from the columns inside an s() of several to its coordinates."""
+        predictors = self.predictors
+        coding = self.predictors.coding
         unit = np.where(np.array(coding.kinds)[coding.term] == "factor", np.sqrt(0.5), 1.0)
-        scales = own.standard_scales if is_scaled else unit
-        if not (live := (own.standard_scales > 0) & (np.diag(own.covariance) > 0)).any():
-            return np.zeros((len(own.center), 1))
-        matrix, covariance = (coding.matrix * scales)[:, live], own.covariance[np.ix_(live, live)]
+        scales = predictors.standard_scales if is_scaled else unit
+        live = (predictors.standard_scales > 0) & (np.diag(predictors.covariance) > 0)
+        if not live.any():
+            return np.zeros((len(predictors.center), 1))
+        matrix = (coding.matrix * scales)[:, live]
+        covariance = predictors.covariance[np.ix_(live, live)]
         sd = np.sqrt(np.diag(covariance))
         values, vectors = np.linalg.eigh(covariance / np.outer(sd, sd))
-        if not (varies := values > 1e-14 * values[-1]).all():
+        varies = values > 1e-14 * values[-1]
+        if not varies.all():
             matrix = matrix @ np.linalg.qr((sd * scales[live])[:, None] * vectors[:, varies])[0]
         return matrix
 
@@ -164,14 +187,18 @@ class OldJointTerms:
     """The parts of the joint smooth. Members share those that they have in common."""
 
     def __init__(self, sample: Sample, term: ModelTerm) -> None:
-        self.label, self.columns = term.name, OldColumns(sample, term.columns)
-        own = self.columns.predictors
-        live = own.balanced_scales > 0
-        self.to_columns = (own.coding.matrix * own.balanced_scales)[:, live]
-        varying, self.term = np.unique(own.coding.term[live], return_inverse=True)
-        self.names, self.count = [own.coding.terms[one] for one in varying], len(varying)
-        ranges = (np.array(own.box) - own.center) @ self.to_columns
-        self._is_bendable = ranges.any(axis=0) & (own.is_numeric & ~own.is_binary)[live]
+        self.label = term.name
+        self.columns = OldColumns(sample, term.columns)
+        predictors = self.columns.predictors
+        live = predictors.balanced_scales > 0
+        self.to_columns = (predictors.coding.matrix * predictors.balanced_scales)[:, live]
+        varying, self.term = np.unique(predictors.coding.term[live], return_inverse=True)
+        self.names = [predictors.coding.terms[term_number] for term_number in varying]
+        self.count = len(varying)
+        ranges = (np.array(predictors.box) - predictors.center) @ self.to_columns
+        self._is_bendable = (
+            ranges.any(axis=0) & (predictors.is_numeric & ~predictors.is_binary)[live]
+        )
         self._parts: dict[Any, Any] = {}
 
     def _once(self, key: Any, build: Callable[[], Any]) -> Any:
@@ -180,7 +207,9 @@ class OldJointTerms:
         return self._parts[key]
 
     def terms(self, member: Keywords) -> list[BasisTerm]:
-        metric, count, trend = member["scaling"], member["landmarks"], member["scaling"].trend
+        metric = member["scaling"]
+        count = member["landmarks"]
+        trend = member["scaling"].trend
         near = OldNeighborhood._make(map(member.get, OldNeighborhood._fields))
         key = replace(metric, trend=None), metric.name, near
         surface = self._once(key, lambda: self._surface(metric, count, near))
@@ -192,11 +221,14 @@ class OldJointTerms:
         return [self._separate_ridges, *self._curves, effects, *surface]
 
     def _surface(self, metric: Any, count: int, near: OldNeighborhood) -> list[BasisTerm]:
-        chart = self.columns.metric_chart(metric.matrix, metric.bend)
+        coordinates = self.columns.metric_coordinates(metric.matrix, metric.bend)
         basis: Any = None
         if not metric.graph:
-            basis = self.columns.surfaces(chart, count, near)
-        elif len((graph := OldRowGraph(chart.apply(self.columns.rows), count)).graph.nodes) > 1:
+            basis = self.columns.surfaces(coordinates, count, near)
+        else:
+            graph = OldRowGraph(coordinates.apply(self.columns.rows), count)
+            if len(graph.graph.nodes) < 2:
+                return []
             use, neighbors = metric.graph
             if use == "paths":
                 basis = graph.by_paths(neighbors, near)
@@ -204,13 +236,15 @@ class OldJointTerms:
                 basis = graph.by_penalty(near.neighbors or neighbors, near.ridge)
         if not (basis and basis.size):
             return []
-        pair = roughness_penalties("", basis.roughness, 1 if metric.graph else len(chart.matrix.T))
-        return [BasisTerm(self.label, chart, basis, pair)]
+        pair = roughness_penalties(
+            "", basis.roughness, 1 if metric.graph else len(coordinates.matrix.T)
+        )
+        return [BasisTerm(self.label, coordinates, basis, pair)]
 
     def _straight(self, penalties: list[Penalty]) -> BasisTerm:
         slopes = Plane(np.arange(len(self.term) + 1) > 0)
-        chart = self.columns.chart(self.to_columns)
-        return BasisTerm(self.label, chart, slopes, tuple(penalties))
+        coordinates = self.columns.coordinates(self.to_columns)
+        return BasisTerm(self.label, coordinates, slopes, tuple(penalties))
 
     @cached_property
     def _shared_ridge(self) -> BasisTerm:
@@ -227,64 +261,70 @@ class OldJointTerms:
 
     @cached_property
     def _curves(self) -> list[BasisTerm]:
-        columns, found = self.columns, []
+        columns = self.columns
+        curves = []
         numeric = np.flatnonzero(np.abs(self.to_columns) @ self._is_bendable)
         for position in numeric.tolist() if len(numeric) <= MOST_SEPARATE else ():
-            if basis := columns.curves(position, CURVES):
+            basis = columns.curves(position, CURVES)
+            if basis:
                 name = f"curve: {columns.predictors.coding.columns[position]}"
                 penalty = Penalty(name, "curve", np.full(basis.size, float(len(numeric))))
-                found.append(
-                    BasisTerm(self.label, columns.column_chart(position), basis, (penalty,))
+                curves.append(
+                    BasisTerm(self.label, columns.column_coordinates(position), basis, (penalty,))
                 )
-        return found
+        return curves
 
     def _trend_effects(self, trend: Floats) -> BasisTerm:
         rows = (self.columns.rows[:, self.columns.columns] - self.columns.center) @ self.to_columns
         axes = principal_axes(rows, TREND_AXES)
         axes = self.to_columns @ axes / (rows @ axes).std(axis=0) / np.sqrt(axes.shape[1])
-        chart = self.columns.chart(np.column_stack([trend[:-2], axes]))
-        basis = build_trend_effects(chart.apply(self.columns.rows), trend[-2:], CURVES)
+        coordinates = self.columns.coordinates(np.column_stack([trend[:-2], axes]))
+        basis = build_trend_effects(coordinates.apply(self.columns.rows), trend[-2:], CURVES)
         curved = (np.arange(basis.size) < basis.curved).astype(float)
         penalties = Penalty("trend", "trend", curved), Penalty("trend by axes", "trend", 1 - curved)
-        return BasisTerm(self.label, chart, basis, penalties)
+        return BasisTerm(self.label, coordinates, basis, penalties)
 
 
 class OtherTerms:
     """The random, smooth and linear terms, which are the same in every member."""
 
     def __init__(self, sample: Sample) -> None:
-        self.sample, self.x = sample, sample.x[sample.labeled]
+        self.sample = sample
+        self.x = sample.x[sample.labeled]
 
     def _of_kind(self, kind: str) -> list[ModelTerm]:
         return [term for term in self.sample.predictors.terms if term.kind == kind]
 
     def terms(self, member: Keywords) -> list[Term]:
-        smooths = [part for one in self._of_kind("smooth") for part in self._smooth(one, member)]
+        smooths = [part for term in self._of_kind("smooth") for part in self._smooth(term, member)]
         return [*self.random, *self._without_repeats(smooths), *self.linear]
 
     @cached_property
     def linear(self) -> list[BasisTerm]:
         """One term for each linear column, and last the intercept."""
-        winsorized, found = self.sample.predictors.winsorized, []
+        winsorized = self.sample.predictors.winsorized
+        terms = []
         for term in self._of_kind("linear"):
-            own = np.array(term.columns)
-            width = np.ptp(winsorized.box, axis=0)[own[0]] or 1.0
-            chart = CoordinateMap(own, winsorized.center[own], np.array([[2 / width]]))
-            found.append(BasisTerm(term.name, chart, Plane(np.array([False, True]))))
+            columns = np.array(term.columns)
+            width = np.ptp(winsorized.box, axis=0)[columns[0]] or 1.0
+            coordinates = CoordinateMap(
+                columns, winsorized.center[columns], np.array([[2 / width]])
+            )
+            terms.append(BasisTerm(term.name, coordinates, Plane(np.array([False, True]))))
         nowhere = CoordinateMap(np.zeros(0, np.intp), np.zeros(0), np.zeros((0, 0)))
-        return [*found, BasisTerm(INTERCEPT, nowhere, Plane(np.array([True])))]
+        return [*terms, BasisTerm(INTERCEPT, nowhere, Plane(np.array([True])))]
 
     @cached_property
     def random(self) -> list[LevelEffects]:
-        found = []
+        effects = []
         for term in self._of_kind("random"):
             if self.is_noise(term):
                 continue
             assert term.group is not None
             levels = np.unique(self.x[:, term.group]).astype(np.intp)
             slope = self._multiplier(term.columns[0]) if term.columns else None
-            found.append(LevelEffects(term.name, term.group, levels, slope))
-        return found
+            effects.append(LevelEffects(term.name, term.group, levels, slope))
+        return effects
 
     def is_noise(self, term: ModelTerm) -> bool:
         """Whether it is a random intercept with one label a level, which only adds to the noise."""
@@ -303,49 +343,59 @@ class OtherTerms:
         columns = OldColumns(self.sample, term.columns)
         basis: Basis | None
         if len(term.columns) == 1:
-            chart, basis = columns.column_chart(0), columns.curves(0, SMOOTH_CURVES, term.period)
-            chart = chart._replace(limits=None) if term.period else chart
+            coordinates = columns.column_coordinates(0)
+            basis = columns.curves(0, SMOOTH_CURVES, term.period)
+            coordinates = coordinates._replace(limits=None) if term.period else coordinates
         else:
             matrix = columns.scaling_matrix(member["scaling"] != "none")
-            spread = columns.metric_chart(matrix).apply(columns.rows).std() or 1.0
-            chart = columns.metric_chart(matrix / spread)
-            basis = columns.surfaces(chart, member["landmarks"], SMOOTH_NEIGHBORHOOD, curved=True)
-        dimensions = chart.matrix.shape[1]
+            spread = columns.metric_coordinates(matrix).apply(columns.rows).std() or 1.0
+            coordinates = columns.metric_coordinates(matrix / spread)
+            basis = columns.surfaces(
+                coordinates, member["landmarks"], SMOOTH_NEIGHBORHOOD, curved=True
+            )
+        dimensions = coordinates.matrix.shape[1]
         multipliers: dict[str, Multiplier | None] = {term.name: None}
         if term.group is not None:
             levels = enumerate(term.levels)
             multipliers = {f"{term.name}: {name}": Multiplier(term.group, i) for i, name in levels}
         elif term.by is not None:
             multipliers = {term.name: self._multiplier(term.by)}
-        has_intercepts = any(one.group == term.group and not one.slope for one in self.random)
+        has_intercepts = any(
+            effect.group == term.group and not effect.slope for effect in self.random
+        )
         plane = np.r_[not has_intercepts, np.full(dimensions, term.period is None)]
         for name, multiplier in multipliers.items():
-            yield BasisTerm(term.name, chart, Plane(plane), (), multiplier)
+            yield BasisTerm(term.name, coordinates, Plane(plane), (), multiplier)
             if isinstance(basis, Surfaces):
                 pair = roughness_penalties(f"{name}: ", basis.roughness, dimensions)
-                yield BasisTerm(term.name, chart, basis, pair, multiplier)
+                yield BasisTerm(term.name, coordinates, basis, pair, multiplier)
             elif basis:
                 penalty = Penalty(name, "smooth", np.ones(basis.size))
-                yield BasisTerm(term.name, chart, basis, (penalty,), multiplier)
+                yield BasisTerm(term.name, coordinates, basis, (penalty,), multiplier)
 
     def _without_repeats(self, parts: list[BasisTerm]) -> list[BasisTerm]:
         """Drop each column of a smooth's plane that the linear terms or earlier planes span."""
-        if not (planes := [part for part in parts if not part.penalties and part.size]):
+        planes = [part for part in parts if not part.penalties and part.size]
+        if not planes:
             return parts
-        terms, x = [*self.linear, *planes], self.sample.predictors.winsorized.x
+        terms = [*self.linear, *planes]
+        x = self.sample.predictors.winsorized.x
         width = sum(term.size for term in terms)
         rows = (np.hstack([term.columns(x[at]) for term in terms]) for at in blocks(len(x), width))
-        gram = sum((own.T @ own for own in rows), np.zeros((width, width)))
-        span, is_new = np.zeros((len(reduced := gram_rows(gram, gram.diagonal())), 0)), []
+        gram = sum((block.T @ block for block in rows), np.zeros((width, width)))
+        reduced = gram_rows(gram, gram.diagonal())
+        span = np.zeros((len(reduced), 0))
+        is_new = []
         for column in reduced.T:
             rest = column - span @ (span.T @ column)
             is_new.append(np.linalg.norm(rest) > 1e-6 * np.linalg.norm(column))
             if is_new[-1]:
                 span = np.column_stack([span, rest / np.linalg.norm(rest)])
-        flags, found = iter(is_new[len(self.linear) :]), []
+        flags = iter(is_new[len(self.linear) :])
+        thinned = []
         for part in parts:
             if isinstance(part.basis, Plane):
-                kept = np.array([one and next(flags) for one in part.basis.kept])
+                kept = np.array([is_kept and next(flags) for is_kept in part.basis.kept])
                 part = replace(part, basis=Plane(kept))
-            found.append(part)
-        return found
+            thinned.append(part)
+        return thinned
