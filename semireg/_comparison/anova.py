@@ -1,19 +1,24 @@
 """Test whether the terms that one formula adds to another matter."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
 from semireg._core.model_term import ModelTerm, NamedTerm
+from semireg._families import BINOMIAL, GAUSSIAN, SQUARE_ROOT
 from semireg._formula import Design
 from semireg._gam.score_tests import added_tests
 from semireg._inference.goodness import deviance
 from semireg._inference.score_test import flip_test
 from semireg._inference.term_tests import joint_test
+from semireg._model.fitting import fit_model
 from semireg._model.model import Model
 from semireg._report.tidy import glance
 from semireg._result.result import Result, model_of
 from semireg._utils.runtime import single_threaded
 
+CHOSEN_FAMILIES = (GAUSSIAN, SQUARE_ROOT, BINOMIAL)
 FEWEST_TO_TEST = 10  # fewer labels have too few patterns of signs
 
 
@@ -37,7 +42,8 @@ def anova(smaller: Result, larger: Result) -> pd.DataFrame:
     ----------
     smaller, larger : Result
         Fits to the same labels, with one family and the same offsets. Each term of `smaller` must
-        be in `larger`, or within one of its smooths.
+        be in `larger`, or within one of its smooths. If the default chose different families for
+        them, `smaller` is refitted in the family of `larger`.
 
     Returns
     -------
@@ -70,6 +76,8 @@ def anova(smaller: Result, larger: Result) -> pd.DataFrame:
 
 def _table(smaller: Model, larger: Model) -> pd.DataFrame:
     added = _added_terms(smaller.frame.design, larger.frame.design)
+    smaller = _in_family_of(smaller, larger)
+    larger = _in_family_of(larger, smaller)
     _require_same_labels(smaller, larger)
     with single_threaded():
         tests = [test for test in _tests(smaller, larger, added) if not np.isnan(test[1])]
@@ -85,6 +93,16 @@ def _table(smaller: Model, larger: Model) -> pd.DataFrame:
         table = table.assign(deviance=list(map(deviance, models)))
     table = table.assign(statistic=[np.nan, statistic], p_value=[np.nan, p_value])
     return table.set_axis(["smaller", "larger"])
+
+
+def _in_family_of(model: Model, other: Model) -> Model:
+    """Refit a model whose call left the family open, if the other has one that it might choose."""
+    family = other.sample.family
+    is_open = getattr(model.call.estimator, "chooses_family", False) and model.sample.is_plain
+    if not is_open or family is model.sample.family or family not in CHOSEN_FAMILIES:
+        return model
+    call = replace(model.call, arguments={**model.call.arguments, "family": family.name})
+    return fit_model(call, model.frame)
 
 
 def _tests(smaller: Model, larger: Model, added: list[ModelTerm]) -> list[tuple[float, float]]:

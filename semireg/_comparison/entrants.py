@@ -19,6 +19,9 @@ from semireg._model.model import Model
 from semireg._papers.space import MOST_NODES
 from semireg._result.result import Result, model_of
 
+COPIED_SHARE = 0.05  # fewer copies than this decide no ranking, and fewer differences are slips
+FEWEST_ORIGINALS = 20  # so few distinct rows are the cells of a design, and not a sample
+
 
 class Entrant(NamedTuple):
     """A method with its data. Entrants may differ in their terms and their unlabeled rows."""
@@ -60,6 +63,29 @@ def _judging_family(given: Any, families: Iterable[Family]) -> tuple[Family, lis
         return [*of_classes, *by_loss.values()][0], []
     note = "The families differ, so RMSE ranks the methods. `family` names another loss."
     return GAUSSIAN, [note]
+
+
+def _with_copies_grouped(contest: Contest) -> Contest:
+    """Hold out copies of a row together, or a method that repeats its nearest label would win.
+
+    Labels with the same predictors are taken for copies if nearly all of them agree, which
+    replicates with any noise do not. They stay apart where the rows to predict are copies too.
+    """
+    judge = contest.judge
+    sites = judge.label_sites
+    repeats = len(judge.y) - len(sites.first)
+    differing = np.sum(judge.y != judge.y[sites.first][sites.of_row])
+    are_copies = repeats >= COPIED_SHARE * len(judge.y) and differing <= COPIED_SHARE * repeats
+    if judge.groups is not None or not are_copies or len(sites.first) < FEWEST_ORIGINALS:
+        return contest
+    site = judge.predictors.sites.of_row
+    at_a_label = np.isin(site[~judge.is_labeled], site[judge.labeled])
+    if 2 * at_a_label.sum() > len(at_a_label):
+        return contest
+    note = (
+        f"{repeats:,} labeled rows are copies of others, and each was held out with its original."
+    )
+    return contest._replace(judge=replace(judge, groups=site), notes=[*contest.notes, note])
 
 
 # Methods that are given with a formula
@@ -132,7 +158,7 @@ def enter_methods(
         notes += by_note({name: [f"left out. {e.failure}"] for name, e in unfit.items()})
     else:
         entrants |= unfit
-    return Contest(entrants, frame, judge, notes + by_note(departures))
+    return _with_copies_grouped(Contest(entrants, frame, judge, notes + by_note(departures)))
 
 
 def _departures(call: Call, frame: ModelFrame, family: Family) -> list[str]:
@@ -195,7 +221,7 @@ def enter_fits(fits: Mapping[str, Result], family: Any, groups: str | None, seed
         raise ValueError(f"{response} is not a binomial response. Leave `family` out.")
     require_in_range(frame, judge)
     entrants = {name: Entrant(m.call, m.frame, m.sample) for name, m in models.items()}
-    return Contest(entrants, frame, judge, notes)
+    return _with_copies_grouped(Contest(entrants, frame, judge, notes))
 
 
 def _grouped_labels(models: Mapping[str, Model], groups: str | None) -> tuple[ModelFrame, Sample]:

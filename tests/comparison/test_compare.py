@@ -268,3 +268,17 @@ def test_the_plot_shows_the_table(air):
 def test_bad_arguments(air, arguments, error, message):
     with pytest.raises(error, match=message):
         compare(**{"formula": OZONE, "data": air, "methods": QUICK} | arguments)
+
+
+def test_copied_rows_do_not_make_the_nearest_label_the_best_method():
+    a, b, noise = np.random.default_rng(0).normal(size=(3, 60))
+    once = pd.DataFrame({"a": a, "b": b, "y": a + noise})
+    df = pd.concat([once, once[:50]], ignore_index=True)
+    methods = {"nearest": (wkr, {"h": 0.01}), "plane": (llr, {"h": 9})}
+    found = compare("y ~ a + b", df, methods=methods)
+    assert found.best == "plane"
+    assert "50 labeled rows are copies" in str(found)
+    hidden = semireg.evaluate("y ~ a + b", df, n_labeled=80, repeats=3, methods=methods, opt=False)
+    assert hidden.to_frame().index[0] == (80, "plane")
+    replicates = df.assign(y=df.y + np.linspace(0, 1, 110))
+    assert "copies" not in str(compare("y ~ a + b", replicates, methods=methods))

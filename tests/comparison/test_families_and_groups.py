@@ -12,7 +12,7 @@ from scipy.special import expit
 from sklearn import metrics
 from sklearn.model_selection import TimeSeriesSplit
 
-from semireg import UnavailableError, anova, compare, evaluate, llr, llsr, load, wkr
+from semireg import UnavailableError, anova, compare, datasets, evaluate, llr, llsr, load, wkr
 from semireg._inference.paired import Gap
 
 WKR = ("wkr", {"h": 0.7})
@@ -240,3 +240,11 @@ def test_anova_refuses_formulas_that_are_not_nested(small, large, message):
 def test_anova_needs_one_family():
     with pytest.raises(ValueError, match="one family"):
         anova(llsr("n ~ s(a)", DF), llsr("n ~ s(a) + b", DF, family="poisson"))
+
+
+def test_anova_refits_where_the_default_chose_another_family():
+    air = datasets.load_airquality()
+    larger = llsr("ozone ~ temp + wind", air, family="gaussian")
+    chosen, given = (llsr("ozone ~ temp", air, family=family) for family in (None, "gaussian"))
+    assert not np.allclose(chosen.fittedvalues, given.fittedvalues)
+    pd.testing.assert_frame_equal(anova(chosen, larger), anova(given, larger))

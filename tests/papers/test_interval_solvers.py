@@ -191,4 +191,5 @@ def test_a_solver_that_stops_early_warns(monkeypatch, method):
     for limit, steps in [("NEWTON_STEPS", 1), ("PLAIN_STEPS", 1), ("MOMENTUM_STEPS", 0)]:
         monkeypatch.setattr(solvers, limit, steps)
     with pytest.warns(ConvergenceWarning, match="of 4 query points"):
-        fit(method, *sample(), 0.5)
+        planes = fit(method, *sample(), 0.5)
+    assert np.isnan(planes).any()

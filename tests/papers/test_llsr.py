@@ -202,6 +202,9 @@ def test_the_iterative_solver_warns_when_it_stops_early(monkeypatch):
     with pytest.warns(ConvergenceWarning, match='did not converge.*solver="direct"'):
         fit = llsr("y ~ .", table(), h=0.5, gamma=1, solver="iterative")
     assert np.isfinite(fit.fittedvalues).all()
+    monkeypatch.setattr(solvers, "MOST_DIRECT_FLOPS", 0)
+    with pytest.raises(ValueError, match="did not converge"):
+        llsr("y ~ .", table(), h=0.5, gamma=1)
 
 
 @pytest.mark.parametrize("settings", [{"h": 0.7}, {"neighbors": 8, "ridge": 0.1}], ids=str)

@@ -126,8 +126,10 @@ class IterativeSolver:
     and move every height toward what the planes say, in proportion to the node's total weight.
     """
 
-    def __init__(self, system: LLSRSystem) -> None:
+    def __init__(self, system: LLSRSystem, was_requested: bool) -> None:
+        """If it stops early, that is an error unless the user asked for this solver."""
         self.system = system
+        self._was_requested = was_requested
         self._scale, is_isolated = _equilibrate(system)
         self._ties = np.where(is_isolated, 1, FALLBACK_TIES[0])[:, None]
         self._is_connected = _connected_to_labels(system)[:, None]
@@ -165,12 +167,14 @@ class IterativeSolver:
             direction = residual + direction * squares / previous
             heartbeat()
         if error.max() > TOLERANCE:
-            warn(
+            problem = (
                 f"The iterative solver did not converge: a sweep still moves a fitted value by "
-                f'{error.max():.1e} of the largest label. Use solver="direct", a larger `h` or '
-                f"`neighbors`, or a `ridge` above 0.",
-                ConvergenceWarning,
+                f"{error.max():.1e} of the largest label. Use a larger `h` or `neighbors`, fewer "
+                '`landmarks`, a `ridge` above 0, or solver="direct".'
             )
+            if not self._was_requested:
+                raise ValueError(problem)
+            warn(problem, ConvergenceWarning)
         return start + self._scale * change
 
 
@@ -196,4 +200,4 @@ def choose_solver(system: LLSRSystem, solver: str) -> DirectSolver | IterativeSo
             return DirectSolver(system)
         except SizeLimitError:
             pass
-    return IterativeSolver(system)
+    return IterativeSolver(system, was_requested=solver == "iterative")

@@ -116,11 +116,13 @@ def _widen(lower: Floats, upper: Floats, exponents: Floats) -> tuple[Floats, Flo
     return lower - widths, upper + widths
 
 
-def _warn_unless(converged: Bools, remedy: str) -> None:
+def _blank_unless(converged: Bools, result: Floats, remedy: str) -> None:
+    """Put NaN in the rows of ``result`` at which the solver failed, and warn of them."""
     if not converged.all():
+        result[~converged] = np.nan
         warn(
             f"The solver reached its step limit at {np.sum(~converged):,} of {len(converged):,} "
-            f"query points, so those fits are approximate. {remedy}",
+            f"query points, so those fits are NaN. {remedy}",
             ConvergenceWarning,
         )
 
@@ -137,7 +139,7 @@ def absolute_lwr_coefficients(
         data = basis.around(overall, y, y, basis.kernel(_exponents(x, queries[block], lam)))
         change, converged[block] = multipliers(basis.design, data, KERNEL_SHRINKAGE)
         result[block] = basis.coefficients(overall + change, queries[block])
-    _warn_unless(converged, "Try a smaller lam.")
+    _blank_unless(converged, result, "Try a smaller lam.")
     return result
 
 
@@ -177,7 +179,9 @@ def interval_lwr_coefficients(
         data = basis.around(anchor, *_widen(lower, upper, exponents), basis.weights)
         change, converged[block] = SOLVERS[loss, solver](basis.design, data, INTERVAL_SHRINKAGE)
         result[block] = basis.coefficients(anchor + change, queries[block])
-    _warn_unless(converged, "Try a smaller lam." if solver == "newton" else "Use solver='newton'.")
+    _blank_unless(
+        converged, result, "Try a smaller lam." if solver == "newton" else "Use solver='newton'."
+    )
     return result
 
 
