@@ -12,6 +12,8 @@ from semireg._gam.fit import PenalizedFit
 from semireg._utils.checks import require_landmarks
 from semireg._utils.exceptions import UnavailableError
 
+NOTED_WEIGHT = 0.1  # of the graph models, from which a note credits the unlabeled rows
+
 
 def describe(fit: PenalizedFit, arguments: Arguments, chose_family: bool) -> Description:
     """Describe a fit that a call with these arguments made."""
@@ -56,10 +58,11 @@ def model_name(fit: PenalizedFit) -> str:
     """Name the model as a statistician would cite it."""
     roles = {term.role for term in fit.formula_terms if not term.predictor}
     is_mixed = bool(fit.terms_of("random"))
+    has_classes = bool(fit.family.classes) or fit.family.is_binary
     if "joint" in roles:
         name = "penalized regression with the LLSR penalty"
         if fit.graph_weight or fit.members[0].keywords.get("ridge") is None:
-            name = "Gaussian process " + ("classification" if fit.family.classes else "regression")
+            name = "Gaussian process " + ("classification" if has_classes else "regression")
         return f"{name}, with random effects" if is_mixed else name
     words = [] if fit.family.is_least_squares else ["generalized"]
     words.append("additive" if "smooth" in roles else "linear")
@@ -71,15 +74,13 @@ def _unlabeled_notes(fit: PenalizedFit) -> list[str]:
     """Say what the unlabeled rows did, as far as is known without a refit."""
     if fit.sample.rows == len(fit.sample.labeled):
         return []
-    if fit.graph_weight:
+    if fit.graph_weight >= NOTED_WEIGHT:
         return [
             "The unlabeled rows traced the shape of the data. Models that follow it, with the "
             f"penalty of Rwebangira and Lafferty, have {fit.graph_weight:.0%} of the weight; "
             "unlabeled_gain() measures the gain."
         ]
-    if any(
-        penalty.is_on_curvature for m in fit.members for t in m.terms for penalty in t.penalties
-    ):
+    if any(term.role in ("joint", "smooth") for term in fit.formula_terms):
         return [
             "The unlabeled rows only helped to set the scales and the basis of the smooth; "
             "unlabeled_gain() measures any gain."

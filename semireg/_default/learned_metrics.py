@@ -73,12 +73,12 @@ def learn_metrics(sample: Sample) -> list[Learned]:
     if labels < FEWEST_LABELS or not sample.response.any():
         return [Learned(even, 0.0, 0.0)]
 
-    shrunk = replace(even, matrix=even.matrix / np.sqrt(len(frame.names)))
+    shrunk = replace(even, matrix=even.matrix / np.sqrt(views.count))
     single_length = View(shrunk, np.zeros(even.matrix.shape[1], np.intp), ["even"], {})
     baseline = surface_process(sample, single_length)[0].mode()
     metrics = [Learned(even, 0.0, -2 * baseline.evidence / labels)]
     candidates = {"terms": views.terms}
-    if len(frame.names) > 1:
+    if views.count > 1:
         candidates |= {"sharp": views.terms, "axes": views.axes}
     elif views.terms.metric.bend is None:
         return metrics
@@ -95,5 +95,5 @@ def _leading_axes(views: Views, view: View) -> Metric:
     """Cut a view's metric to its leading principal axes, with a variance of 1 for each term."""
     points = views.points(view, views.rows)
     axes = principal_axes(points / points.std(axis=0).max(), MAX_DIRECTIONS, LEAST_AXIS)
-    axes *= np.sqrt(len(views.frame.names) / (points @ axes).var(axis=0).sum())
+    axes *= np.sqrt(views.count / (points @ axes).var(axis=0).sum())
     return replace(view.metric, matrix=view.metric.matrix @ axes)

@@ -3,10 +3,11 @@
 The prior is a mixture of these. Each is a `Settings`, whose metric has the model's name.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
+from semireg._default.process import Process
 from semireg._default.settings import Settings
 from semireg._default.size import MOST_CURVES
 from semireg._gam.bases.roughness import Neighborhood
@@ -24,16 +25,20 @@ class Variant(NamedTuple):
     curves: bool = True
     surface: bool = True
     shift: float = 0.0  # is added to the prior centres of its log variances
+    focus: Callable[[Process], Process] | None = None  # centres the lengths where the labels point
 
 
 VARIANTS = {
     "terms": Variant("terms"),
-    "sharp": Variant("terms", -2.0),  # one term has a short length; see `Process.sharpened`
-    "pair": Variant("terms", 1.0, curves=False),  # two terms interact; see `Process.paired`
+    "sharp": Variant("terms", -2.0, focus=Process.sharpened),  # one term has a short length
+    "pair": Variant("terms", 0.0, curves=False, focus=Process.paired),  # two terms interact
     "lines": Variant("terms", 1.0, curves=False, surface=False),
     "flat": Variant("terms", 3.0, curves=False, surface=False, shift=-7.0),  # next to no effect
     "axes": Variant("axes", 1.0),  # the terms are the principal axes, as suits spectra
     "unscaled": Variant("unscaled", whitened=False, curves=False),  # as suits pixels
+    # The curve of a single column may be much wigglier toward one of its ends.
+    "warped low": Variant("warped_low", -4.0, focus=Process.sharpened),
+    "warped high": Variant("warped_high", -4.0, focus=Process.sharpened),
 }
 
 GRAPH_NEIGHBORS = (2, 4, 8)  # few keep a thin curve from touching itself; more average out noise
@@ -58,6 +63,8 @@ def competing_models(joint: JointSmooth, landmarks: int, with_linear: bool) -> I
     suits = {
         "axes": len(joint.views.frame.numeric) > 1 and joint.count > 1,
         "pair": 1 < len(joint.views.terms.names) <= MOST_CURVES,
+        "warped low": joint.count == len(joint.views.graded) == 1,
+        "warped high": joint.count == len(joint.views.graded) == 1,
         "unscaled": joint.views.unscaled is not None,
     }
     for name, variant in VARIANTS.items():

@@ -2,12 +2,13 @@
 
 A Gaussian process is a penalized regression whose coefficients have independent normal priors. A
 line is a column with a ridge penalty. A curve is a sum of cosines, whose variances fall with their
-frequency. The surface is a basis of its own kernel, centred at the labels.
+frequency. The surface is a basis of its own kernel, centred at the labels. A block of columns has
+one ridge penalty for them all, and in place of curves it has functions on its neighbour graph.
 """
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from semireg._default.settings import Settings
 from semireg._default.size import MOST_CURVES, OFFERED_LANDMARKS, SPREAD_ROWS
 from semireg._gam.assembly import Assembly
 from semireg._gam.bases.builders import build_bumps, build_waves
+from semireg._gam.bases.diffusion import build_diffusion
 from semireg._gam.bases.functions import Plane
 from semireg._gam.bases.landmarks import spread_landmarks
 from semireg._gam.columns import can_curve
@@ -67,6 +69,8 @@ class PriorTerms:
         terms = [*self._once(("lines", variant.view), lambda: self._lines(view))]
         if variant.curves and len(view.curved) <= MOST_CURVES:
             terms += self._once(("curves", variant.view), lambda: self._curves(view))
+        if variant.surface:
+            terms += self._once(("diffusions", variant.view), lambda: self._diffusions(view))
         if variant.whitened and self.joint.count > 1:
             terms.append(self._whitened)
         return terms
@@ -102,19 +106,24 @@ class PriorTerms:
         return BasisTerm(self.joint.label, coordinates, basis, (penalty,))
 
     def _coordinates(
-        self, metric: Metric, which: Ints | list[int] | slice = slice(None)
+        self, metric: Metric, which: Ints | list[int] | slice = slice(None), is_line: bool = False
     ) -> CoordinateMap:
-        """Give some of a metric's coordinates, as a map that reads only the columns it needs."""
+        """Give some of a metric's coordinates, as a map that reads only the columns it needs.
+
+        A line goes on for ever, and so its band goes on widening. Other parts level off.
+        """
         columns = self.joint.columns
         matrix = metric.matrix[:, which]
         read = np.flatnonzero(matrix.any(axis=1))
-        limits = (columns.limits[0][read], columns.limits[1][read])
+        low, high = (limit[read] for limit in columns.limits)
+        if is_line:
+            low, high = np.outer([-np.inf, np.inf], np.ones(len(read)))
         log_scale = None
         if metric.bend is not None and metric.bend[1, read].any():
             log_scale = LogScale(*metric.bend[:, read])
-            limits = log_scale.within_poles(*limits)
+            low, high = log_scale.within_poles(low, high)
         center = columns.center[read]
-        return CoordinateMap(columns.columns[read], center, matrix[read], limits, log_scale)
+        return CoordinateMap(columns.columns[read], center, matrix[read], (low, high), log_scale)
 
     def _straight(self, coordinates: CoordinateMap, penalties: list[Penalty]) -> BasisTerm:
         slopes = Plane(np.arange(coordinates.matrix.shape[1] + 1) > 0)
@@ -122,7 +131,7 @@ class PriorTerms:
 
     def _ridge_regression(self, name: str, metric: Metric, weight: float = 1.0) -> BasisTerm:
         penalty = Penalty(name, "straight", np.full(metric.matrix.shape[1], weight))
-        return self._straight(self._coordinates(metric), [penalty])
+        return self._straight(self._coordinates(metric, is_line=True), [penalty])
 
     @cached_property
     def _ridge(self) -> BasisTerm:
@@ -137,11 +146,30 @@ class PriorTerms:
     def _lines(self, view: View) -> Iterator[BasisTerm]:
         """Build a line in each term, and one more in each logged column as it was before."""
         metric = view.metric
-        yield self._lines_of("line", view, metric, np.arange(len(view.term)))
-        if metric.bend is not None:
-            raw = replace(metric, matrix=self.joint.views.frame.to_columns, bend=None)
+        apart = np.flatnonzero(~np.isin(view.term, list(view.blocks)))
+        if len(apart):
+            yield self._lines_of("line", view, metric, apart)
+        for term, columns in view.blocks.items():
+            name = f"line: {view.names[term]}"
+            self.parts[name] = Part("line", term)
+            yield self._ridge_regression(name, columns)
+        if metric.bend is not None and view.unlogged is not None:
+            raw = replace(metric, matrix=view.unlogged, bend=None)
             logged = np.flatnonzero(metric.matrix[metric.bend[1] != 0].any(axis=0))
             yield self._lines_of("raw line", view, raw, logged)
+
+    def _diffusions(self, view: View) -> Iterator[BasisTerm]:
+        """Build the functions on the neighbour graph of each block, which need no label."""
+        columns = self.joint.columns
+        for term in view.blocks:
+            name = f"diffusion: {view.names[term]}"
+            coordinates = self._coordinates(view.metric, np.flatnonzero(view.term == term))
+            points = coordinates.apply(columns.rows)
+            basis = columns.predictors.kept(name, partial(build_diffusion, points))
+            if basis is not None:
+                self.parts[name] = Part("diffusion", term)
+                penalty = Penalty(name, "curve", np.ones(basis.size))
+                yield BasisTerm(self.joint.label, coordinates, basis, (penalty,))
 
     def _lines_of(self, kind: str, view: View, metric: Metric, which: Ints) -> BasisTerm:
         penalties = []
@@ -149,7 +177,7 @@ class PriorTerms:
             name = f"{kind}: {view.names[term]}"
             self.parts[name] = Part(kind, term)
             penalties.append(Penalty(name, "straight", 1.0 * (view.term[which] == term)))
-        return self._straight(self._coordinates(metric, which), penalties)
+        return self._straight(self._coordinates(metric, which, is_line=True), penalties)
 
     def _curves(self, view: View) -> Iterator[BasisTerm]:
         """Build a curve in each numeric term, with a penalty on its size and one on its detail."""

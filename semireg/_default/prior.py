@@ -54,6 +54,7 @@ PRIOR = {
     "roughness": LogPrior(-6.0, 4.0),  # of those functions
     "group": LogPrior(-1.0, 2.5),  # an effect that the labels of one group share
     "other": LogPrior(0.0, 1.0),  # a multiple of a first estimate of the formula's other terms
+    "diffusion": LogPrior(-2.0, 2.0, (1, 0, 0, 0)),  # along the neighbour graph of a block
 }
 
 

@@ -150,9 +150,7 @@ class Regression:
         variant = VARIANTS[model.metric.name]
         process.prior.center[1 : 1 + len(parts)] += variant.shift
         process = process._replace(log_odds=variant.log_odds)
-        if model.metric.name == "pair":
-            return process.paired()
-        return process.sharpened() if model.metric.name == "sharp" else process
+        return variant.focus(process) if variant.focus else process
 
     def _linearize(self, eta: Floats, parameters: Floats) -> None:
         """Take the working response at these linear predictors as the process's response."""

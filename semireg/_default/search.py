@@ -47,9 +47,8 @@ def search(terms: PriorTerms, candidates: Sequence[Settings], average: bool) -> 
 def _posterior_draws(terms: PriorTerms, landmarks: int, average: bool) -> Iterator[Trial]:
     """Take the three steps. A model whose weight earns it no pair of draws keeps its mode."""
     regression = regression_for(terms, landmarks)
-    # Classes say too little to refute a linear or a flat model, whose narrow bands then miss.
-    family = terms.assembly.sample.family
-    models = competing_models(terms.joint, landmarks, not (family.is_binary or family.classes))
+    # Only exact evidence can refute a linear or a flat model, whose narrow bands would else miss.
+    models = competing_models(terms.joint, landmarks, terms.assembly.likelihood.family.is_quadratic)
     modes = [regression.mode(model) for model in models]
     errors = _sampling_errors(np.array([mode.log_densities for mode in modes])) if average else 0.0
     weights = _weights([mode.evidence for mode in modes], average, errors)

@@ -24,7 +24,7 @@ class JointSmooth:
         self.label = term.name
         self.columns = Columns(sample, term.columns)
         self.views = self.columns.predictors.kept("joint views", self._views)
-        self.count = len(self.views.frame.names)  # of the terms that vary
+        self.count = self.views.count
         self._surfaces: dict[tuple, list[BasisTerm]] = {}
 
     def _views(self) -> Views:

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy import special
 
 from semireg import Metric, datasets, llr, llsr
 
@@ -85,8 +86,28 @@ def test_extrapolation_is_tame(seed):
     df = datasets.make_gong(200, 40, seed=seed)
     fit, low, high = llsr("y ~ x", df), df.y.min(), df.y.max()
     assert fit.fittedvalues.between(2 * low - high, 2 * high - low).all()
-    far = fit.predict({"x": [-1e300, -5, 0.3, 1.7, 5, 1e300]})
-    assert (abs(far - df.y.mean()) < high - low).all()
+    near = fit.predict({"x": [0.3, 1.7]})
+    assert (abs(near - df.y.mean()) < high - low).all()
+    far = fit.predict({"x": [5, 10, 15]})
+    assert far[2] - far[1] == pytest.approx(far[1] - far[0])
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson", "binomial"])
+def test_the_band_widens_beyond_the_data_and_holds_the_trend(family):
+    rng = np.random.default_rng(0)
+    df = pd.DataFrame({"year": np.repeat(np.arange(2015, 2021), 20)})
+    later = pd.DataFrame({"year": [2022, 2025, 2030, 2050]})
+    trend, continued = (0.4 * (rows.year - 2018) for rows in (df, later))
+    inverse_link, draw = {
+        "gaussian": (lambda eta: eta, lambda mean: rng.normal(mean, 0.2)),
+        "poisson": (np.exp, rng.poisson),
+        "binomial": (special.expit, lambda mean: rng.binomial(1, mean)),
+    }[family]
+    fit = llsr("y ~ year", df.assign(y=draw(inverse_link(trend))), family=family)
+    band = fit.get_prediction(later).conf_int()
+    assert inverse_link(continued).between(band.lower, band.upper).all()
+    assert fit.predict(later).is_monotonic_increasing
+    assert (np.diff(band.upper - band.lower) > 0).all()
 
 
 @pytest.mark.parametrize("labeled", [False, True])
@@ -103,10 +124,8 @@ def test_one_row_of_a_rare_level_is_no_outlier(labeled):
 def test_one_wild_unlabeled_value_is_remarked_and_leaves_the_other_rows_alone():
     air = datasets.load_airquality()
     clean = llsr("ozone ~ temp + wind", air)
-    wild = clean.update(data=air.assign(wind=air.wind.mask(air.index == 4, 9999)))
+    wild = clean.update(data=air.assign(wind=air.wind.mask(air.index == 4, 170)))
     assert "far beyond the labels' range, in wind (1)" in " ".join(wild.summary().notes)
     assert (wild.fittedvalues - clean.fittedvalues).drop(4).std() < 0.2 * air.ozone.std()
-    low, high = air.ozone.min(), air.ozone.max()
-    assert low - 2 * (high - low) < wild.fittedvalues[4] < high
-    nearer = wild.predict(air.iloc[[4]].assign(wind=10 * air.wind.max()))
-    assert nearer[4] == pytest.approx(wild.fittedvalues[4])
+    errors = wild.get_prediction().se_mean
+    assert errors[4] > 10 * errors.median()
