@@ -11,6 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from semireg._gam.banded import BandFactor, quadratic_forms, sparse_band
+from semireg._gam.label_factor import LabelFactor
 from semireg._gam.matrix import ModelMatrix, weight_roots
 from semireg._gam.posterior import Posterior
 from semireg._utils.memory import blocks
@@ -18,6 +19,7 @@ from semireg._utils.runtime import heartbeat
 from semireg._utils.types import Floats, Ints
 
 LEAST_LEFT = 1e-14  # of 1 - leverage
+INTERPOLATING = 1e-3  # with less, that difference and the residuals may have lost their digits
 
 
 class HeldOut(NamedTuple):
@@ -31,8 +33,15 @@ def held_out(
     """Give the linear predictors at each label without it, or without its whole group."""
     residuals, weights = posterior.working
     if groups is None and weights.ndim == 1:
-        odds = leverages / np.maximum(1 - leverages, LEAST_LEFT)
-        return HeldOut(posterior.eta - residuals * odds, posterior.scale * odds / weights)
+        left = np.maximum(1 - leverages, LEAST_LEFT)
+        exact_residuals = residuals
+        if left.min() < INTERPOLATING and isinstance(posterior.information, LabelFactor):
+            root = posterior.information.residual_root()
+            response = np.sqrt(weights) * (matrix.times(posterior.coefficients) + residuals)
+            exact_residuals = root @ (response @ root) / np.sqrt(weights)
+            left = np.maximum((root**2).sum(axis=1), LEAST_LEFT**2)
+        eta = posterior.eta + residuals - exact_residuals / left
+        return HeldOut(eta, posterior.scale * leverages / left / weights)
 
     if groups is None:
         # Without a label, its linear predictors have the covariance (I - VW)^-1 V.

@@ -211,6 +211,15 @@ class LabelFactor:
         reduced = (responses * self.weights).T @ self.span.columns
         return self.span.basis @ self._solve_within(reduced[None])[0].T
 
+    def residual_root(self) -> Floats:
+        """Give N, such that NN' is I less the hat matrix, for a single linear predictor.
+
+        It comes from an orthogonal complement, and keeps its digits where the fit interpolates.
+        """
+        span = self.span
+        stacked = np.vstack([span.columns * np.sqrt(self.weights), np.diag(span.precision**0.5)])
+        return linalg.qr(stacked)[0][: len(self.weights), stacked.shape[1] :]
+
     def variances(self, rows: MatrixRows) -> Floats:
         """Give z'H^-1 z for each row z."""
         by_predictor = self._by_predictor(rows.dense)
@@ -219,17 +228,20 @@ class LabelFactor:
         beyond = self.span.variances_beyond(by_predictor, reduced).sum(axis=0)
         return sum(map(_squares, [*white, coupled]), beyond)
 
-    def link_covariances(self, columns: Floats) -> Floats:
-        """Give the covariance of the linear predictors at each row of the columns they share."""
+    def link_covariances(self, columns: Floats | None = None) -> Floats:
+        """Give the covariance of the linear predictors at each row of the columns they share.
+
+        By default the rows are the labels, which have nothing beyond the span.
+        """
         classes, _, count = self._coupling.shape
-        reduced = columns @ self.span.basis
-        beyond = self.span.variances_beyond(columns, reduced)
-        covariances = np.zeros((len(columns), classes, classes))
+        reduced = self.span.columns if columns is None else columns @ self.span.basis
+        beyond = 0 if columns is None else self.span.variances_beyond(columns, reduced)
+        covariances = np.zeros((len(reduced), classes, classes))
         for number, root in enumerate(self._inverse_roots):
             covariances[:, number, number] = beyond + _squares(_times_upper(reduced, root))
         if classes == 1:
             return covariances
-        for part in blocks(len(columns), classes * count):
+        for part in blocks(len(reduced), classes * count):
             coupled = (reduced[part] @ self._coupling).swapaxes(0, 1)
             covariances[part] += coupled @ coupled.swapaxes(1, 2)
         return self.contrasts.T @ covariances @ self.contrasts

@@ -238,11 +238,12 @@ class Posterior:
 
     def leverages(self, matrix: ModelMatrix) -> Floats:
         """Give the weight of each label in its own fit, in the working problem."""
-        return traces(self.covariances_at_labels(matrix), self.working.weights)
+        leverages = traces(self.covariances_at_labels(matrix), self.working.weights)
+        return np.minimum(leverages, self.layout.predictors)  # against rounding
 
     def covariances_at_labels(self, matrix: ModelMatrix) -> Floats:
         """Give the first of `link_covariances`."""
         if isinstance(self.information, Factor):
             return link_covariances(self.factor, matrix)[0]
-        covariances = self.information.link_covariances(matrix.shared_columns())
+        covariances = self.information.link_covariances()
         return covariances.reshape(self.working.weights.shape)

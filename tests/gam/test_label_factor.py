@@ -132,3 +132,13 @@ def test_both_factors_give_the_mean_block():
     expected = np.mean([whole[np.ix_(at, at)] for at in posterior.layout.shared_places], axis=0)
     for factor in (posterior.information, posterior.factor):
         assert_allclose(factor.mean_block(posterior.layout), expected, rtol=1e-7, atol=1e-8)
+
+
+def test_held_out_values_are_those_of_refits_where_the_fit_interpolates():
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 3)), columns=list("abc"))
+    table["y"] = (np.sin(2 * table.a) + table.b * table.c).where(table.index < 25)
+    settings = llsr("y ~ a + b + c", table, family="gaussian", average=False).settings
+    settings["penalties"] = {name: 1e-12 * w for name, w in settings["penalties"].items()}
+    fit = llsr("y ~ a + b + c", table, **settings | {"gamma": 1e-12 * settings["gamma"]})
+    assert fit.hat_diag.between(0.999, 1).all()
+    assert fit.loocv == pytest.approx(fit.cross_validate(25, retune=False).mse, rel=1e-3)
