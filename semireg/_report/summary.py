@@ -147,7 +147,7 @@ def _in_sample_facts(model: Model) -> Facts:
         scales = fit.family.facts(fit.parameters, goodness.scale(model))
         facts += [(f"{name}:", number(value)) for name, value in scales]
         aic = goodness.aic(model)
-        return [*facts, ("AIC:", f"{aic:.1f}" if np.isfinite(aic) else "NA")]
+        return [*facts, ("AIC:", f"{aic:.1f}")] if np.isfinite(aic) else facts
     if fit.has_leverage:
         facts.append(("Residual df:", f"{goodness.df_resid(model):.2f}"))
         facts.append(("Residual std. error:", number(goodness.scale(model) ** 0.5)))

@@ -9,6 +9,7 @@ from semireg._formula import CodedTerm
 from semireg._gam import components
 from semireg._inference import random_terms, term_estimates
 from semireg._inference.effects import effects_table, strongest_variables
+from semireg._inference.term_tests import block_test
 from semireg._model.model import Model
 from semireg._utils.markup import Cells, Facts, aligned, number, p_value
 from semireg._utils.types import Floats
@@ -133,12 +134,14 @@ def _whole_terms(model: Model, variables: set[str]) -> list[CodedTerm]:
 
 
 def _whole_term_rows(model: Model, terms: list[CodedTerm]) -> Cells:
+    """List each term's relevance. Only a block is tested, as the other tests cost several fits."""
     relevance = _relevance(model)
-    rows = [["Whole term", "Columns", "Relevance"]]
+    rows = [["Whole term", "Columns", "Relevance", "p-value"]]
     for term in terms:
         size = term.columns.stop - term.columns.start
-        rows.append([term.name, str(size), f"{relevance[term.name]:.3f}"])
-    return rows
+        test = p_value(block_test(model, term).p_value) if term.is_block else ""
+        rows.append([term.name, str(size), f"{relevance[term.name]:.3f}", test])
+    return rows if any(term.is_block for term in terms) else [row[:-1] for row in rows]
 
 
 def _relevance(model: Model) -> dict[str, float]:

@@ -80,7 +80,8 @@ def augment(model: Model, newdata: Any) -> pd.DataFrame:
 
 
 def _fitted(model: Model, values: Floats, kept: Bools) -> dict[str, Any]:
-    if not (classes := model.sample.family.classes):
+    classes = model.sample.family.classes
+    if not classes:
         return {".fitted": spread_rows(values, kept)}
     likeliest = class_column(model, values.argmax(axis=1), kept, pd.RangeIndex(len(kept)))
     chances = zip(classes, spread_rows(values, kept).T, strict=True)

@@ -835,9 +835,9 @@ class Result(MeansMethods, StudyMethods):
     def summary(self) -> "Summary":
         """A statsmodels summary: print it, or use ``as_html()`` and ``as_latex()``.
 
-        A penalized fit's gives its leave-one-out error, its average effects, and tables of any
-        linear, smooth and random terms. A local fit's gives its settings and its local slopes.
-        Notes below the tables say what to be wary of.
+        It names the model, and gives `expected_error` and the leave-one-out error. Then come the
+        effects that `tidy` returns and tables of any blocks and linear, smooth and random terms,
+        or a local fit's slopes. Notes below the tables say what to be wary of.
         """
         from semireg._report.summary import summarize
 

@@ -161,9 +161,11 @@ def test_a_block_has_one_line_and_the_other_terms_keep_theirs():
     df["y"] += df.filter(like="x1").sum(axis=1)
     fit = llsr("y ~ block('x*') + proxy", df)
     assert headers(fit) == ["Average effect", "Whole term"]
-    expected = [29, fit.relevance["block('x*')"]]
+    expected = [29, fit.relevance["block('x*')"], fit.term_tests.p_value["block('x*')"]]
     assert row(fit, "block('x*')") == pytest.approx(expected, rel=5e-3, abs=1e-3)
     assert len(row(fit, "proxy")) == 5
+    arrays = df[["y", "proxy"]].assign(spectrum=list(df.filter(regex="^x").to_numpy()))
+    assert row(llsr("y ~ .", arrays), "spectrum") == row(fit, "block('x*')")
     for summary in (fit.summary(), llr(fit.formula, df, h=5, ridge=1).summary()):
         assert "x12" not in str(summary)
 

@@ -25,7 +25,7 @@ PER_BIN = 15
 MOST_BINS = 10
 
 
-class View(NamedTuple):
+class ResidualPanel(NamedTuple):
     """One panel, with a point for each label."""
 
     title: str
@@ -87,7 +87,7 @@ def _residuals(model: Model, errors: Floats) -> tuple[Floats, str, list[str]]:
 
 def _views(
     model: Model, predicted: Floats, errors: Floats, residuals: Floats, name: str
-) -> list[View]:
+) -> list[ResidualPanel]:
     fit = model.fit
     response = response_label(model)
     prediction = f"Predicted {response}"
@@ -98,14 +98,18 @@ def _views(
 
     # An interpolating fit gives every label a leverage of 1, which shows nothing.
     if fit.has_leverage and np.ptp(fit.leverage) > 1e-6:
-        last = View("Influence", fit.leverage, "Leverage", residuals, residual, (0, 0))
+        last = ResidualPanel("Influence", fit.leverage, "Leverage", residuals, residual, (0, 0))
     else:
         observed = response if model.sample.is_exact else "Nearest value allowed"
-        last = View("Agreement", predicted, prediction, predicted + errors, observed, (0, 1))
+        last = ResidualPanel(
+            "Agreement", predicted, prediction, predicted + errors, observed, (0, 1)
+        )
     return [
-        View("Bias", predicted, prediction, residuals, residual, (0, 0)),
-        View("Normality", quantiles, "Normal quantile", residuals, residual, through_quartiles),
-        View("Spread", predicted, prediction, np.abs(residuals), f"Absolute {name}", None),
+        ResidualPanel("Bias", predicted, prediction, residuals, residual, (0, 0)),
+        ResidualPanel(
+            "Normality", quantiles, "Normal quantile", residuals, residual, through_quartiles
+        ),
+        ResidualPanel("Spread", predicted, prediction, np.abs(residuals), f"Absolute {name}", None),
         last,
     ]
 
@@ -119,7 +123,7 @@ def _shown(model: Model, residuals: Floats) -> Bools:
     return shown
 
 
-def _draw_view(ax: Axes, view: View, shown: Bools) -> None:
+def _draw_view(ax: Axes, view: ResidualPanel, shown: Bools) -> None:
     size = 4 if len(shown) < 300 else 2.5
     ax.plot(view.x[shown], view.y[shown], "o", color=BLUE, ms=size, mew=0, alpha=0.6, gid="label")
     ax.set(title=view.title, xlabel=view.x_label, ylabel=view.y_label)
@@ -129,7 +133,7 @@ def _draw_view(ax: Axes, view: View, shown: Bools) -> None:
         ax.axline((start, intercept + slope * start), slope=slope, **REFERENCE_LINE)
 
 
-def _draw_bin_means(ax: Axes, view: View, bins: int) -> None:
+def _draw_bin_means(ax: Axes, view: ResidualPanel, bins: int) -> None:
     groups = np.array_split(np.argsort(view.x, kind="stable"), bins)
     x = [view.x[group].mean() for group in groups]
     y = [view.y[group].mean() for group in groups]

@@ -24,13 +24,15 @@ MOST_NAMED = 30  # levels
 def plot_effects(model: Model, alpha: float, ax: Axes | None) -> Axes:
     alpha = require_alpha(alpha)
     variables = list(model.frame.design.effect_variables)
-    is_wide = len(variables) > MOST_EFFECTS and model.fit.has_slopes
+    can_rank = model.fit.has_slopes or bool(model.fit.terms)
+    is_wide = can_rank and len(variables) > MOST_EFFECTS
     if is_wide:
         variables = strongest_variables(model, variables, MOST_EFFECTS)
     effects = effects_table(model, alpha, variables=variables)
     if effects.empty:
         raise UnavailableError(
-            "The formula has no predictor that varies, so there are no average effects. Use plot()."
+            "The formula has no lone predictor that varies, so there are no average effects. "
+            "Use plot()."
         )
     notes = ["Each is the average slope times one SD, or the step between two levels."]
     if is_wide or len(effects) > MOST_EFFECTS:
