@@ -255,6 +255,14 @@ class Fit(ABC):
         """Say why the fit has no sound standard errors, if it has none."""
         return None if self.converged else "no convergence"
 
+    def is_unknown_at(self, x: Floats) -> Bools:
+        """Mark the rows of which the labels say nothing, such as those at a level with no label."""
+        return np.zeros(len(x), bool)
+
+    def guess(self, x: Floats) -> Floats:
+        """Predict every row, giving one that `is_unknown_at` an average of the labeled levels."""
+        return self.predict(x)
+
     def runaway_labels(self) -> Bools:
         """Mark the labels that are fitted at an infinite extreme."""
         return np.zeros(len(self.sample.labeled), bool)

@@ -37,13 +37,15 @@ def refit_each(
     rows: Ints | None = None,
     labels_only: bool = False,
 ) -> Iterator[Refit]:
-    """``refit`` at each of several settings, which share the work on the training sample."""
-    training, x = sample.hiding(hidden), sample.x[sample.labeled[hidden] if rows is None else rows]
+    """Do a ``refit`` at each of several settings, which share the work on the training sample."""
+    training = sample.hiding(hidden)
+    x = sample.x[sample.labeled[hidden] if rows is None else rows]
     if labels_only:
         training = training.take(training.labeled)
     for settings in candidates:
         if settings is None:
             choice, fit = estimator.estimate(training)
         else:
-            choice, fit = Choice(settings), estimator.fit(training, settings)
-        yield Refit(choice, fit.predict(x))
+            choice = Choice(settings)
+            fit = estimator.fit(training, settings)
+        yield Refit(choice, fit.guess(x))

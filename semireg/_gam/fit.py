@@ -24,6 +24,7 @@ from semireg._gam.posterior import Posterior
 from semireg._gam.robust import GroupedProblem, sandwich, usual_cov_type
 from semireg._gam.satterthwaite import with_smoothing_errors
 from semireg._gam.term import BasisTerm, CoordinateMap, Term
+from semireg._gam.undetermined import at_known_levels, is_unknown_at
 from semireg._utils.memory import blocks
 from semireg._utils.records import record
 from semireg._utils.runtime import heartbeat, single_threaded
@@ -453,6 +454,12 @@ class PenalizedFit(Fit):
             if self.is_separated or labels.lower.max() <= labels.upper.min():
                 return "wide labels"
         return "separation" if self.is_separated else super().failure()
+
+    def is_unknown_at(self, x: Floats) -> Bools:
+        return is_unknown_at(self, x)
+
+    def guess(self, x: Floats) -> Floats:
+        return self.predict(at_known_levels(self, x))
 
     def runaway_labels(self) -> Bools:
         return self._undetermined_labels(self.leader)

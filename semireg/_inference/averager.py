@@ -19,6 +19,7 @@ from semireg._utils.runtime import heartbeat
 from semireg._utils.types import Bools, Floats, Ints
 
 LINK_STEP = 1e-5  # the share of a change in the linear predictor over which a link's slope is taken
+CURVE_STEP = 1e-3  # for the slope of a function of the mean, in SDs of the labels
 ERROR_ROWS = 300  # of each average, for the error of a fit that has no coefficients
 FEW_SUMS = 4  # up to this many sums over rows are quicker one by one than through the columns
 
@@ -96,10 +97,11 @@ class Summand(NamedTuple):
 class Averager:
     """Averages of a fit over the rows ``x``: one for each cell, or for each class in each cell.
 
-    With a ``link`` they are of the combinations of linear predictors that its rows give. They may
-    be ``without`` some terms, by their labels. The effects of a random term are taken as known,
-    unless a cell's rows are all of one of its groups. So an average over groups has the error of
-    the population's, as a mixed model's coefficients have.
+    With a ``link`` they are of the combinations of linear predictors that its rows give, and with
+    a ``curve`` they are of that function of the mean. They may be ``without`` some terms, by their
+    labels. The effects of a random term are taken as known, unless a cell's rows are all of one of
+    its groups. So an average over groups has the error of the population's, as a mixed model's
+    coefficients have.
     """
 
     def __init__(
@@ -109,12 +111,14 @@ class Averager:
         cells: Cells,
         link: Floats | None = None,
         without: Collection[str] = (),
+        curve: Callable[[Floats], Floats] | None = None,
     ) -> None:
         self.fit = fit
         self.x = x
         self.cells = cells
         self._predictors = max(len(fit.linear_predictors), 1)
-        if link is None and fit.family.link == "identity":
+        self._curve = curve
+        if link is None and curve is None and fit.family.link == "identity":
             link = np.eye(self._predictors)[:1]
         self._link = link
         is_read: Any = (np.arange(self._predictors) == 0) | bool(fit.family.classes)
@@ -262,7 +266,12 @@ class Averager:
             return family.predicted(eta), family.predicted_slopes(eta)
         slopes = np.zeros((len(eta), 1, eta.shape[1]))
         slopes[:, 0, 0] = family.mean_slope(eta[:, 0])
-        return family.mean(eta[:, :1]), slopes
+        means = family.mean(eta[:, 0])
+        if self._curve:
+            step = CURVE_STEP * self.fit.sample.spread
+            slopes[:, 0, 0] *= (self._curve(means + step) - self._curve(means - step)) / (2 * step)
+            means = self._curve(means)
+        return means[:, None], slopes
 
     def _totals(self, source: Term, x: Floats, weights: Floats) -> dict[Term, Any]:
         """Sum the source's columns in each cell, with the weights of each term that shares it."""

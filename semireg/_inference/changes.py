@@ -228,12 +228,15 @@ def trend(grid: Grid, variable: GridVariable, masses: Floats, codes: Ints | None
     The number is cut at quantiles, and each row is moved from the lower edge of its bin to the
     upper. The bins' mean changes add up to a curve: the accumulated local effect of Apley and Zhu
     (2020). Its least-squares slope over all rows is an average of the slopes in the bins, each
-    weighted by the covariance of the number with itself clipped to that bin.
+    weighted by the covariance of the number with itself clipped to that bin. Beyond the labels
+    the curve would be a guess, so a row there counts at the end of their range.
 
     Each row of the sample counts by its ``masses``, in the cell that its ``codes`` give.
     """
     name, count = variable.name, grid.cells.size
     every = variable.values
+    if np.ptp(variable.at_labels):
+        every = every.clip(variable.at_labels.min(), variable.at_labels.max())
     edges = np.unique(np.quantile(every, np.linspace(0, 1, TREND_BINS + 1), method="nearest"))
     codes = np.zeros(len(every), np.intp) if codes is None else codes
     totals = np.bincount(codes, masses, count)

@@ -11,20 +11,23 @@ TAIL = 1e-15  # probabilities are kept this far from 0 and 1, which is about 8 S
 
 
 def has_level(model: Model) -> bool:
-    """Whether the null model has an intercept. As in statsmodels, a whole factor is one."""
+    """Say whether the null model has an intercept. As in statsmodels, a whole factor is one."""
     predictors = model.sample.predictors
     if predictors.has_intercept:
         return True
     linear = [term.columns[0] for term in predictors.terms if term.role == "linear"]
-    x, ones = predictors.x[model.sample.labeled][:, linear], np.ones(len(model.sample.y))
+    x = predictors.x[model.sample.labeled][:, linear]
+    ones = np.ones(len(x))
     return bool(linear) and np.allclose(x @ np.linalg.lstsq(x, ones, rcond=None)[0], ones)
 
 
 def deviance_explained(model: Model, held_out: bool = True) -> float:
-    """One minus the leave-one-out or fitted deviance over that of any intercept and offsets."""
+    """Compute one minus the held-out or fitted deviance over that of the intercept and offsets."""
     fit = model.require_penalized("deviance")
-    family, labels = fit.family, model.sample.labels()
-    base, first = fit.assembly.likelihood.base, np.eye(len(family.predictors))[0]
+    family = fit.family
+    labels = model.sample.labels()
+    base = fit.assembly.likelihood.base
+    first = np.eye(len(family.predictors))[0]
 
     def deviance(eta: Floats) -> float:
         return float(family.deviances(labels, eta, fit.parameters).sum())
@@ -45,13 +48,15 @@ def deviance_explained(model: Model, held_out: bool = True) -> float:
 
 
 def quantile_residuals(model: Model) -> Floats:
-    """Each label's place in its leave-one-out distribution, as a standard normal quantile.
+    """Find each label's place in its leave-one-out distribution, as a standard normal quantile.
 
     A count or an interval covers a range of places, and takes a seeded random one of them (Dunn
     and Smyth, 1996). A family that has no distribution function gets deviance residuals.
     """
-    fit, sample = model.require_penalized("quantile residuals"), model.sample
-    family, labels, eta = fit.family, sample.labels(), fit.held_out_eta(by_group=False)
+    fit = model.require_penalized("quantile residuals")
+    sample, family = fit.sample, fit.family
+    labels = sample.labels()
+    eta = fit.held_out_eta(by_group=False)
     low, high = family.places(labels, eta, fit.parameters)
     if np.isnan(high).all():
         deviances = family.deviances(labels, eta, fit.parameters)

@@ -18,6 +18,7 @@ from semireg._inference.imputed import by_draw, mixture_sd
 from semireg._inference.infer import Inferred, error_model, infer
 from semireg._inference.levels import read_levels
 from semireg._inference.row_sample import row_budget, row_masses, sampled_rows, usable_rows
+from semireg._inference.rows import known_rows
 from semireg._inference.term_estimates import coefficients
 from semireg._inference.unshrunk import unshrunk_errors, written_contrasts
 from semireg._model.model import Model, kept_with_model
@@ -138,7 +139,7 @@ def slopes(model: Model, newdata: Any) -> pd.DataFrame:
     """Compute each variable's effects at each row, with their standard errors."""
     design = model.frame.design
     table = as_frame(newdata, "newdata")
-    _, kept, index = design.transform(table)
+    _, kept, index = known_rows(model, table)
     table = table[kept] if kept.any() else model.table_of(np.arange(1))
     most_levels = max([1, *map(len, design.levels.values())])
     terms = (term for predictor in model.fit.linear_predictors for term in predictor.coefficients)

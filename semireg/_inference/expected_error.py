@@ -10,7 +10,7 @@ from scipy import special
 from semireg._core.splitters import RandomFolds
 from semireg._inference import goodness
 from semireg._inference.bands import FittedMean
-from semireg._inference.rows import in_empty_cell
+from semireg._inference.rows import is_unknown
 from semireg._model.model import Model, kept_with_model
 from semireg._utils.types import Floats, Ints
 
@@ -33,7 +33,7 @@ def expected_error(model: Model) -> float:
         return float(np.sqrt(np.average(residuals**2, weights=sample.weights)))
     most = MOST_VALUES // max(len(fit.family.classes), 1)
     rows = sample.some_rows(most, ~sample.is_labeled)
-    rows = rows[~in_empty_cell(model, sample.x[rows])]
+    rows = rows[~is_unknown(model, sample.x[rows])]
     if len(rows):
         mean = FittedMean(model, sample.x[rows], fit.predict(sample.x[rows]))
         eta, variances = fit.eta_at(mean.x), mean.link_errors.variances

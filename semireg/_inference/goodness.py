@@ -21,7 +21,7 @@ def training_loss(model: Model) -> float:
 
 
 def scale(model: Model) -> float:
-    """For a family that is not Gaussian, its own, on the labels' mean weight."""
+    """Estimate the residual variance, or another family's own scale, at the labels' mean weight."""
     fit = model.fit
     if not fit.family.is_least_squares:
         usual = model.sample.precision[model.sample.labeled].mean()
@@ -40,8 +40,9 @@ def deviance(model: Model) -> float:
 
 def llf(model: Model) -> float:
     """As in statsmodels, a Gaussian likelihood is taken at its own best variance."""
-    fit, labels = model.require_penalized("likelihood"), model.sample.labels()
-    if fit.family.has_scale and any(term.is_serial for term in fit.leader.layout.terms):
+    fit = model.require_penalized("likelihood")
+    labels = model.sample.labels()
+    if fit.family.has_scale and any(term.is_serial for term in fit.terms):
         return np.nan  # given that term's values the noise may be 0, and this unbounded
     parameters = fit.parameters
     if fit.family.is_least_squares:
@@ -52,18 +53,34 @@ def llf(model: Model) -> float:
 
 
 def aic(model: Model) -> float:
-    return -2 * llf(model) + 2 * edf(model)
+    return -2 * llf(model) + 2 * (edf(model) + _searched_df(model))
+
+
+def _searched_df(model: Model) -> float:
+    """Count the degrees of freedom that the search spent on the joint smooth of plain terms.
+
+    It learns how much each term matters, which counts as one. And the members' disagreement about
+    the labels is variance that the edf omit, so it is added too.
+    """
+    if not model.joint_terms:
+        return 0.0
+    fit = model.require_penalized("likelihood")
+    between = 0.0
+    for weight, member in fit.mixture:
+        gaps = member.working._replace(residuals=member.eta - fit.eta)
+        between += weight * float(np.sum(gaps.residuals * gaps.scores)) / (fit.scale or 1)
+    return len(model.joint_terms) + between
 
 
 def explained(model: Model, loss: float) -> float:
-    """R-squared: one minus ``loss`` over that of the null model; NaN if they are constant."""
+    """Compute one minus ``loss`` over that of the null model; NaN if the labels are constant."""
     y, weights = model.sample.y, model.sample.weights
     variance = mean_square(y - has_level(model) * np.average(y, weights=weights), weights)
     return 1 - loss / variance if model.sample.response.any() else np.nan
 
 
 def rsquared(model: Model) -> float:
-    """For a family that is not Gaussian, the share of the deviance that is explained."""
+    """Compute R-squared, or for another family the share of the deviance that is explained."""
     if model.sample.family.is_least_squares:
         return explained(model, training_loss(model))
     return deviance_explained(model, held_out=False)
@@ -74,6 +91,7 @@ def loocv(model: Model) -> float:
 
 
 def gcv(model: Model) -> float:
-    labels, is_gaussian = model.counts.labeled, model.sample.family.is_least_squares
-    loss = training_loss(model) if is_gaussian else deviance(model) / labels
+    labels = model.counts.labeled
+    is_least_squares = model.sample.family.is_least_squares
+    loss = training_loss(model) if is_least_squares else deviance(model) / labels
     return generalized_cv(loss, edf(model) / labels / model.sample.family.freedom)

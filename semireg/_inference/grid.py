@@ -17,17 +17,21 @@ from semireg._model.model import Model, kept_with_model
 from semireg._model.variables import Settings
 from semireg._utils.types import Floats, Ints
 
+SETTING, WEIGHT = "`setting`", "`weight`"  # names that no variable has
+
 
 class Grid:
     """The rows of a table, which must be complete, and the ``cells`` in which they are averaged.
 
-    Without ``cells`` they make one average. ``options`` are those of an `Averager`.
+    Without ``cells`` they are a balanced grid, with one average. ``options`` are those of an
+    `Averager`.
     """
 
     def __init__(
         self, model: Model, table: pd.DataFrame, cells: Cells | None = None, **options: Any
     ) -> None:
         self.model = model
+        self._is_balanced = cells is None
         self._design = design = model.frame.design
         columns, index = design.read(table, design.variables)
         self.rows = TableRows(columns, index, np.arange(len(index)))
@@ -99,13 +103,51 @@ class Grid:
     # Averages of the fit
 
     def means(self, settings: Settings, holds_slopes: bool = False) -> Estimand:
-        """Average the fit at each of the settings in turn, for each cell and class."""
+        """Average the fit at each of the settings in turn, for each cell and class.
+
+        A setting of only some nested factors averages over the labeled cells that agree with it.
+        """
+        nested = self.model.variables.nested
+        is_set = [name in settings for name in nested]
+        if not all(is_set) and (any(is_set) or (nested and self._is_balanced)):
+            completed, weights = self._within_nested(settings)
+            means = across(weights, self.means(completed, holds_slopes))
+            is_empty = np.diff(weights.indptr) == 0
+            return means.without(is_empty.repeat(len(means.values) // len(is_empty)))
         factors = [name for name in settings if self.model.variables[name].is_factor]
         means = []
         for row, points in enumerate(self._each(settings)):
             lacks_labels = self._lacks_labels({name: settings[name][row] for name in factors})
             means.append(self.checked(self.averager.mean(points, holds_slopes), lacks_labels))
         return Estimand.stacked(means)
+
+    def _within_nested(self, settings: Settings) -> tuple[Settings, sparse.csr_array]:
+        """Complete each setting with each nested cell that agrees with it, and weigh those.
+
+        Cells count by their rows, or on a balanced grid alike within the factor above.
+        """
+        variables = self.model.variables
+        names = list(variables.nested)
+        rows = pd.DataFrame({name: variables[name].values for name in names})
+        counts = rows.value_counts()
+        labeled = rows.iloc[variables.labeled].drop_duplicates()
+        cells = counts[pd.MultiIndex.from_frame(labeled)].rename(WEIGHT).reset_index()
+        table = pd.DataFrame(settings) if settings else pd.DataFrame(index=[0])
+        shared = [name for name in names if name in settings]
+        joined = table.assign(**{SETTING: table.index})
+        joined = joined.merge(cells, on=shared) if shared else joined.merge(cells, "cross")
+        if self._is_balanced:
+            joined[WEIGHT] = 1.0
+            for depth, name in enumerate(names):
+                siblings = joined.groupby([SETTING, *names[:depth]])[name].transform("nunique")
+                joined[WEIGHT] /= siblings
+        shares = joined[WEIGHT] / joined.groupby(SETTING)[WEIGHT].transform("sum")
+        # The last setting has no weight. It gives the estimand its shape if no cell agrees.
+        last = table.head(1).assign(**cells[names].iloc[0])
+        completed = pd.concat([joined[last.columns], last])
+        places = joined[SETTING], np.arange(len(joined))
+        weights = sparse.csr_array((shares, places), (len(table), len(completed)))
+        return {name: column.to_numpy() for name, column in completed.items()}, weights
 
     def _lacks_labels(self, codes: Mapping[str, int]) -> Any:
         """Say for each cell whether these levels take a row to a level or a cell with no label."""

@@ -19,6 +19,12 @@ from semireg._inference.grid import Grid
 from semireg._inference.infer import Inferred, error_model, infer
 from semireg._inference.multiplicity import ADJUSTMENTS, adjusted, t_limit
 from semireg._inference.row_sample import row_budget, sampled_rows, usable_rows
+from semireg._inference.smearing import (
+    is_transformed,
+    original_limits,
+    relative_error,
+    smeared_mean,
+)
 from semireg._inference.unshrunk import unshrunk_errors, written_contrasts
 from semireg._model.model import Model
 from semireg._model.variables import GridVariable, Settings
@@ -47,7 +53,7 @@ class Estimates:
     axes: dict[str, pd.Index]  # the last varies fastest
     compared: tuple[str, ...]  # the axes that a contrast runs across, unless it is told
     alpha: float
-    scale: str  # "response", "link", or "back" from the link
+    scale: str  # "response", "link", "back" from the link, or the "original" of a transform
     notes: tuple[str, ...]
     contrasts: tuple[str, ...] = ()  # the axes that hold contrasts
     adjust: str = "none"
@@ -89,6 +95,8 @@ class Estimates:
                 values = family.mean(values)
             elif self.scale == "response" and not self.contrasts:
                 ends = _in_range(values, margins, *family.limits)
+            elif self.scale == "original" and not self.contrasts:
+                ends = _in_range(values, margins, *original_limits(self.model))
         columns = Inferred(values, errors, df)._asdict()
         columns |= {"conf_low": ends[:, 0], "conf_high": ends[:, 1]}
         return pd.DataFrame(columns | tests, self.index)
@@ -242,7 +250,9 @@ def _axes(model: Model, focal: list[str], by: list[str], at: Any) -> Settings:
     return axes
 
 
-def _over_rows(model: Model, axes: Settings, link: Floats | None) -> tuple[Grid, list[str]]:
+def _over_rows(
+    model: Model, axes: Settings, link: Floats | None, curve: Any
+) -> tuple[Grid, list[str]]:
     """Make the grid of the fit's own rows, as in marginaleffects, and sentences that say so."""
     usable = usable_rows(model, axes)
     most = row_budget(model, prod(map(len, axes.values())), EFFORT)
@@ -255,10 +265,12 @@ def _over_rows(model: Model, axes: Settings, link: Floats | None) -> tuple[Grid,
         notes.append(f"A weighted sample of {len(rows):,} stands for them, within the errors.")
     if set(model.frame.design.group_variables) - set(axes):
         notes.append("Each row keeps its group's effects, and the errors are the population's.")
-    return Grid.of_rows(model, rows, cells, link=link), notes
+    return Grid.of_rows(model, rows, cells, link=link, curve=curve), notes
 
 
-def _over_grid(model: Model, axes: Settings, link: Floats | None) -> tuple[Grid, list[str]]:
+def _over_grid(
+    model: Model, axes: Settings, link: Floats | None, curve: Any
+) -> tuple[Grid, list[str]]:
     """Make the balanced grid of emmeans, and sentences that describe it.
 
     Levels count alike, numbers are at their labels' means, and groups are typical.
@@ -269,7 +281,10 @@ def _over_grid(model: Model, axes: Settings, link: Floats | None) -> tuple[Grid,
     for name, variable in variables.items():
         if name in axes or name in (*design.group_variables, *design.block_variables):
             continue
-        if variable.is_factor or len(np.unique(variable.at_labels)) == 2:
+        if name in variables.nested:  # the grid itself averages over their cells
+            values[name] = variable.at_labels[:1]
+            crossing.append(name)
+        elif variable.is_factor or len(np.unique(variable.at_labels)) == 2:
             values[name] = np.unique(variable.at_labels)
             crossing.append(name)
         else:
@@ -300,7 +315,11 @@ def _over_grid(model: Model, axes: Settings, link: Floats | None) -> tuple[Grid,
     if typical:
         notes.append("Random effects are 0.")
     return Grid(
-        model, variables.held_table(variables.crossed(values)), link=link, without=typical
+        model,
+        variables.held_table(variables.crossed(values)),
+        link=link,
+        without=typical,
+        curve=curve,
     ), notes
 
 
@@ -309,16 +328,26 @@ def adjusted_means(
 ) -> Estimates:
     alpha = require_alpha(alpha)
     is_grid = require_choice("over", over, ("rows", "grid")) == "grid"
-    is_link = require_choice("scale", scale, ("response", "link")) == "link"
+    is_link = require_choice("scale", scale, ("response", "link", "original")) == "link"
+    if scale == "original" and not is_transformed(model):
+        scale = "response"
     focal, within = _names(variables, "variables"), _names(by, "by")
     values = _axes(model, focal, within, at)
     classes = class_names(model.fit, is_link)
-    if is_grid and not (is_link or classes) and model.sample.family.link != "identity":
+    if is_grid and scale == "response" and not classes and model.sample.family.link != "identity":
         scale = "back"
-    link = link_rows(model.fit) if is_link or (is_grid and not classes) else None
+    on_link = is_link or (is_grid and not classes and scale != "original")
     with progress_bar("Adjusted means", model.progress), single_threaded():
-        grid, sentences = (_over_grid if is_grid else _over_rows)(model, values, link)
+        # Rows keep their groups' effects, and otherwise the mean is over new groups.
+        by_group = is_grid or bool(model.fit.in_labeled_group(model.sample.x).mean() < 0.5)
+        curve = smeared_mean(model, by_group) if scale == "original" else None
+        link = link_rows(model.fit) if on_link else None
+        grid, sentences = (_over_grid if is_grid else _over_rows)(model, values, link, curve)
         estimand = grid.means(model.variables.crossed(values))
+        if curve:
+            shared = relative_error(model, by_group) * np.nan_to_num(estimand.values)[:, None]
+            sampling = [] if estimand.sampling is None else [estimand.sampling]
+            estimand = estimand._replace(sampling=np.hstack([*sampling, shared]))
         unshrunk = unshrunk_errors(model, written_contrasts(grid, [*focal, *within]))
     notes = [" ".join(sentences)] if sentences else []
     if unshrunk:

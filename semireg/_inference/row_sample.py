@@ -10,7 +10,6 @@ from functools import partial
 import numpy as np
 from scipy import linalg, sparse
 
-from semireg._gam.undetermined import is_unknown_at
 from semireg._inference.averager import Cells
 from semireg._inference.levels import members
 from semireg._model.model import Model
@@ -32,10 +31,7 @@ def usable_rows(model: Model, varied: Collection[str]) -> Bools:
     for variable in model.variables.values():
         if variable.is_factor and variable.name not in varied:
             lacks_label |= ~variable.has_label[variable.values]
-    if not (model.fit.terms and lacks_label.any()):
-        return np.ones(len(lacks_label), bool)
-    fit = model.require_penalized("terms")
-    lacks_label[lacks_label] = is_unknown_at(fit, model.sample.x[lacks_label])
+    lacks_label[lacks_label] = model.fit.is_unknown_at(model.sample.x[lacks_label])
     return ~lacks_label
 
 

@@ -8,9 +8,7 @@ import numpy as np
 import pandas as pd
 
 from semireg._formula import as_frame, describe_rows, screen_new_rows
-from semireg._gam.fit import PenalizedFit
 from semireg._gam.term import INTERCEPT
-from semireg._gam.undetermined import is_unknown_at
 from semireg._inference.by_row import by_row, class_column, class_table, spread_rows
 from semireg._inference.imputed import averaged, by_draw
 from semireg._inference.smearing import original_means
@@ -19,57 +17,69 @@ from semireg._utils.exceptions import UnavailableError, warn
 from semireg._utils.memory import require_memory
 from semireg._utils.types import Bools, Floats
 
-ABSENT = 1e-12  # the variance of the indicator of a cell that no row is in
+EMPTY_VARIANCE = 1e-12  # below this, the indicator of a cell is 0 in every row
 
 
 def impossible_means(model: Model, means: Floats) -> str | None:
-    """What to say if the link has carried some fitted means out of the family's range."""
+    """Say so if the link has carried some fitted means out of the family's range."""
     family = model.sample.family
-    if not (family.is_bounded and (count := np.sum(~family.allows(means)))):
+    count = np.sum(~family.allows(means)) if family.is_bounded else 0
+    if not count:
         return None
     return (
         f"At {count:,} of {len(means):,} rows checked, the {family.link} link gives no mean that "
-        f"the {family.name} family can have. Do not use those fitted values. The "
+        f"the {family.name} family can have, so the fit is NaN there. The "
         f"{'logit' if family.is_binary else 'log'} link always stays in range."
     )
 
 
+def _in_range(model: Model, means: Floats) -> Floats:
+    message = impossible_means(model, means)
+    if not message:
+        return means
+    warn(message)
+    return np.where(model.sample.family.allows(means), means, np.nan)
+
+
 def checked_means(model: Model, x: Floats, progress: bool | None) -> Floats:
-    means = model.fit.evaluate(x, progress=progress).values
-    if message := impossible_means(model, means):
-        warn(message)
-    return means
+    """Evaluate the fit, with NaN and a warning for a mean that the family cannot have."""
+    return _in_range(model, model.fit.evaluate(x, progress=progress).values)
 
 
-def in_empty_cell(model: Model, x: Floats) -> Bools:
-    """Where a penalized fit's value would depend on the order of the levels of an interaction.
+def is_unknown(model: Model, x: Floats) -> Bools:
+    """Mark the rows at which the fit's value would depend on the order of a factor's levels.
 
-    That is a cell with no label if the interaction is linear, and otherwise one with no row.
+    In a linear term those are at a level or a cell with no label. In the joint smooth they are in
+    a cell of a written interaction that has no row.
     """
-    fit, found = model.fit, np.zeros(len(x), bool)
-    crossed = [t for t in model.frame.design.terms if t.kind != "numeric" and ":" in t.name]
-    if not (crossed and isinstance(fit, PenalizedFit)):
-        return found
-    for term in (one for one in crossed if one.kind == "factor" and model.has_rows):
-        predictors = model.sample.predictors.winsorized
-        is_absent = predictors.covariance.diagonal()[term.full] < ABSENT
-        joint = {j for one in fit.assembly.of_role("joint") for j in one.columns}
-        if is_absent.any() and term.columns.start in joint:
-            found |= (predictors.expand(x)[:, term.full][:, is_absent] > 0.5).any(axis=1)
-    return found | is_unknown_at(fit, x)
+    unknown = model.fit.is_unknown_at(x)
+    for term in model.joint_terms if model.has_rows else ():
+        if term.kind == "factor" and ":" in term.name:
+            predictors = model.sample.predictors.winsorized
+            is_empty = predictors.covariance.diagonal()[term.full] < EMPTY_VARIANCE
+            if is_empty.any():
+                unknown |= (predictors.expand(x)[:, term.full][:, is_empty] > 0.5).any(axis=1)
+    return unknown
+
+
+def _warn_of_unknown(index: pd.Index, unknown: Bools) -> None:
+    if unknown.any():
+        warn(
+            f"The fit is NaN in {describe_rows(index, unknown)}: no label is in that cell of an "
+            "interaction, or at that level of a factor. Label some rows there, merge levels, or "
+            "write the factor as a random effect, (1 | g), which gives such a level the average."
+        )
 
 
 def known_rows(model: Model, newdata: Any, random: bool = True) -> tuple[Floats, Bools, pd.Index]:
-    """As ``Design.transform``, without the rows in an empty cell."""
+    """Read new rows as ``Design.transform`` does, and leave out those that are unknown."""
     x, kept, index = model.frame.design.transform(newdata, random)
-    if (is_empty := in_empty_cell(model, x)).any():
-        x, is_empty = x[~is_empty], spread_rows(is_empty, kept, False)
-        kept = kept & ~is_empty
-        warn(
-            f"The fit is NaN in {describe_rows(index, is_empty)}: no label is in that cell of an "
-            "interaction. Label some rows there, or leave the interaction out."
-        )
-    return x, kept, index
+    unknown = is_unknown(model, x)
+    if not unknown.any():
+        return x, kept, index
+    in_table = spread_rows(unknown, kept, False)
+    _warn_of_unknown(index, in_table)
+    return x[~unknown], kept & ~in_table, index
 
 
 def screen_rows(model: Model, newdata: Any) -> None:
@@ -84,9 +94,10 @@ def screen_rows(model: Model, newdata: Any) -> None:
 
 
 def own_fitted(model: Model) -> Floats:
-    """The fit at each row of the sample."""
-    is_known = ~in_empty_cell(model, model.sample.x)
-    fitted = spread_rows(model.at_rows.values[is_known], is_known)
+    """Give the fit at each row of the sample."""
+    unknown = is_unknown(model, model.sample.x)
+    _warn_of_unknown(model.frame.data.index, spread_rows(unknown, model.frame.kept, False))
+    fitted = spread_rows(_in_range(model, model.at_rows.values[~unknown]), ~unknown)
     if model.frame.imputed:
         for rows, completed in model.frame.design.completions(model.frame.data[model.frame.kept]):
             fitted[rows] = by_draw(fitted_rows(model, completed)).mean(axis=-1)
@@ -116,18 +127,16 @@ def dispersion_rows(model: Model, newdata: Any, random: bool = True) -> pd.Serie
         raise UnavailableError(
             "which='dispersion' is for a fit with a `dispersion` formula. This one has a `scale`."
         )
-    fit, (x, kept, index) = (
-        model.require_penalized("scales"),
-        known_rows(model, newdata, random),
-    )
+    fit = model.fit
+    x, kept, index = known_rows(model, newdata, random)
     spreads = np.sqrt(fit.family.scales(fit.eta_at(x), fit.parameters))
     return by_row(model, spreads, kept, index, "dispersion")
 
 
 def link_rows(model: Model, newdata: Any, random: bool = True) -> Any:
     x, kept, index = known_rows(model, newdata, random)
-    if (family := model.sample.family).class_kind == "unordered":
-        fit = model.require_penalized("classes")
+    fit, family = model.fit, model.sample.family
+    if family.class_kind == "unordered":
         odds = fit.eta_at(x).reshape(len(x), family.freedom) @ family.shown(fit.parameters).T
         return class_table(model, odds, kept, index)
     return by_row(model, model.fit.link_values(x), kept, index, "linear")
@@ -140,7 +149,7 @@ def original_rows(model: Model, newdata: Any, random: bool = True) -> pd.Series:
 
 
 def term_rows(model: Model, newdata: Any, random: bool = True) -> pd.DataFrame:
-    """Each term's part of the linear predictor. A linear column's is its value times its slope."""
+    """Give each term's part of the linear predictor. A linear column's is value times slope."""
     fit = model.require_penalized("separate terms")
     if fit.family.shares_terms:
         raise UnavailableError(
@@ -150,11 +159,12 @@ def term_rows(model: Model, newdata: Any, random: bool = True) -> pd.DataFrame:
     x, kept, index = known_rows(model, newdata, random)
     origin = np.zeros((1, x.shape[1]))
     parts = {INTERCEPT: fit.term_values(INTERCEPT, x)}
-    for term in (one for one in fit.assembly.formula if not one.predictor):
+    for term in (term for term in fit.formula_terms if not term.predictor):
         is_offset = term.role == "offset"
         parts[term.name] = x[:, term.columns[0]] if is_offset else fit.term_values(term.name, x)
         if term.role == "linear":
-            parts[term.name] -= (at_zero := fit.term_values(term.name, origin))
+            at_zero = fit.term_values(term.name, origin)
+            parts[term.name] -= at_zero
             parts[INTERCEPT] += at_zero
     if not fit.assembly.has_intercept(0):
         del parts[INTERCEPT]
@@ -177,31 +187,38 @@ def unreached_rows(model: Model, newdata: pd.DataFrame) -> pd.Series:
 
 
 def local_planes(model: Model, newdata: pd.DataFrame | None = None) -> pd.DataFrame:
-    """The fit's height and slopes at each row: by default at the fit's own."""
+    """Give the fit's height and slopes at each row: by default at the fit's own."""
     model.require_numbers("params", "Use coefficients, or slopes().")
     frame, fit = model.frame, model.fit
-    own = model.sample.x, frame.kept, frame.data.index
-    x, kept, index = own if newdata is None else frame.design.transform(newdata)
-    found = fit.evaluate(x, fit.has_slopes, model.progress if newdata is None else False)
-    planes = np.column_stack([part for part in (found.values, found.slopes) if part is not None])
+    if newdata is None:
+        x, kept, index = model.sample.x, frame.kept, frame.data.index
+    else:
+        x, kept, index = frame.design.transform(newdata)
+    surface = fit.evaluate(x, fit.has_slopes, model.progress if newdata is None else False)
+    planes = np.column_stack([surface.values, *([surface.slopes] if fit.has_slopes else [])])
+    planes[is_unknown(model, x)] = np.nan
     names = ["Intercept", *frame.design.columns][: planes.shape[1]]
     shown = np.delete(np.arange(len(names)), [1 + column for column in frame.design.auxiliary])
     return pd.DataFrame(spread_rows(planes[:, shown], kept), index, [names[i] for i in shown])
 
 
 def row_series(model: Model, values: Any, name: str, fill: Any = np.nan) -> Any:
-    """Values of the sample's rows, on the index of the fit's table."""
+    """Put values of the sample's rows on the index of the fit's table."""
     return by_row(model, values, model.frame.kept, model.frame.data.index, name, fill)
 
 
 def smoother_matrix(model: Model) -> pd.DataFrame:
-    fit, frame, labels = model.require_linear("smoother matrix"), model.frame, model.counts.labeled
+    fit = model.require_linear("smoother matrix")
+    frame = model.frame
+    labels = model.counts.labeled
     require_memory(
         labels * (2 * len(frame.kept) + labels),
         f"The smoother matrix of {len(frame.kept):,} rows by {labels:,} labels",
         "Use hat_diag, edf and get_prediction(), which do not form it.",
     )
-    matrix = spread_rows(fit.smoother_matrix(model.sample.x), frame.kept)
+    matrix = fit.smoother_matrix(model.sample.x)
+    matrix[is_unknown(model, model.sample.x)] = np.nan
+    matrix = spread_rows(matrix, frame.kept)
     return pd.DataFrame(matrix, frame.data.index, model.label_index, copy=False)
 
 

@@ -173,7 +173,10 @@ def joint_test(model: Model, terms: Sequence[CodedTerm], beyond_line: bool = Fal
             degree = min(CURVE_DEGREE, sizes[0] - 1)
             powers = np.vander(np.linspace(-1, 1, sizes[0]), degree + 1, increasing=True)
             weights = np.linalg.qr(powers)[0].T[1 + beyond_line :]
-        means = grid.means(model.variables.crossed(values))
+        try:
+            means = grid.means(model.variables.crossed(values))
+        except ValueError:  # a value is outside the formula's domain, as for log(a - b)
+            return NO_TEST
         is_empty = np.isnan(means.values.reshape(weights.shape[1], -1)).any(axis=1)
         if is_empty.any() and len(weights):
             weights = _estimable(weights[:, is_empty]) @ weights * ~is_empty

@@ -72,7 +72,10 @@ def written_contrasts(
     contrasts = []
     for term in sorted([name for name in order if name in term] for term in widest):
         corners = {name: model.variables[name].labeled_values(2) for name in term}
-        means = grid.means(model.variables.crossed(corners))
+        try:
+            means = grid.means(model.variables.crossed(corners))
+        except ValueError:  # a corner is outside the formula's domain, as for log(a - b)
+            return effects
         count = prod(map(len, corners.values()))
         known = np.flatnonzero(np.isfinite(means.values.reshape(count, -1)).all(axis=1))
         if len(known) > 1:

@@ -243,6 +243,17 @@ class Variables(Mapping[str, GridVariable]):
         return {name: grid.ravel() for name, grid in zip(values, grids, strict=True)}
 
     @cached_property
+    def nested(self) -> tuple[str, ...]:
+        """Factors written as a/b, outermost first, if each level of a has only some levels of b."""
+        written = {frozenset(term.variables) for term in self.design.terms}
+        for names in sorted(self.empty_cells, key=len, reverse=True):
+            order = sorted(names, key=lambda name: -sum(name in term for term in written))
+            within = {term for term in written if term <= set(names)}
+            if within == {frozenset(order[:count]) for count in range(1, len(order) + 1)}:
+                return tuple(order)
+        return ()
+
+    @cached_property
     def empty_cells(self) -> dict[tuple[str, ...], Bools]:
         """For each written interaction, any cells with no label whose own levels have labels."""
         empty_cells = {}

@@ -105,6 +105,8 @@ def _as_table(estimates: Estimates) -> EstimateTable:
     model = estimates.model
     link = model.sample.family.link
     quantity = response_name(model)
+    if estimates.scale == "original":
+        quantity = model.frame.design.response_variables[0]
     if estimates.ratio:
         quantity = f"{estimates.ratio.capitalize()} of {quantity}"
     elif estimates.contrasts:

@@ -53,8 +53,9 @@ class MeansMethods:
             of other factors count alike, numbers are at their labels' mean, and random effects are
             0. It averages on the scale of the link and transforms back, but for classes it averages
             the probabilities.
-        scale : {"response", "link"}
-            "link" gives the means of the linear predictor.
+        scale : {"response", "link", "original"}
+            "link" gives the means of the linear predictor. "original" gives those of y where the
+            formula has ``log(y)`` or the like, as ``predict(which="original")`` does.
         alpha : float
             One minus the coverage of the intervals, and of those of any contrasts.
 

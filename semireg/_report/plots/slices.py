@@ -16,7 +16,7 @@ from semireg._inference.bands import FittedMean
 from semireg._inference.contrasts import label
 from semireg._inference.multiplicity import t_limit
 from semireg._inference.random_terms import variance_components
-from semireg._inference.rows import in_empty_cell, spread_rows
+from semireg._inference.rows import is_unknown, spread_rows
 from semireg._inference.support import outside_along, support_of
 from semireg._model.model import Model
 from semireg._report.plots.style import axis_label, response_label
@@ -275,7 +275,7 @@ class Slicer:
             halves = [self._design_rows(half) for half in (table[:middle], table[middle:])]
             rows, flags = zip(*halves, strict=True)
             return np.vstack(rows), np.concatenate(flags)
-        is_known = ~in_empty_cell(self.model, x)
+        is_known = ~is_unknown(self.model, x)
         return x[is_known], spread_rows(is_known, kept, False)
 
     def along(self, varied: Mapping[str, Floats], band: bool = True) -> Slice:

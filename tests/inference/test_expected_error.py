@@ -1,0 +1,60 @@
+"""The error that a fit expects, against its formula and against the hidden responses."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit
+
+from semireg import llr, llsr
+
+DRAWS = {
+    "gaussian": lambda eta, rng: rng.normal(eta, 0.5),
+    "square_root": lambda eta, rng: rng.normal(eta + 3, 0.5) ** 2,
+    "poisson": lambda eta, rng: rng.poisson(np.exp(eta + 1)),
+    "gamma": lambda eta, rng: rng.gamma(5, np.exp(eta / 2) / 5),
+    "binomial": lambda eta, rng: rng.random(len(eta)) < expit(2 * eta),
+    "multinomial": lambda eta, rng: np.digitize(rng.logistic(3 * eta), [-1, 1]),
+}
+
+
+def table(family, labels, seed=0):
+    rng = np.random.default_rng(seed)
+    rows = pd.DataFrame(rng.uniform(-1, 1, (1500, 2)), columns=["a", "b"])
+    rows["truth"] = 1.0 * DRAWS[family]((np.sin(2 * rows.a) + rows.b / 2).to_numpy(), rng)
+    return rows.assign(y=rows.truth[:labels])
+
+
+@pytest.mark.parametrize("fitter", [llsr, llr])
+def test_it_is_the_root_of_the_mean_predictive_variance(fitter):
+    rows = table("gaussian", 40)
+    fit = fitter("y ~ a + b", rows)
+    variances = fit.get_prediction(rows[40:]).se_mean ** 2 + fit.scale
+    assert fit.expected_error == pytest.approx(np.sqrt(variances.mean()))
+
+
+@pytest.mark.parametrize("family", DRAWS)
+def test_it_is_near_the_error_on_the_hidden_rows(family):
+    rows = table(family, 300)
+    fit = llsr("y ~ s(a) + b", rows, family=family)
+    fitted, truth = fit.fittedvalues[300:], rows.truth[300:]
+    if family == "multinomial":
+        error = np.mean(fitted.to_numpy().argmax(axis=1) != truth)
+    elif family == "binomial":
+        error = np.mean((fitted > 0.5) != truth)
+    else:
+        error = np.sqrt(np.mean((fitted - truth) ** 2))
+    assert fit.expected_error == pytest.approx(error, rel=0.15)
+
+
+def test_with_every_row_labeled_it_is_for_new_rows():
+    fit = llsr("y ~ linear(a + b)", table("gaussian", 30)[:30])
+    assert fit.expected_error**2 == pytest.approx(fit.scale * np.mean(1 / (1 - fit.hat_diag)))
+
+
+def test_aic_seldom_prefers_columns_of_noise():
+    wins = 0
+    for seed in range(6):
+        rows = table("gaussian", 60, seed)[:200].drop(columns="truth")
+        noise = pd.DataFrame(np.random.default_rng(seed).normal(size=(200, 8))).add_prefix("n")
+        wins += llsr("y ~ .", rows.join(noise)).aic < llsr("y ~ .", rows).aic
+    assert wins <= 1
