@@ -11,18 +11,18 @@ import pandas as pd
 
 from semireg import datasets, evaluate, llr, llsr, wkr
 
-LOCAL_LLSR = partial(llsr, form="local")
+PAPER_LLSR = partial(llsr, form="paper")
 
 # Each estimator, the settings of its figure in the paper, and its entry in Table 5.1.
 GONG = {
     "WKR": (wkr, {"h": 1 / 128}, 25.67),
     "LLR": (llr, {"h": 1 / 128}, 14.39),
-    "LLSR": (LOCAL_LLSR, {"h": 1 / 512, "gamma": 1}, 7.99),
+    "LLSR": (PAPER_LLSR, {"h": 1 / 512, "gamma": 1}, 7.99),
 }
 NOISES = {"SD 0.1": 0.1, "variance 0.1": 0.1**0.5}
 STALLED = 1 / 8  # a bandwidth this wide smooths the waves away
 
-METHODS = {"LLSR": LOCAL_LLSR, "WKR": "wkr", "LLR": "llr", "LL-Reg": "llreg"}
+METHODS = {"LLSR": PAPER_LLSR, "WKR": "wkr", "LLR": "llr", "LL-Reg": "llreg"}
 # The paper gives no neighbour count for LL-Reg, so a second one shows how much it matters.
 WIDER = {"LL-Reg, 40 neighbours": ("llreg", {"neighbors": 40})}
 # The file, formula, labels kept, scaling and repeats; then the paper's error and OPT by method.

@@ -224,7 +224,7 @@ def _approximations(fit: Fit) -> list[str]:
         return ["not a linear smoother, so it has no edf."]
     if not fit.has_leverage:
         return ["not a linear smoother, so its edf treats each interval as an exact label."]
-    if not fit.linear:
+    if not fit.family.is_least_squares:
         return ["edf and LOOCV are approximate, from the last weighted least-squares step."]
     if not fit.exact_leverage:
         return ["edf and LOOCV are estimated from random probes."]

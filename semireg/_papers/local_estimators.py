@@ -22,7 +22,7 @@ from semireg._papers.search import Axis, CandidateMetric, Search, SearchedEstima
 from semireg._papers.settings import (
     AUTO,
     Members,
-    Settings,
+    MethodSettings,
     Tunable,
     read_bandwidth,
     read_setting,
@@ -43,7 +43,7 @@ AVERAGE_RULE = (
 
 
 @dataclass(frozen=True, kw_only=True)
-class WKRSettings(Settings):
+class WKRSettings(MethodSettings):
     h: Tunable = None
     neighbors: Tunable = None
     kernel: str | None  # None until the estimator has chosen it

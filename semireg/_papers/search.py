@@ -63,7 +63,7 @@ class CandidateMetric(NamedTuple):
     pilot_score: float = 0.0  # how badly a Gaussian process fits in it
 
 
-class Trial(NamedTuple, Generic[S]):
+class ScoredCandidate(NamedTuple, Generic[S]):
     """One candidate, and how well it predicted the labels."""
 
     settings: S
@@ -127,7 +127,7 @@ class Search(Generic[S]):
         self.criterion = estimator.criterion_for(sample)
         self.sample = estimator.tuning_sample(sample)
         self.labels = self.sample.some_labels(SCORED_LABELS)
-        self.trials: dict[tuple, Trial[S]] = {}
+        self.trials: dict[tuple, ScoredCandidate[S]] = {}
         self._given_sample = sample
         self._shortcuts = estimator.shortcuts(sample)
         self._advance = advance
@@ -167,7 +167,9 @@ class Search(Generic[S]):
     def candidate(self, metric: CandidateMetric, **values: Any) -> S:
         return replace(self.estimator.asked, scaling=metric.scaling, **self._shortcuts, **values)
 
-    def minimise(self, metric: CandidateMetric, axes: Sequence[Axis], **fixed: Any) -> Trial[S]:
+    def minimise(
+        self, metric: CandidateMetric, axes: Sequence[Axis], **fixed: Any
+    ) -> ScoredCandidate[S]:
         """Scan every combination of the coarse values, and then descend from the best."""
         names = [axis.name for axis in axes]
         scan = [
@@ -185,7 +187,7 @@ class Search(Generic[S]):
 
     def run(
         self, metric: CandidateMetric, candidates: Iterable[S], axes: Sequence[Axis]
-    ) -> list[Trial[S]]:
+    ) -> list[ScoredCandidate[S]]:
         """Score the candidates that are new, and return the trials of all."""
         keyed = {}
         for candidate in candidates:
@@ -199,7 +201,7 @@ class Search(Generic[S]):
             score += self.estimator.handicap(self._given_sample, metric.space, settings)
             score = round(float(score), 7)  # so that rounding cannot choose between equals
             measures = {name: square * self.sample.spread**2 for name, square in measures.items()}
-            self.trials[key] = Trial(settings, metric, axes, residuals, measures, score)
+            self.trials[key] = ScoredCandidate(settings, metric, axes, residuals, measures, score)
             self._advance(1)
         return [self.trials[key] for key in keyed]
 
@@ -273,7 +275,7 @@ class Search(Generic[S]):
         return Choice(tuple(members), tuple(tried), tuple(_edges(best)), tuple(candidates))
 
 
-def _best_of(trials: Iterable[Trial[S]]) -> Trial[S]:
+def _best_of(trials: Iterable[ScoredCandidate[S]]) -> ScoredCandidate[S]:
     return min(trials, key=lambda trial: trial.score)
 
 
@@ -287,7 +289,7 @@ def _steps(settings: S, axes: Sequence[Axis]) -> Iterator[S]:
                 yield replace(settings, **change)
 
 
-def _edges(best: Trial[S]) -> Iterator[tuple[str, str]]:
+def _edges(best: ScoredCandidate[S]) -> Iterator[tuple[str, str]]:
     """Yield each setting whose best value is an end of its axis, beyond which a better may lie."""
     for axis in best.axes:
         value = getattr(best.settings, axis.name)

@@ -17,7 +17,7 @@ Tunable = Any
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class MethodSettings:
     """Each method adds a field for each of its own settings, named as its argument is."""
 
     scaling: Scaling
@@ -50,7 +50,7 @@ class Settings:
         return all(map(self.fixes, self.tuned)) and self.scaling != "learn"
 
 
-S = TypeVar("S", bound=Settings)
+S = TypeVar("S", bound=MethodSettings)
 Members = tuple[tuple[float, S], ...]  # of an average, with their weights, the heaviest first
 
 

@@ -10,7 +10,7 @@ from semireg._geometry.metric import read_scaling
 from semireg._papers.affinity import Affinity
 from semireg._papers.fields.field import FieldSmoother, field_graph
 from semireg._papers.search import Axis, SearchedEstimator, log_axis
-from semireg._papers.settings import Settings, Tunable, read_bandwidth, read_setting
+from semireg._papers.settings import MethodSettings, Tunable, read_bandwidth, read_setting
 from semireg._papers.smoother import Smoother
 from semireg._papers.space import Space
 from semireg._utils.types import Bools, Floats
@@ -19,7 +19,7 @@ HARMONIC_NEIGHBORS = (2, 3, 4, 6, 9, 14, 20, 30, 50, 80, 120)
 
 
 @dataclass(frozen=True, kw_only=True)
-class HarmonicSettings(Settings):
+class HarmonicSettings(MethodSettings):
     h: Tunable = None
     neighbors: Tunable = None
     lam: Tunable

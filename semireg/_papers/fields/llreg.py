@@ -15,7 +15,7 @@ from semireg._geometry.metric import read_scaling
 from semireg._papers.affinity import Affinity
 from semireg._papers.fields.field import FieldSmoother, field_graph
 from semireg._papers.search import Axis, SearchedEstimator, log_axis
-from semireg._papers.settings import Settings, Tunable, read_setting
+from semireg._papers.settings import MethodSettings, Tunable, read_setting
 from semireg._papers.smoother import LeaveOneOut
 from semireg._papers.space import Space
 from semireg._utils.memory import blocks, require_memory
@@ -31,7 +31,7 @@ LEAST_WEIGHT = 1e-13  # a neighbour with less weight in a prediction is left out
 
 
 @dataclass(frozen=True, kw_only=True)
-class LLRegSettings(Settings):
+class LLRegSettings(MethodSettings):
     h: Tunable
     lam: Tunable  # the ridge of the local predictors
     neighbors: Tunable

@@ -20,7 +20,7 @@ from semireg._papers.lwr.objective import (
     interval_lwr_coefficients,
 )
 from semireg._papers.search import Axis, SearchedEstimator, log_axis
-from semireg._papers.settings import Settings, Tunable, read_setting
+from semireg._papers.settings import MethodSettings, Tunable, read_setting
 from semireg._papers.smoother import Smoother, Surface
 from semireg._papers.space import Space
 from semireg._utils.checks import require_choice
@@ -28,7 +28,7 @@ from semireg._utils.types import Floats
 
 
 @dataclass(frozen=True, kw_only=True)
-class LWRSettings(Settings):
+class LWRSettings(MethodSettings):
     lam: Tunable
     loss: str
 
