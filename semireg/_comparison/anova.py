@@ -8,6 +8,7 @@ import pandas as pd
 from semireg._core.model_term import ModelTerm, NamedTerm
 from semireg._families import BINOMIAL, GAUSSIAN, SQUARE_ROOT
 from semireg._formula import Design
+from semireg._gam.estimates import term_edf
 from semireg._gam.score_tests import added_tests
 from semireg._inference.goodness import deviance
 from semireg._inference.score_test import flip_test
@@ -85,12 +86,7 @@ def _table(smaller: Model, larger: Model) -> pd.DataFrame:
     if tests and smaller.is_sound:
         statistic, least = min(tests, key=lambda test: test[1])
         p_value = min(1.0, least * len(tests))  # Bonferroni's rule
-    models = (smaller, larger)
-    table = pd.concat(map(glance, models))
-    table["ssr"] = [float(model.residuals**2 @ model.sample.weights) for model in models]
-    table = table[["edf", "df_resid", "ssr", "loocv"]]
-    if not smaller.sample.likelihood.is_quadratic:
-        table = table.assign(deviance=list(map(deviance, models)))
+    table = pd.concat([_fit_statistics(smaller), _fit_statistics(larger)])
     table = table.assign(statistic=[np.nan, statistic], p_value=[np.nan, p_value])
     return table.set_axis(["smaller", "larger"])
 
@@ -103,6 +99,29 @@ def _in_family_of(model: Model, other: Model) -> Model:
         return model
     call = replace(model.call, arguments={**model.call.arguments, "family": family.name})
     return fit_model(call, model.frame)
+
+
+def _fit_statistics(model: Model) -> pd.DataFrame:
+    """Describe how well a model fits, with any ar1() counted among its errors.
+
+    On white noise such a term can pass through every label, at no gain in likelihood.
+    """
+    row = glance(model).assign(ssr=float(model.residuals**2 @ model.sample.weights))
+    row = row[["edf", "df_resid", "ssr", "loocv"]]
+    sample = model.sample
+    if not sample.likelihood.is_quadratic:
+        row = row.assign(deviance=deviance(model))
+    serial = {term.label for term in model.fit.terms if term.is_serial}
+    if not serial or len(sample.family.predictors) > 1:
+        return row
+    fit = model.require_penalized("serial terms")
+    x = sample.x[sample.labeled]
+    edf = sum(term_edf(fit, label) for label in serial)
+    eta = fit.eta - sum(fit.term_values(label, x) for label in serial)
+    ssr = sample.residuals(fit.family.predicted(eta)) ** 2 @ sample.weights
+    if "deviance" in row:
+        row = row.assign(deviance=fit.family.deviances(sample.labels(), eta, fit.parameters).sum())
+    return row.assign(edf=row.edf - edf, df_resid=row.df_resid + edf, ssr=ssr)
 
 
 def _tests(smaller: Model, larger: Model, added: list[ModelTerm]) -> list[tuple[float, float]]:

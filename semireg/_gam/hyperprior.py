@@ -25,6 +25,7 @@ MOST_SDS = 10.0  # how far it may take it
 LOWEST = -25.0
 MOST_SIGNAL = 1e11  # a variance times the number of labels; past this, rounding wins
 MOST_LOGIT_VARIANCE = 25.0  # of a part of the joint smooth, which could otherwise split any labels
+MOST_RANDOM_LOGIT_VARIANCE = 100.0  # of a random term; past this, Laplace's approximation runs off
 MOST_CORRELATION = 8.0  # on its free scale, where that is 1 to within rounding
 SIZE_SHARE = 1e-3  # of a given gamma, on a surface's size
 
@@ -84,6 +85,7 @@ def hyperprior(layout: Layout, likelihood: Likelihood, gamma: float | None) -> H
     family = likelihood.family
     if family.classes or (family.is_binary and np.isin(likelihood.labels.y, (0, 1)).all()):
         high[np.isin(kinds, ("straight", "size"))] = np.log(MOST_LOGIT_VARIANCE)
+        high[kinds == "random"] = np.log(MOST_RANDOM_LOGIT_VARIANCE)
     if gamma is not None:
         is_fixed = np.array([penalty.is_on_curvature for penalty in layout.penalties], bool)
         given = -np.log(gamma * np.where(kinds == "size", SIZE_SHARE, 1))

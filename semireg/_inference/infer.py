@@ -14,7 +14,7 @@ from semireg._utils.exceptions import warn
 from semireg._utils.runtime import single_threaded
 from semireg._utils.types import Floats
 
-HOTELLING_DF = 3  # for each tested value; with fewer, Hotelling's test has little power
+HOTELLING_DF = 2  # for each tested value; with fewer, Hotelling's test has little power
 LEAST_VARIANCE = 1e-9  # a combination of standardized estimates with less is only rounding
 
 

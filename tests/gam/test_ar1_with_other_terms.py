@@ -3,9 +3,10 @@
 import numpy as np
 import pandas as pd
 import pytest
+from numpy.testing import assert_allclose
 from scipy import signal
 
-from semireg import llsr, load
+from semireg import anova, llsr, load
 
 
 def series(rho, size, seed):
@@ -37,3 +38,12 @@ def test_a_file_without_the_data_has_the_effects_of_ar1(tmp_path):
     fit = llsr("y ~ ar1(date)", table)
     fit.save(tmp_path / "fit", data=False)
     pd.testing.assert_frame_equal(load(tmp_path / "fit").random_effects, fit.random_effects)
+
+
+def test_anova_counts_ar1_among_the_errors():
+    smaller = llsr("y ~ linear(x)", series(0.0, 40, 1).assign(x=np.sin(np.arange(40))))
+    larger = smaller.update("~ . + ar1(t)")
+    table = anova(smaller, larger)
+    assert larger.edf > 10  # on white noise, it takes the place of much of the noise
+    assert_allclose(table.edf, 2, atol=1e-3)
+    assert table.ssr["larger"] == pytest.approx(table.ssr["smaller"], rel=0.01)

@@ -21,8 +21,10 @@ from semireg._gam.bases.roughness import Neighborhood
 from semireg._geometry.neighbors import NeighborGraph
 from semireg._utils.types import Floats, Ints
 
-NODES_PER_LANDMARK, MOST_NODES = 2.5, 1000  # a graph needs more points than a smooth does
-FUNCTIONS_PER_NODE, FEWEST_FUNCTIONS = 0.2, 100
+NODES_PER_LANDMARK = 2.5  # a graph needs more points than a smooth does
+MOST_NODES = 1000
+FUNCTIONS_PER_NODE = 0.2
+FEWEST_FUNCTIONS = 100
 GRAPH_POWER = 2.0  # of the roughness on the graph, which then acts on the second derivative
 CLUSTER_NEIGHBORS = 8  # nodes that this many neighbours do not link are in separate clusters
 PATH_LANDMARKS = 150
@@ -44,20 +46,24 @@ def build_blend(graph: NeighborGraph) -> Blend:
 
 
 def graph_penalty(graph: NeighborGraph, neighbors: int, ridge: float) -> Floats:
-    """The matrix P for which the roughness is u'Pu."""
-    edges, nodes = graph.edges(neighbors), graph.nodes
+    """Compute the matrix P for which the roughness is u'Pu."""
+    edges = graph.edges(neighbors)
+    nodes = graph.nodes
     reach = np.take_along_axis(graph.distances, graph.nearest(neighbors), axis=1).mean(axis=1)
-    penalty, degrees = np.zeros(edges.shape), np.diff(edges.indptr)
+    penalty = np.zeros(edges.shape)
+    degrees = np.diff(edges.indptr)
     for degree in np.unique(degrees):
-        own = np.flatnonzero(degrees == degree)[:, None]
-        around = edges.indices[edges.indptr[own] + np.arange(degree)]
-        roots = (np.sqrt(reach[own] * reach[around]) / graph.distances[own, around])[:, :, None]
-        offsets = roots * (nodes[around] - nodes[own])
+        centers = np.flatnonzero(degrees == degree)[:, None]
+        around = edges.indices[edges.indptr[centers] + np.arange(degree)]
+        roots = (np.sqrt(reach[centers] * reach[around]) / graph.distances[centers, around])[
+            :, :, None
+        ]
+        offsets = roots * (nodes[around] - nodes[centers])
         gram = offsets @ offsets.transpose(0, 2, 1)
         gram /= max(ridge, 1e-9) * np.trace(gram, axis1=1, axis2=2)[:, None, None]
         rises = roots * np.column_stack([-np.ones(degree), np.eye(degree)])
         parts = rises.transpose(0, 2, 1) @ np.linalg.solve(gram + np.eye(degree), rises)
-        both = np.hstack([own, around])
+        both = np.hstack([centers, around])
         np.add.at(penalty, (both[:, :, None], both[:, None]), parts)
     return penalty
 
@@ -98,8 +104,9 @@ class RowGraph:
         return NodeFunctions(self._blend, heights, roughness, layout, pieces)
 
     def by_penalty(self, neighbors: int, ridge: float) -> NodeFunctions:
-        """The smoothest eigenvectors of the penalty, without the constant."""
-        penalty, count = graph_penalty(self.graph, neighbors, ridge), len(self.graph.nodes)
+        """Take the smoothest eigenvectors of the penalty, without the constant."""
+        penalty = graph_penalty(self.graph, neighbors, ridge)
+        count = len(self.graph.nodes)
         size = min(max(FEWEST_FUNCTIONS, round(FUNCTIONS_PER_NODE * count)), count - 1)
         penalty += 2 * np.trace(penalty) / count  # which makes the constant the roughest
         roughness, vectors = linalg.eigh(penalty, subset_by_index=(0, size - 1))
