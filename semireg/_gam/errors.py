@@ -164,14 +164,14 @@ class PosteriorErrors(ErrorModel):
         factors = np.ones((len(x), 1, 1)) if gradient is None else gradient
         has_df = with_df and self._leader.layout.penalized > 0
         parts = list(blocks(len(x), self._width, BLOCK_FLOATS))
-        found = np.empty((3 + 3 * has_df, *factors.shape[:2]))
+        table = np.empty((3 + 3 * has_df, *factors.shape[:2]))
         results = map_blocks(lambda at: self._block(x[at], factors[at], new_levels, has_df), parts)
         with closing(results):
             for result, at in zip(results, parts, strict=True):
-                found[:, at] = result
+                table[:, at] = result
                 heartbeat()
         variances, from_smoothing, most_df, *parts_of_df = (
-            found[..., 0] if gradient is None else found
+            table[..., 0] if gradient is None else table
         )
 
         def df(noise: Floats | float) -> Floats:
@@ -200,8 +200,8 @@ class PosteriorErrors(ErrorModel):
         for quantity, new in enumerate(news if random else ()):
             for number, (_, member) in enumerate(self.mixture):
                 variances[number, :, quantity] += new.variances(member)
-        found = [mixed(self.mixture, means, variances)[1]]
-        found.append(np.tensordot(self._weights, from_smoothing, 1))
+        table = [mixed(self.mixture, means, variances)[1]]
+        table.append(np.tensordot(self._weights, from_smoothing, 1))
         leader = self._leader
         layout = leader.layout
         most_df = np.full(gradient.shape[:2], np.inf)
@@ -219,8 +219,8 @@ class PosteriorErrors(ErrorModel):
                     most_df[:, quantity] = leader.most_df(rows, new.variances(leader))
                 if is_exact:
                     estimated[..., quantity] = self._estimated(rows, new)
-        found += [most_df, *estimated]
-        return found
+        table += [most_df, *estimated]
+        return table
 
     def draws(
         self,

@@ -188,7 +188,7 @@ class Sandwich:
         return forms + quadratic_forms(first, self._band, self._block_times)
 
 
-class Solution(NamedTuple):
+class LeastSquares(NamedTuple):
     factor: Factor
     coefficients: Floats
     squares: float  # of the residuals, with the penalty
@@ -253,7 +253,7 @@ class NormalEquations:
         gram[-1] = gram[:, -1] = np.r_[right[len(cross) :], squares]
         return replace(self, cross=cross, gram=gram, rows=None)
 
-    def solve(self, precision: Floats) -> Solution:
+    def solve(self, precision: Floats) -> LeastSquares:
         """Factor H for this band of P, and find the penalized least-squares coefficients."""
         size = len(self.cross)
         block = BandFactor(self.band + precision[: len(self.band), :size])
@@ -268,4 +268,4 @@ class NormalEquations:
         rest = linalg.solve_triangular(root, triangle[:-1, -1], check_finite=False)
         coefficients = np.r_[coupling[:, -1] - coupling[:, :-1] @ rest, rest]
         factor = Factor(block, coupling[:, :-1], root)
-        return Solution(factor, coefficients, triangle[-1, -1] ** 2)
+        return LeastSquares(factor, coefficients, triangle[-1, -1] ** 2)

@@ -184,20 +184,16 @@ class LabelFactor:
         white = list(map(_times_upper, by_class, self._inverse_roots))
         return white, sum(map(np.matmul, by_class, self._coupling))
 
-    def _solve_within(self, reduced: Floats) -> Floats:
-        """Multiply rows in the span by their covariance."""
-        white, coupled = self._whitened(reduced)
-        solved = coupled @ self._coupling.swapaxes(1, 2)
-        for number, root in enumerate(self._inverse_roots):
-            solved[number] += white[number] @ root.T
-        return np.tensordot(self.contrasts.T, solved, 1)
-
     def solve(self, right: Floats) -> Floats:
         """Multiply by the inverse of H: the prior covariance, corrected within the span."""
         span = self.span
         rows = self._by_predictor(right.reshape(len(right), -1).T)
         reduced = rows @ span.basis
-        correction = self._solve_within(reduced)
+        white, coupled = self._whitened(reduced)
+        by_class = coupled @ self._coupling.swapaxes(1, 2)
+        for number, root in enumerate(self._inverse_roots):
+            by_class[number] += white[number] @ root.T
+        correction = np.tensordot(self.contrasts.T, by_class, 1)
         correction[..., : span.rank] -= reduced[..., : span.rank]
         solved = correction @ span.basis.T
         solved[..., : span.penalized] += rows[..., : span.penalized] * span.variances
@@ -208,8 +204,11 @@ class LabelFactor:
 
     def least_squares(self, responses: Floats) -> Floats:
         """Give H^-1 X'W times each column of ``responses``, for a single linear predictor."""
-        reduced = (responses * self.weights).T @ self.span.columns
-        return self.span.basis @ self._solve_within(reduced[None])[0].T
+        span = self.span
+        size = len(span.precision)
+        rows = np.hstack([span.columns, responses]) * np.sqrt(self.weights)
+        triangle = penalized_triangle(rows, span.precision[None])[:size]
+        return span.basis @ linalg.solve_triangular(triangle[:, :size], triangle[:, size:])
 
     def residual_root(self) -> Floats:
         """Give N, such that NN' is I less the hat matrix, for a single linear predictor.

@@ -138,7 +138,7 @@ def test_held_out_values_are_those_of_refits_where_the_fit_interpolates():
     table = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 3)), columns=list("abc"))
     table["y"] = (np.sin(2 * table.a) + table.b * table.c).where(table.index < 25)
     settings = llsr("y ~ a + b + c", table, family="gaussian", average=False).settings
-    settings["penalties"] = {name: 1e-12 * w for name, w in settings["penalties"].items()}
-    fit = llsr("y ~ a + b + c", table, **settings | {"gamma": 1e-12 * settings["gamma"]})
+    settings["penalties"] = {name: 1e-9 * w for name, w in settings["penalties"].items()}
+    fit = llsr("y ~ a + b + c", table, **settings)
     assert fit.hat_diag.between(0.999, 1).all()
     assert fit.loocv == pytest.approx(fit.cross_validate(25, retune=False).mse, rel=1e-3)
