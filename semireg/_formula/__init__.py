@@ -23,9 +23,9 @@ from semireg._formula.frame import ModelFrame, Totals, model_frame, weights_in
 from semireg._formula.gather import read_frame, standing_for
 from semireg._formula.impute import DRAWS
 from semireg._formula.names import caller_namespace
-from semireg._formula.reading import Reading, formula_columns
+from semireg._formula.reading import Reading
 from semireg._formula.screening import screen_labels, screen_new_rows
-from semireg._formula.spelling import merged_spellings, twin_notes
+from semireg._formula.spelling import merged_spellings
 from semireg._formula.state import design_state, restore_design
 from semireg._formula.syntax import product_text
 from semireg._formula.tables import as_frame, select, units_of
@@ -45,7 +45,6 @@ __all__ = [
     "check_portable",
     "describe_rows",
     "design_state",
-    "formula_columns",
     "listing",
     "merged_spellings",
     "model_frame",
@@ -57,7 +56,6 @@ __all__ = [
     "screen_new_rows",
     "select",
     "standing_for",
-    "twin_notes",
     "units_of",
     "update_formula",
     "weights_in",

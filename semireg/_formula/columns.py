@@ -36,6 +36,7 @@ class Variable:
     zones: Zones = ()  # of dates
     width: int = 1  # of a block, which is a column of arrays
     unused: tuple[Any, ...] = ()  # the categories that no row has
+    missing_code: float | None = None  # a number such as -999 that stood for a missing value
 
 
 @dataclass(frozen=True)
@@ -145,6 +146,8 @@ def reread_column(variable: Variable, raw: pd.Series) -> Column:
         return _categorical(variable, recode(name, codes, levels, variable.categories, raw.index))
     if isinstance(raw.dtype, pd.CategoricalDtype):
         raw = raw.astype(object)
+    if variable.missing_code is not None:
+        raw = raw.mask(raw.isin([variable.missing_code]))
     column = read_column(name, raw)
     if column.missing.all() and variable.kind == "block":
         return Column(variable, np.full((len(raw), variable.width), np.nan), column.missing)

@@ -18,7 +18,7 @@ from semireg._formula.names import require_bases
 from semireg._formula.parser import Formula, require_text
 from semireg._formula.reading import PLAIN, FormulaOperands, Reading, checked_operands
 from semireg._formula.response import Response, ResponseReader, trials_of
-from semireg._formula.screening import screen_table
+from semireg._formula.screening import Screened, screen_table
 from semireg._formula.tables import as_frame, header_of, index_advice, select, shifted_advice
 from semireg._formula.text import misread
 from semireg._formula.wording import rows
@@ -68,14 +68,19 @@ def learn_frame(formula: str, parsed: Formula, table: pd.DataFrame, reading: Rea
     header = header_of(table)
     operands = _operands(formula, parsed, table, reading)
     table = _private_copy(table, len(parsed.columns_in(header)[1]))
-    doubts: list[str] = []
+    screened = Screened(formula, {}, [])
     if reading.screen:
-        mended, doubts = screen_table(formula, parsed, table, reading)
-        if mended != formula:
-            formula = mended
-            parsed = reading.parse(formula, header)
-            operands = _operands(formula, parsed, table, reading)
+        screened = screen_table(formula, parsed, table, reading)
+    if screened.formula != formula:
+        formula = screened.formula
+        parsed = reading.parse(formula, header)
+        operands = _operands(formula, parsed, table, reading)
+    if screened.codes:  # the user expects a fitted value in those rows
+        reading = replace(reading, missing="impute")
     observed = _read_columns(table, parsed, reading)
+    for name in observed.keys() & screened.codes:
+        variable = replace(observed[name].variable, missing_code=screened.codes[name])
+        observed[name] = replace(observed[name], variable=variable)
     parsed = parsed.with_arrays(column.variable for column in observed.values())
 
     imputer = _imputer(parsed, observed, table.index, reading)
@@ -109,14 +114,14 @@ def learn_frame(formula: str, parsed: Formula, table: pd.DataFrame, reading: Rea
     if reading.screen:
         _require_fittable(design, x, values, labels.response)
 
-    remarks = [*doubts, loss, *notes.column_notes(design, x)]
+    remarks = [*screened.notes, loss, *notes.column_notes(design, x)]
     remarks += notes.imputation_notes(imputed, int(unused_labels))
     for operand in operands.right:
         remarks += notes.level_notes(operand)
     remarks.append(notes.unlabeled_levels(operands.right, values, is_labeled))
     remarks += notes.response_notes(design, labels.response, train, reading.classes)
 
-    for doubt in doubts:
+    for doubt in screened.notes:
         warn(doubt)
 
     lower, upper, trials = labels.response

@@ -48,7 +48,7 @@ class _Plan(NamedTuple):
     seed: int
 
 
-class _Excerpt(NamedTuple):
+class _Reduced(NamedTuple):
     """Some rows that stand for a part of the table, with the counts of that whole part."""
 
     table: pd.DataFrame
@@ -122,7 +122,7 @@ def _sample_rows(width: int) -> int:
     return max(FEWEST_ROWS, min(SAMPLE_ROWS, SAMPLE_CELLS // width))
 
 
-def _require_usable(excerpt: _Excerpt, plan: _Plan, parsed: Formula, missing: str) -> None:
+def _require_usable(excerpt: _Reduced, plan: _Plan, parsed: Formula, missing: str) -> None:
     if excerpt.complete < excerpt.rows and (missing == "raise" or not excerpt.complete):
         remedy = "pass missing='drop'" if excerpt.complete else "leave out the emptiest columns"
         raise ValueError(
@@ -167,17 +167,17 @@ def standing_for(frame: ModelFrame, totals: Totals) -> ModelFrame:
     return replace(frame, totals=totals, notes=notes)
 
 
-def _reduce(table: Any, plan: _Plan) -> _Excerpt:
+def _reduce(table: Any, plan: _Plan) -> _Reduced:
     from dask import delayed
 
-    parts = [delayed(_excerpt)(part, n, plan) for n, part in enumerate(table.to_delayed())]
+    parts = [delayed(_reduce_partition)(part, n, plan) for n, part in enumerate(table.to_delayed())]
     while len(parts) > 1:
         groups = (parts[start : start + FAN_IN] for start in range(0, len(parts), FAN_IN))
         parts = [delayed(_merge)(group, plan) for group in groups]
     return parts[0].compute()
 
 
-def _excerpt(part: pd.DataFrame, number: int, plan: _Plan) -> _Excerpt:
+def _reduce_partition(part: pd.DataFrame, number: int, plan: _Plan) -> _Reduced:
     """Reduce the partition with this number."""
     part = as_frame(part).set_axis(header_of(part), axis=1)
     absent = [read_column(name, part[name]).missing for name in plan.required]
@@ -192,7 +192,7 @@ def _excerpt(part: pd.DataFrame, number: int, plan: _Plan) -> _Excerpt:
         part = part.loc[is_complete]
         keys = keys[is_complete]
     labels = int((keys < 0).sum())
-    return _thin(_Excerpt(part, keys, n_rows, len(part), labels, gaps.sum(axis=1), sums), plan)
+    return _thin(_Reduced(part, keys, n_rows, len(part), labels, gaps.sum(axis=1), sums), plan)
 
 
 def _has_side(part: pd.DataFrame, side: Sequence[str], n_sides: int) -> Bools:
@@ -206,7 +206,7 @@ def _has_side(part: pd.DataFrame, side: Sequence[str], n_sides: int) -> Bools:
     return is_known
 
 
-def _merge(excerpts: Sequence[_Excerpt], plan: _Plan) -> _Excerpt:
+def _merge(excerpts: Sequence[_Reduced], plan: _Plan) -> _Reduced:
     tables = [excerpt.table for excerpt in excerpts if len(excerpt.table)] or [excerpts[0].table]
     for name, dtype in tables[0].dtypes.items():
         if isinstance(dtype, pd.CategoricalDtype) and all(
@@ -215,7 +215,7 @@ def _merge(excerpts: Sequence[_Excerpt], plan: _Plan) -> _Excerpt:
             levels = dict.fromkeys(v for table in tables for v in table[name].cat.categories)
             shared = pd.CategoricalDtype(list(levels), dtype.ordered)
             tables = [table.astype({name: shared}) for table in tables]
-    merged = _Excerpt(
+    merged = _Reduced(
         pd.concat(tables),
         np.concatenate([excerpt.keys for excerpt in excerpts]),
         rows=sum(excerpt.rows for excerpt in excerpts),
@@ -227,7 +227,7 @@ def _merge(excerpts: Sequence[_Excerpt], plan: _Plan) -> _Excerpt:
     return _thin(merged, plan)
 
 
-def _thin(excerpt: _Excerpt, plan: _Plan) -> _Excerpt:
+def _thin(excerpt: _Reduced, plan: _Plan) -> _Reduced:
     """Keep the labels, the rows with the smallest keys, and those that show each column's range."""
     table, keys = excerpt.table, excerpt.keys
     if excerpt.labels > plan.most_labels or table.empty:

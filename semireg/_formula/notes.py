@@ -1,6 +1,5 @@
 """Remarks on a design that do not stop a fit, as sentences for the summary."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -22,24 +21,15 @@ FEWEST_HIDDEN = 10  # fewer rows may lack both a predictor and the response by c
 
 
 def column_notes(design: Design, x: Floats) -> Iterator[str]:
-    """Note constant and identical columns. A sample of rows clears most without a full pass."""
+    """Note constant columns. A sample of rows clears most without a full pass."""
     singles = [term.columns for term in design.terms if not term.is_block]
     places = [j for span in singles for j in range(span.start, span.stop)]
-    sample = x[:: max(1, len(x) // 64)] + 0.0  # adding zero turns -0.0 into 0.0
+    sample = x[:: max(1, len(x) // 64)]
     is_flat = (sample == sample[0]).all(axis=0)
     constant = [j for j in places if is_flat[j] and (x[:, j] == x[0, j]).all()]
     if constant:
         names = listing(design.columns[j] for j in constant)
         yield f"Constant predictors carry no information: {names}."
-    suspects = defaultdict(list)
-    for j in sorted(set(places).difference(constant)):
-        suspects[sample[:, j].tobytes()].append(j)
-    twins = defaultdict(list)
-    for j in (j for group in suspects.values() if len(group) > 1 for j in group):
-        twins[hash((x[:, j] + 0.0).tobytes())].append(design.columns[j])
-    groups = [listing(group, 5) for group in twins.values() if len(group) > 1]
-    if groups:
-        yield f"Identical predictors, whose slopes cannot be told apart: {'; '.join(groups[:5])}."
     if design.has_intercept and not design.parsed.intercept:
         yield "A smooth of plain terms has a level of its own, so - 1 or + 0 changes nothing."
 

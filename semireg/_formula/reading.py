@@ -152,14 +152,3 @@ def _require_a_model(formula: str, parsed: Formula, header: Sequence[str]) -> No
             f"The response {left[0]!r} is also on the right side of the formula, where the "
             "unlabeled rows would lack it. Remove it from the predictors."
         )
-
-
-def formula_columns(
-    formula: str, columns: Sequence[Any], reading: Reading = PLAIN
-) -> tuple[list[str], list[str]]:
-    """List the response columns and the predictor columns of a formula, without any data."""
-    header = [str(name) for name in columns]
-    reading = reading.with_names()
-    parsed = reading.parse(formula, header)
-    checked_operands(formula, parsed, header, reading)
-    return parsed.columns_in(header)

@@ -1,20 +1,21 @@
 """Mistakes that tables bring from spreadsheets and files, found when the table is read.
 
 A mistake with one clear cure is mended in a private copy, with a warning: a level typed in two
-ways, saved row numbers, or a column that repeats another. One that only the user can mend is an
-error: a row of totals, a code for a missing value, or thousands read as decimals. Where the
-evidence leaves room for an honest table, it is a warning. Each warning is also a note of the fit.
+ways, saved row numbers, a column that repeats another, or -999 in a predictor. One that only the
+user can mend is an error: a row of totals, -999 for a label, or thousands read as decimals. Where
+the evidence leaves room for an honest table, it is a warning. Each warning is a note of the fit.
 """
 
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from semireg._formula.columns import ContainerError, factorize, read_column
+from semireg._formula.design import Design
 from semireg._formula.parser import Formula
 from semireg._formula.reading import Reading
 from semireg._formula.spelling import merged_spellings, twin_notes
@@ -40,11 +41,24 @@ _SAVED_INDEX = re.compile(r"|Unnamed: 0(\.\d+)*|index|level_0|row_?names|row_nr|
 _IDENTIFIER = re.compile(r"X|#|(.*[\W_])?(id|row|obs|no|nr|num|number)\.?", re.IGNORECASE)
 
 
-Use = Literal["response", "smoothed", "other"]
+class _Code(NamedTuple):
+    """An extreme value that looks like a code for a missing one."""
+
+    value: float
+    is_certain: bool  # whether it cannot be a measurement
+    evidence: str
+    remedy: str
+
+    def report(self) -> None:
+        """Raise if it is certain, and warn if not."""
+        if self.is_certain:
+            raise ValueError(f"{self.evidence} {self.remedy}")
+        warn(f"{self.evidence} {self.remedy}")
 
 
 class Screened(NamedTuple):
     formula: str  # with any terms that were left out taken away at its end
+    codes: dict[str, float]  # for a missing value, that were made NaN in these predictors
     notes: list[str]  # to be given as warnings, unless an error comes first
 
 
@@ -64,11 +78,25 @@ def screen_table(formula: str, parsed: Formula, table: pd.DataFrame, reading: Re
     if totals:
         raise ValueError(totals)
     notes.append(_row_of_means(table, numbers, parsed.response.variables))
+    codes = {}
     for name, uses in _uses(expressions).items():
         is_response = name in parsed.response.variables
         values = _coded_values(raw[name]) if is_response else numbers.get(name)
-        if values is not None and not _is_vouched_for(name, uses, is_response):
-            notes.append(_check_values(name, values, table.index, _use_of(name, parsed)))
+        if values is None or _is_vouched_for(name, uses, is_response):
+            continue
+        _require_decimals(name, values, table.index)
+        code = _find_code(name, values, table.index, is_response)
+        if code and not code.is_certain:
+            notes.append(f"{code.evidence} {code.remedy}")
+        elif code and (is_response or reading.missing == "raise"):
+            code.report()
+        elif code:
+            codes[name] = code.value
+            table[name] = numbers[name] = np.where(values == code.value, np.nan, values)
+            notes.append(
+                f"{code.evidence} It was read as missing, and the table as with missing='impute'. "
+                f"If it is a true value, write I({quoted(name)}) in the formula."
+            )
 
     left_out = {
         name: f"The column {name!r} has no name and no values, so it was left out."
@@ -83,23 +111,23 @@ def screen_table(formula: str, parsed: Formula, table: pd.DataFrame, reading: Re
         spelt = [product_text(term) for term in terms] or [quoted(name)]
         formula = " - ".join([formula.rstrip(), *spelt])
         notes.append(reason)
-    return Screened(formula, list(filter(None, notes)))
+    return Screened(formula, codes, list(filter(None, notes)))
 
 
-def screen_new_rows(
-    parsed: Formula, table: pd.DataFrame, ranges: Mapping[str, tuple[float, float]]
-) -> None:
+def screen_new_rows(design: Design, table: pd.DataFrame, ranges: Mapping[str, Any]) -> None:
     """Look for mistakes in rows to predict. ``ranges`` are those of some training columns."""
     present = set(map(str, table.columns))
-    uses = {name: used for name, used in _uses(parsed.operands).items() if name in present}
+    uses = {name: used for name, used in _uses(design.parsed.operands).items() if name in present}
     numbers = _numeric_columns(select(table, uses, "newdata"))
-    notes = [row_of_totals(table, numbers)]
+    totals = row_of_totals(table, numbers)
+    if totals:
+        warn(totals)
     for name, values in numbers.items():
         if not _is_vouched_for(name, uses[name], is_response=False):
-            use = _use_of(name, parsed)
-            notes.append(_check_values(name, values, table.index, use, ranges.get(name, ())))
-    for note in filter(None, notes):
-        warn(note)
+            _require_decimals(name, values, table.index)
+            code = _find_code(name, values, table.index, False, ranges.get(name, ()))
+            if code and code.value != design.seen.variables[name].missing_code:
+                code.report()
 
 
 def screen_labels(name: str, cells: pd.Series, known: Any = ()) -> pd.Series:
@@ -108,18 +136,19 @@ def screen_labels(name: str, cells: pd.Series, known: Any = ()) -> pd.Series:
     ``known`` are any earlier numeric labels, beside which a code for a missing value stands out.
     """
     column = read_column(name, cells)
-    notes = []
     if column.variable.kind == "text":
         reason = misread(name, cells[~column.missing], is_response=True)
         if reason:
             raise ValueError(reason)
         cells, note = merged_spellings(name, cells)
-        notes.append(note)
+        if note:
+            warn(note)
     values = _coded_values(cells)
     if values is not None:
-        notes.append(_check_values(name, values, cells.index, "response", known))
-    for note in filter(None, notes):
-        warn(note)
+        _require_decimals(name, values, cells.index)
+        code = _find_code(name, values, cells.index, True, known)
+        if code:
+            code.report()
     return cells
 
 
@@ -328,23 +357,12 @@ def _last_digit(values: Floats) -> float:
 # Values that are not what they seem
 
 
-def _use_of(name: str, parsed: Formula) -> Use:
-    """Say whether a column is the response, only a plain term of the joint smooth, or neither."""
-    if name in parsed.response.variables:
-        return "response"
-    return "smoothed" if name in parsed.smoothed_columns else "other"
-
-
-def _check_values(name: str, values: Floats, index: pd.Index, use: Use, known: Any = ()) -> str:
-    """Look for misread thousands, and for an extreme such as -999 that is far from other values.
-
-    ``known`` are further values of the column. A code that cannot be a measurement is an error,
-    and a doubtful one gives a note. So does any in a column of the joint smooth, which fits the
-    rows with the code apart from the rest.
-    """
-    _require_decimals(name, values, index)
+def _find_code(
+    name: str, values: Floats, index: pd.Index, is_response: bool, known: Any = ()
+) -> _Code | None:
+    """Look for an extreme such as -999 or 99 that is far from the rest and the ``known``."""
     for code in np.fmin.reduce(values), np.fmax.reduce(values):
-        if not _CODE.fullmatch(f"{code:.7g}") or (code in (-1, -9) and use != "response"):
+        if not _CODE.fullmatch(f"{code:.7g}") or (code in (-1, -9) and not is_response):
             continue
         is_code = values == code
         rest = values[~is_code]
@@ -356,22 +374,21 @@ def _check_values(name: str, values: Floats, index: pd.Index, use: Use, known: A
         gap = np.abs(rest - code).min()
         span = rest[-1] - rest[0]
         has_odd_sign = code < 0 <= rest[0] and gap > 1.5 * np.diff(rest).min()
-        message = (
-            f"{name} is {code:.7g} in {rows(index, is_code)}, and its other values run from "
-            f"{rest[0]:.4g} to {rest[-1]:.4g}. That looks like a code for a missing value: replace "
-            f"it with NaN, as na_values=[{code:.7g}] does in pd.read_csv. If it is a true value, "
-            f"write I({quoted(name)}) in the formula."
-        )
         if code < 0:
             is_certain = code <= -99 and (has_odd_sign or gap > span)
         else:
             is_certain = gap > 3 * span and is_code.sum() < np.isfinite(values).sum() / 3
-        if is_certain and use != "smoothed":
-            raise ValueError(message)
         is_apart = gap > span / 2 and len(rest) >= FEWEST_ROWS
         if is_certain or is_apart or (has_odd_sign and len(rest) > 3):
-            return message
-    return ""
+            return _Code(
+                float(code),
+                bool(is_certain),
+                f"{name} is {code:.7g} in {rows(index, is_code)}, and its other values run from "
+                f"{rest[0]:.4g} to {rest[-1]:.4g}, so that looks like a code for a missing value.",
+                f"Replace it with NaN, as na_values=[{code:.7g}] does in pd.read_csv. If it is a "
+                f"true value, write I({quoted(name)}) in the formula.",
+            )
+    return None
 
 
 def _require_decimals(name: str, values: Floats, index: pd.Index) -> None:

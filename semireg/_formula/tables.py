@@ -115,9 +115,6 @@ def select(
             raise ValueError(
                 f"{argument} has {counts[name]} columns named {name!r}. Rename or drop all but one."
             )
-    if 2 * len(names) > len(header):  # pandas gives all columns sooner than each in turn
-        columns = [cells for _, cells in frame.items()]
-        return {name: columns[position[name]] for name in names}
     return {name: frame.iloc[:, position[name]] for name in names}
 
 

@@ -10,6 +10,7 @@ from scipy import special
 from semireg._core.splitters import RandomFolds
 from semireg._inference import goodness
 from semireg._inference.bands import FittedMean
+from semireg._inference.imputed import losses_from_gaps
 from semireg._inference.rows import is_unknown
 from semireg._model.model import Model, kept_with_model
 from semireg._utils.types import Floats, Ints
@@ -43,11 +44,13 @@ def expected_error(model: Model) -> float:
         variances = model.require_penalized("variances").held_out_posterior(True)[1]
     else:
         return goodness.loocv(model) ** 0.5
+    from_gaps = losses_from_gaps(model, rows, is_classification(model))
     if is_classification(model):
-        return _share_misclassified(model, eta, variances)
+        return _share_misclassified(model, eta, variances) + float(from_gaps.mean())
     link = eta.reshape(len(rows), -1)[:, 0]
     with np.errstate(over="ignore"):
         squares = fit.family.mean_slope(link) ** 2 * variances + _noise(model, rows, eta)
+    squares = squares + from_gaps
     return float(np.sqrt(np.nanmean(squares))) if not np.isnan(squares).all() else np.nan
 
 

@@ -13,7 +13,7 @@ from scipy import special
 
 from semireg._formula import DRAWS
 from semireg._model.model import Model
-from semireg._utils.types import Floats
+from semireg._utils.types import Floats, Ints
 
 BISECTIONS = 20  # find a quantile to a millionth of the draws' range
 
@@ -62,3 +62,22 @@ def mixture_quantile(quantiles: Any, sds: Any, level: float) -> Floats:
 def with_other_draws(table: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
     """Give a table a random index, by which each of its rows then takes a draw of its gaps."""
     return table.set_axis(pd.Index(rng.integers(2**62, size=len(table))))
+
+
+def losses_from_gaps(model: Model, rows: Ints, is_classes: bool) -> Floats:
+    """Compute how much a prediction loses at each of the sample's ``rows``, for want of its gaps.
+
+    That is the variance of the draws, or for classes the added chance of choosing the wrong one.
+    """
+    losses = np.zeros(len(rows))
+    if not model.frame.imputed:
+        return losses
+    design = model.frame.design
+    for gappy, completed in design.completions(model.table_of(rows)):
+        means = by_draw(model.fit.predict(design.transform(completed)[0]))
+        if is_classes:
+            chances = means if means.ndim > 2 else np.stack([1 - means, means], axis=1)
+            losses[gappy] = chances.max(axis=1).mean(axis=-1) - chances.mean(axis=-1).max(axis=1)
+        else:
+            losses[gappy] = means.var(axis=-1)
+    return losses

@@ -90,7 +90,7 @@ def screen_rows(model: Model, newdata: Any) -> None:
         ranges = dict(
             zip(design.columns, zip(*model.sample.predictors.box, strict=True), strict=True)
         )
-    screen_new_rows(design.parsed, as_frame(newdata, "newdata"), ranges)
+    screen_new_rows(design, as_frame(newdata, "newdata"), ranges)
 
 
 def own_fitted(model: Model) -> Floats:

@@ -160,3 +160,16 @@ def test_settings_repeat_a_fit_that_imputed(estimator):
     again = estimator(fit.formula, air, **fit.settings)
     assert again.n_dropped == 0
     assert_allclose(again.fittedvalues, fit.fittedvalues)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "binomial"])
+def test_the_expected_error_counts_the_gaps(family):
+    rng = np.random.default_rng(4)
+    x, z, noise = rng.normal(size=(3, 2000))
+    y = 3 * x + z + noise if family == "gaussian" else 1.0 * (3 * x + z + noise > 0)
+    data = pd.DataFrame({"x": x, "z": z, "y": y})
+    data = data.assign(x=data.x.mask(rng.random(2000) < 0.4), y=data.y[:500])
+    fit = llsr("y ~ linear(x + z)", data, missing="impute", family=family)
+    errors = (fit.fittedvalues - y)[~fit.labeled]
+    actual = np.sqrt(np.mean(errors**2)) if family == "gaussian" else np.mean(errors.abs() > 0.5)
+    assert fit.expected_error == pytest.approx(actual, rel=0.15)

@@ -10,7 +10,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from semireg import SizeLimitError
-from semireg._formula import Reading, formula_columns, model_frame, update_formula
+from semireg._formula import Reading, model_frame, update_formula
+from semireg._formula.reading import checked_operands
 
 NAN, INF = np.nan, np.inf
 
@@ -284,9 +285,10 @@ def test_update_refuses_to_remove_a_misspelt_term(df):
 
 def test_columns_from_names_alone():
     names = ["id", "y", "a", "b c", "w"]
-    assert formula_columns("log(y) ~ . - id", names, Reading(weights="w")) == (["y"], ["a", "b c"])
+    parsed = Reading(weights="w").parse("log(y) ~ . - id", names)
+    assert parsed.columns_in(names) == (["y"], ["a", "b c"])
     with pytest.raises(ValueError, match="no column 'q'"):
-        formula_columns("y ~ q", names)
+        checked_operands("y ~ q", Reading().parse("y ~ q", names), names, Reading())
 
 
 def test_a_thousand_columns():

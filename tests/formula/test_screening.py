@@ -82,11 +82,23 @@ def test_a_row_of_means(df):
 
 
 @pytest.mark.parametrize("code", [-99, -999, -9999, -999.9, 999, 9999])
-@pytest.mark.parametrize(("formula", "column"), [("y ~ s(a)", "a"), ("log(y) ~ a", "y")])
-def test_a_code_for_a_missing_value_is_refused(df, formula, column, code):
-    df.loc[[5, 9], column] = code
-    with pytest.raises(ValueError, match=rf"{column} is {code} in 2 rows, first in row 5.*NaN"):
-        model_frame(formula, df)
+def test_a_code_for_a_missing_label_is_refused(df, code):
+    df.loc[[5, 9], "y"] = code
+    with pytest.raises(ValueError, match=rf"y is {code} in 2 rows, first in row 5.*NaN"):
+        model_frame("log(y) ~ a", df)
+
+
+@pytest.mark.parametrize("formula", ["y ~ a + b", "y ~ s(a) + b", "y ~ log(a) + b"])
+def test_a_code_in_a_predictor_is_a_gap(df, formula, tmp_path):
+    coded = df.assign(a=df.a.mask(df.index == 5, -999))
+    with pytest.warns(SemiregWarning, match="a is -999 in row 5.*read as missing"):
+        fit = llsr(formula, coded)
+    clean = llsr(formula, coded.replace(-999, np.nan), missing="impute")
+    assert_allclose(fit.tidy().estimate, clean.tidy().estimate)
+    fit.save(tmp_path / "fit")
+    assert_allclose(load(tmp_path / "fit").predict(coded), clean.fittedvalues)
+    with pytest.raises(ValueError, match="a is -999 in row 5"):
+        llsr(formula, coded, missing="raise")
 
 
 @pytest.mark.parametrize("formula", ["y ~ a", "C(y) ~ a"])
@@ -106,8 +118,6 @@ def test_a_formula_can_insist_on_a_value_or_deal_with_it(df):
 def test_a_value_that_may_be_a_code_is_a_warning(df):
     with pytest.warns(SemiregWarning, match="y is -1 in row 5"):
         model_frame("y ~ a", df.assign(y=df.y.mask(df.index == 5, -1)))
-    with pytest.warns(SemiregWarning, match="a is -999 in row 5"):
-        model_frame("y ~ a", df.assign(a=df.a.mask(df.index == 5, -999)))
     with pytest.warns(SemiregWarning, match="a is 99 in row 5"):
         model_frame("y ~ a", df.assign(a=(10 * df.a).mask(df.index == 5, 99)))
 
