@@ -60,7 +60,7 @@ class EstimateTable:
     def axes(self) -> dict[str, pd.Index]:
         """The distinct values along each axis, in the order of the table."""
         index = self.table.index
-        return {name or "": index.unique(level) for level, name in enumerate(index.names)}
+        return {str(name or ""): index.unique(level) for level, name in enumerate(index.names)}
 
     def cells(self, extra: Mapping[str, Collection[str]] | None = None) -> list[list[str]]:
         """The header and the rows of the printed table. ``extra`` has more columns, by title."""

@@ -47,7 +47,7 @@ def draw_curves(ax: Axes, slicer: Slicer, x: PlotVariable, by: PlotVariable | No
         return keys
 
     levels = by.column(by.grid())
-    line = "" if x.is_factor else "-"
+    line: Any = "" if x.is_factor else "-"
     handles = [Line2D([], [], linestyle=line, **series_style(k)) for k in range(len(levels))]
     columns = -(-len(levels) // len(PALETTE))
     add_legend(ax, handles, list(levels), title=by.label, fontsize="small", ncols=columns)

@@ -94,8 +94,8 @@ def _draw_curves(ax: Axes, model: Model, part: PartialEffect, alpha: float) -> l
     values = {by.name: by.source.steps(len(PALETTE)) for by in others} | {x.name: grid}
     classes = class_names(model.fit, link=True)
     table = part_table(model, part, values, alpha)[COLUMNS].to_numpy()
-    series = table.reshape(-1, len(grid), len(classes) or 1, len(COLUMNS)).swapaxes(1, 2)
-    series = series.reshape(-1, len(grid), len(COLUMNS))
+    by_level = table.reshape(-1, len(grid), len(classes) or 1, len(COLUMNS)).swapaxes(1, 2)
+    series = by_level.reshape(-1, len(grid), len(COLUMNS))
     ax.axhline(0, **REFERENCE_LINE)
     keys = draw_series(ax, pd.Index(x.column(grid)), series, x.is_factor)
     ax.set(xlabel=x.label, ylabel=plain(_title(part)))

@@ -47,6 +47,7 @@ def draw_rows(ax: Axes, model: Model) -> tuple[Keys, list[str]]:
     if points.shape[1] == 1:
         points = np.column_stack([points, fitted])
         ax.set_ylabel(fitted_name)
+    across, up = points.T
 
     notes = ["Ringed: labeled rows."]
     if len(x) > count:
@@ -58,12 +59,12 @@ def draw_rows(ax: Axes, model: Model) -> tuple[Keys, list[str]]:
 
     dots: dict[str, Any] = {"s": 22 if len(x) < 300 else 9, "linewidths": 0, "gid": "unlabeled"}
     if sample.family.classes:
-        ax.scatter(*points[count:].T, c=class_colors(model)[fitted[count:]], **dots)
-        draw_classes(ax, model, points[:count, 0], points[:count, 1], sample.lower[labeled])
+        ax.scatter(across[count:], up[count:], c=class_colors(model)[fitted[count:]], **dots)
+        draw_classes(ax, model, across[:count], up[:count], sample.lower[labeled])
         return class_keys(model), notes
     scale: dict[str, Any] = {"cmap": COLORMAP, "vmin": fitted.min(), "vmax": fitted.max()}
     rings: dict[str, Any] = {"s": 60 if count < 100 else 24, "edgecolors": BLACK, "lw": 1.2}
-    drawn = ax.scatter(*points[count:].T, c=fitted[count:], **scale, **dots)
-    ax.scatter(*points[:count].T, c=fitted[:count], gid="label", **scale, **rings)
+    drawn = ax.scatter(across[count:], up[count:], c=fitted[count:], **scale, **dots)
+    ax.scatter(across[:count], up[:count], c=fitted[:count], gid="label", **scale, **rings)
     ax.figure.colorbar(drawn, ax=ax, label=fitted_name)
     return {}, notes

@@ -132,7 +132,7 @@ def _draw_labels(
     colors = np.ones((len(rows), 4))
     if not slicer.holds_others(x, y):
         is_exact = sample.lower[rows] == sample.upper[rows]
-        norm = BoundaryNorm(filled.levels, filled.cmap.N, extend="both")
+        norm = BoundaryNorm(list(filled.levels), filled.cmap.N, extend="both")
         colors[is_exact] = filled.cmap(norm(sample.lower[rows]))[is_exact]
     ax.scatter(
         x.column(x.values[rows]),
