@@ -1,210 +1,362 @@
-"""Estimates under several designs, forecasts and alarms, on the 100 real tables of many.csv."""
+"""A study's estimates under several designs, on the 100 real tables of many.csv and on schools."""
 
-from collections.abc import Iterator
+import subprocess
+import time
+from collections.abc import Callable
 from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
 from harness import each, main, rms, show
-from problems import Problem, hide
+from problems import Problem
 from scipy import stats
-from sklearn.ensemble import ExtraTreesRegressor
-from study_tables import labeled, standardized, strongest, tables, unlabeled
+from sklearn.linear_model import RidgeCV
+from study_tables import standardized, strongest, unlabeled
 
-from semireg import Result, datasets, llr, llsr, suggest_labels
+from semireg import Study, UnavailableError, datasets, llsr
 
 ENDS = ["conf_low", "conf_high"]
+DESIGNS = ("random", "spread", "strata", "size", "rounds", "groups")
+FORMULA = "y ~ . - key - third - size - half"
 
 
-def _designs(problem: Problem, key: pd.Series) -> Iterator[tuple[str, pd.DataFrame, dict]]:
-    """About 60 labels each. The uneven designs favour high values of ``key``."""
-    frame, seed, rng = problem.frame, problem.seed, np.random.default_rng([1, problem.seed])
+def _measured(study: Study, truth: pd.Series, *count, **how) -> Study:
+    study.record(truth[study.draw(*count, **how).index])
+    return study
+
+
+def _with_design_columns(problem: Problem) -> pd.DataFrame:
+    """Add columns that follow the strongest predictor, and by which the uneven designs draw."""
+    key = strongest(problem)
     place = key.rank(method="first", pct=True)
-    yield "random", labeled(problem, frame.index[:60]), {}
-    third = np.ceil(3 * place)
-    rows = frame.index[third.groupby(third).cumcount() < 10 * third]
-    yield "stratified", labeled(problem, rows).assign(third=third), {"strata": "third"}
-    rows = suggest_labels("y ~ .", frame, 60, goal="estimate", seed=seed)
-    yield "spread", labeled(problem, rows.index), {"probability": rows[".probability"]}
-    chances = 60 * (0.4 + 1.2 * place) / len(frame)
-    rows = frame.index[rng.random(len(frame)) < chances]
-    yield "unequal", labeled(problem, rows), {"probability": chances}
-    handy = frame.index[place > 0.6][:30]
-    rows = llsr("y ~ .", labeled(problem, handy)).suggest_labels(40, goal="estimate", seed=seed)
-    frame = labeled(problem, handy.union(rows.index))
-    yield "topped up", frame, {"probability": rows[".probability"]}
+    half = np.arange(len(key)) % 2
+    return problem.frame.assign(
+        key=key, third=np.ceil(3 * place), size=0.4 + 1.2 * place, half=half
+    )
 
 
-def _estimates(fit: Result, limit: float, **design) -> dict[str, list[float]]:
-    mean, share = fit.estimate_mean(**design), fit.estimate_share(above=limit, **design)
+def _study(design: str, problem: Problem, frame: pd.DataFrame) -> Study:
+    """Label 60 rows, or 40 in a plain spread sample, or 20 groups of 4."""
+    truth = pd.Series(problem.truth, name="y")
+    if design == "random":
+        fit = llsr(FORMULA, frame.assign(y=truth[:60]), seed=problem.seed)
+        return fit.study(probability="equal")
+    if design == "groups":
+        noisy = frame.key + np.random.default_rng(problem.seed).normal(size=len(frame))
+        sites = (noisy.rank(method="first") - 1) // 4
+        study = Study(FORMULA, frame.assign(site=sites), groups="site", seed=problem.seed)
+        return _measured(study, truth, 20)
+    study = Study(FORMULA, frame, seed=problem.seed)
+    if design == "spread":
+        return _measured(study, truth, 40)
+    if design == "strata":
+        return _measured(study, truth, {1: 10, 2: 20, 3: 30}, strata="third")
+    if design == "size":
+        return _measured(study, truth, 60, size="size")
+    _measured(study, truth, 20, eligible=frame.third == 3)
+    study.record(truth[study.draw(44).index[4:]])  # four rows do not answer
+    return study
+
+
+def _targets(frame: pd.DataFrame, y: np.ndarray) -> dict[str, tuple[Callable, float]]:
+    limit, median = np.quantile(y, [0.7, 0.5], method="inverted_cdf")
+    is_even = frame.half == 0
+    difference = y[is_even].mean() - y[~is_even].mean()
+    # Where many rows tie at the median, any interval for it covers more than it says.
+    name = "tied median" if np.mean(y == median) > 0.02 else "median"
     return {
-        "mean": [mean.conf_low, mean.conf_high],
-        "share": [share.conf_low, share.conf_high],
-        "median": fit.estimate_quantile(0.5, **design)[ENDS].iloc[0].tolist(),
-        "slope": fit.estimate_coefficients("y ~ key", **design).loc["key", ENDS].tolist(),
+        "mean": (Study.mean, y.mean()),
+        "total": (Study.total, y.sum()),
+        "ratio": (lambda study: study.ratio("y", "size"), y.sum() / frame["size"].sum()),
+        "share": (lambda study: study.share(above=limit), np.mean(y > limit)),
+        name: (Study.quantile, median),
+        "level": (lambda study: study.mean(by="half"), y[~is_even].mean()),
+        "contrast": (lambda study: study.mean(by="half").contrast(), difference),
+        "slope": (lambda study: study.coefficients("y ~ key"), np.polyfit(frame.key, y, 1)[0]),
+        "as predictor": (
+            lambda study: study.coefficients("key ~ y"),
+            np.polyfit(y, frame.key, 1)[0],
+        ),
     }
 
 
-def _truths(y: np.ndarray, key: pd.Series) -> tuple[float, dict[str, float]]:
-    limit, median = np.quantile(y, [0.7, 0.5], method="inverted_cdf")
-    slope = np.polyfit(key, y, 1)[0]
-    return limit, {"mean": y.mean(), "share": np.mean(y > limit), "median": median, "slope": slope}
+def _last_line(ask: Callable, study: Study) -> dict:
+    try:
+        return ask(study).to_frame().iloc[-1].to_dict()
+    except UnavailableError:
+        return dict.fromkeys(["estimate", "std_error", *ENDS], np.nan)
 
 
 def _covers(problem: Problem) -> list[dict]:
-    key, found = strongest(problem), []
-    limit, truths = _truths(problem.truth, key)
-    for name, frame, design in _designs(problem, key):
-        formula = "y ~ . - key" + " - third" * ("third" in frame)
-        fit = llsr(formula, frame.assign(key=key))
-        for target, (low, high) in _estimates(fit, limit, **design).items():
-            line = {"design": name, "target": target, "low": low, "high": high}
-            line["is_tied"] = np.mean(problem.truth == truths["median"]) > 0.02
-            found.append(line | {"truth": truths[target]})
-    return found
+    frame = _with_design_columns(problem)
+    lines = []
+    for design in DESIGNS:
+        if design == "groups" and len(frame) < 120:
+            continue
+        study = _study(design, problem, frame)
+        for target, (ask, truth) in _targets(frame, problem.truth).items():
+            line = _last_line(ask, study)
+            lines.append(
+                {"name": problem.name, "design": design, "target": target, "truth": truth, **line}
+            )
+        if design == "spread":
+            error = _ridge_estimate(problem, study.data.y) - problem.truth.mean()
+            plain = problem.truth.std(ddof=1) * np.sqrt(1 / 40 - 1 / len(frame))
+            lines[-9] |= {"ridge": error, "plain": plain}
+    return lines
 
 
-def coverage(runs: int = 2) -> None:
-    """Coverage of 95% intervals, with about 60 labels among 500 rows.
-
-    The share is of the top 30%, and the slope is on the strongest predictor. Where many rows tie
-    at the median, any interval for it covers more than it says, so those tables are set apart.
-    """
-    found = pd.DataFrame([line for run in each(_covers, unlabeled(runs)) for line in run])
-    found["held"] = found.truth.between(found.low, found.high)
-    found.loc[found.is_tied & (found.target == "median"), "target"] = "tied median"
-    show(found.dropna().pivot_table("held", "design", "target", sort=False, margins=True))
-    print(f"Of {len(found):,} intervals, {found.low.isna().sum()} were NaN, and are left out.")
+def _ridge_estimate(problem: Problem, y: pd.Series) -> float:
+    """The regression estimator of survey sampling, with a ridge penalty by leave-one-out error."""
+    x, is_known = standardized(problem.frame), y.notna()
+    fitted = RidgeCV(np.logspace(-2, 3, 16)).fit(x[is_known], y[is_known]).predict(x)
+    return fitted.mean() + (y - fitted).mean()
 
 
-def _mean_errors(problem: Problem) -> dict:
-    drawn = suggest_labels("y ~ .", problem.frame, 40, goal="estimate", seed=problem.seed)
-    mean = llsr("y ~ .", labeled(problem, drawn.index)).estimate_mean(probability=drawn)
-    found = {"name": problem.name, "spread, plain mean": mean.labels_only - problem.truth.mean()}
-    found["spread, with a fit"] = mean.estimate - problem.truth.mean()
-    rows = len(problem.truth)
-    return found | {"exact": problem.truth.std(ddof=1) * np.sqrt(1 / 40 - 1 / rows)}
+def show_coverage(lines: list[dict]) -> None:
+    table = pd.DataFrame(lines)
+    margin = 1e-9 * table.truth.abs()
+    table["held"] = table.truth.between(table.conf_low - margin, table.conf_high + margin)
+    given = table.dropna(subset=ENDS)
+    show(given.pivot_table("held", "design", "target", sort=False, margins=True))
+    print(f"{table.groupby('design').size().max() // 9} runs in a cell. ", end="")
+    print(f"Of {len(table):,} intervals, {len(table) - len(given)} were NaN, and are left out.")
 
-
-def spread(runs: int = 20) -> None:
-    """RMSE of the mean from 40 labels, over the exact one of the plain mean of 40 random labels.
-
-    It is a geometric mean over every fourth table.
-    """
-    errors = pd.DataFrame(each(_mean_errors, unlabeled(runs, 4))).groupby("name").agg(rms)
-    show(errors.drop(columns="exact").div(errors.exact, axis=0).apply(stats.gmean))
-
-
-def _beside_ppi(runs: int, labels: int, named: tuple[str, pd.DataFrame]) -> list[dict]:
-    from ppi_py import ppi_mean_ci, ppi_ols_ci, ppi_quantile_ci
-
-    whole = hide(*named, 0, 10**9, 5000)
-    x, y, key = standardized(whole.frame), whole.truth, strongest(whole)
-    proxy = ExtraTreesRegressor(50, random_state=0).fit(x[:100], y[:100]).predict(x[100:])
-    population = pd.DataFrame({"y": y[100:], "key": key[100:].to_numpy(), "proxy": proxy})
-    (limit, truths), found = _truths(y[100:], population.key), []
-    for seed in range(runs):
-        frame = population.sample(1000, replace=True, random_state=seed, ignore_index=True)
-        own, rest = frame[:labels], frame[labels:]
-        fit = llsr("y ~ linear(proxy + key)", frame.assign(y=own.y))
-        given = own.y.to_numpy(), own.proxy.to_numpy(), rest.proxy.to_numpy()
-        a, b = (np.column_stack([np.ones(len(part)), part.key]) for part in (own, rest))
-        theirs = {
-            "mean": np.ravel(ppi_mean_ci(*given, alpha=0.05)),
-            "median": np.ravel(ppi_quantile_ci(*given, 0.5, alpha=0.05)),
-            "slope": np.array(ppi_ols_ci(a, *given[:2], b, given[2], alpha=0.05))[:, 1],
+    means = table.dropna(subset="ridge")
+    errors = pd.DataFrame(
+        {
+            "the mean of those labels": means.labels_only - means.truth,
+            "a ridge regression estimator": means.ridge,
+            "the mean of 40 random labels": means.plain,
         }
-        ours = _estimates(fit, limit, finite=False)
-        for target in theirs:
-            for method, (low, high) in ("semireg", ours[target]), ("ppi_py", theirs[target]):
-                line = {"name": whole.name, "target": target, "method": method}
-                miss = abs((low + high) / 2 - truths[target]) / ((high - low) / 2 or np.nan)
-                found.append(line | {"width": high - low, "miss": miss})
-    return found
+    )
+    ours = (means.estimate - means.truth).groupby(means.name).agg(rms)
+    print("RMSE of a mean from 40 spread labels, as a geometric mean over the tables, over that of")
+    show(errors.groupby(means.name).agg(rms).rdiv(ours, axis=0).apply(stats.gmean))
 
 
-def proxy(runs: int = 15, labels: int = 100) -> None:
-    """finite=False beside ppi_py, given the same proxy: extra trees that saw 100 other rows.
+def coverage(runs: int = 5) -> None:
+    """Coverage of 95% intervals, with about 60 labels among 500 rows of each table.
 
-    Each run draws 1,000 rows with replacement from a table whose response has few ties. Widths are
-    over ppi_py's. For equal coverage, each method's intervals are rescaled to cover just 95%.
+    The share is of the top 30%. The slopes are of the response on the strongest predictor, and of
+    that predictor on the response. The uneven designs favour its high values.
     """
-    smooth = (pair for pair in tables() if pair[1].y.value_counts(normalize=True).max() < 0.02)
-    found = pd.DataFrame(
-        [x for run in each(partial(_beside_ppi, runs, labels), smooth) for x in run]
+    show_coverage([line for run in each(_covers, unlabeled(runs)) for line in run])
+
+
+def _table(rng: np.random.Generator, truth: Callable, rows: int = 1000) -> pd.DataFrame:
+    x = rng.random(rows)
+    return pd.DataFrame({"x": x, "full": truth(x)})
+
+
+def _random_labels(formula: str, table: pd.DataFrame, count: int, **options) -> Study:
+    rows = table.drop(columns="full").assign(y=table.full[:count])
+    return llsr(formula, rows, **options).study(probability="equal")
+
+
+def _certain_rows(rng: np.random.Generator) -> tuple[Study, float]:
+    full = np.r_[rng.normal(500, 5, 30), rng.normal(20, 5, 470)]
+    chances = np.r_[np.ones(30), np.full(30, 30 / 470), np.full(440, np.nan)]
+    table = pd.DataFrame({"y": np.where(np.isnan(chances), np.nan, full), "p": chances})
+    return llsr("y ~ 1", table).study(probability="p"), full.mean()
+
+
+def _step(rng: np.random.Generator) -> tuple[Study, float]:
+    table = _table(rng, lambda x: 10 * (x > 0.5) + rng.normal(0, 0.1, len(x)))
+    return _random_labels("y ~ x", table, 30), table.full.mean()
+
+
+def _hinge(rng: np.random.Generator) -> tuple[Study, float]:
+    table = _table(rng, lambda x: np.maximum(x - 0.5, 0))
+    return _random_labels("y ~ x", table, 30), table.full.mean()
+
+
+def _missing_predictor(rng: np.random.Generator) -> tuple[Study, float]:
+    table = _table(rng, lambda x: 40 + 20 * x + rng.normal(0, 3, len(x)))
+    table["x"] = table.x.mask(rng.random(1000) < table.x**2)
+    return _random_labels("y ~ linear(x)", table, 200), table.full.mean()
+
+
+def _forgotten_groups(rng: np.random.Generator) -> tuple[Study, float]:
+    table = _table(rng, lambda x: x + rng.normal(size=50).repeat(20) + rng.normal(0, 0.3, 1000))
+    table["site"] = np.arange(1000) // 20
+    return _random_labels("y ~ linear(x)", table, 160), table.full.mean()
+
+
+def _two_annotators(rng: np.random.Generator) -> tuple[Study, float]:
+    x = rng.normal(size=500).repeat(2)
+    full = 2 * x + rng.normal(size=500).repeat(2) + rng.normal(0, 0.5, 1000)
+    table = pd.DataFrame({"x": x, "doc": np.arange(1000) // 2, "full": full})
+    return _random_labels("y ~ linear(x)", table, 80, groups="doc"), full.mean()
+
+
+def _round_from_a_part(rng: np.random.Generator) -> tuple[Study, float]:
+    table = _table(rng, lambda x: np.exp(3 * x) + rng.normal(size=len(x)))
+    study = Study("y ~ linear(x)", table[["x"]], seed=rng.integers(10**6))
+    _measured(study, table.full, 30)
+    return _measured(study, table.full, 40, eligible=table.x > 0.8), table.full.mean()
+
+
+def _detection_limit(rng: np.random.Generator) -> tuple[Study, float]:
+    table = _table(rng, lambda x: np.exp(x - 0.5 + rng.normal(size=len(x))))
+    y = table.full[:100]
+    rows = table[["x"]].assign(lo=y.where(y > 1), hi=y.clip(lower=1))
+    return llsr("interval(lo, hi) ~ linear(x)", rows).study(probability="equal"), table.full.mean()
+
+
+def _scores(table: pd.DataFrame) -> pd.Series:
+    given = table.dropna(subset=ENDS)
+    return pd.Series(
+        {
+            "coverage": given.truth.between(given.conf_low, given.conf_high).mean(),
+            "RMSE": rms(given.estimate - given.truth),
+            "SE": rms(given.std_error),
+            "refused": 1 - len(given) / len(table),
+        }
     )
-    widths = (
-        found.groupby(["target", "method", "name"]).width.mean().unstack().agg(stats.gmean, axis=1)
-    )
-    misses = found.groupby(["target", "method"]).miss
-    table = pd.DataFrame({"width": widths, "at equal coverage": widths * misses.quantile(0.95)})
-    table = table / table.xs("ppi_py", level="method")
-    show(table.assign(coverage=misses.agg(lambda miss: np.mean(miss <= 1))))
-    print(f"{found.name.nunique()} tables")
 
 
-def _forecasts(labels: int, problem: Problem) -> list[dict]:
-    counts = [labels, 2 * labels, 4 * labels]
-    fits = [llsr("y ~ .", labeled(problem, problem.frame.index[:count])) for count in counts]
-    expected, found = fits[0].forecast(counts).set_index("labels"), []
-    for count, fit in zip(counts[1:], fits[1:], strict=True):
-        mean = fit.estimate_mean()
-        seen = rms((fit.fittedvalues - problem.truth)[count:]), (mean.conf_high - mean.conf_low) / 2
-        found.append(
-            {"name": problem.name, "labels": count, **expected.loc[count] / np.array(seen)}
-        )
-    return found
+def _hard_case(case: Callable, seed: int) -> dict:
+    study, truth = case(np.random.default_rng(seed))
+    return {"truth": truth, **_last_line(Study.mean, study)}
 
 
-def forecast(runs: int = 1, labels: int = 40) -> None:
-    """Forecasts at twice and four times the labels, over what then happens."""
-    found = [line for run in each(partial(_forecasts, labels), unlabeled(runs)) for line in run]
-    ratios = pd.DataFrame(found).drop(columns="name").groupby("labels")
-    measures = {
-        "median ratio": "median",
-        "median miss": lambda r: (r - 1).abs().median(),
-        "90th centile of the miss": lambda r: (r - 1).abs().quantile(0.9),
-    }
-    show(pd.concat({name: ratios.agg(how) for name, how in measures.items()}))
+def hard(runs: int = 100) -> None:
+    """The mean's interval in simulated cases that are hard on a fit, or on the record of a draw."""
+    cases = [_certain_rows, _step, _hinge, _missing_predictor, _forgotten_groups]
+    cases += [_two_annotators, _round_from_a_part, _detection_limit]
+    for case in cases:
+        scores = _scores(pd.DataFrame(each(partial(_hard_case, case), range(runs))))
+        print(f"{case.__name__.strip('_'):20}", scores.round(3).to_dict(), flush=True)
 
 
-def _alarms(labels: int, problem: Problem) -> dict:
-    """Neither alarm looks at the fit, so a quick one will do."""
-    frame, key = problem.frame, strongest(problem).rank(method="first", pct=True)
-    fit = llr("y ~ .", labeled(problem, frame.index[:labels]), h=5)
-    tilted = frame.sample(labels, weights=np.where(key > 0.5, 4, 1), random_state=problem.seed)
-    uneven = fit.update(data=labeled(problem, tilted.index))
-    return {
-        "note, random labels": "random sample" in " ".join(fit.summary().notes),
-        "note, one half 4 times as likely": "random sample" in " ".join(uneven.summary().notes),
-        "extrapolated": fit.get_prediction(frame[labels:]).extrapolated.mean(),
-    }
+def _useless_fits(seed: int) -> dict[str, float]:
+    rng = np.random.default_rng(seed)
+    table = pd.DataFrame(rng.normal(size=(500, 3)), columns=["a", "b", "c"])
+    noise = pd.Series(rng.normal(size=500), name="y")
+    useless = _measured(Study("y ~ .", table, seed=seed), noise, 40)
+    # The first 30 labels follow a steep line that the other rows do not.
+    truth = noise + 10 * table.a.where(table.index < 30, 0)
+    misled = _measured(Study("y ~ .", table.assign(y=truth[:30]), seed=seed), truth, 30)
+    ratios = {}
+    for name, study in {"useless": useless, "misled": misled}.items():
+        mean = study.fit.estimate_mean()
+        df = study.rounds.drawn.sum() - 1
+        alone = 2 * stats.t.isf(0.025, df) * mean.labels_only_std_error
+        ratios[name] = (mean.conf_high - mean.conf_low) / alone
+    return ratios
 
 
-def alarms(runs: int = 3, labels: int = 60) -> None:
-    """How often the labels are said not to be random, and an ordinary row to be extrapolated."""
-    found = pd.DataFrame(each(partial(_alarms, labels), unlabeled(runs)))
-    show(found.mean())
+def useless(runs: int = 40) -> None:
+    """The width of the mean's interval over that of a t interval from the labels alone."""
+    show(pd.DataFrame(each(_useless_fits, range(runs))).describe(percentiles=[0.5, 0.9]).T)
 
 
-def spectra(runs: int = 10) -> None:
-    """The share of new meat spectra that is flagged, given 150 others of which 60 have labels."""
-    meat, found = datasets.load_tecator().drop_duplicates(), []
-    for seed in range(runs):
-        rows = meat.sample(frac=1, random_state=seed, ignore_index=True).copy()
-        raw = rows.filter(like="absorbance")
-        spiked = raw.assign(absorbance_050=raw.absorbance_050 + 0.01)
-        shifted = raw.shift(axis=1).bfill(axis=1)
-        for order in range(3):
-            tables = [
-                pd.DataFrame(np.diff(x, order)).add_prefix("x") for x in (raw, spiked, shifted)
-            ]
-            fit = llr("y ~ .", tables[0][:150].copy().assign(y=rows.fat[:60]), h=20)
-            flags = (fit.get_prediction(new[150:]).extrapolated.mean() for new in tables)
-            found.append([order, *flags])
-    columns = ["derivative", "clean", "a spike of 0.01", "shifted by a channel"]
-    show(pd.DataFrame(found, columns=columns).groupby("derivative").mean())
+def _pupils_tested(size: str | None, seed: int) -> dict:
+    table = datasets.load_schools()
+    study = Study("tested ~ size + type + meals", table.drop(columns="tested"), seed=seed)
+    total = _measured(study, table.tested, 40, size=size).total()
+    return {"truth": table.tested.sum(), **total.to_frame().iloc[0]}
+
+
+def pupils(runs: int = 100) -> None:
+    """The total of pupils tested in California, from 40 schools. Errors are in % of the total."""
+    lines = {}
+    for name, size in {"equal chances": None, "by size": "size"}.items():
+        table = pd.DataFrame(each(partial(_pupils_tested, size), range(runs)))
+        scores = _scores(table)
+        scores["RMSE, labels alone"] = rms(table.labels_only - table.truth)
+        scores[["RMSE", "SE", "RMSE, labels alone"]] *= 100 / table.truth[0]
+        lines[name] = scores
+    show(pd.DataFrame(lines).T)
+
+
+LMER = """
+suppressMessages(library(lme4))
+schools <- read.csv("schools.csv")
+means <- apply(read.csv("rows.csv") + 1, 2, function(rows) {
+  fit <- suppressMessages(lmer(score ~ meals + size + type + (1 | county), schools[rows, ]))
+  filled <- predict(fit, schools, allow.new.levels = TRUE)
+  filled[rows] <- schools$score[rows]
+  tapply(filled, schools$county, mean)
+})
+write.csv(means, "means.csv")
+"""
+
+
+def _county_means(table: pd.DataFrame, seed: int) -> tuple[pd.DataFrame, np.ndarray]:
+    study = Study("score ~ meals + size + type", table.drop(columns="score"), seed=seed)
+    means = _measured(study, table.score, 120).mean(by="county").to_frame()
+    return means, np.flatnonzero(study.data.score.notna())
+
+
+def counties(runs: int = 20) -> None:
+    """The mean scores of California's 57 counties from 120 schools, beside lme4's. It needs R."""
+    table = datasets.load_schools().dropna(subset="size").reset_index(drop=True)
+    means, rows = zip(*each(partial(_county_means, table), range(runs)), strict=True)
+    with TemporaryDirectory() as folder:
+        table.to_csv(Path(folder, "schools.csv"))
+        pd.DataFrame(rows).T.to_csv(Path(folder, "rows.csv"), index=False)
+        subprocess.run(["Rscript", "-e", LMER], cwd=folder, check=True)
+        lmer = pd.read_csv(Path(folder, "means.csv"), index_col=0)
+    truth = table.groupby("county", observed=True).score.mean()
+    ours = pd.concat(each_run.assign(truth=truth) for each_run in means)
+    scores = {method: _scores(part) for method, part in ours.groupby("method")}
+    show(pd.DataFrame(scores | {"all": _scores(ours)}).T)
+    print(f"RMSE of lmer's predictions: {rms(lmer.sub(truth, axis=0)):.3f}")
+
+
+def _label_as_predictor(table: pd.DataFrame, labels: int, seed: int) -> dict:
+    study = Study('y ~ block("e*") + proxy', table.drop(columns="y"), seed=seed)
+    slope = _measured(study, table.y, labels).coefficients("z ~ y").to_frame().loc["y"]
+    plain = llsr("y ~ 1", study.data[["y", "z"]]).estimate_coefficients("z ~ y").loc["y"]
+    ratio = (slope.conf_high - slope.conf_low) / (plain.conf_high - plain.conf_low)
+    return {"truth": np.polyfit(table.y, table.z, 1)[0], "width": ratio, **slope}
+
+
+def texts(folder: Path, runs: int = 30, labels: int = 100) -> None:
+    """The slope of a simulated outcome on a text's label, which an embedding and a proxy predict.
+
+    The width is over that from the same labels with no predictor.
+    """
+    lines = {}
+    for name in "amazon", "movie", "emobank":
+        table = pd.read_parquet(folder / f"texts_{name}.parquet").astype({"y": float})
+        table["z"] = stats.zscore(table.y) + np.random.default_rng(0).normal(size=len(table))
+        slopes = pd.DataFrame(each(partial(_label_as_predictor, table, labels), range(runs)))
+        lines[name] = {**_scores(slopes), "width": stats.gmean(slopes.width)}
+    show(pd.DataFrame(lines).T)
+
+
+def _seconds(work: Callable) -> float:
+    start = time.process_time()
+    work()
+    return time.process_time() - start
+
+
+def speed() -> None:
+    """The time of the first estimate and of each later one, over the fit's, with 8 predictors."""
+    lines = {}
+    for labels, rows in (100, 2000), (100, 2000), (3000, 20_000):  # the first only warms up
+        rng = np.random.default_rng(0)
+        table = pd.DataFrame(rng.normal(size=(rows, 8))).add_prefix("x")
+        table["g"] = rng.choice(list("abcd"), rows)
+        table["y"] = (np.sin(table.x0) + table.x1 * table.x2 + rng.normal(size=rows))[:labels]
+        fitting = _seconds(partial(llsr, "y ~ .", table))
+        study = llsr("y ~ .", table).study()
+        asks = {
+            "first": study.mean,
+            "by level": partial(study.mean, by="g"),
+            "share": partial(study.share, above=1),
+            "quantile": study.quantile,
+            "slope": partial(study.coefficients, "y ~ x0 + g"),
+            "as predictor": partial(study.coefficients, "x0 ~ y + g"),
+        }
+        lines[f"{labels} labels"] = {name: _seconds(ask) / fitting for name, ask in asks.items()}
+    show(pd.DataFrame(lines).T, 2)
 
 
 if __name__ == "__main__":
-    main(__doc__, [coverage, spread, proxy, forecast, alarms, spectra])
+    main(__doc__, [coverage, hard, useless, pupils, counties, texts, speed])

@@ -17,6 +17,7 @@ from semireg.datasets._real import (
     load_meuse,
     load_meuse_grid,
     load_oats,
+    load_schools,
     load_tecator,
     load_video_frames,
 )
@@ -35,6 +36,7 @@ __all__ = [
     "load_meuse",
     "load_meuse_grid",
     "load_oats",
+    "load_schools",
     "load_tecator",
     "load_video_frames",
     "make_gong",

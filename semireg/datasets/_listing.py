@@ -17,6 +17,7 @@ _RESPONSES: dict[Callable[[], pd.DataFrame], str | None] = {
     _real.load_meuse: "zinc",
     _real.load_meuse_grid: None,
     _real.load_oats: "yield",
+    _real.load_schools: "score",
     _real.load_tecator: "fat",
     _real.load_video_frames: "frame",
     _simulated.make_gong: "y",

@@ -258,6 +258,32 @@ def load_oats() -> pd.DataFrame:
     return _read("oats", {"yield": "quarter lb", "nitrogen": "cwt/acre"}, ("block", "variety"))
 
 
+def load_schools() -> pd.DataFrame:
+    """Test scores of every California school with at least 100 pupils, in 2000.
+
+    Returns
+    -------
+    DataFrame
+        6,194 schools, each with a ``school`` and a ``district`` number, a ``county`` and a
+        ``type``. The response ``score`` is the Academic Performance Index. ``size`` is the number
+        of pupils enrolled (missing for 37 schools), and ``tested`` the number tested. ``meals``,
+        ``english_learners`` and ``college`` are the percentages of pupils who may have subsidized
+        meals, of those who are learning English, and of parents with a college degree.
+
+    References
+    ----------
+    The table ``apipop`` of Lumley's R package survey, which has it from UCLA.
+
+    Examples
+    --------
+    >>> load_schools().county.nunique()
+    57
+    """
+    units = {"size": "pupils", "tested": "pupils"}
+    units |= dict.fromkeys(["meals", "english_learners", "college"], "%")
+    return _read("schools", units, ("county", "type"))
+
+
 def load_tecator() -> pd.DataFrame:
     """Near-infrared spectra of chopped meat, with its fat, water and protein content.
 

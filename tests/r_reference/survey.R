@@ -1,5 +1,4 @@
-# Writes survey.csv and survey.json for tests/test_study_estimates.py. Run it in this folder.
-# The fit is a straight line in x, whose leave-one-out residuals come from lm's leverages.
+# Writes survey.csv and survey.json for tests/study/test_against_r.py. Run it in this folder.
 suppressMessages(library(survey))
 set.seed(1)
 n <- 300
@@ -13,34 +12,28 @@ d$unequal <- runif(n) < d$p
 d$clustered <- d$site %in% sample(0:59, 14)
 write.csv(d, "survey.csv", row.names = FALSE)
 
-answers <- function(drawn, plan, unit) {
-  s <- d[drawn, ]
-  s$unit <- unit[drawn]
-  line <- lm(y ~ x, s)
-  s$r <- sapply(seq_len(nrow(s)), function(i) s$y[i] - predict(lm(y ~ x, s[s$unit != s$unit[i], ]), s[i, ]))
-  design <- plan(s)
-  others <- weights(design) * n / sum(weights(design)) - 1
-  filled <- d
-  filled$y[!drawn] <- predict(line, d[!drawn, ]) + predict(lm(r ~ 1, s, weights = others), d[!drawn, ])
-  mean <- mean(filled$y)
-  filled$y[!drawn] <- predict(line, d[!drawn, ]) + predict(lm(r ~ z, s, weights = others), d[!drawn, ])
-  plain <- svymean(~y, design)
+both <- function(x) list(estimate = as.numeric(coef(x)), std_error = as.numeric(SE(x)))
+answers <- function(drawn, plan) {
+  design <- plan(transform(d[drawn, ], big = as.numeric(y > 1.2), budget = 3 + abs(z)))
+  regions <- svyby(~y, ~region, design, svymean, covmat = TRUE)
   list(
-    mean = mean, std_error = SE(svymean(~r, design))[[1]],
-    labels_only = coef(plain)[[1]], labels_only_std_error = SE(plain)[[1]],
-    share = coef(svymean(~ as.numeric(y > 1.2), design))[[1]],
-    quantiles = unname(coef(svyquantile(~y, design, c(0.33, 0.77), qrule = "math"))),
-    by_region = unname(coef(svyby(~y, ~region, design, svymean))),
-    coefficients = unname(coef(lm(y ~ z, filled))),
-    coefficient_errors = unname(SE(svyglm(r ~ z, design))),
-    gamma = unname(coef(svyglm(y ~ z + x, design, family = Gamma("log"), epsilon = 1e-14)))
+    mean = both(svymean(~y, design)),
+    total = both(svytotal(~y, design)),
+    ratio = both(svyratio(~y, ~budget, design)),
+    share = both(svymean(~big, design)),
+    by_region = both(regions),
+    contrast = both(svycontrast(regions, c(1, -1, 0))),
+    line = both(svyglm(y ~ z, design)),
+    as_predictor = both(svyglm(z ~ y + x, design)),
+    gamma = both(svyglm(y ~ z + x, design, family = Gamma("log"), epsilon = 1e-14)),
+    logistic = both(svyglm(big ~ z, design, family = quasibinomial, epsilon = 1e-14)),
+    quantiles = unname(coef(svyquantile(~y, design, c(0.33, 0.77), qrule = "math")))
   )
 }
-rows <- seq_len(n)
-found <- list(
-  stratified = answers(d$stratified, function(s) svydesign(~1, strata = ~region, fpc = ~size, data = s), rows),
-  unequal = answers(d$unequal, function(s) svydesign(~1, fpc = ~p, pps = "brewer", data = s), rows),
-  clustered = answers(d$clustered, function(s) svydesign(~site, fpc = rep(60, nrow(s)), data = s), d$site),
+results <- list(
+  stratified = answers(d$stratified, function(s) svydesign(~1, strata = ~region, fpc = ~size, data = s)),
+  unequal = answers(d$unequal, function(s) svydesign(~1, fpc = ~p, pps = "brewer", data = s)),
+  clustered = answers(d$clustered, function(s) svydesign(~site, fpc = rep(60, nrow(s)), data = s)),
   version = as.character(packageVersion("survey"))
 )
-jsonlite::write_json(found, "survey.json", auto_unbox = TRUE, digits = 10, pretty = TRUE)
+jsonlite::write_json(results, "survey.json", auto_unbox = TRUE, digits = 10, pretty = TRUE)

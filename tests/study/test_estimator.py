@@ -1,0 +1,149 @@
+"""The estimator, beside its formula written out and its exact average over every sample."""
+
+from itertools import combinations, product
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+
+from semireg import Study, llsr
+from semireg._study import small_areas
+from semireg._study.design import Round, combine
+from semireg._study.evidence import gather_evidence
+
+TINY = pd.DataFrame(
+    {"full": [1.5, 4, 2, 9, 3, 12, 7], "x": [3.0, -5, 1, 0.5, 9, -2, 4], "h": list("aaabbbb")}
+)
+
+
+def every_mean(samples, **design):
+    """The model is a line in a column that has nothing to do with the response."""
+    lines = []
+    for rounds in samples:
+        rows = [row for drawn, _ in rounds for row in drawn]
+        fit = llsr("y ~ linear(x)", TINY[["x", "h"]].assign(y=TINY.full[rows]))
+        chances = [pd.Series(chance, list(drawn)) for drawn, chance in rounds]
+        lines.append(vars(fit.estimate_mean(probability=chances, **design)))
+    return pd.DataFrame(lines)
+
+
+def test_over_every_sample_of_two_rounds_a_bad_model_leaves_the_mean_unbiased():
+    # Any four rows are as likely as any other, and the order of their rounds does not matter.
+    samples = [[(rows[:3], 3 / 7), (rows[3:], 1 / 4)] for rows in combinations(range(7), 4)]
+    means = every_mean(samples)
+    assert means.estimate.mean() == pytest.approx(TINY.full.mean(), abs=1e-9)
+    assert (means.estimate - means.labels_only).abs().mean() > 0.3
+    assert means.labels_only.mean() == pytest.approx(TINY.full.mean())
+    assert (means.labels_only_std_error**2).mean() == pytest.approx(means.labels_only.var(ddof=0))
+
+
+def test_so_it_does_over_rounds_from_different_parts_of_the_table():
+    pairs = product(combinations(range(3), 2), combinations(range(3, 7), 3))
+    samples = [[(a, 2 / 3), (b[:2], 2 / 4), (b[2:], 1 / 2)] for a, b in pairs]
+    means = every_mean(samples, strata="h")
+    assert means.estimate.mean() == pytest.approx(TINY.full.mean(), abs=1e-9)
+    assert (means.labels_only_std_error**2).mean() == pytest.approx(means.labels_only.var(ddof=0))
+
+
+def test_a_row_weighs_one_over_its_chance_of_being_drawn_in_some_round():
+    first, second = np.array([0.2, 0.5, 0.5, 0.8, 0.5]), np.array([0, 0, 0.4, 0.7, 0.4])
+    strata = np.zeros(5, int)
+    rounds = [
+        Round(rows, each[rows], each, strata)
+        for rows, each in [(np.r_[0, 3], first), (np.r_[2], second)]
+    ]
+    design = combine(rounds, np.isin(range(5), [0, 1, 2, 3]), np.ones(5))
+    assert_allclose(design.plain_weights, [1 / 0.2, 1, 1 / 0.7, 1 / 0.94])
+
+
+def line(seed=0, rows=300):
+    x, noise = np.random.default_rng(seed).normal(size=(2, rows))
+    return pd.DataFrame({"x": x}), pd.Series(3 * x + x**2 + noise, name="y")
+
+
+def test_the_mean_is_its_formula_with_real_refits():
+    table, truth = line()
+    study = llsr("y ~ linear(x)", table.assign(y=truth[:40])).study()
+    folds = gather_evidence(study._survey, ["y"], None).folds.of_labels
+    x, y = table.x.to_numpy(), truth[:40].to_numpy()
+    fits = [np.polyval(np.polyfit(x[:40][folds != k], y[folds != k], 1), x) for k in range(10)]
+    predicted = np.r_[np.choose(folds, [fit[:40] for fit in fits]), np.mean(fits, axis=0)[40:]]
+    weight = np.clip(np.polyfit(predicted[:40], y, 1)[0], 0, 1)
+    errors = y - weight * predicted[:40]
+    mean = study.mean().to_frame().iloc[0]
+    assert np.bincount(folds).tolist() == [4] * 10
+    assert mean.estimate == pytest.approx(weight * predicted.mean() + errors.mean())
+    assert mean.std_error == pytest.approx(stats.sem(errors) * np.sqrt(1 - 40 / 300))
+
+
+def test_rows_taken_with_certainty_do_not_mislead():
+    y = np.r_[np.full(30, 500.0), np.tile([15.0, 25], 235)]
+    chances = np.r_[np.ones(30), np.full(30, 30 / 470), np.full(440, np.nan)]
+    table = pd.DataFrame({"y": np.where(np.isnan(chances), np.nan, y), "p": chances})
+    mean = llsr("y ~ 1", table).estimate_mean(probability="p")
+    assert mean.estimate == pytest.approx(48.8)
+    assert mean.std_error <= 1.001 * mean.labels_only_std_error
+
+
+@pytest.mark.parametrize("formula", ["y ~ linear(s)", "y ~ s"])
+def test_a_stratum_with_one_label_keeps_its_own_value_and_a_wide_interval(formula):
+    table = pd.DataFrame({"s": np.repeat(list("abc"), [200, 200, 600])})
+    table["y"] = pd.Series([9, 10, 11, 19, 20, 21, 100.0], [0, 1, 2, 200, 201, 202, 400])
+    mean = llsr(formula, table).estimate_mean(strata="s")
+    assert mean.estimate == pytest.approx(66)
+    assert mean.labels_only_std_error == pytest.approx(20.4, abs=0.05)
+    assert mean.std_error > 20
+
+
+def test_a_misled_fit_is_given_no_weight():
+    table, _ = line()
+    noise = pd.Series(np.random.default_rng(1).normal(size=300))
+    truth = noise + 20 * table.x.where(table.index < 40, 0)
+    study = Study("y ~ linear(x)", table.assign(y=truth[:40]))
+    study.record(truth[study.draw(30).index])
+    mean = study.fit.estimate_mean()
+    assert mean.std_error < 1.02 * mean.labels_only_std_error
+
+
+def test_rows_that_lack_a_predictor_are_covered_and_their_labels_used():
+    table, truth = line(rows=1000)
+    table["x"] = table.x.mask(np.random.default_rng(1).random(1000) < 0.7 * (table.x > 0))
+    mean = llsr("y ~ linear(x)", table.assign(y=truth[:200])).study().mean().to_frame().iloc[0]
+    assert mean.conf_low < truth.mean() < mean.conf_high
+    assert (mean.labels, mean.labels_only) == (200, pytest.approx(truth[:200].mean()))
+
+
+def test_a_costly_predictor_or_level_is_not_taken_for_the_whole_table():
+    table, truth = line(rows=1000)
+    table["z"] = truth + np.random.default_rng(1).normal(size=1000)
+    fit = llsr("z ~ linear(y)", table.assign(y=truth[:100], high=(truth[:100] > 1) * 1.0))
+    slope = fit.estimate_coefficients("z ~ y").loc["y"]
+    assert (
+        slope.conf_low < np.polyfit(truth, table.z, 1)[0] < slope.conf_high < slope.conf_low + 0.3
+    )
+    means, known = fit.estimate_mean(by="high"), table.z.groupby(truth > 1).mean().to_numpy()
+    assert (np.abs(means.estimate - known) < 3 * means.std_error).all()
+
+
+def test_chances_that_follow_a_size_are_as_good_as_the_plain_total_even_with_no_fit():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"size": rng.lognormal(size=2000)})
+    truth = table["size"] * rng.normal(10, 1, 2000)
+    study = Study("y ~ 1", table)
+    study.record(truth[study.draw(50, size="size").index])
+    total = study.total().to_frame().iloc[0]
+    assert total.conf_low < truth.sum() < total.conf_high
+    assert total.std_error < 0.02 * truth.sum()
+
+
+def test_small_areas_are_shrunk_as_by_the_true_variances():
+    rng = np.random.default_rng(0)
+    levels = rng.integers(0, 400, 1200)
+    errors = 5 + rng.normal(size=401)[levels] + rng.normal(0, 2, 1200)
+    means, variances, noise = small_areas.level_errors(errors, levels, 401)
+    sizes = np.bincount(levels, minlength=401)
+    assert_allclose(means, 5 + np.bincount(levels, errors - 5, 401) / (sizes + 4), atol=0.3)
+    assert_allclose(variances, 4 / (sizes + 4), rtol=0.2)
+    assert noise == pytest.approx(4, rel=0.1)

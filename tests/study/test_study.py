@@ -1,0 +1,315 @@
+"""A Study as its user meets it: drawing, saving, and the questions that it answers."""
+
+from functools import cache
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib import pyplot
+from numpy.testing import assert_allclose
+from pandas.testing import assert_frame_equal
+
+from semireg import SemiregWarning, Study, UnavailableError, llsr, load
+
+RNG = np.random.default_rng(0)
+TABLE = pd.DataFrame(
+    {
+        "code": [f"{number:04}" for number in range(600)],
+        "x": RNG.normal(size=600),
+        "region": RNG.choice(["West", "East", "North"], 600, p=[0.5, 0.3, 0.2]),
+        "kind": RNG.choice(["b", "a"], 600),
+        "pupils": RNG.lognormal(5, 0.7, 600).round(),
+        "site": np.arange(600) // 5,
+    },
+    index=RNG.permutation(600) + 1000,
+)
+Y = (10 + 2 * TABLE.x + (TABLE.region == "East") + RNG.normal(size=600)).rename("y")
+LABELS = TABLE[["code"]].assign(y=Y, grade=np.where(Y > 11, "high", "low"), other=Y**2 / 10)
+FORMULA = "y ~ linear(x + region)"
+COLUMNS = [
+    "estimate",
+    "std_error",
+    "df",
+    "conf_low",
+    "conf_high",
+    "labels_only",
+    "labels",
+    "method",
+]
+
+
+@cache
+def measured():
+    study = Study(FORMULA, TABLE, id="code")
+    study.record(LABELS.loc[study.draw(90, strata="region").index])
+    return study
+
+
+def weights_of(study):
+    from semireg._study.evidence import gather_evidence
+
+    design = gather_evidence(study._survey, ["y"], None).design
+    return pd.Series(design.plain_weights, TABLE.index[design.labeled])
+
+
+@pytest.mark.parametrize(
+    ("ask", "truth"),
+    [
+        (lambda s: s.mean(), Y.mean()),
+        (lambda s: s.mean(by=["region", "kind"]), Y.groupby([TABLE.region, TABLE.kind]).mean()),
+        (lambda s: s.mean(weight="pupils"), np.average(Y, weights=TABLE.pupils)),
+        (lambda s: s.mean("I(y > 11)"), np.mean(Y > 11)),
+        (lambda s: s.mean("log(y) * x"), np.mean(np.log(Y) * TABLE.x)),
+        (lambda s: s.mean("other"), LABELS.other.mean()),
+        (lambda s: s.mean("I(x > 0)", by="grade"), (TABLE.x > 0).groupby(LABELS.grade).mean()),
+        (lambda s: s.total(by="region"), Y.groupby(TABLE.region).sum()),
+        (lambda s: s.total("grade"), LABELS.grade.value_counts().sort_index()),
+        (lambda s: s.total("pupils", by="grade"), TABLE.pupils.groupby(LABELS.grade).sum()),
+        (lambda s: s.ratio("y", "pupils"), Y.sum() / TABLE.pupils.sum()),
+        (lambda s: s.ratio("other", "y"), LABELS.other.sum() / Y.sum()),
+        (lambda s: s.share(above=9, below=12), Y.between(9, 12).mean()),
+        (lambda s: s.share("grade"), LABELS.grade.value_counts(normalize=True).sort_index()),
+        (lambda s: s.quantile([0.8, 0.5]), Y.quantile([0.5, 0.8])),
+        (lambda s: s.quantile(by="kind"), Y.groupby(TABLE.kind).median()),
+        (lambda s: s.coefficients("y ~ x"), np.polyfit(TABLE.x, Y, 1)[::-1]),
+        (lambda s: s.coefficients("x ~ y"), np.polyfit(Y, TABLE.x, 1)[::-1]),
+        (lambda s: s.forecast([90, 180]), Y.mean()),
+    ],
+)
+def test_each_estimate_is_near_its_truth_in_one_kind_of_table(ask, truth):
+    table = ask(measured()).to_frame()
+    assert list(table) == COLUMNS
+    assert table.index.is_monotonic_increasing
+    assert (np.abs(table.estimate - np.asarray(truth)) < 3 * table.std_error).all()
+    assert table.estimate.between(table.conf_low, table.conf_high).all()
+    assert (table.std_error < 0.3 * np.abs(table.estimate)).all()
+
+
+def test_a_cheap_column_is_known_exactly_and_a_forecast_narrows():
+    line = measured().mean("pupils").to_frame().iloc[0]
+    assert (line.estimate, line.std_error, line.method) == (
+        pytest.approx(TABLE.pupils.mean()),
+        0,
+        "census",
+    )
+    errors = measured().forecast([90, 180, 600], by="kind").to_frame().std_error["a"]
+    assert errors[90] == pytest.approx(measured().mean(by="kind").to_frame().std_error["a"])
+    assert errors[90] > 1.4 * errors[180] > errors[600] == 0
+
+
+def test_contrasts_run_across_the_first_column_and_then_the_next():
+    means = measured().mean(by=["kind", "region"])
+    table, pairs = means.to_frame().estimate, means.contrast()
+    assert_allclose(pairs.to_frame().estimate, table["a"] - table["b"])
+    twice = pairs.contrast("reference").to_frame()
+    differences = table["a"] - table["b"]
+    assert_allclose(twice.estimate, differences.iloc[1:] - differences.iloc[0])
+    assert twice.p_value.between(0, 1).all()
+    assert len(means.contrast(across="region").to_frame()) == 6
+    with pytest.raises(ValueError, match="nothing to compare"):
+        measured().mean().contrast()
+
+
+def test_a_table_prints_its_assumptions_and_keeps_names_as_text():
+    study = Study("y ~ linear(x)", TABLE.assign(kind=TABLE.kind.replace("a", "<b>_50%")))
+    study.record(Y[study.draw(40).index[3:]])
+    means = study.mean(by="kind")
+    assert "Nonresponse: 3 of the 40" in repr(means)
+    assert "&lt;b&gt;_50%" in means.as_html()
+    assert r"\_50\%" in means.as_latex()
+    for estimates in means, means.contrast(), study.mean(), study.quantile([0.3, 0.6], by="kind"):
+        drawn = [line for line in estimates.plot().get_lines() if line.get_gid() == "estimate"]
+        values = np.concatenate([line.get_xydata().ravel() for line in drawn])
+        assert np.isin(estimates.to_frame().estimate, values).all()
+    pyplot.close("all")
+
+
+def test_a_class_with_no_label_has_no_share_and_an_upper_bound():
+    rating = pd.Series(np.array([1, 2, 4, 5])[pd.qcut(Y, 4, labels=False)], Y.index)
+    declared = pd.Categorical(rating.where(np.arange(600) < 60), [1, 2, 3, 4, 5], ordered=True)
+    fit = llsr("y ~ linear(x)", TABLE[["x"]].assign(y=declared), family="ordinal")
+    shares = fit.estimate_share()
+    assert shares.estimate.sum() == pytest.approx(1)
+    assert shares.estimate[3] == shares.conf_low[3] == 0
+    assert 0.03 < shares.conf_high[3] < 0.08
+    plain = fit.update(data=TABLE[["x"]].assign(y=declared.astype(float)))
+    assert plain.estimate_share(above=3).estimate == pytest.approx(
+        shares.estimate[[4, 5]].sum(), 0.1
+    )
+
+
+def test_strata_take_their_own_counts_and_chances_follow_size_and_cost():
+    study = Study(FORMULA, TABLE)
+    sheet = study.draw({"West": 4, "North": 9}, strata="region")
+    assert_frame_equal(sheet, TABLE.loc[sheet.index])
+    assert sheet.region.value_counts().to_dict() == {"North": 9, "West": 4}
+    study = Study(FORMULA, TABLE)
+    study.record(Y[study.draw(30, size="pupils", cost=TABLE.site + 1).index])
+    appeal = TABLE.pupils / np.sqrt(TABLE.site + 1)
+    weights = weights_of(study)
+    assert_allclose(1 / weights, 30 * appeal[weights.index] / appeal.sum())
+
+
+def test_rows_that_were_never_eligible_get_no_estimate_until_a_round_covers_them():
+    study = Study(FORMULA, TABLE)
+    study.record(Y[study.draw(30, eligible=TABLE.region == "East").index])
+    with pytest.raises(UnavailableError, match="No label stands for"):
+        study.mean()
+    assert study.mean(by="region").to_frame().estimate.notna().tolist() == [True, False, False]
+    study.record(Y[study.draw(30).index])
+    mean = study.mean().to_frame().iloc[0]
+    assert mean.conf_low < Y.mean() < mean.conf_high
+
+
+def test_only_random_labels_stand_for_other_rows_and_respondents_for_nonrespondents():
+    study = Study(FORMULA, TABLE.assign(y=Y.iloc[:5]))
+    study.record(Y[study.draw(10, goal="predict").index])
+    with pytest.raises(UnavailableError, match="count only for themselves"):
+        study.mean()
+    drawn = study.draw(30).index
+    study.record(Y[drawn[:24]])
+    assert study.rounds[["drawn", "measured", "missing"]].to_numpy().tolist() == [
+        [10, 10, 0],
+        [30, 24, 6],
+        [0, 5, 0],
+    ]
+    weights = weights_of(study)
+    assert_allclose(weights[drawn[:24]], 585 / 24)
+    assert_allclose(weights.drop(drawn[:24]), 1)
+
+
+def test_groups_of_several_columns_are_drawn_whole_and_set_the_df():
+    table = TABLE.assign(block=TABLE.site // 10, plot=TABLE.site % 10).drop(columns="site")
+    study = Study("y ~ linear(x)", table, groups=["block", "plot"], id="code")
+    sheet = study.draw(8)
+    assert sheet.groupby(["block", "plot"]).size().tolist() == [5] * 8
+    study.record(LABELS.loc[sheet.index])
+    assert study.mean().to_frame().df.item() <= 7
+    assert study.fit.nobs == 40
+
+
+def test_a_dot_stands_for_neither_the_id_nor_other_labels():
+    study = Study("y ~ .", TABLE[["code", "x"]], id="code")
+    study.record(LABELS.loc[study.draw(20).index])
+    assert study.fit._model.frame.design.variables == ("x",)
+
+
+def test_polars_and_dask_give_the_same_study():
+    import dask.dataframe as dd
+    import polars as pl
+
+    table, expected = TABLE.reset_index(drop=True), measured().mean(by="kind").to_frame()
+    for other in pl.from_pandas(table), dd.from_pandas(table, 3):
+        study = Study(FORMULA, other, id="code")
+        sheet = study.draw(90, strata="region")
+        study.record(pl.from_pandas(LABELS[LABELS.code.isin(sheet.code)]))
+        assert_allclose(study.mean(by="kind").to_frame().iloc[:, :7], expected.iloc[:, :7])
+
+
+def test_a_sample_of_a_long_dask_table_stands_for_all_of_it(monkeypatch):
+    import dask.dataframe as dd
+
+    monkeypatch.setattr("semireg._study.table.MOST_ROWS", 300)
+    truth = 100 + 10 * TABLE.x
+    study = Study("y ~ linear(x)", dd.from_pandas(TABLE, 2))
+    study.record(truth[study.draw(30).index])
+    total = study.total().to_frame().iloc[0]
+    assert total.conf_low < truth.sum() < total.conf_high
+    assert total.std_error == pytest.approx(6000 * np.sqrt(1 / 300 - 1 / 600), rel=0.3)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"k": {"South": 3}, "strata": "region"}, "'South', which is no eligible level"),
+        ({"k": {"East": 500}, "strata": "region"}, "only .* unlabeled rows"),
+        ({"k": {"East": 5}}, "needs `strata`"),
+        ({"k": 5, "eligible": "x"}, "must be True or False"),
+        ({"k": 5, "eligible": TABLE.x.iloc[:9] > 0}, "a value for each of its 600 rows"),
+        ({"k": 5, "size": "x"}, "must be a number above 0"),
+        ({"k": 5, "size": "pupils", "goal": "predict"}, "needs goal='estimate'"),
+    ],
+)
+def test_a_bad_draw_is_refused_and_leaves_no_round(arguments, message):
+    study = Study(FORMULA, TABLE)
+    with pytest.raises(ValueError, match=message):
+        study.draw(**arguments)
+    assert study.rounds.empty
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: Study("y ~ x", TABLE, id="site"), "The id 'site' repeats"),
+        (lambda: Study("y ~ x", pd.concat([TABLE, TABLE])), "index of data repeats"),
+        (lambda: Study("y ~ depth", TABLE), "no column 'depth'"),
+        (lambda: Study("~ x", TABLE), "what is to be measured"),
+        (lambda: Study("y ~ x", TABLE).mean(), "no labels yet"),
+        (lambda: measured().mean("depth"), "no column 'depth'"),
+        (lambda: measured().quantile(of="grade"), "holds classes"),
+    ],
+)
+def test_a_bad_study_or_question_is_refused(make, message):
+    with pytest.raises((ValueError, UnavailableError), match=message):
+        make()
+
+
+def test_a_failed_save_leaves_the_old_file_and_a_formula_from_a_file_is_checked(tmp_path):
+    path = tmp_path / "study.semireg"
+    measured().save(path)
+    with pytest.raises(TypeError, match="Cannot save column 'thing'"):
+        Study(FORMULA, TABLE.assign(thing=object())).save(path)
+    assert_frame_equal(load(path).mean().to_frame(), measured().mean().to_frame())
+
+    def half(x):
+        return x / 2
+
+    with pytest.warns(SemiregWarning, match="your own half"):
+        Study("y ~ half(x)", TABLE).save(tmp_path / "own")
+    with pytest.raises(ValueError, match="needs your own half"):
+        load(tmp_path / "own")
+    assert len(load(tmp_path / "own", functions={"half": half}).draw(3)) == 3
+    with pytest.raises(ValueError, match="not allowed in a saved formula"):
+        Study("y ~ I(x.__abs__())", TABLE).save(path)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_any_sequence_of_draws_records_and_saves_keeps_the_books(seed, tmp_path):
+    """A twin that is never saved, and never handed a bad sheet, must stay the same."""
+    rng = np.random.default_rng(seed)
+    study, twin = (Study("y ~ linear(x)", TABLE, id="code", seed=seed) for _ in range(2))
+    draws = [
+        {},
+        {"strata": "region"},
+        {"eligible": TABLE.x > 0},
+        {"size": "pupils"},
+        {"goal": "predict"},
+    ]
+    offered, known = [], set()
+    for step in ["whole", *rng.choice(["draw", "record", "extra", "bad", "save"], 12)]:
+        if step in ("whole", "draw"):
+            how = {} if step == "whole" else draws[rng.integers(len(draws))]
+            sheet = study.draw(12, **how)
+            assert_frame_equal(sheet, twin.draw(12, **how))
+            assert not {*sheet.index} & {*offered, *known}
+            offered += list(sheet.index)
+        if step in ("whole", "draw", "record", "extra"):
+            pool = TABLE.index if step == "extra" else offered[-12:]
+            rows = rng.choice(pool, 3 if step == "extra" else 9, replace=False)
+            study.record(LABELS.loc[rows, ["code", "y"]])
+            twin.record(LABELS.loc[rows[::-1]].set_index("code").y)
+            known.update(rows)
+        elif step == "bad":
+            with pytest.raises(ValueError, match="two different labels"):
+                study.record(LABELS.loc[[*TABLE.index[:3], min(known)]].assign(y=0.5))
+        else:
+            study.save(tmp_path / "study")
+            study = load(tmp_path / "study")
+        assert_frame_equal(study.data, twin.data)
+        assert study.rounds.drawn.sum() == len(offered)
+        assert study.rounds.measured.sum() == len(known)
+        assert study.rounds.missing.sum() == len({*offered} - known)
+    mean = study.mean().to_frame()
+    assert_frame_equal(mean, twin.mean().to_frame())
+    assert abs(mean.estimate.item() - Y.mean()) < 4 * mean.std_error.item()
+    assert study.total("I(0 * y + 1)").to_frame().estimate.item() == pytest.approx(600)
