@@ -65,7 +65,7 @@ def test_a_term_from_outside_is_fitted_summarized_plotted_and_saved(df, hinge, t
     assert fit.smooth_terms.p_value[hinge] < 1e-6
     assert fit.plot(hinge).get_xlabel() == "x"
     assert anova(llsr("y ~ linear(z + g)", df), fit).p_value.iloc[1] < 1e-6
-    assert "one smooth of the" in str(compare(fit.formula, df, methods=["llsr", "llr"]))
+    assert "as plain terms" in str(compare(fit.formula, df, methods=["llsr", "llr"]))
     fit.save(tmp_path / "fit")
     assert_allclose(semireg.load(tmp_path / "fit").predict(df), fit.predict(df))
 

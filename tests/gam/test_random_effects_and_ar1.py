@@ -156,7 +156,7 @@ def test_without_its_random_terms_a_fit_is_its_coefficients(df, term, tmp_path):
         found.loc[0, columns].tolist(), own.iloc[0][["estimate", "std_error", "conf_low"]], 1e-6
     )
     assert not found.extrapolated.any()
-    fit.save(tmp_path / "fit", data=False)
+    fit.save(tmp_path / "fit", data=term == "ar1(t | g)")  # which has an effect for each label
     loaded, later = semireg.load(tmp_path / "fit"), df.assign(t=df.t + 2.5)
     assert_allclose(loaded.get_prediction(later).conf_int(), fit.get_prediction(later).conf_int())
     assert_allclose(loaded.covariance_parameters, fit.covariance_parameters)

@@ -254,7 +254,7 @@ def test_a_label_outside_the_family_is_refused_with_its_row(family, label, messa
 
 def test_an_unknown_family_and_intervals_of_counts_are_refused():
     df = table("poisson").assign(hi=lambda df: df.y + 1)
-    with pytest.raises(ValueError, match="`family` must be one of 'gaussian', 'binomial'"):
+    with pytest.raises(ValueError, match=r"`family` must be one of 'gaussian', .*'binomial'"):
         llsr("y ~ a", df, family="Poisson()")
     with pytest.raises(ValueError, match="intervals, which only the Gaussian family takes"):
         llsr("interval(y, hi) ~ a", df, family="poisson")
