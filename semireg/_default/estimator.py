@@ -111,7 +111,7 @@ class PenalizedLLSR(Estimator[Sequence[Member | Settings]]):
             used = [trial for trial in trials if trial.settings.weight]
             used.sort(key=lambda trial: -round(trial.evidence, 6))
             members = [_member(terms, trial.settings) for trial in used]
-            if used[0].finished:
+            if all(trial.finished for trial in used):
                 posteriors = [trial.finished() for trial in used if trial.finished]
             else:
                 posteriors = solved(terms.assembly, members)

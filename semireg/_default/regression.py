@@ -309,3 +309,5 @@ class ClassRegression(Regression):
             self.assembly, layout, None, known, LOG_ODDS_SCALE_SD, {term: leading}
         )
         self.log_odds_scale /= float(estimate.posterior.weights_of(copies[0])[0])
+        fitted = zip(layout.penalties, estimate.posterior.penalties.tolist(), strict=True)
+        self.other_weights = {other.name: weight for other, weight in fitted}

@@ -21,7 +21,7 @@ from semireg._default import size
 from semireg._default.models import competing_models
 from semireg._default.parts import SURFACE, PriorTerms
 from semireg._default.prior import fixed_draws
-from semireg._default.regression import ModelFit, Regression, regression_for
+from semireg._default.regression import ClassRegression, ModelFit, Regression, regression_for
 from semireg._default.settings import Settings
 from semireg._default.smoothing import Trial, scores, smoothed, try_each
 from semireg._gam.hyperprior import REFINING_SD
@@ -60,7 +60,7 @@ def _posterior_draws(terms: PriorTerms, landmarks: int, average: bool) -> Iterat
         for draw in draws:
             trial = _trial(regression, draw, mode.evidence)
             if weight and has_other_penalties:
-                trial = _resmoothed(terms, trial, sd=0.0)
+                trial = _resmoothed(terms, regression, trial, sd=0.0)
             yield _weighted(trial, weight / len(draws))
 
 
@@ -82,11 +82,7 @@ def _best_on_some_labels(terms: PriorTerms, landmarks: int, may_thin: bool) -> I
         more = few.for_labels(PriorTerms(size.some_labels(whole, size.LEARNING_LABELS)))
         settings = more.settings(more.refined(mode))
         trial = trial._replace(settings=_thinned(terms, settings) if may_thin else settings)
-        has_classes = whole.sample.family.freedom > 1
-        is_dear = has_classes and terms.layout(trial.settings).size > size.MOST_REFINED
-        if whole.layout().penalized or not is_dear:
-            trial = _resmoothed(terms, trial, REFINING_SD)
-        yield trial
+        yield _resmoothed(terms, few, trial, REFINING_SD)
 
 
 def _sampling_errors(log_densities: Floats) -> Floats:
@@ -123,8 +119,17 @@ def _weighted(trial: Trial, weight: float) -> Trial:
     return trial._replace(settings=replace(trial.settings, weight=weight))
 
 
-def _resmoothed(terms: PriorTerms, trial: Trial, sd: float) -> Trial:
-    """Estimate the other terms' penalties by REML, and let the prior's own move by ``sd``."""
+def _resmoothed(terms: PriorTerms, regression: Regression, trial: Trial, sd: float) -> Trial:
+    """Estimate the other terms' penalties by REML, and let the prior's own move by ``sd``.
+
+    Classes keep the other penalties that their calibration found, unless the prior's may move
+    and the model is small enough to afford that.
+    """
+    layout = terms.layout(trial.settings)
+    if isinstance(regression, ClassRegression) and (not sd or layout.size > size.MOST_REFINED):
+        known = regression.other_weights | trial.settings.weights(layout.penalties)
+        weights = np.array([known[penalty.name] for penalty in layout.penalties])
+        return trial._replace(settings=trial.settings.with_weights(layout.penalties, weights))
     return smoothed(terms, trial.settings, sd)._replace(evidence=trial.evidence, row=trial.row)
 
 

@@ -206,7 +206,9 @@ class PosteriorErrors(ErrorModel):
         layout = leader.layout
         most_df = np.full(gradient.shape[:2], np.inf)
         estimated = np.empty((3 * with_df, *most_df.shape))
-        has_classes = layout.predictors > 1 and layout.shared_places is not None
+        has_classes = (
+            layout.predictors > 1 and layout.shared_places is not None and not layout.random
+        )
         is_exact = with_df and not (has_classes and layout.size > MOST_FOR_EXACT_DF)
         if with_df and not is_exact:
             shared = self.satterthwaite.estimated_for_classes(layout.shared_columns(x, known))

@@ -317,13 +317,16 @@ class LabelFactor:
 
 def has_few_labels(family: Family, layout: Layout, count: int) -> bool:
     """Say whether a `LabelFactor` suits a model, and is smaller than the factor of H."""
-    return has_label_span(family, layout) and count < layout.penalized
+    return has_label_span(family, layout) and count < layout.penalized and not layout.random
 
 
 def has_label_span(family: Family, layout: Layout) -> bool:
-    """Say whether a model has penalized columns, and all its linear predictors share them."""
+    """Say whether a model has penalized columns, and all its linear predictors share them.
+
+    A span is dense, so it does not suit a model that is mostly random effects.
+    """
     is_shared = layout.shared_places is not None and family.freedom == layout.predictors
-    return is_shared and layout.penalized > 0
+    return is_shared and layout.penalized > 0 and 2 * layout.random < layout.size
 
 
 def class_weights(family: Family, labels: Labels, eta: Floats) -> tuple[Floats, Floats]:

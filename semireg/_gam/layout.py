@@ -121,11 +121,14 @@ class Layout:
 
     @cached_property
     def shared_places(self) -> Ints | None:
-        """The coefficients of each linear predictor, as a row, if all have the same dense terms."""
+        """The coefficients of each linear predictor, as a row, if all have the same terms.
+
+        Their penalties must be diagonal too.
+        """
         sources: list[list[Term]] = [[] for _ in range(self.predictors)]
         for term in self.terms:
             sources[term.predictor].append(term.source)
-        if self.random or any(terms != sources[0] for terms in sources):
+        if self.bandwidth > 1 or any(terms != sources[0] for terms in sources):
             return None
         return np.argsort(self.predictor, kind="stable").reshape(self.predictors, -1)
 
@@ -196,7 +199,8 @@ class Layout:
     def shared_columns(self, x: Floats, known: dict[Term, Any] | None = None) -> Floats:
         """Evaluate the terms of one linear predictor, in a layout that has `shared_places`."""
         terms = [term for term in self.terms if not term.predictor]
-        return np.hstack(list(evaluated(terms, x, known).values()))
+        parts = evaluated(terms, x, known).items()
+        return np.hstack([part.toarray() if term.is_random else part for term, part in parts])
 
 
 def evaluated(terms: Sequence[Term], x: Floats, known: dict[Term, Any] | None) -> dict[Term, Any]:

@@ -57,8 +57,7 @@ class Likelihood(NullFit):
         """Say whether steps in a `LabelSpan` can replace the factor of X'WX + P, and cost less."""
         if len(self.first_parameters) or not has_label_span(self.family, layout):
             return False
-        is_few = layout.predictors == 1 and has_few_labels(self.family, layout, self.count)
-        return is_few or layout.predictors > 2
+        return layout.predictors > 2 or has_few_labels(self.family, layout, self.count)
 
     def estimate(
         self, matrix: ModelMatrix, prior: Hyperprior, starts: Floats, tolerance: float

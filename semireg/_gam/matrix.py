@@ -39,7 +39,7 @@ class ModelMatrix:
         self._shared: Floats | None = None  # in its place, the columns that classes share
         self._compact: dict[Term, Any] = {}  # or else those terms that take little memory
         floats = len(x) * (layout.size - layout.random)
-        is_shared = layout.predictors > 1 and layout.shared_places is not None
+        is_shared = layout.predictors > 1 and layout.shared_places is not None and not layout.random
         if is_shared and floats <= KEPT_FLOATS * layout.predictors:
             self._shared = layout.shared_columns(x, known)
         elif floats <= KEPT_FLOATS:
@@ -50,7 +50,7 @@ class ModelMatrix:
 
     def shared_columns(self) -> Floats:
         """Give the columns of one linear predictor, in a layout that has `shared_places`."""
-        if self._whole is not None:
+        if self._whole is not None and not self.layout.random:
             return self._whole.dense
         return self.layout.shared_columns(self.x) if self._shared is None else self._shared
 

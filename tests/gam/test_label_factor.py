@@ -9,6 +9,7 @@ from scipy import stats
 from semireg import llsr
 from semireg._gam.label_factor import LabelFactor
 from semireg._gam.layout import MatrixRows
+from semireg._gam.matrix import ModelMatrix
 from semireg._gam.satterthwaite import Satterthwaite
 
 
@@ -142,3 +143,15 @@ def test_held_out_values_are_those_of_refits_where_the_fit_interpolates():
     fit = llsr("y ~ a + b + c", table, **settings)
     assert fit.hat_diag.between(0.999, 1).all()
     assert fit.loocv == pytest.approx(fit.cross_validate(25, retune=False).mse, rel=1e-3)
+
+
+def test_steps_in_the_span_reach_the_optimum_beside_a_random_term():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(60, 2)), columns=list("ab")).assign(g=np.arange(60) % 5)
+    table["y"] = pd.qcut(table.a + table.g / 3 + rng.normal(size=60), 4, labels=list("pqrs"))
+    options = {"family": "multinomial", "groups": "g", "landmarks": 20, "average": False}
+    fit = llsr("y ~ a + b", table, **options)._model.fit
+    matrix = ModelMatrix(fit.posteriors[0].layout, fit.assembly.x)
+    posterior = fit.assembly.likelihood.fit(matrix, fit.posteriors[0].penalties)
+    scores = matrix.transposed_times(posterior.working.scores)
+    assert_allclose(scores, posterior.precisions * posterior.coefficients, atol=1e-5)
