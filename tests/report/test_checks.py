@@ -202,3 +202,10 @@ def test_a_fit_along_the_rows_shows_no_effects_of_single_pixels():
 def test_more_landmarks_than_the_penalized_form_takes_are_noted():
     assert "at most 1,000" in worries(llsr("y ~ x", wave(), landmarks=5000))[0]
     assert worries(llsr("y ~ x", wave(), landmarks=1000)) == []
+
+
+def test_the_share_outside_the_labels_is_that_of_the_predictions_flag():
+    df = wave(n=300)
+    fit = llsr("y ~ x", df.assign(y=df.y.where(df.x < 0.3).mask(df.index % 2 == 0)))
+    share = fit.get_prediction().extrapolated[~fit.labeled].mean()
+    assert f"{share:.0%} of the unlabeled rows lie outside" in " ".join(worries(fit))
