@@ -57,31 +57,31 @@ class Estimator(ABC, Generic[S]):
         return FEWEST_TO_FIT + (not self.is_fixed)
 
     def revised(self, arguments: Arguments, changes: Arguments) -> dict[str, Any]:
-        """Its own call's ``arguments`` with ``changes``, less any that those supersede."""
+        """Update its call's ``arguments`` with ``changes``, less any that those supersede."""
         return {**arguments, **changes}
 
     @abstractmethod
     def choose(self, sample: Sample, progress: bool | None = False) -> Choice[S]:
-        """The settings that the arguments fix, and the best of the others for this sample."""
+        """Keep the settings that the arguments fix, and choose the others for this sample."""
 
     @abstractmethod
     def fit(self, sample: Sample, settings: S) -> Fit:
-        """The fit at these settings, which may have been chosen on other labels."""
+        """Fit at these settings, which may have been chosen on other labels."""
 
     def estimate(self, sample: Sample, progress: bool | None = False) -> tuple[Choice[S], Fit]:
-        """`choose` and then `fit`. A search that has solved the model anyway can return that."""
+        """Choose and then fit. A search that has solved the model anyway can return that fit."""
         choice = self.choose(sample, progress)
         with progress_bar("Fitting", progress):
             return choice, self.fit(sample, choice.settings)
 
     @abstractmethod
     def describe(self, fit: Any, choice: Choice[S]) -> Description:
-        """The settings of one of its own fits, for a reader."""
+        """Describe the settings of one of its fits, for a reader."""
 
     @abstractmethod
     def state(self, fit: Any, choice: Choice[S]) -> dict[str, Any]:
-        """What a saved file holds beside the call and data: plain values, arrays and metrics."""
+        """Give what a file holds beside the call and data: plain values, arrays and records."""
 
     @abstractmethod
     def restore(self, sample: Sample, state: Mapping[str, Any]) -> tuple[Choice[S], Fit]:
-        """The inverse of ``state``. It does not search."""
+        """Rebuild a fit from its ``state``, with no search."""

@@ -33,7 +33,7 @@ class SurfaceValues(NamedTuple):
 
 
 def column_limits(predictors: Predictors, labeled: Ints) -> tuple[Floats, Floats]:
-    """One range beyond each column's range. A wild value in an unlabeled row does not count."""
+    """Find limits one range beyond each column's range. A wild unlabeled value does not count."""
     rows = np.vstack([*predictors.winsorized.box, predictors.x[labeled]])
     low, high = rows.min(axis=0), rows.max(axis=0)
     return 2 * low - high, 2 * high - low

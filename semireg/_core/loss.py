@@ -9,7 +9,7 @@ FLOOR = 1e-22  # mean squared errors of a standardized response below this are r
 
 
 def losses(sample: Sample, predicted: Floats, labels: Ints | slice = ALL) -> Floats:
-    """The loss of each prediction, under the sample's family."""
+    """Compute the loss of each prediction, under the sample's family."""
     return sample.family.loss.of(sample.labels(labels), predicted)
 
 
@@ -18,19 +18,19 @@ def mean_loss(sample: Sample, predicted: Floats, labels: Ints | slice = ALL) -> 
 
 
 def error(sample: Sample, predicted: Floats, labels: Ints | slice = ALL) -> float:
-    """What the loss is named for: the RMSE, or else the mean loss."""
+    """Compute what the loss is named for: the RMSE, or else the mean loss."""
     return mean_loss(sample, predicted, labels) ** sample.family.loss.power
 
 
 def usual_error(sample: Sample) -> float:
-    """That of the labels' mean, or 1 if it has none: a yardstick for what is mere rounding."""
+    """Compute the error of the labels' mean, or 1 if it has none, to judge what is rounding."""
     if sample.family.classes:
         return 1.0
     return error(sample, np.full(len(sample.y), sample.center)) or 1.0
 
 
 def mse(sample: Sample, predicted: Floats, labels: Ints | slice = ALL) -> float:
-    """The mean squared error, whatever the family."""
+    """Compute the mean squared error, whatever the family."""
     return mean_square(sample.residuals(predicted, labels), sample.weights[labels])
 
 
@@ -39,6 +39,6 @@ def mean_square(residuals: Floats, weights: Floats) -> float:
 
 
 def plausibility(log_scores: Floats, labels: int) -> Floats:
-    """Weights that fall by a factor e for about each standard error that a score is behind."""
+    """Weigh scores, by a factor e less for about each standard error that one is behind."""
     weights = np.exp(-1.5 * np.sqrt(labels) * (log_scores - log_scores.min()))
     return weights / weights.sum()

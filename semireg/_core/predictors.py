@@ -13,7 +13,7 @@ from semireg._utils.types import Bools, Floats, Ints
 
 WILD = 3.0  # how far beyond the middle 98% of a column a wild value is, in widths of that middle
 LEVEL_GAP = 2.0  # between two levels of a factor: that of a balanced 0/1 column, standardized
-RECENT = 16
+RECENT = 16  # the values that `Predictors.recent` keeps
 SUMMARIES = ("box", "center", "covariance", "is_binary")  # from which all the scales follow
 T = TypeVar("T")
 
@@ -52,39 +52,43 @@ class Predictors:
         return vars(self) | {"_kept": {}, "_recent": {}}
 
     def kept(self, key: Hashable, build: Callable[[], T]) -> T:
-        """Something that follows from these predictors, built when it is first asked for."""
+        """Return something that follows from these predictors, and build it the first time."""
         if key not in self._kept:
             self._kept[key] = build()
         return self._kept[key]
 
     def recent(self, key: Hashable, build: Callable[[], T]) -> T:
-        """As ``kept``, for things of which each fold makes its own. Only the latest few stay."""
-        found = self._recent.pop(key, None)
-        self._recent[key] = found = build() if found is None else found
+        """Do as ``kept``, for things that differ between folds. Only the latest few stay."""
+        value = self._recent.pop(key, None)
+        if value is None:
+            value = build()
+        self._recent[key] = value
         for old in list(self._recent)[:-RECENT]:
             self._recent.pop(old, None)
-        return found
+        return value
 
     def subset(self, columns: tuple[int, ...]) -> "Predictors":
-        """Some of the columns, which must make up whole terms."""
+        """Take some of the columns, which must make up whole terms."""
         if columns == tuple(range(self.x.shape[1])):
             return self
 
         def build() -> Predictors:
-            coding, own = self.coding, list(columns)
-            full = coding.matrix[own].any(axis=0)
+            coding = self.coding
+            matrix = coding.matrix[list(columns)]
+            full = matrix.any(axis=0)
             terms, term = np.unique(coding.term[full], return_inverse=True)
-            kinds, names = (tuple(one[i] for i in terms) for one in (coding.kinds, coding.terms))
-            named = tuple(coding.columns[i] for i in own)
+            kinds = tuple(coding.kinds[i] for i in terms)
+            names = tuple(coding.terms[i] for i in terms)
+            named = tuple(coding.columns[i] for i in columns)
             blocks = coding.blocks.intersection(names)
-            part = Indicators(coding.matrix[own][:, full], term, kinds, names, named, blocks)
-            return Predictors(self.x[:, own], part)
+            part = Indicators(matrix[:, full], term, kinds, names, named, blocks)
+            return Predictors(self.x[:, list(columns)], part)
 
         return self.kept(columns, build)
 
     def excerpt(self, rows: Ints) -> "Predictors":
-        """These rows alone, with the ranges and scales of all."""
-        part = _Excerpt(self.x[rows], self.coding, self.terms, self.has_intercept)
+        """Take these rows alone, with the ranges and scales of all."""
+        part = _LabeledExcerpt(self.x[rows], self.coding, self.terms, self.has_intercept)
         vars(part).update({name: getattr(self, name) for name in SUMMARIES})
         vars(part)["winsorized"] = (
             part if self.winsorized is self else self.winsorized.excerpt(rows)
@@ -103,7 +107,7 @@ class Predictors:
 
     @cached_property
     def covariance(self) -> Floats:
-        """Of the fully coded columns."""
+        """The covariance of the fully coded columns."""
         parts = (self.expand(self.x[b]) for b in self._blocks())
         return np.asarray(sum(part.T @ part for part in parts)) / max(1, len(self.x) - 1)
 
@@ -117,9 +121,9 @@ class Predictors:
         low, high = self.box
         varies = np.abs(self.coding.matrix).T @ (high - low > 4e-16 * np.abs(high)) > 0
         for term, kind in enumerate(self.coding.kinds):
-            own = self.coding.term == term
+            at = self.coding.term == term
             if kind != "numeric":
-                variance[own] = 2 / LEVEL_GAP**2 if kind == "factor" else variance[own].sum()
+                variance[at] = 2 / LEVEL_GAP**2 if kind == "factor" else variance[at].sum()
         varies &= variance > 0
         return varies / np.sqrt(np.where(varies, variance, 1))
 
@@ -139,22 +143,21 @@ class Predictors:
     @cached_property
     def balanced_scales(self) -> Floats:
         """The standard scales, with a two-valued numeric column treated as a factor."""
-        scales, spans = (
-            self.standard_scales.copy(),
-            (self.box[1] - self.box[0]) @ self.coding.matrix,
-        )
+        scales = self.standard_scales.copy()
+        spans = (self.box[1] - self.box[0]) @ self.coding.matrix
         scales[self.is_binary] = LEVEL_GAP / spans[self.is_binary]
         return scales
 
     @cached_property
     def winsorized(self) -> "Predictors":
-        """With extreme values clipped, so that one of them cannot set a column's scale."""
+        """The predictors with extreme values clipped, so that none can set a column's scale."""
         low, high = (side.copy() for side in self.box)
         inner = [max(1, len(self.x) // 100), -1 - max(1, len(self.x) // 100)]
         numeric = np.abs(self.coding.matrix) @ self.is_numeric > 0
         for column in np.flatnonzero(numeric & (len(self.x) >= 20)):
             first, last = (np.partition(self.x[:, column], place)[place] for place in inner)
-            if (reach := WILD * (last - first)) > 0:
+            reach = WILD * (last - first)
+            if reach > 0:
                 low[column] = max(low[column], first - reach)
                 high[column] = min(high[column], last + reach)
         if np.array_equal([low, high], self.box):
@@ -166,7 +169,7 @@ class Predictors:
         return self.distinct(self.x)
 
     def some_rows(self, most: int, among: Bools | None = None) -> Ints:
-        """Rows spread evenly from the middle of the data outward, whatever their order."""
+        """Choose rows spread evenly from the middle of the data outward, whatever their order."""
         rows = self._outward if among is None else self._outward[among[self._outward]]
         count = min(most, len(rows))
         return rows[((np.arange(count) + 0.5) * len(rows) / max(count, 1)).astype(int)]
@@ -180,11 +183,11 @@ class Predictors:
         return (x - self.center) @ self.coding.matrix
 
     def radius(self, x: Floats) -> Floats:
-        """A sort key that ignores row order, units and reference levels."""
+        """Compute a sort key that ignores row order, units and reference levels."""
         return np.round(((self.expand(x) * self.standard_scales) ** 2).sum(axis=1), 4)
 
     def distinct(self, x: Floats) -> Sites:
-        """The distinct rows of ``x``, in an order that does not depend on that of ``x``."""
+        """Find the distinct rows of ``x``, in an order that does not depend on that of ``x``."""
         rank = _row_ranks(x)
         first = np.full(rank.max() + 1, len(x))
         np.minimum.at(first, rank, np.arange(len(x)))
@@ -196,33 +199,35 @@ class Predictors:
         return Sites(first[by_radius], of_row, np.bincount(of_row).astype(float))
 
     def _by_column(self) -> Iterator[Floats]:
-        """Blocks of rows in column order, in which a narrow table is reduced many times faster."""
+        """Yield blocks of rows in column order, in which a narrow table reduces much faster."""
         return (np.asfortranarray(self.x[b]) for b in self._blocks())
 
     def _blocks(self) -> list[slice]:
         return list(blocks(len(self.x), len(self.coding.term)))
 
 
-class _Excerpt(Predictors):
+class _LabeledExcerpt(Predictors):
     @cached_property
     def sites(self) -> Sites:
         raise RuntimeError("This copy of a fit predicts, but does not hold the unlabeled rows.")
 
 
 def _row_ranks(x: Floats) -> Ints:
-    """Each row's place among the distinct rows, sorted by one column after another."""
+    """Find each row's place among the distinct rows, sorted by one column after another."""
     values, rank = np.unique(x[:, 0], return_inverse=True)
     count = len(values)
     for column in x.T[1:] if count < len(x) else ():
         values, codes = np.unique(column, return_inverse=True)
-        rank, count = rank * len(values) + codes, count * len(values)
+        rank = rank * len(values) + codes
+        count *= len(values)
         if count >= len(x):
             values, rank = np.unique(rank, return_inverse=True)
-            if (count := len(values)) == len(x):
+            count = len(values)
+            if count == len(x):
                 return rank
     return (np.cumsum(np.bincount(rank) > 0) - 1)[rank]
 
 
 def _stable_order(keys: Floats | Ints) -> Ints:
-    """A stable argsort of keys of 0 or more. NumPy sorts their 16-bit digits in linear time."""
+    """Sort keys of 0 or more stably, by 16-bit digits, which NumPy does in linear time."""
     return np.lexsort(keys.astype("<f8").view("<u2").reshape(-1, 4).T)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from semireg._core.predictors import Predictors, Sites
-from semireg._families import BINOMIAL, CENSORED, GAUSSIAN, Family, Labels
+from semireg._families import CENSORED, GAUSSIAN, Family, Labels
 from semireg._utils.types import Bools, Floats, Ints
 
 ALL = slice(None)
@@ -132,12 +132,6 @@ class Sample:
     def residuals(self, predicted: Floats, labels: Ints | slice = ALL) -> Floats:
         return self.family.residuals(self.labels(labels), predicted)
 
-    def of_classes(self, chosen: Bools) -> "Sample":
-        """The same rows, with a binomial label for whether the class is a ``chosen`` one."""
-        lower, upper = self.lower.copy(), self.upper.copy()
-        lower[self.labeled] = upper[self.labeled] = chosen[self.y.astype(np.intp)]
-        return replace(self, lower=lower, upper=upper, family=BINOMIAL)
-
     def with_family(self, family: Family) -> "Sample":
         """Copy the sample under another family, and keep what has been computed from its rows."""
         if family is self.family:
@@ -156,14 +150,15 @@ class Sample:
         return replace(self, lower=lower, upper=upper, family=GAUSSIAN)
 
     def hiding(self, labels: Ints) -> "Sample":
-        """The same rows, with these labels unknown."""
+        """Copy the sample with these labels unknown."""
         lower, upper = self.lower.copy(), self.upper.copy()
-        lower[self.labeled[labels]], upper[self.labeled[labels]] = -np.inf, np.inf
+        lower[self.labeled[labels]] = -np.inf
+        upper[self.labeled[labels]] = np.inf
         return replace(self, lower=lower, upper=upper)
 
     def take(self, rows: Ints) -> "Sample":
-        """These rows alone, standing for no others."""
-        values = {one.name: getattr(self, one.name) for one in fields(self)}
+        """Take these rows alone, standing for no others."""
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
         arrays: dict[str, Any] = {
             name: value[rows] for name, value in values.items() if isinstance(value, np.ndarray)
         }
@@ -171,7 +166,7 @@ class Sample:
         return replace(self, predictors=predictors, population=0, **arrays)
 
     def as_exact(self) -> "Sample":
-        """The sample with each interval replaced by its number in ``y``."""
+        """Copy the sample with each interval replaced by its number in ``y``."""
         lower, upper = self.lower.copy(), self.upper.copy()
         lower[self.labeled] = upper[self.labeled] = self.y
         return replace(self, lower=lower, upper=upper)

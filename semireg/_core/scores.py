@@ -9,7 +9,7 @@ MAX_LEVERAGE = 0.95  # so that no residual is discounted to nothing
 
 
 def steady_score(residuals: Floats, leverage: Floats, weights: Floats, groups: int = 0) -> float:
-    """A leave-one-out mean square that discounts labels of high leverage. It is not robust.
+    """Compute a leave-one-out mean square that discounts labels of high leverage.
 
     A residual with leverage L has about 1 / (1 - L) times the noise variance. It is discounted by
     the root of that, and the candidate pays for the discounts it takes, as in a likelihood. Rough
@@ -24,7 +24,7 @@ def steady_score(residuals: Floats, leverage: Floats, weights: Floats, groups: i
 
 
 def thin(residuals: Floats, weights: Floats, most: int) -> dict[int, float]:
-    """A few candidates, heaviest first, whose average predicts as the weighted one of all does.
+    """Choose a few candidates, heaviest first, whose average predicts as that of all does.
 
     ``residuals`` has a row for each candidate. Members are added greedily while they help.
     """
@@ -35,7 +35,8 @@ def thin(residuals: Floats, weights: Floats, most: int) -> dict[int, float]:
     gaps = np.column_stack([(residuals[pool] - target) / size, np.full(len(pool), 100.0)])
     goal = np.r_[np.zeros(len(target)), 100.0]
     chosen: list[int] = []
-    shares, miss = np.ones(1), np.inf
+    shares = np.ones(1)
+    miss = np.inf
     while len(chosen) < min(most, len(pool)) and miss > 0.03:
         fits = {i: nnls(gaps[[*chosen, i]].T, goal) for i in range(len(pool)) if i not in chosen}
         best = min(fits, key=lambda i: round(fits[i][1], 5))

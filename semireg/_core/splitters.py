@@ -40,7 +40,7 @@ class GivenFolds(NamedTuple):
 
     @classmethod
     def numbered(cls, numbers: Ints) -> "GivenFolds":
-        """A fold for each distinct number, of which every label has one."""
+        """Make a fold for each distinct number, of which every label has one."""
         order = np.argsort(numbers, kind="stable")
         parts = np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1)
         return cls([Fold(part, part) for part in parts])
@@ -50,10 +50,11 @@ class GivenFolds(NamedTuple):
 
 
 def make_folds(splitter: Splitter, sample: Sample, needed: int) -> list[Fold]:
-    """Folds that each leave at least ``needed`` labels to fit to."""
+    """Make folds that each leave at least ``needed`` labels to fit to."""
     folds = splitter.split(sample)
     largest = max(len(fold.hidden) for fold in folds)
-    if (left := len(sample.labeled) - largest) < needed:
+    left = len(sample.labeled) - largest
+    if left < needed:
         remedy = "Use more `folds` or more labels" if largest > 1 else "Label more rows"
         raise ValueError(
             f"Too few labels to cross-validate: hiding a fold leaves {left} of "
@@ -67,7 +68,7 @@ def tested_labels(folds: Sequence[Fold]) -> Ints:
 
 
 def by_label(folds: Sequence[Fold], values: Sequence[Any]) -> Any:
-    """An array for each fold, joined in the order of `tested_labels`."""
+    """Join an array for each fold, in the order of `tested_labels`."""
     return np.concatenate(values)[np.argsort(np.concatenate([fold.tested for fold in folds]))]
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from semireg._inference.averager import Cells
 from semireg._inference.grid import Grid, plain_columns
-from semireg._model.model import NO_ROWS, Model, kept_with_model
+from semireg._model.model import Model, kept_with_model
 from semireg._model.variables import GridVariable
 from semireg._utils.types import Bools, Floats, Ints
 
@@ -33,7 +33,7 @@ class Change(NamedTuple):
     gap: Floats
     is_slope: bool = False  # whether it stands for a derivative
     cells: Cells | None = None  # if its rows have other shares than the grid's
-    infinite: Ints = NO_ROWS  # those at which the formula has no finite derivative
+    infinite: Ints = np.empty(0, np.intp)  # the rows with no finite derivative
 
 
 def changes(grid: Grid, variable: GridVariable) -> Iterator[Change]:

@@ -7,7 +7,7 @@ import numpy as np
 from semireg._core.loss import error, mse
 from semireg._inference.multiplicity import t_limit
 from semireg._inference.paired import error_gap
-from semireg._inference.validation import Retuned, default_splitter
+from semireg._inference.validation import default_splitter, retuned_predictions
 from semireg._model.model import Model
 from semireg._utils.checks import require_alpha
 from semireg._utils.exceptions import UnavailableError
@@ -25,8 +25,8 @@ class UnlabeledGain:
     change : float
         ``rmse_with - rmse_without``, which is negative where the unlabeled rows help.
     std_error, conf_low, conf_high : float
-        Of the change, from the paired errors. They treat the errors of labels, or of groups, as
-        independent, which is approximate.
+        Of the change, from the paired errors. As in `compare`, they allow for the labels that the
+        folds' fits share.
     alpha : float
         One minus the coverage of that interval.
     loss_with, loss_without : float
@@ -62,21 +62,23 @@ class UnlabeledGain:
         return self.verdict
 
 
-def unlabeled_gain(
-    model: Model, alpha: float, retuned: Retuned, n_jobs: int | None
-) -> UnlabeledGain:
-    alpha, sample = require_alpha(alpha), model.sample
+def unlabeled_gain(model: Model, alpha: float, n_jobs: int | None) -> UnlabeledGain:
+    alpha = require_alpha(alpha)
+    sample = model.sample
     if not model.counts.unlabeled:
         raise UnavailableError(
             f"All {model.counts.labeled} rows are labeled, so there is no gain to measure. Add "
             f"rows whose {model.frame.design.response!r} is NaN."
         )
-    both = retuned().predicted
+    both = retuned_predictions(model, n_jobs)
     alone = model.held_out(default_splitter(model), True, n_jobs, labels_only=True).predicted
     rmse = [mse(sample, predicted) ** 0.5 for predicted in (both, alone)]
     same = np.abs(both - alone) <= 1e-9 * sample.spread
     gap = error_gap(sample, both, np.where(same, both, alone))
-    change, margin = gap.difference, t_limit(alpha, model.fit.error_df) * gap.se
-    low, high = change - margin, change + margin
-    loss = error(sample, both), error(sample, alone), sample.family.loss.name
-    return UnlabeledGain(rmse[0], rmse[1], change, gap.se, low, high, alpha, *loss)
+    change = gap.difference
+    margin = float(t_limit(alpha, model.fit.error_df)) * gap.se
+    interval = change - margin, change + margin
+    losses = error(sample, both), error(sample, alone)
+    return UnlabeledGain(
+        rmse[0], rmse[1], change, gap.se, *interval, alpha, *losses, sample.family.loss.name
+    )

@@ -16,16 +16,12 @@ class Levels(NamedTuple):
     is_labeled: Bools  # whether each level has a label
 
 
-def require_column_name(by: Any, argument: str) -> None:
+def read_levels(model: Model, by: Any, argument: str = "by") -> Levels:
     if not isinstance(by, str):
         raise TypeError(
             f"`{argument}` must be the name of one column, not {type(by).__name__}. For "
             "several, add a column that combines them to the data."
         )
-
-
-def read_levels(model: Model, by: Any, argument: str = "by") -> Levels:
-    require_column_name(by, argument)
     frame = model.frame
     try:
         column = select(frame.data, [by])[by][frame.kept]
@@ -40,6 +36,6 @@ def read_levels(model: Model, by: Any, argument: str = "by") -> Levels:
 
 
 def members(codes: Ints, levels: int) -> list[Ints]:
-    """The positions that hold each code."""
+    """List the positions that hold each code."""
     ends = np.cumsum(np.bincount(codes, minlength=levels))[:-1]
     return np.split(np.argsort(codes, kind="stable"), ends)

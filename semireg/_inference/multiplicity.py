@@ -10,14 +10,15 @@ from semireg._utils.memory import blocks
 from semireg._utils.types import Floats
 
 ADJUSTMENTS = ("tukey", "holm", "bonferroni", "none")
-WIDEST, NODES = 40.0, 401  # of a range of standard normals; of each trapezoidal rule
+WIDEST = 40.0  # of a range of standard normals
+NODES = 401  # of each trapezoidal rule
 TAIL = 1e-16  # of the estimated SD's distribution, which the integral leaves out
 MOST_DF = 1e9  # as good as infinite
 
 
 @lru_cache(16)
 def _log_range_tail(count: int) -> CubicSpline:
-    """The log of the chance that ``count`` standard normals span more than a given width."""
+    """Tabulate the log of the chance that ``count`` standard normals span more than a width."""
     widths = np.linspace(0, WIDEST, NODES)
     steps, step = np.linspace(-9, 9, NODES // 2, retstep=True)
     top = widths[:, None] / 2 + steps
@@ -29,16 +30,17 @@ def _log_range_tail(count: int) -> CubicSpline:
 
 
 def range_tail(q: Floats, count: int, df: Floats) -> Floats:
-    """Of the studentized range. scipy's takes longer for one value than this for a thousand."""
-    found = np.empty(len(q))
+    """Compute the upper tail of the studentized range, a thousand times faster than scipy."""
+    tails = np.empty(len(q))
     for at in blocks(len(q), 8 * NODES):
-        half, own = np.unique(np.minimum(df[at], MOST_DF) / 2, return_inverse=True)
-        low, high = special.gammaincinv(half, TAIL), special.gammainccinv(half, TAIL)
+        half, of_row = np.unique(np.minimum(df[at], MOST_DF) / 2, return_inverse=True)
+        low = special.gammaincinv(half, TAIL)
+        high = special.gammainccinv(half, TAIL)
         logs = np.linspace(np.log(low / half), np.log(high / half), NODES, axis=1)  # of variances
         weights = special.softmax(half[:, None] * (logs - np.expm1(logs)), axis=1)
-        widths = np.clip(q[at, None] * np.exp(logs / 2)[own], 0, WIDEST)
-        found[at] = (weights[own] * np.exp(_log_range_tail(count)(widths))).sum(axis=1)
-    return np.minimum(found, 1)
+        widths = np.clip(q[at, None] * np.exp(logs / 2)[of_row], 0, WIDEST)
+        tails[at] = (weights[of_row] * np.exp(_log_range_tail(count)(widths))).sum(axis=1)
+    return np.minimum(tails, 1)
 
 
 def t_limit(alpha: float | Floats, df: float | Floats) -> Floats:
@@ -55,17 +57,18 @@ def _tukey_limit(alpha: float, count: int, df: float) -> float:
 
 
 def adjusted(method: str, statistics: Floats, df: Floats, alpha: float) -> tuple[Floats, Floats]:
-    """The p-values of one family, and how many standard errors each interval reaches.
+    """Adjust the p-values of one family, and find how many standard errors each interval reaches.
 
     Holm's steps give no intervals, so those are Bonferroni's.
     """
-    plain, count = 2 * special.stdtr(df, -np.abs(statistics)), len(statistics)
+    plain = 2 * special.stdtr(df, -np.abs(statistics))
+    count = len(statistics)
     if method == "none" or count < 2:
         return plain, t_limit(alpha, df)
     if method == "tukey":
         means = int(np.ceil((1 + np.sqrt(1 + 8 * count)) / 2))
         p_values = range_tail(np.sqrt(2) * np.abs(statistics), means, df)
-        limits = [_tukey_limit(alpha, means, float(f"{one:.4g}")) for one in df]
+        limits = [_tukey_limit(alpha, means, float(f"{value:.4g}")) for value in df]
         return np.clip(p_values, plain, count * plain), np.array(limits)
     from statsmodels.stats.multitest import multipletests  # slow to load
 

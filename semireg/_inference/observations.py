@@ -19,7 +19,7 @@ from semireg._geometry.noise import LocalNoise, NoiseProfile
 from semireg._inference.bands import FittedMean
 from semireg._inference.multiplicity import t_limit
 from semireg._inference.support import support_of
-from semireg._inference.validation import Retuned
+from semireg._inference.validation import retuned_predictions
 from semireg._utils.exceptions import warn
 from semireg._utils.records import record
 from semireg._utils.types import Floats, Ints
@@ -30,7 +30,7 @@ MOST_SPREAD_VARIANCE = 0.5  # of a fitted log SD; with this much, the t has abou
 
 
 def observation_quantiles(
-    mean: FittedMean, weights: Floats, levels: Floats, retuned: Retuned
+    mean: FittedMean, weights: Floats, levels: Floats, n_jobs: int | None
 ) -> Floats:
     """Compute the quantiles of a new response, as rows by levels.
 
@@ -46,7 +46,7 @@ def observation_quantiles(
         if model.fit.terms:
             margins[alpha] = _gaussian_margin(mean, weights, alpha)
         else:
-            margins[alpha] = _conformal_margin(mean, weights, alpha, retuned)
+            margins[alpha] = _conformal_margin(mean, weights, alpha, n_jobs)
     center = mean.values if family.is_quadratic else model.fit.link_values(mean.x)
     sides = zip(np.sign(levels - 0.5), alphas, strict=True)
     quantiles = np.column_stack([center + side * margins[alpha] for side, alpha in sides])
@@ -203,7 +203,9 @@ def _gaussian_margin(mean: FittedMean, weights: Floats, alpha: float) -> Floats:
     return np.maximum(limits * np.sqrt(variances + noise), mean.margins(alpha))
 
 
-def _conformal_margin(mean: FittedMean, weights: Floats, alpha: float, retuned: Retuned) -> Floats:
+def _conformal_margin(
+    mean: FittedMean, weights: Floats, alpha: float, n_jobs: int | None
+) -> Floats:
     """Compute a cross-conformal bound that follows the local noise, and widens far from labels."""
     model, x = mean.model, mean.x
     sample = model.sample
@@ -218,7 +220,7 @@ def _conformal_margin(mean: FittedMean, weights: Floats, alpha: float, retuned: 
         )
         return np.full(len(x), np.inf)
     labels = sample.some_labels(max(CALIBRATION_LABELS, needed))
-    residuals = sample.residuals(retuned().predicted)[labels]
+    residuals = sample.residuals(retuned_predictions(model, n_jobs))[labels]
 
     def bound(errors: Floats, rows: Floats) -> Floats:
         scores = ConformalScores.of(model.fit, labels, errors, sample.label_groups)

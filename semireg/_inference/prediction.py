@@ -12,7 +12,6 @@ from semireg._inference.imputed import by_draw, mixture_quantile, mixture_sd
 from semireg._inference.observations import class_quantiles, observation_quantiles
 from semireg._inference.rows import checked_means, known_rows
 from semireg._inference.support import coarse_support, support_of
-from semireg._inference.validation import Retuned
 from semireg._model.model import Model
 from semireg._utils.checks import require_alpha, require_levels
 from semireg._utils.exceptions import UnavailableError
@@ -29,14 +28,16 @@ class Prediction:
     each class. Only ordered classes have quantiles, and intervals for a new observation.
     """
 
-    def __init__(self, model: Model, newdata: Any, retuned: Retuned, random: bool = True) -> None:
+    def __init__(
+        self, model: Model, newdata: Any, random: bool = True, n_jobs: int | None = None
+    ) -> None:
         self._model = model
-        self._retuned = retuned
+        self._n_jobs = n_jobs
         x, self._kept, self._index = known_rows(model, newdata, random)
         self._weights = _weights_of(model, newdata, self._kept)
         self._mean = FittedMean(model, x, checked_means(model, x, model.progress), random)
         self._completed = [  # for rows that lack a predictor, the predictions at their draws
-            (rows, Prediction(model, completed, retuned, random))
+            (rows, Prediction(model, completed, random, n_jobs))
             for rows, completed in model.frame.design.completions(newdata)
         ]
 
@@ -125,7 +126,7 @@ class Prediction:
         """
         levels, model = require_levels(q), self._model
         if not model.sample.family.classes:
-            quantiles = observation_quantiles(self._mean, self._weights, levels, self._retuned)
+            quantiles = observation_quantiles(self._mean, self._weights, levels, self._n_jobs)
             quantiles = spread_rows(quantiles, self._kept)
             for rows, draws in self._completed:
                 low, high, *ends = draws.quantiles([*ONE_SD, *levels]).to_numpy().T

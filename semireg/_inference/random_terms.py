@@ -24,23 +24,27 @@ def effect_name(term: str, of: str) -> str:
 
 def variance_components(model: Model) -> pd.Series:
     fit = model.require_penalized("variance components")
-    found = {
-        effect_name(term.name, one.of): one.value
+    sds = {
+        effect_name(term.name, parameter.of): parameter.value
         for term in fitted_terms(fit)
-        for one in components.parameters(fit, term.name)
-        if one.kind == "sd"
+        for parameter in components.parameters(fit, term.name)
+        if parameter.kind == "sd"
     }
-    return pd.Series(found, dtype=float, name="sd").rename_axis("term")
+    return pd.Series(sds, dtype=float, name="sd").rename_axis("term")
 
 
 def covariance_parameters(model: Model, alpha: float = 0.05) -> pd.DataFrame:
-    fit, rows = model.require_penalized("covariance parameters"), list[tuple]()
-    if terms := fitted_terms(fit):
+    """Tabulate each random term's SDs and correlations, and the residual SD, with intervals."""
+    fit = model.require_penalized("covariance parameters")
+    terms = fitted_terms(fit)
+    rows: list[tuple] = []
+    if terms:
         intervals = components.ComponentIntervals(fit, alpha)
         for term in terms:
-            found = components.parameters(fit, term.name)
-            for one, ends in zip(found, intervals.of_term(term.name, found), strict=True):
-                rows.append((term.name, one.kind + f"({one.of})" * bool(one.of), one.value, *ends))
+            parameters = components.parameters(fit, term.name)
+            limits = intervals.of_term(term.name, parameters)
+            for (kind, of, value, _), ends in zip(parameters, limits, strict=True):
+                rows.append((term.name, f"{kind}({of})" if of else kind, value, *ends))
         if fit.linear:
             sd = (fit.scale / fit.leader.unit) ** 0.5
             rows.append((components.RESIDUAL, "sd", sd, *intervals.of_noise(sd)))
@@ -50,23 +54,26 @@ def covariance_parameters(model: Model, alpha: float = 0.05) -> pd.DataFrame:
 
 
 def random_effects(model: Model) -> pd.DataFrame:
-    """A level without a label has the effect 0, and its term's SD for a standard error."""
-    fit, rows = model.require_penalized("random effects"), list[tuple]()
+    """Tabulate the effects. That of a level with no label is 0, with its term's SD as its error."""
+    fit = model.require_penalized("random effects")
     sds = variance_components(model)
+    rows: list[tuple] = []
     for term in fitted_terms(fit):
-        for own, of, values, variances in components.effects(fit, term.name):
+        for fitted, of, values, variances in components.effects(fit, term.name):
             name = effect_name(term.name, of)
-            if isinstance(own, GroupTerm):
-                levels, table = term.levels, np.tile([0, sds[name]], (len(term.levels), 1))
-                table[own.levels] = np.column_stack([values, np.sqrt(variances)])
+            estimates = np.column_stack([values, np.sqrt(variances)])
+            if isinstance(fitted, GroupTerm):
+                levels = list(term.levels)
+                of_labeled = estimates
+                estimates = np.tile([0, sds[name]], (len(levels), 1))
+                estimates[fitted.levels] = of_labeled
             else:
-                levels = time_names(model)[own.label]
-                table = np.column_stack([values, np.sqrt(variances)])
+                levels = time_names(model)[fitted.label]
             if fit.family.shares_terms:
-                name = f"{name} [{fit.family.predictors[own.predictor]}]"
-            rows += zip([name] * len(levels), levels, *table.T, strict=True)
-    found = pd.DataFrame(rows, columns=["term", "level", "estimate", "std_error"])
-    return found.set_index(["term", "level"]).astype(float)
+                name = f"{name} [{fit.family.predictors[fitted.predictor]}]"
+            rows += [(name, level, *pair) for level, pair in zip(levels, estimates, strict=True)]
+    table = pd.DataFrame(rows, columns=["term", "level", "estimate", "std_error"])
+    return table.set_index(["term", "level"]).astype(float)
 
 
 def time_names(model: Model) -> dict[str, list[str]]:
@@ -82,9 +89,9 @@ def time_names(model: Model) -> dict[str, list[str]]:
 
 
 def first_rows(model: Model, term: RandomTerm) -> pd.DataFrame:
-    """The group and then the time of each coefficient of a serial term, as the table has them."""
-    frame, sample = model.frame, model.sample
-    first = np.unique(term.columns(sample.x[sample.labeled]).indices, return_index=True)[1]
-    own = next(one for one in frame.design.parsed.specials if term.label.endswith(one.name))
-    names = list(dict.fromkeys([*own.group, *own.variables]))
-    return frame.data[names].iloc[np.flatnonzero(frame.kept)[sample.labeled[first]]]
+    """Give the group and the time of each coefficient of a serial term, as the table has them."""
+    labeled = model.sample.labeled
+    first = np.unique(term.columns(model.sample.x[labeled]).indices, return_index=True)[1]
+    calls = model.frame.design.parsed.specials
+    call = next(call for call in calls if term.label.endswith(call.name))
+    return model.table_of(labeled[first])[list(dict.fromkeys([*call.group, *call.variables]))]

@@ -7,9 +7,10 @@ import pandas as pd
 
 from semireg._formula import DRAWS, as_frame
 from semireg._inference.bands import draw_means
+from semireg._inference.by_row import spread_rows
 from semireg._inference.effects import TESTED_COLUMNS, effects_table
 from semireg._inference.imputed import with_other_draws
-from semireg._inference.rows import known_rows, spread_rows
+from semireg._inference.rows import known_rows
 from semireg._inference.term_estimates import coefficients
 from semireg._model.model import Model
 from semireg._utils.checks import require_count
@@ -20,34 +21,36 @@ RATIO_LINKS = ("log", "logit", "cloglog")
 
 
 def ratios(model: Model, alpha: float, by: str | None) -> pd.DataFrame:
-    """The coefficients, then the average effects of what is in a smooth, all through exp."""
-    design, link = model.frame.design, model.sample.family.link
+    """Take exp of the coefficients, and then of the average effects of what is in a smooth."""
+    design = model.frame.design
+    link = model.sample.family.link
     if link not in RATIO_LINKS and not (link == "identity" and design.response.startswith("log(")):
         raise UnavailableError(
             f"exponentiate=True gives ratios only with the log, logit or cloglog link, or a "
             f"response such as log(y). This fit of {design.response} has the {link} link."
         )
-    variables, tables = list(design.effect_variables), []
-    roles = {term.role for term in design.model_terms}
-    if by is None and model.fit.settings.get("form") == "penalized":
-        curved = [t for t in design.model_terms if t.role in ("joint", "smooth") and not t.period]
-        columns = {column for term in curved for column in term.columns}
-        names = {v for one in design.terms if one.columns.start in columns for v in one.variables}
+    variables = list(design.effect_variables)
+    linear = pd.DataFrame()
+    terms = model.fit.formula_terms
+    if by is None and terms:
+        curved = [term for term in terms if term.role in ("joint", "smooth") and not term.period]
+        written = [model.variables.term_of_column[j] for term in curved for j in term.columns]
+        names = {name for term in written for name in term.variables}
         variables = [name for name in variables if name in names]
-        tables = [coefficients(model, alpha)] * ("linear" in roles)
-    effects = effects_table(model, alpha, by, variables, link=True, kind="plain")
-    if tables:
-        effects = effects.drop(tables[0].index, errors="ignore")
-    table = pd.concat([one[TESTED_COLUMNS] for one in (*tables, effects)])
+        if any(term.role == "linear" for term in terms):
+            linear = coefficients(model, alpha)
+    table = effects_table(model, alpha, by, variables, link=True, kind="plain")[TESTED_COLUMNS]
+    if len(linear):
+        table = pd.concat([linear[TESTED_COLUMNS], table.drop(linear.index, errors="ignore")])
     with np.errstate(over="ignore"):
         return table.assign(**{c: np.exp(table[c]) for c in ("estimate", "conf_low", "conf_high")})
 
 
 def draws(model: Model, newdata: Any, count: int, seed: int | None) -> pd.DataFrame:
-    count, fit = require_count("count", count), model.fit
-    rng = np.random.default_rng(
-        model.sample.seed if seed is None else require_count("seed", seed, 0)
-    )
+    fit = model.fit
+    count = require_count("count", count)
+    seed = model.sample.seed if seed is None else require_count("seed", seed, 0)
+    rng = np.random.default_rng(seed)
     if not (fit.has_errors and model.is_sound):
         reason = "It is not a linear smoother of enough exact labels."
         raise UnavailableError(f"This fit has no posterior. {(model.cautions or [reason])[0]}")

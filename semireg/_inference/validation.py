@@ -1,6 +1,5 @@
 """Cross-validation of a result."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,10 +10,8 @@ from semireg._core.loss import error, mse
 from semireg._core.splitters import RandomFolds, Splitter, fold_numbers, tested_labels
 from semireg._inference.by_row import by_row
 from semireg._model.folds import read_folds
-from semireg._model.model import HeldOutFits, Model
-
-PROBED_ROWS = 2000
-Retuned = Callable[[], HeldOutFits]  # ``retuned_fits``, which the caller keeps once it has run
+from semireg._model.model import Model
+from semireg._utils.types import Floats
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -47,33 +44,40 @@ class CrossValidation:
 
     def __repr__(self) -> str:
         how = "settings chosen in each" if self.retuned else "settings held fixed"
-        found = f"{self.loss_name} {self.loss:.4g}"
-        return f"<CrossValidation: {found} over {self.fold.nunique()} folds, {how}>"
+        loss = f"{self.loss_name} {self.loss:.4g}"
+        return f"<CrossValidation: {loss} over {self.fold.nunique()} folds, {how}>"
 
 
 def cross_validate(
     model: Model, folds: Any = 10, retune: bool = False, n_jobs: int | None = None
 ) -> CrossValidation:
     retune = retune and not model.call.estimator.is_fixed
-    sample, splitter = model.sample, read_folds(folds, model.frame, model.sample)
-    parts, predicted, *_ = model.held_out(splitter, retune, n_jobs, title="Cross-validating")
+    sample = model.sample
+    splitter = read_folds(folds, model.frame, sample)
+    parts, predicted = model.held_out(splitter, retune, n_jobs, title="Cross-validating")
     tested = tested_labels(parts)
-    residuals, square = sample.residuals(predicted, tested), mse(sample, predicted, tested)
-    columns = {"predicted": predicted, "resid": residuals, "fold": fold_numbers(parts)}
-    every, index = np.ones(len(tested), bool), model.label_index[tested]
-    values, resid, fold = (
-        by_row(model, one, every, index, name, 0) for name, one in columns.items()
+    index = model.label_index[tested]
+    square = mse(sample, predicted, tested)
+    return CrossValidation(
+        by_row(model, predicted, np.ones(len(tested), bool), index, "predicted"),
+        pd.Series(sample.residuals(predicted, tested), index, name="resid"),
+        pd.Series(fold_numbers(parts), index, name="fold"),
+        square,
+        square**0.5,
+        retune,
+        error(sample, predicted, tested),
+        sample.family.loss.name,
     )
-    loss = error(sample, predicted, tested), sample.family.loss.name
-    return CrossValidation(values, resid, fold, square, square**0.5, retune, *loss)
 
 
 def default_splitter(model: Model) -> Splitter:
-    """Ten folds, or five where a fit is slow and loses little with a fifth of its labels."""
+    """Choose ten folds, or five where a fit is slow and loses little with a fifth of its labels."""
     return RandomFolds(10 if model.counts.labeled <= 300 else 5)
 
 
-def retuned_fits(model: Model, n_jobs: int | None) -> HeldOutFits:
-    """Held-out predictions that include the cost of tuning, and the fits at some unlabeled rows."""
-    probed = model.sample.some_rows(PROBED_ROWS, ~model.sample.is_labeled)
-    return model.held_out(default_splitter(model), True, n_jobs, probed)
+def retuned_predictions(model: Model, n_jobs: int | None) -> Floats:
+    """Predict each label by a refit that repeats the search. The model keeps the answer."""
+    key = (retuned_predictions,)
+    if key not in model.kept:
+        model.kept[key] = model.held_out(default_splitter(model), True, n_jobs).predicted
+    return model.kept[key]

@@ -20,10 +20,11 @@ class Method(NamedTuple):
         return self.function.__name__
 
     def keywords(self, given: Arguments) -> dict[str, Any]:
-        """Every keyword of the function, with its default unless it is ``given``."""
+        """Give every keyword of the function, with its default unless it is ``given``."""
         parameters = signature(self.function).parameters.values()
-        defaults = {one.name: one.default for one in parameters if one.kind is one.KEYWORD_ONLY}
-        if unknown := [name for name in given if name not in defaults]:
+        defaults = {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
+        unknown = [name for name in given if name not in defaults]
+        if unknown:
             raise TypeError(
                 f"{self.name} has no argument `{unknown[0]}`. It takes {', '.join(defaults)}."
             )
@@ -55,7 +56,7 @@ class Call:
 
     @classmethod
     def of(cls, method: Method, formula: str, keywords: Arguments) -> Self:
-        """The call of the method's function with these keywords."""
+        """Make the call of the method's function with these keywords."""
         arguments = method.keywords(keywords)
         options = Options(*(arguments.pop(name) for name in Options._fields))
         return cls(method, formula, arguments, options)

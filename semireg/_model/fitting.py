@@ -33,7 +33,8 @@ def fit_model(call: Call, frame: ModelFrame) -> Model:
 
 
 def require_supported(call: Call, sample: Sample, response: str) -> None:
-    name, estimator = call.method.name, call.estimator
+    name = call.method.name
+    estimator = call.estimator
     if not sample.is_exact and not estimator.takes_intervals:
         if name == "llsr":
             raise ValueError(
@@ -64,7 +65,7 @@ def require_terms(frame: ModelFrame, sample: Sample) -> None:
 
 def _require_for_classes(sample: Sample) -> None:
     family, predictors = sample.family, sample.predictors
-    if family.class_kind == "unordered" and any(one.role == "offset" for one in predictors.terms):
+    if family.class_kind == "unordered" and any(term.role == "offset" for term in predictors.terms):
         raise ValueError(
             "An offset has no meaning for classes without an order, which each have their own "
             "linear predictor. Write its column as a term, or leave it out."
@@ -82,7 +83,8 @@ def _require_for_classes(sample: Sample) -> None:
 
 def require_in_range(frame: ModelFrame, sample: Sample) -> None:
     family = sample.family
-    if (bad := family.outside(sample.y)).any():
+    bad = family.outside(sample.y)
+    if bad.any():
         raise ValueError(
             f"The {family.name} family needs labels that are {family.requirement}, but "
             f"{frame.design.response!r} is {sample.y[np.argmax(bad)]:g} in "

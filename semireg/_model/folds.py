@@ -16,7 +16,7 @@ KINDS = "a count of 2 or more, 'loo', a column's name, a Series or a scikit-lear
 
 
 def read_folds(folds: Any, frame: ModelFrame, sample: Sample) -> Splitter:
-    """The splitter that ``folds`` asks for. Given folds are kept even if they divide a group."""
+    """Make the splitter that ``folds`` asks for. Given folds stand even if they divide a group."""
     if isinstance(folds, str):
         return _named(folds, frame, sample)
     if isinstance(folds, pd.Series):
@@ -52,12 +52,13 @@ def _by_value(values: pd.Series, frame: ModelFrame, sample: Sample) -> Splitter:
                 "Give the Series the data's own index, or name a column."
             )
         values = values.reindex(index)
-    own = values.iloc[np.flatnonzero(frame.kept)[sample.labeled]]
-    numbers, levels = pd.factorize(own, sort=True)
-    if (gaps := numbers < 0).any():
+    at_labels = values.iloc[np.flatnonzero(frame.kept)[sample.labeled]]
+    numbers, levels = pd.factorize(at_labels, sort=True)
+    gaps = numbers < 0
+    if gaps.any():
         raise ValueError(
-            f"`folds` has no value for the label in {describe_rows(own.index, gaps)}. Give every "
-            "labeled row a fold; unlabeled rows need none."
+            f"`folds` has no value for the label in {describe_rows(at_labels.index, gaps)}. "
+            "Give every labeled row a fold; unlabeled rows need none."
         )
     if len(levels) < 2:
         raise ValueError("`folds` puts every label in one fold. Give it two values or more.")
@@ -66,24 +67,24 @@ def _by_value(values: pd.Series, frame: ModelFrame, sample: Sample) -> Splitter:
 
 def _by_splitter(splitter: Any, sample: Sample) -> Splitter:
     """The splitter sees the labeled rows, in the table's order."""
-    every, name = np.arange(len(sample.labeled)), type(splitter).__name__
+    every = np.arange(len(sample.labeled))
+    name = type(splitter).__name__
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The groups parameter is ignored")
             pairs = splitter.split(sample.x[sample.labeled], sample.y, sample.label_groups)
-            found = [Fold(np.sort(every[test]), np.delete(every, train)) for train, test in pairs]
+            folds = [Fold(np.sort(every[test]), np.delete(every, train)) for train, test in pairs]
     except (ValueError, IndexError) as error:
-        needs_groups = sample.groups is None and "groups" in str(error)
-        raise ValueError(
-            f"`folds`: {name} could not split the {len(every)} labeled rows. {error}"
-            + " Name the column of groups with `groups`." * needs_groups
-        ) from error
-    found = [fold for fold in found if len(fold.tested)]
-    if not found or not all(np.isin(*fold).all() for fold in found):
+        message = f"`folds`: {name} could not split the {len(every)} labeled rows. {error}"
+        if sample.groups is None and "groups" in str(error):
+            message += " Name the column of groups with `groups`."
+        raise ValueError(message) from error
+    folds = [fold for fold in folds if len(fold.tested)]
+    if not folds or not all(np.isin(*fold).all() for fold in folds):
         raise ValueError(f"`folds`: {name} must test some labels, and none that it trains on.")
-    if not np.diff(tested_labels(found)).all():
+    if not np.diff(tested_labels(folds)).all():
         raise ValueError(
             f"`folds`: {name} tests some labels more than once, and each has one held-out "
             "prediction. Use a splitter whose test sets do not overlap, such as KFold."
         )
-    return GivenFolds(found)
+    return GivenFolds(folds)

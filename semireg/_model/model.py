@@ -1,8 +1,7 @@
 """The record of one fit, from which every answer is computed."""
 
 from collections.abc import Callable
-from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, wraps
 from typing import Any, NamedTuple, TypeVar
 
@@ -14,19 +13,16 @@ from semireg._core.fit import Fit, SurfaceValues
 from semireg._core.refit import refit
 from semireg._core.sample import Sample
 from semireg._core.splitters import Fold, RandomFolds, Splitter, by_label, make_folds
-from semireg._families import BINOMIAL
 from semireg._formula import CodedTerm, ModelFrame, describe_rows
 from semireg._gam.fit import PenalizedFit
-from semireg._gam.one_class import OneClass
 from semireg._model.call import Call
 from semireg._model.frames import RowCounts, label_index, row_counts
 from semireg._model.variables import Variables
 from semireg._utils.exceptions import UnavailableError
 from semireg._utils.runtime import run_jobs
-from semireg._utils.types import Bools, Floats, Ints
+from semireg._utils.types import Floats, Ints
 
 F = TypeVar("F", bound=Callable[..., Any])
-NO_ROWS = np.empty(0, np.intp)
 MOST_REFITTED_GROUPS = 50  # more groups than this share that many folds, to bound the refits
 
 
@@ -35,8 +31,6 @@ class HeldOutFits(NamedTuple):
 
     folds: list[Fold]
     predicted: Floats  # of each tested label, by the fit that did not see it
-    rows: Ints  # any further rows
-    at_rows: Floats  # the folds' average fit there
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,7 +95,7 @@ class Model:
 
     @cached_property
     def loo_residuals(self) -> Floats:
-        """Without each label or group: by the fit's own formula if it has one, else by refits."""
+        """Each label's residual without it and its group, from a formula or else from refits."""
         residuals = self.fit.held_out_residuals()
         if residuals is not None:
             return residuals
@@ -123,35 +117,19 @@ class Model:
         splitter: Splitter,
         retune: bool = True,
         n_jobs: int | None = None,
-        also: Ints = NO_ROWS,
         labels_only: bool = False,
         title: str = "Refitting",
     ) -> HeldOutFits:
-        """A ``refit`` without each fold, which predicts its labels and the rows in ``also``."""
+        """Predict each fold's labels by a ``refit`` without them."""
         estimator, sample = self.call.estimator, self.sample
         settings = None if retune else self.choice.settings
         folds = make_folds(splitter, sample, estimator.labels_needed if retune else FEWEST_TO_FIT)
-        rows = [np.r_[sample.labeled[fold.tested], also] for fold in folds]
         jobs = [
-            (estimator, sample, fold.hidden, settings, at, labels_only)
-            for fold, at in zip(folds, rows, strict=True)
+            (estimator, sample, fold.hidden, settings, sample.labeled[fold.tested], labels_only)
+            for fold in folds
         ]
-        found = run_jobs(refit, jobs, title, n_jobs, self.progress)
-        held, average = [], np.zeros((len(also), *self.fit.value_shape))
-        sizes = [len(fold.tested) for fold in folds]
-        for size, (_, predicted) in zip(sizes, found, strict=True):
-            held.append(predicted[:size])
-            average += predicted[size:] * size / sum(sizes)
-        return HeldOutFits(folds, by_label(folds, held), also, average)
-
-    def of_classes(self, chosen: Bools) -> "Model":
-        """A fit of classes, as a binomial one of whether a row is in a ``chosen`` class."""
-        whole = self.sample
-        sample = whole.of_classes(chosen) if self.has_rows else copy(whole)
-        vars(sample)["family"] = BINOMIAL
-        own = replace(self, fit=OneClass(self.require_penalized("classes"), chosen, sample))
-        vars(own).update(counts=self.counts, cautions=self.cautions)
-        return own
+        refits = run_jobs(refit, jobs, title, n_jobs, self.progress)
+        return HeldOutFits(folds, by_label(folds, [predicted for _, predicted in refits]))
 
     def require_numbers(self, what: str, remedy: str) -> None:
         if self.sample.family.classes:
@@ -169,7 +147,7 @@ class Model:
 
     @cached_property
     def cautions(self) -> list[str]:
-        """What makes the fit's standard errors and tests unsound."""
+        """The sentences that say why the fit's standard errors and tests are unsound, if so."""
         failure = self.fit.failure()
         if failure == "wide labels":
             return [
@@ -180,11 +158,13 @@ class Model:
                 "limit, fit that with family='binomial'."
             ]
         if failure == "separation":
-            level = ", or one level's labels are all at an extreme" * bool(self.frame.design.levels)
+            level = ""
+            if self.frame.design.levels:
+                level = ", or one level's labels are all at an extreme"
             return [
                 f"The terms separate the labels of {self.frame.design.response!r} perfectly"
                 f"{level}, so the likelihood has no finite maximum. The coefficients have no "
-                f"standard errors or p-values. {self._remedy}"
+                f"standard errors or p-values. {self._separation_remedy}"
             ]
         if failure or not (self.choice.converged or self.fit.is_separated):
             return [
@@ -195,19 +175,19 @@ class Model:
 
     @property
     def separation_notes(self) -> list[str]:
-        """If some labels are fitted at an infinite extreme, and the others leave the fit sound."""
+        """A note if some labels are fitted at an infinite extreme, but the rest is sound."""
         if not (self.fit.is_separated and self.is_sound):
             return []
         rows = describe_rows(self.label_index, self.fit.runaway_labels())
         return [
             f"Some labels of {self.frame.design.response!r} are fitted at an infinite extreme "
             f"({rows}), as when one level's labels are all at an extreme. What depends on those "
-            f"alone has no standard error or p-value, and the rest is sound. {self._remedy}"
+            f"alone has no standard error or p-value, and the rest is sound. "
+            f"{self._separation_remedy}"
         ]
 
     @property
-    def _remedy(self) -> str:
-        """For a separation."""
+    def _separation_remedy(self) -> str:
         other = "merge levels" if self.frame.design.levels else "use fewer terms"
         return f"Label more rows, or {other}."
 

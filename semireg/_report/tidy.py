@@ -91,7 +91,7 @@ def _fitted(model: Model, values: Floats, kept: Bools) -> dict[str, Any]:
 def _augment_new(model: Model, table: pd.DataFrame) -> pd.DataFrame:
     design = model.frame.design
     means = averaged(fitted_rows, model, table, progress=model.progress).to_numpy()
-    kept = ~np.isnan(means.reshape(len(table), -1)).any(axis=1)
+    kept = ~np.isnan(means).any(axis=tuple(range(1, means.ndim)))
     fitted = means[kept]
     added = _fitted(model, fitted, kept)
     if set(design.response_variables) <= set(map(str, table.columns)):

@@ -19,7 +19,7 @@ from semireg._inference.validation import CrossValidation, cross_validate
 from semireg._model.call import Call
 from semireg._model.fitting import fit_model
 from semireg._model.frames import read_data
-from semireg._model.model import HeldOutFits, Model
+from semireg._model.model import Model
 from semireg._report import tidy
 from semireg._result.means import MeansMethods
 from semireg._result.study import StudyMethods
@@ -57,7 +57,6 @@ class Result(MeansMethods, StudyMethods):
     def __init__(self, model: Model, table: Any = None) -> None:
         self._model = model
         self._table = table  # the Dask table of a fit to one
-        self._held_out: HeldOutFits | None = None
         self.formula = model.frame.design.formula
         self.method = model.call.method.name
         self.nobs, self.n_unlabeled, self.n_dropped = model.counts
@@ -264,7 +263,10 @@ class Result(MeansMethods, StudyMethods):
 
     @property
     def aic(self) -> float:
-        """-2 `llf` + 2 `edf`. It does not pay for the choice of the smoothing or of a metric."""
+        """-2 `llf` + 2 `edf`, plus twice what the search for a smooth of plain terms learned.
+
+        That is one for each plain term, and the variance between the averaged models at the labels.
+        """
         return goodness.aic(self._model)
 
     @property
@@ -363,8 +365,8 @@ class Result(MeansMethods, StudyMethods):
             "linear" is on the scale of the link. "terms" gives a DataFrame whose columns sum to
             that: ``Intercept``, then each term. Smooths have a mean of 0 over the fit's rows.
             "original" is the mean of y where the formula has ``log(y)`` or the like. It averages
-            over the held-out residuals, which are taken to be alike at every row. They are not for
-            new groups under a random slope, so the result is then only approximate.
+            over the held-out residuals, which are taken to be alike at every row, and over the
+            effects of a new group.
         random : bool
             False sets every random term to 0, which gives the curve of a typical group, as `plot`
             draws it. The columns of groups and of times are then not needed.
@@ -428,7 +430,7 @@ class Result(MeansMethods, StudyMethods):
         True
         """
         table = self._table_at(newdata, "get_prediction")
-        return Prediction(self._model, table, partial(self._retuned, n_jobs), random)
+        return Prediction(self._model, table, random, n_jobs)
 
     def slopes(self, newdata: Any = None) -> pd.DataFrame:
         """The slope of the fit by each variable at each row: columns ``x`` and ``x_se``.
@@ -461,7 +463,7 @@ class Result(MeansMethods, StudyMethods):
         the response. A level's effect is NaN unless both it and the first level have a label.
 
         A step such as ``I(w > 2)`` has the change across it, and no slope. An effect that needs an
-        empty cell of an interaction is NaN.
+        empty cell of an interaction is NaN, and so is an infinite slope, as of ``sqrt(x)`` at 0.
 
         Smoothing pulls effects toward zero. The penalized form corrects for that: each estimate is
         that of a fit in which this variable's average effects and written interactions are not
@@ -518,7 +520,7 @@ class Result(MeansMethods, StudyMethods):
         >>> fit.unlabeled_gain().verdict.split(":")[0]
         'The unlabeled rows helped'
         """
-        return unlabeled_gain(self._model, alpha, partial(self._retuned, n_jobs), n_jobs)
+        return unlabeled_gain(self._model, alpha, n_jobs)
 
     def disambiguate(self, newdata: Any) -> pd.DataFrame:
         """For one query row of `interval_lwr`: what became of each label, in the response's units.
@@ -751,7 +753,7 @@ class Result(MeansMethods, StudyMethods):
         from semireg._report.plots.centiles import plot_quantiles
 
         with progress_bar("Plotting", self._model.progress):
-            return plot_quantiles(self._model, term, q, at, ax, partial(self._retuned, None))
+            return plot_quantiles(self._model, term, q, at, ax)
 
     def plot_predictions(self, *, ax: "Axes | None" = None) -> "Axes":
         """Draw the labels against their held-out predictions, with the line of equality.

@@ -8,9 +8,8 @@ import joblib
 import numpy as np
 import pandas as pd
 
-from semireg._inference.validation import retuned_fits
 from semireg._model.call import Method
-from semireg._model.model import HeldOutFits, Model
+from semireg._model.model import Model
 from semireg._report.study import MeanEstimate, as_interval_table, as_mean_estimate, noted
 from semireg._study import balance, coefficients, forecast, quantiles, ratios, records, suggest
 from semireg._study.answers import Precision
@@ -26,7 +25,6 @@ if TYPE_CHECKING:
 class StudyMethods:
     _model: Model
     _table: Any  # the Dask table of a fit to one
-    _held_out: HeldOutFits | None
     _drawn_by: Survey | None = None  # the study that made this fit
     _last_survey: tuple[Any, Survey] | None = (
         None  # with its design's hash; it keeps the cross-fits
@@ -38,11 +36,6 @@ class StudyMethods:
     def _register(make_study: Callable[[Survey, Any], Any], default_method: Method) -> None:
         StudyMethods._make_study = make_study
         StudyMethods._default_method = default_method
-
-    def _retuned(self, n_jobs: int | None) -> HeldOutFits:
-        if self._held_out is None:
-            self._held_out = retuned_fits(self._model, n_jobs)
-        return self._held_out
 
     @property
     def _source(self) -> Any:

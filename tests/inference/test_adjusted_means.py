@@ -371,7 +371,8 @@ def test_every_kind_of_term_has_means_tests_and_a_plot(terms, pyplot):
 
 def test_an_unlabeled_row_in_an_empty_cell_has_no_fitted_value(pyplot):
     fit = llsr("y ~ linear(a * b)", DATA.assign(y=GAP.y))
-    assert fit.fittedvalues.notna().tolist() == DATA.index.isin(GAP.index).tolist()
+    with pytest.warns(SemiregWarning, match="no label is in that cell"):
+        assert fit.fittedvalues.notna().tolist() == DATA.index.isin(GAP.index).tolist()
     assert fit.augment()[".fitted"].equals(fit.fittedvalues)
     assert (
         sum(np.isfinite(x.get_ydata()).sum() for x in fit.plot().lines if x.get_gid() == "fit") == 7

@@ -8,7 +8,6 @@ from matplotlib.axes import Axes
 
 from semireg._formula.wording import listing
 from semireg._inference.prediction import Prediction
-from semireg._inference.validation import Retuned
 from semireg._model.model import Model
 from semireg._report.plots.curves import draw_labels, place_ticks
 from semireg._report.plots.effects import held_notes
@@ -28,7 +27,6 @@ def plot_quantiles(
     q: Any,
     at: Mapping[str, Any] | None,
     ax: Axes | None,
-    retuned: Retuned,
 ) -> Axes:
     model.require_numbers("plot_quantiles()", "plot() draws the probability of each.")
     levels = np.unique(require_levels(q))
@@ -37,7 +35,7 @@ def plot_quantiles(
     grid = x.grid(STEPS)
     grid = grid[slicer.points({x.name: grid})[1]]
     table = slicer.table({x.name: grid})
-    curves = Prediction(model, table, retuned, random=False).quantiles(levels).to_numpy()
+    curves = Prediction(model, table, random=False).quantiles(levels).to_numpy()
     ax = get_axes(ax)
     where = np.arange(len(grid)) if x.is_factor else x.column(grid)
     for level, curve in zip(levels, curves.T, strict=True):
