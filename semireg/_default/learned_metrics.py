@@ -21,6 +21,7 @@ from semireg._geometry.standardized import MAX_DIRECTIONS, StandardFrame
 from semireg._geometry.views import View, Views, principal_axes
 
 FEWEST_LABELS = 10  # with fewer, the metric is the standardized one
+PILOT_LABELS = 200  # compare the views; only the best one's lengths are refined on more
 LEAST_AXIS = 1e-4  # an axis this much shorter than the longest is left out
 
 
@@ -43,12 +44,14 @@ def views_of(sample: Sample) -> Views:
     return predictors.kept("views", build)
 
 
-def surface_process(sample: Sample, view: View) -> tuple[Process, float]:
+def surface_process(
+    sample: Sample, view: View, most: int = COMPARED_LABELS
+) -> tuple[Process, float]:
     """Set up a Matérn surface on some of the labels, with an effect for each of any groups.
 
     With it comes the SD by which it divides the sample's standardized response.
     """
-    some = sample.some_labels(COMPARED_LABELS)
+    some = sample.some_labels(most)
     x = views_of(sample).points(view, sample.predictors.winsorized.x[sample.labeled[some]])
     y = sample.response[some]
     if sample.family.class_kind == "unordered":
@@ -75,19 +78,30 @@ def learn_metrics(sample: Sample) -> list[Learned]:
 
     shrunk = replace(even, matrix=even.matrix / np.sqrt(views.count))
     single_length = View(shrunk, np.zeros(even.matrix.shape[1], np.intp), ["even"], {})
-    baseline = surface_process(sample, single_length)[0].mode()
-    metrics = [Learned(even, 0.0, -2 * baseline.evidence / labels)]
+    pilot_labels = min(labels, PILOT_LABELS)
+    baseline = surface_process(sample, single_length, PILOT_LABELS)[0].mode()
+    metrics = [Learned(even, 0.0, -2 * baseline.evidence / pilot_labels)]
     candidates = {"terms": views.terms}
     if views.count > 1:
         candidates |= {"sharp": views.terms, "axes": views.axes}
     elif views.terms.metric.bend is None:
         return metrics
+    pilots = {
+        name: surface_process(sample, view, PILOT_LABELS)[0] for name, view in candidates.items()
+    }
+    if "sharp" in pilots:
+        pilots["sharp"] = pilots["sharp"].sharpened()
+    modes = {name: process.mode() for name, process in pilots.items()}
+    best = max(modes, key=lambda name: round(modes[name].evidence, 6))
     for name, view in candidates.items():
-        process = surface_process(sample, view)[0]
-        mode = (process.sharpened() if name == "sharp" else process).mode()
-        metric = _leading_axes(views, view._replace(metric=view.scaled(name, mode.rates)))
+        mode = modes[name]
+        pilot_score = -2 * mode.evidence / pilot_labels
         optimism = 2 * max(mode.determined - baseline.determined, 1) / labels
-        metrics.append(Learned(metric, round(optimism, 6), -2 * mode.evidence / labels))
+        if view is candidates[best] and labels > pilot_labels:
+            process = surface_process(sample, view)[0]._replace(prior=pilots[name].prior)
+            mode = process.mode(start=mode.normals)
+        metric = _leading_axes(views, view._replace(metric=view.scaled(name, mode.rates)))
+        metrics.append(Learned(metric, round(optimism, 6), pilot_score))
     return metrics
 
 

@@ -34,6 +34,7 @@ from semireg._utils.types import Ints
 
 MANY_LABELS = 3000  # past this the default kernel is compact, so that a k-d tree finds its points
 MANY_SCORED = 200  # past this many labels, scores are sharp and costly, so the search is narrower
+NARROW_METRICS = 2  # the likeliest metrics, which are all that such a search tries
 NEIGHBORS = (1, 2, 3, 5, 8, 12, 20, 30, 50, 80, 120, 200, 300, 500)
 RIDGES = (1e-6, 1e-4, 1e-3, 1e-2, 0.1, 1.0)  # as shares of the whole local sum of squares
 AVERAGE_RULE = (
@@ -156,11 +157,11 @@ class LocalEstimator(SearchedEstimator[L]):
     def explore_labels(
         self, search: Search[L], metrics: Sequence[CandidateMetric], **fixed: Any
     ) -> None:
-        """Search each metric. With many labels, search the likeliest and two more from its best."""
+        """Search each metric. With many labels, search the likeliest, and the next from its best."""
         standardized = metrics[0]
         is_narrow = len(search.labels) > MANY_SCORED and self.asked.h is None
         if is_narrow:
-            metrics = sorted(metrics, key=lambda metric: metric.pilot_score)[:3]
+            metrics = sorted(metrics, key=lambda metric: metric.pilot_score)[:NARROW_METRICS]
         best = search.minimise(metrics[0], search.axes(metrics[0], fixed), **fixed)
         for metric in metrics[1:]:
             bandwidth, *rest = search.axes(metric, fixed)
