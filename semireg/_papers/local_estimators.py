@@ -157,7 +157,7 @@ class LocalEstimator(SearchedEstimator[L]):
     def explore_labels(
         self, search: Search[L], metrics: Sequence[CandidateMetric], **fixed: Any
     ) -> None:
-        """Search each metric. With many labels, search the likeliest, and the next from its best."""
+        """Search each metric; with many labels, the likeliest and then the next from its best."""
         standardized = metrics[0]
         is_narrow = len(search.labels) > MANY_SCORED and self.asked.h is None
         if is_narrow:

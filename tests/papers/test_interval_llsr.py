@@ -5,7 +5,6 @@ from scipy.optimize import least_squares
 from scipy.spatial.distance import cdist
 
 from semireg import (
-    ConvergenceWarning,
     Metric,
     UnavailableError,
     harmonic,
@@ -197,9 +196,9 @@ def test_barely_reached_rows_do_not_run_away(seed):
 
 
 @pytest.mark.parametrize("gamma", [0, 0.01])
-def test_stopping_early_warns(monkeypatch, gamma):
+def test_stopping_early_is_an_error(monkeypatch, gamma):
     monkeypatch.setattr(bounds, "PLANE_STEPS", 1)
-    with pytest.warns(ConvergenceWarning, match="did not converge"):
+    with pytest.raises(ValueError, match="did not converge"):
         llsr(FORMULA, table(), h=0.5, gamma=gamma).predict()
 
 

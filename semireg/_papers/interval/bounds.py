@@ -19,11 +19,10 @@ from semireg._geometry.kernels import KernelWeights
 from semireg._geometry.planes import Moments, solve_by_root
 from semireg._papers.interval.newton import IntervalProblems, Step, exact_step, newton
 from semireg._papers.space import pooling
-from semireg._utils.exceptions import ConvergenceWarning, warn
 from semireg._utils.types import Bools, Floats, Ints
 
 TIE_BREAK = 1e-8
-PLANE_STEPS = 200  # of Newton's method, before a warning
+PLANE_STEPS = 200  # of Newton's method, before it gives up
 
 
 class Bounds:
@@ -124,14 +123,13 @@ def plane_values(
 
 
 def solve_planes(propose: Callable[[Floats, Bools], Step], start: Floats, heights: slice) -> Floats:
-    """Run Newton's method, and warn if the planes' ``heights`` are still moving at its end."""
+    """Run Newton's method, and refuse if the planes' ``heights`` are still moving at its end."""
     solution, _, last_move = newton(propose, start, PLANE_STEPS)
     change = np.abs(last_move[:, heights]).max(initial=0)
     if change > 1e-6:
-        warn(
+        raise ValueError(
             f"The fit to the intervals did not converge: a step still moves a fitted value by "
-            f"{change:.1e} SD. Use a larger `h` or `neighbors`, or a `ridge` above 0.",
-            ConvergenceWarning,
+            f"{change:.1e} SD. Use a larger `h` or `neighbors`, or a `ridge` above 0."
         )
     return solution
 
