@@ -59,10 +59,10 @@ class ComponentIntervals:
     """Intervals by the delta method, from REML's expected information in the heaviest member."""
 
     def __init__(self, fit: PenalizedFit, alpha: float) -> None:
-        self._posterior = fit.leader
+        self._posterior = fit.heaviest
         self._alpha = alpha
         with single_threaded():
-            self._covariance = Satterthwaite(fit.leader, fit.family.has_scale).covariance
+            self._covariance = Satterthwaite(fit.heaviest, fit.family.has_scale).covariance
 
     def of_noise(self, sd: float) -> tuple[float, float]:
         return self._wald(Parameter("sd", "", sd), self._covariance[-1, -1] ** 0.5 / 2)

@@ -76,13 +76,13 @@ class PosteriorErrors(ErrorModel):
         self.mixture = mixture
         self.has_scale = has_scale
         self._weights = np.array([weight for weight, _ in mixture])
-        self._leader = mixture[0][1]
+        self._heaviest = mixture[0][1]
         self._terms = list({term: None for _, member in mixture for term in member.layout.terms})
         self._width = sum(m.layout.size - m.layout.eliminated + 4 for _, m in mixture)
 
     @cached_property
     def satterthwaite(self) -> Satterthwaite:
-        return Satterthwaite(self._leader, self.has_scale)
+        return Satterthwaite(self._heaviest, self.has_scale)
 
     # Any estimand
 
@@ -90,18 +90,18 @@ class PosteriorErrors(ErrorModel):
         return estimand.values, self._variances(self._loadings(estimand), _new_levels(estimand))
 
     def df(self, estimand: Estimand) -> Floats:
-        rows = self._leader.layout.join(self._loadings(estimand))
-        most = self._leader.most_df(rows, _new_levels(estimand).variances(self._leader))
+        rows = self._heaviest.layout.join(self._loadings(estimand))
+        most = self._heaviest.most_df(rows, _new_levels(estimand).variances(self._heaviest))
         return np.minimum(self.model_df(estimand), most)
 
     def wishart_df(self, estimand: Estimand) -> float:
-        if not (self._leader.meat or self._leader.variance_dfs):
+        if not (self._heaviest.meat or self._heaviest.variance_dfs):
             return np.inf
-        rows = self._leader.layout.join(self._loadings(estimand))
-        return min(self._leader.wishart_df(rows), self.most_df)
+        rows = self._heaviest.layout.join(self._loadings(estimand))
+        return min(self._heaviest.wishart_df(rows), self.most_df)
 
     def model_df(self, estimand: Estimand) -> Floats:
-        layout = self._leader.layout
+        layout = self._heaviest.layout
         if not (estimand.loadings and layout.penalized):
             return np.full(len(estimand.values), self.most_df)
         with single_threaded():
@@ -127,7 +127,7 @@ class PosteriorErrors(ErrorModel):
 
     def _loadings(self, estimand: Estimand) -> Loadings:
         """A layout counts the quantities from some term's loadings, so there must be one."""
-        term = self._leader.layout.terms[-1]
+        term = self._heaviest.layout.terms[-1]
         return estimand.loadings or {term: np.zeros((len(estimand.values), term.size))}
 
     def _variances(self, loadings: Loadings, new: NewLevels) -> Floats:
@@ -142,8 +142,8 @@ class PosteriorErrors(ErrorModel):
 
     def _estimated(self, rows: MatrixRows, new: NewLevels) -> EstimatedVariances:
         """Say how well the heaviest member estimates the variances of these rows."""
-        slopes = new.slopes(self._leader, len(rows.dense))
-        return self.satterthwaite.estimated(rows, new.variances(self._leader), slopes)
+        slopes = new.slopes(self._heaviest, len(rows.dense))
+        return self.satterthwaite.estimated(rows, new.variances(self._heaviest), slopes)
 
     # The fit at each of many rows
 
@@ -162,7 +162,7 @@ class PosteriorErrors(ErrorModel):
     ) -> RowErrors:
         """One pass evaluates each term once, for every member, quantity and the df."""
         factors = np.ones((len(x), 1, 1)) if gradient is None else gradient
-        has_df = with_df and self._leader.layout.penalized > 0
+        has_df = with_df and self._heaviest.layout.penalized > 0
         parts = list(blocks(len(x), self._width, BLOCK_FLOATS))
         table = np.empty((3 + 3 * has_df, *factors.shape[:2]))
         results = map_blocks(lambda at: self._block(x[at], factors[at], new_levels, has_df), parts)
@@ -187,7 +187,7 @@ class PosteriorErrors(ErrorModel):
 
     def _block(self, x: Floats, gradient: Floats, new_levels: bool, with_df: bool) -> list[Floats]:
         """Give the variances, their parts from smoothing, `most_df` and `EstimatedVariances`."""
-        missing = self._leader.layout.predictors - gradient.shape[2]
+        missing = self._heaviest.layout.predictors - gradient.shape[2]
         gradient = np.pad(gradient, [(0, 0), (0, 0), (0, missing)])
         random = [term for term in self._terms if isinstance(term, RandomTerm) and new_levels]
         news = [
@@ -202,8 +202,8 @@ class PosteriorErrors(ErrorModel):
                 variances[number, :, quantity] += new.variances(member)
         table = [mixed(self.mixture, means, variances)[1]]
         table.append(np.tensordot(self._weights, from_smoothing, 1))
-        leader = self._leader
-        layout = leader.layout
+        heaviest = self._heaviest
+        layout = heaviest.layout
         most_df = np.full(gradient.shape[:2], np.inf)
         estimated = np.empty((3 * with_df, *most_df.shape))
         has_classes = (
@@ -213,12 +213,12 @@ class PosteriorErrors(ErrorModel):
         if with_df and not is_exact:
             shared = self.satterthwaite.estimated_for_classes(layout.shared_columns(x, known))
             estimated[:] = np.array(shared)[..., None]
-        if is_exact or leader.variance_dfs:
+        if is_exact or heaviest.variance_dfs:
             columns = layout.columns(x, known)
             for quantity, new in enumerate(news):
                 rows = columns.scaled(gradient[:, quantity], layout.predictor)
-                if leader.variance_dfs:
-                    most_df[:, quantity] = leader.most_df(rows, new.variances(leader))
+                if heaviest.variance_dfs:
+                    most_df[:, quantity] = heaviest.most_df(rows, new.variances(heaviest))
                 if is_exact:
                     estimated[..., quantity] = self._estimated(rows, new)
         table += [most_df, *estimated]

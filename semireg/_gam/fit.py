@@ -103,7 +103,7 @@ class PenalizedFit(Fit):
 
         self.posteriors = list(map(_settled, posteriors))
         self.mixture = [(m.weight, p) for m, p in zip(members, self.posteriors, strict=True)]
-        self.leader = self.posteriors[0]
+        self.heaviest = self.leader = self.posteriors[0]
         self.converged = all(posterior.converged for posterior in self.posteriors)
         self.scale = self.family.scale(self.parameters)
 
@@ -118,7 +118,7 @@ class PenalizedFit(Fit):
         self.link = self.linear_predictors[0]
         self.coefficients = self.link.coefficients
         self.floats_per_point = self.link.floats_per_point
-        self.floats_per_column = self.leader.count + 20 * self.leader.layout.size
+        self.floats_per_column = self.heaviest.count + 20 * self.heaviest.layout.size
         self._held_out: dict[bool, list[HeldOut]] = {}
 
     def _average(self, values: Iterable[Any]) -> Any:
@@ -251,7 +251,7 @@ class PenalizedFit(Fit):
 
     @property
     def terms(self) -> Sequence[Term]:
-        return self.leader.layout.terms
+        return self.heaviest.layout.terms
 
     def terms_of(self, role: Role) -> list[Any]:
         """They come from the layout. The assembly of a loaded fit might build them otherwise."""
@@ -321,7 +321,7 @@ class PenalizedFit(Fit):
         is_plain = all(term.role == "joint" for term in self.assembly.formula)
         if not (self.family.is_least_squares and is_plain):
             return self.family.freedom * len(x) - self.edf
-        root = np.sqrt(self.leader.working.weights)[:, None]
+        root = np.sqrt(self.heaviest.working.weights)[:, None]
         width = sum(posterior.layout.size for posterior in self.posteriors)
         if len(x) <= width:
             smoother = self.smoother_matrix(x)
@@ -421,7 +421,7 @@ class PenalizedFit(Fit):
 
     @property
     def _posterior_df(self) -> float:
-        has_t = self.family.is_least_squares or self.leader.has_unsure_scale
+        has_t = self.family.is_least_squares or self.heaviest.has_unsure_scale
         return self.scale_df if has_t else np.inf
 
     @property
@@ -432,12 +432,12 @@ class PenalizedFit(Fit):
         """
         if not self.family.has_scale:
             return np.inf
-        places = [place for term, place in self.leader.layout.places.items() if term.is_serial]
-        serial = sum(self.leader.coefficient_edf[place].sum() for place in places)
-        return max(self.leader.count - self.edf + serial, 1.0)
+        places = [place for term, place in self.heaviest.layout.places.items() if term.is_serial]
+        serial = sum(self.heaviest.coefficient_edf[place].sum() for place in places)
+        return max(self.heaviest.count - self.edf + serial, 1.0)
 
     def in_labeled_group(self, x: Floats) -> Bools:
-        random = [term for term in self.leader.layout.random_terms if not term.predictor]
+        random = [term for term in self.heaviest.layout.random_terms if not term.predictor]
         has_label = [np.diff(term.columns(x).indptr) > 0 for term in random]
         return np.all(has_label, axis=0) if random else super().in_labeled_group(x)
 
@@ -462,7 +462,7 @@ class PenalizedFit(Fit):
         return self.predict(at_known_levels(self, x))
 
     def runaway_labels(self) -> Bools:
-        return self._undetermined_labels(self.leader)
+        return self._undetermined_labels(self.heaviest)
 
     def _undetermined_labels(self, posterior: Posterior) -> Bools:
         if not posterior.undetermined.size:

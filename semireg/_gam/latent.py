@@ -54,14 +54,14 @@ class LatentValues:
     def variance_of_sum(self, labels: Ints) -> float:
         """Compute the variance of a sum of values, with the fit's own errors to first order."""
         fit = self._fit
-        leader = fit.leader
+        heaviest = fit.heaviest
         x = fit.assembly.x[labels]
         rows = {term: term.total(x, self._by_link[labels])[None] for term in fit.coefficients}
-        assert leader.parameter_shifts is not None
-        assert leader.parameter_errors is not None
+        assert heaviest.parameter_shifts is not None
+        assert heaviest.parameter_errors is not None
         # One error of the noise variance moves the means both through the fit and directly.
-        through = (leader.layout.join(rows) @ leader.parameter_shifts)[0, 0]
-        direct = leader.parameter_errors[0, 0] * self._by_dispersion[labels].sum()
+        through = (heaviest.layout.join(rows) @ heaviest.parameter_shifts)[0, 0]
+        direct = heaviest.parameter_errors[0, 0] * self._by_dispersion[labels].sum()
         _, variances = fit.errors.moments(Estimand(np.zeros(1), rows))
         of_fit = variances[0] + direct * (direct + 2 * through)
         return float(self.variances[labels].sum() + max(of_fit, 0))

@@ -33,7 +33,7 @@ def added_tests(
 
     Each test gives a statistic and a p-value.
     """
-    null = smaller.leader
+    null = smaller.heaviest
     # Each row holds the smaller design's columns and then the larger's.
     x = np.hstack([smaller.assembly.x, larger.assembly.x])
     terms = [term.moved(ADDED, smaller.sample.x.shape[1]) for term in larger.tested_terms(labels)]
@@ -52,8 +52,8 @@ def added_tests(
 
 def dropped_test(fit: PenalizedFit, label: str) -> tuple[float, float]:
     """Test a random term, by fitting the heaviest member without it."""
-    terms = [term.moved(ADDED, 0) for term in fit.leader.layout.terms if term.label == label]
-    rest = [term for term in fit.leader.layout.terms if term.label != label]
+    terms = [term.moved(ADDED, 0) for term in fit.heaviest.layout.terms if term.label == label]
+    rest = [term for term in fit.heaviest.layout.terms if term.label != label]
     if not (rest and 0 < sum(term.size for term in terms) <= MOST_LEVELS):
         return np.nan, np.nan
     null = _refitted(fit, Layout(rest))
@@ -69,7 +69,7 @@ def smooth_tests(fit: PenalizedFit, labels: Sequence[str]) -> list[tuple[float, 
     x = fit.assembly.x
     parts = [[t for t in fit.tested_terms([label]) if isinstance(t, BasisTerm)] for label in labels]
     if fit.cov_type == "nonrobust":
-        problem = WorkingProblem(fit.leader, x, [term for terms in parts for term in terms])
+        problem = WorkingProblem(fit.heaviest, x, [term for terms in parts for term in terms])
         return [smooth_test(problem, terms, fit.scale_df) for terms in parts]
     tests = []
     for label, terms in zip(labels, parts, strict=True):
@@ -84,7 +84,7 @@ def smooth_tests(fit: PenalizedFit, labels: Sequence[str]) -> list[tuple[float, 
 
 def _refitted(fit: PenalizedFit, layout: Layout) -> Posterior:
     """Fit some of the heaviest member's terms, with its smoothing and with new random variances."""
-    full = fit.leader
+    full = fit.heaviest
     names = [penalty.name for penalty in full.layout.penalties]
     fitted = -np.log([full.penalties[names.index(penalty.name)] for penalty in layout.penalties])
     is_free = np.array([penalty.kind == "random" for penalty in layout.penalties], bool)
@@ -98,8 +98,8 @@ def _refitted(fit: PenalizedFit, layout: Layout) -> Posterior:
 
 def _test_scale(larger: PenalizedFit, null: Posterior) -> float:
     """Take the larger fit's scale, as an F test does, unless a serial term may have absorbed it."""
-    is_serial = any(term.is_serial for term in larger.leader.layout.terms)
-    return larger.leader.scale if larger.linear and not is_serial else null.scale
+    is_serial = any(term.is_serial for term in larger.heaviest.layout.terms)
+    return larger.heaviest.scale if larger.linear and not is_serial else null.scale
 
 
 def _random_test(

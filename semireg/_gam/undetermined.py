@@ -17,7 +17,7 @@ ROUNDING = 1e-4  # of a row's length, along an undetermined direction
 class Solved(Protocol):
     """What is needed of a penalized fit."""
 
-    leader: Posterior
+    heaviest: Posterior
     assembly: Assembly
 
     @property
@@ -25,18 +25,18 @@ class Solved(Protocol):
 
 
 def _unpenalized(fit: Solved, rows: MatrixRows) -> Floats:
-    return rows.dense[:, fit.leader.layout.penalized - fit.leader.layout.random :]
+    return rows.dense[:, fit.heaviest.layout.penalized - fit.heaviest.layout.random :]
 
 
 def undetermined_parts(fit: Solved, loadings: Loadings) -> Floats:
     """Project some linear functions of the coefficients on each direction of either kind."""
-    return _unpenalized(fit, fit.leader.layout.join(loadings)) @ fit.leader.undetermined
+    return _unpenalized(fit, fit.heaviest.layout.join(loadings)) @ fit.heaviest.undetermined
 
 
 def unseen_directions(fit: Solved) -> Floats:
     """Find the directions that no label loads on, as columns. A separation is not among them."""
-    directions = fit.leader.undetermined
-    layout = fit.leader.layout
+    directions = fit.heaviest.undetermined
+    layout = fit.heaviest.layout
     if not (directions.size and fit.is_separated):
         return directions
     gram: Any = 0
@@ -46,21 +46,21 @@ def unseen_directions(fit: Solved) -> Floats:
             along = _unpenalized(fit, rows) * is_its @ directions
             gram += along.T @ along
     sizes, axes = np.linalg.eigh(gram)
-    return directions @ axes[:, sizes < ROUNDING**2 * fit.leader.count]
+    return directions @ axes[:, sizes < ROUNDING**2 * fit.heaviest.count]
 
 
 def is_unknown(fit: Solved, loadings: Loadings) -> Bools:
     """Find whether the labels say nothing of each of these linear functions of the coefficients."""
-    rows = _unpenalized(fit, fit.leader.layout.join(loadings))
+    rows = _unpenalized(fit, fit.heaviest.layout.join(loadings))
     along = np.linalg.norm(rows @ unseen_directions(fit), axis=1)
     return np.asarray(along > ROUNDING * np.linalg.norm(rows, axis=1))
 
 
 def is_unknown_at(fit: Solved, x: Floats) -> Bools:
     """Find whether the labels say nothing of the fit at each row."""
-    if not fit.leader.undetermined.size:
+    if not fit.heaviest.undetermined.size:
         return np.zeros(len(x), bool)
-    terms = [term for term in fit.leader.layout.terms if not (term.penalties or term.predictor)]
+    terms = [term for term in fit.heaviest.layout.terms if not (term.penalties or term.predictor)]
     return is_unknown(fit, {term: term.columns(x) for term in terms})
 
 

@@ -167,8 +167,8 @@ class Grid:
         is_unknown = is_unknown | (np.bincount(self.cells.codes, minlength=count) == 0)
         runs_off: Any = False
         if self.model.fit.is_separated and estimand.loadings:
-            leader = self.model.require_penalized("coefficients").leader
-            runs_off = leader.is_undetermined(leader.layout.join(estimand.loadings))
+            heaviest = self.model.require_penalized("coefficients").heaviest
+            runs_off = heaviest.is_undetermined(heaviest.layout.join(estimand.loadings))
         return estimand.without(is_unknown.repeat(len(estimand.values) // count), runs_off)
 
 

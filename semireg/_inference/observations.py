@@ -99,7 +99,7 @@ def _family_quantiles(mean: FittedMean, weights: Floats, levels: Floats) -> Floa
         )
     weights = np.where(np.isnan(weights), usual_weight(fit), weights)
     if family.has_dispersion:  # allow for its estimation, as a t does
-        df = max(fit.leader.count - fit.edf, 1)
+        df = max(fit.heaviest.count - fit.edf, 1)
         df = 1 / (1 / df + 2 * _log_spread_variances(fit, x))
         levels = stats.norm.cdf(stats.t.ppf(levels[:, None], df)).clip(1e-12, 1 - 1e-12)
     variances = mean.link_errors.variances if mean.new_levels else fit.link_variances(x)
@@ -161,7 +161,7 @@ def held_out_cases(fit: PenalizedFit) -> list[tuple[bool]]:
     """List the ways in which a Gaussian fit's labels are left out: by group, and singly."""
     if not fit.family.is_least_squares:
         return []
-    return [(True,), (False,)] if fit.leader.layout.random else [(True,)]
+    return [(True,), (False,)] if fit.heaviest.layout.random else [(True,)]
 
 
 @digest("scores", held_out_cases)
@@ -192,7 +192,7 @@ def _gaussian_margin(mean: FittedMean, weights: Floats, alpha: float) -> Floats:
     assert errors.with_noise is not None
     variances, df, _ = errors.with_noise(noise)
     limits = t_limit(alpha, df)
-    if fit.leader.layout.penalized or fit.leader.count > scores_needed(alpha):
+    if fit.heaviest.layout.penalized or fit.heaviest.count > scores_needed(alpha):
         is_known = fit.in_labeled_group(x)
         for rows, by_group in ((is_known, False), (~is_known, True)):
             scores = _posterior_scores(fit, by_group) if rows.any() else None

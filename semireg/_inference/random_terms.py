@@ -14,7 +14,7 @@ TIME_NAMES = ("time names",)  # their key among the fit's digests
 
 
 def fitted_terms(fit: PenalizedFit) -> list[ModelTerm]:
-    labels = {term.label for term in fit.leader.layout.random_terms}
+    labels = {term.label for term in fit.heaviest.layout.random_terms}
     return [term for term in fit.sample.predictors.terms if term.name in labels]
 
 
@@ -46,7 +46,7 @@ def covariance_parameters(model: Model, alpha: float = 0.05) -> pd.DataFrame:
             for (kind, of, value, _), ends in zip(parameters, limits, strict=True):
                 rows.append((term.name, f"{kind}({of})" if of else kind, value, *ends))
         if fit.linear:
-            sd = (fit.scale / fit.leader.unit) ** 0.5
+            sd = (fit.scale / fit.heaviest.unit) ** 0.5
             rows.append((components.RESIDUAL, "sd", sd, *intervals.of_noise(sd)))
     table = pd.DataFrame(rows, columns=["term", "parameter", "estimate", "conf_low", "conf_high"])
     table = table.set_index(["term", "parameter"]).astype(float)

@@ -95,7 +95,7 @@ def _coefficients(fit: PenalizedFit, labels: Sequence[str]) -> Estimand:
     }
     loadings = dict(zip(values, np.eye(len(values))[:, :, None], strict=True))
     estimand = Estimand(np.array(list(values.values())), loadings)
-    if not fit.leader.undetermined.size:
+    if not fit.heaviest.undetermined.size:
         return estimand
     return estimand.combined(_estimable(undetermined_parts(fit, loadings)))
 

@@ -33,9 +33,9 @@ class UnshrunkErrors(PosteriorErrors):
 
     def model_df(self, estimand: Estimand) -> Floats:
         """Give those of the random terms and the noise, or of a difference between any groups."""
-        if self._leader.layout.random:
-            rows = self._leader.layout.join(estimand.loadings)
-            df = unshrunk_df(self._leader, rows, self._shrunk.satterthwaite.covariance)
+        if self._heaviest.layout.random:
+            rows = self._heaviest.layout.join(estimand.loadings)
+            df = unshrunk_df(self._heaviest, rows, self._shrunk.satterthwaite.covariance)
         else:
             between = np.inf if self._groups is None else max(self._groups.max() - 1, 1)
             df = np.full(len(estimand.values), float(between))

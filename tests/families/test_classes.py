@@ -107,9 +107,11 @@ def test_the_random_effects_are_log_odds_against_the_first_class():
 
 def test_many_classes_reach_the_maximum_without_their_factor():
     one = model_of(llsr("grade ~ x + u", ROWS[:80], family="multinomial", landmarks=20)).fit
-    rows = one.leader.layout.columns(one.assembly.x)
-    scores = rows.scaled(one.leader.working.scores, one.leader.layout.predictor).dense.sum(axis=0)
-    assert_allclose(scores, one.leader.precisions * one.leader.coefficients, atol=1e-6)
+    rows = one.heaviest.layout.columns(one.assembly.x)
+    scores = rows.scaled(one.heaviest.working.scores, one.heaviest.layout.predictor).dense.sum(
+        axis=0
+    )
+    assert_allclose(scores, one.heaviest.precisions * one.heaviest.coefficients, atol=1e-6)
 
 
 def test_predictions_have_a_column_for_each_class(fit):

@@ -15,7 +15,7 @@ from semireg._result.result import model_of
 def test_it_is_the_average_over_real_refits():
     rng = np.random.default_rng(0)
     table = pd.DataFrame({"x": rng.uniform(size=50), "y": rng.normal(size=50)})
-    posterior = model_of(llsr("y ~ s(x)", table)).fit.leader
+    posterior = model_of(llsr("y ~ s(x)", table)).fit.heaviest
     posterior = replace(posterior, scale=1.0)
     x = posterior.layout.columns(table[["x"]].to_numpy()).dense
     is_curve = np.arange(x.shape[1]) < posterior.layout.penalized

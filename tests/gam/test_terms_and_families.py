@@ -51,7 +51,7 @@ def table(family="student", rows=300, seed=0):
 def test_the_coefficients_maximise_the_penalized_likelihood(family):
     df = table(family)
     fit = llsr("y ~ s(a) + z", df, family=family)
-    one, y = model_of(fit).fit.leader, df.y.dropna().to_numpy()
+    one, y = model_of(fit).fit.heaviest, df.y.dropna().to_numpy()
     x = one.layout.columns(model_of(fit).sample.x[: len(y)]).dense
 
     def log_likelihood(beta):
@@ -69,7 +69,7 @@ def test_the_coefficients_maximise_the_penalized_likelihood(family):
 def test_the_smoothing_maximises_laplaces_approximation():
     df = table("binomial")
     fit = llsr("y ~ s(a)", df, family="binomial")
-    posterior, y = model_of(fit).fit.leader, df.y.dropna().to_numpy()
+    posterior, y = model_of(fit).fit.heaviest, df.y.dropna().to_numpy()
     x = posterior.layout.columns(model_of(fit).sample.x[: len(y)]).dense
 
     def cost(rho):

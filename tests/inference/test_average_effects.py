@@ -45,7 +45,7 @@ def test_the_effect_is_that_of_a_fit_which_does_not_penalize_it():
     df = table(rows=60)
     fit = llsr("y ~ a + g", df, form="penalized", average=False)
     model = model_of(fit)
-    one = model.fit.leader
+    one = model.fit.heaviest
     x, p, q, r = (
         one.layout.columns(model.frame.design.transform(rows)[0]).dense
         for rows in (df, *(df.assign(g=level) for level in "pqr"))

@@ -44,7 +44,7 @@ def _full_smooths(model: Model) -> dict[str, str]:
     fit = model.require_penalized("smooths")
     x = model.sample.x[model.sample.labeled]
     notes = {}
-    for term, place in fit.leader.layout.places.items():
+    for term, place in fit.heaviest.layout.places.items():
         if not isinstance(term, BasisTerm):
             continue
         is_curve = isinstance(term.basis, Curves)
@@ -52,7 +52,7 @@ def _full_smooths(model: Model) -> dict[str, str]:
             continue  # the joint smooth's surface takes up what its curves cannot
         if not (is_curve or isinstance(term.basis, KernelBasis | Surfaces)):
             continue
-        edf = fit.leader.coefficient_edf[place].sum()
+        edf = fit.heaviest.coefficient_edf[place].sum()
         if edf <= NEARLY_ALL * term.size:
             continue
         if len(np.unique(term.coordinates.apply(x), axis=0)) > 1.5 * (term.size + 2):

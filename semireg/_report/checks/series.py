@@ -98,7 +98,7 @@ class Series:
             return self.correlation(self._residuals_of_noise, lag)
         first = self.pairs(lag)
         weights = self._weights[self.labels]
-        variance = 1 / self._model.require_penalized("terms").leader.weights_of(self.term)[0]
+        variance = 1 / self._model.require_penalized("terms").heaviest.weights_of(self.term)[0]
         shared = self.term.correlations(self._places[first], self._places[first + lag])
         shared *= np.sqrt(weights[first] * weights[first + lag])
         return float(variance * shared.mean() / (1 + variance * weights.mean()))
