@@ -18,7 +18,7 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel, WhiteKernel
 from threadpoolctl import threadpool_limits
 
-from semireg import Result, SemiregWarning, llsr, load
+from semireg import Result, llsr, load
 
 NEW_ROWS = 20_000
 
@@ -98,47 +98,5 @@ def files() -> None:
     show(pd.DataFrame(lines).T)
 
 
-def _saved_and_loaded(fit: Result) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        fit.save(Path(folder, "fit.semireg"))
-        load(Path(folder, "fit.semireg"))
-
-
-OPERATIONS = {
-    "predict": lambda fit: fit.fittedvalues,
-    "summary": lambda fit: str(fit.summary()),
-    "bands": lambda fit: fit.get_prediction().summary_frame(),
-    "slopes": lambda fit: fit.slopes(),
-    "draws": lambda fit: fit.draws(count=100),
-    "effects": lambda fit: fit.marginal_effects(),
-    "term tests": lambda fit: fit.term_tests,
-    "adjusted means": lambda fit: fit.adjusted_means("f").to_frame(),
-    "augment": lambda fit: fit.augment(),
-    "cross-validation": lambda fit: fit.cross_validate(5),
-    "suggestions": lambda fit: fit.suggest_labels(10),
-    "study's mean": lambda fit: fit.estimate_mean(probability="equal"),
-    "save and load": _saved_and_loaded,
-}
-LARGER = {"labels": 1000, "rows": 20_000, "columns": 80, "levels": 40}
-
-
-def _all_operations(table: pd.DataFrame) -> pd.Series:
-    times = {"fit": seconds(fitted, lambda: table, 1)}
-    with warnings.catch_warnings(action="ignore", category=SemiregWarning):
-        times |= {name: after_a_fit(work, table, 1) for name, work in OPERATIONS.items()}
-    return pd.Series(times)
-
-
-def growth() -> None:
-    """Seconds for each operation, and their multiple when one dimension grows tenfold."""
-    str(fitted(usual()).summary())  # so that no clock counts an import
-    base = _all_operations(usual())
-    table = {"seconds": base}
-    table |= {name: _all_operations(usual(**{name: n})) / base for name, n in LARGER.items()}
-    table["seconds, 3 classes"] = _all_operations(usual(classes=3))
-    table["classes"] = _all_operations(usual(classes=30)) / table["seconds, 3 classes"]
-    show(pd.DataFrame(table), 2)
-
-
 if __name__ == "__main__":
-    main(__doc__, [prediction, classes, files, growth])
+    main(__doc__, [prediction, classes, files])

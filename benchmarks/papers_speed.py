@@ -46,7 +46,7 @@ def searches() -> None:
 
 def comparison() -> None:
     """compare on the usual table, with its six methods and ten folds."""
-    _in_products(usual(), {"compare": lambda table: print(compare("y ~ .", table).to_frame())})
+    _in_products(usual(), {"compare": lambda table: print(compare("y ~ .", table))})
 
 
 def kernel_reg(labels: int = 500) -> None:
