@@ -138,6 +138,8 @@ def read_group(name: str, raw: pd.Series) -> Column:
 def reread_column(variable: Variable, raw: pd.Series) -> Column:
     """Read a column of new data as its training column was read."""
     name = variable.name
+    if variable.missing_code is not None:
+        raw = without_code(raw, variable.missing_code)
     if variable.kind in ("category", "group"):
         codes, distinct = factorize(name, raw)
         levels = plain_levels(distinct)
@@ -146,8 +148,6 @@ def reread_column(variable: Variable, raw: pd.Series) -> Column:
         return _categorical(variable, recode(name, codes, levels, variable.categories, raw.index))
     if isinstance(raw.dtype, pd.CategoricalDtype):
         raw = raw.astype(object)
-    if variable.missing_code is not None:
-        raw = raw.mask(raw.isin([variable.missing_code]))
     column = read_column(name, raw)
     if column.missing.all() and variable.kind == "block":
         return Column(variable, np.full((len(raw), variable.width), np.nan), column.missing)
@@ -168,6 +168,14 @@ def reread_column(variable: Variable, raw: pd.Series) -> Column:
         f"Column {name!r} held {held} when the model was fitted, but newdata has {shown}. "
         + (advice or "Convert it to the same type.")
     )
+
+
+def without_code(raw: pd.Series, code: float) -> pd.Series:
+    """Make a code such as -999 a missing value, even where it is a category."""
+    forms = [code, f"{code:.7g}"]
+    if isinstance(raw.dtype, pd.CategoricalDtype):
+        return raw.cat.remove_categories([c for c in raw.cat.categories if c in forms])
+    return raw.mask(raw.isin(forms[:1] if raw.dtype.kind in "iuf" else forms))
 
 
 def _converted(variable: Variable, column: Column, raw: pd.Series) -> Any:

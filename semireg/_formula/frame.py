@@ -75,7 +75,9 @@ def learn_frame(formula: str, parsed: Formula, table: pd.DataFrame, reading: Rea
         formula = screened.formula
         parsed = reading.parse(formula, header)
         operands = _operands(formula, parsed, table, reading)
-    if screened.codes:  # the user expects a fitted value in those rows
+    if screened.codes.keys() - set(
+        parsed.response.variables
+    ):  # the user expects a fitted value in those rows
         reading = replace(reading, missing="impute")
     observed = _read_columns(table, parsed, reading)
     for name in observed.keys() & screened.codes:

@@ -1,9 +1,9 @@
 """Mistakes that tables bring from spreadsheets and files, found when the table is read.
 
 A mistake with one clear cure is mended in a private copy, with a warning: a level typed in two
-ways, saved row numbers, a column that repeats another, or -999 in a predictor. One that only the
-user can mend is an error: a row of totals, -999 for a label, or thousands read as decimals. Where
-the evidence leaves room for an honest table, it is a warning. Each warning is a note of the fit.
+ways, saved row numbers, a column that repeats another, or -999 for a gap. One that only the user
+can mend is an error: a row of totals, or thousands that were read as decimals. Where the
+evidence leaves room for an honest table, it is a warning. Each warning is a note of the fit.
 """
 
 import math
@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from semireg._formula.columns import ContainerError, factorize, read_column
+from semireg._formula.columns import ContainerError, factorize, read_column, without_code
 from semireg._formula.design import Design
 from semireg._formula.parser import Formula
 from semireg._formula.reading import Reading
@@ -58,7 +58,7 @@ class _Code(NamedTuple):
 
 class Screened(NamedTuple):
     formula: str  # with any terms that were left out taken away at its end
-    codes: dict[str, float]  # for a missing value, that were made NaN in these predictors
+    codes: dict[str, float]  # for a missing value, that were made NaN in these columns
     notes: list[str]  # to be given as warnings, unless an error comes first
 
 
@@ -88,14 +88,18 @@ def screen_table(formula: str, parsed: Formula, table: pd.DataFrame, reading: Re
         code = _find_code(name, values, table.index, is_response)
         if code and not code.is_certain:
             notes.append(f"{code.evidence} {code.remedy}")
-        elif code and (is_response or reading.missing == "raise"):
+        elif code and reading.missing == "raise" and not is_response:
             code.report()
         elif code:
             codes[name] = code.value
-            table[name] = numbers[name] = np.where(values == code.value, np.nan, values)
+            table[name] = without_code(raw[name], code.value)
+            numbers |= _numeric_columns({name: table[name]})
+            treatment = "Such rows count as unlabeled"
+            if not is_response:
+                treatment = "It was read as missing, and the table as with missing='impute'"
             notes.append(
-                f"{code.evidence} It was read as missing, and the table as with missing='impute'. "
-                f"If it is a true value, write I({quoted(name)}) in the formula."
+                f"{code.evidence} {treatment}. If it is a true value, write "
+                f"I({quoted(name)}) in the formula."
             )
 
     left_out = {
@@ -384,7 +388,7 @@ def _find_code(
                 float(code),
                 bool(is_certain),
                 f"{name} is {code:.7g} in {rows(index, is_code)}, and its other values run from "
-                f"{rest[0]:.4g} to {rest[-1]:.4g}, so that looks like a code for a missing value.",
+                f"{rest[0]:.4g} to {rest[-1]:.4g}. That looks like a code for a missing value.",
                 f"Replace it with NaN, as na_values=[{code:.7g}] does in pd.read_csv. If it is a "
                 f"true value, write I({quoted(name)}) in the formula.",
             )

@@ -82,10 +82,15 @@ def test_a_row_of_means(df):
 
 
 @pytest.mark.parametrize("code", [-99, -999, -9999, -999.9, 999, 9999])
-def test_a_code_for_a_missing_label_is_refused(df, code):
-    df.loc[[5, 9], "y"] = code
-    with pytest.raises(ValueError, match=rf"y is {code} in 2 rows, first in row 5.*NaN"):
-        model_frame("log(y) ~ a", df)
+def test_a_code_for_a_missing_label_is_no_label(df, code):
+    is_coded = df.index.isin([5, 9])
+    coded = df.assign(y=df.y.mask(is_coded, code))
+    with pytest.warns(SemiregWarning, match=rf"y is {code} in 2 rows, first in row 5.*unlabeled"):
+        frame = model_frame("log(y) ~ a", coded)
+    assert_array_equal(
+        frame.lower, model_frame("log(y) ~ a", df.assign(y=df.y.mask(is_coded))).lower
+    )
+    assert_array_equal(frame.design.bounds(coded)[0], frame.lower)
 
 
 @pytest.mark.parametrize("formula", ["y ~ a + b", "y ~ s(a) + b", "y ~ log(a) + b"])
@@ -105,8 +110,10 @@ def test_a_code_in_a_predictor_is_a_gap(df, formula, tmp_path):
 @pytest.mark.parametrize("dtype", [float, "Int64", "category"])
 def test_a_code_is_no_ordinal_class(df, formula, dtype):
     ratings = (df.y // 3).mask(df.index == 5, -999).astype(dtype)
-    with pytest.raises(ValueError, match="y is -999 in row 5"):
-        llsr(formula, df.assign(y=ratings), family="ordinal")
+    with pytest.warns(SemiregWarning, match="y is -999 in row 5"):
+        fit = llsr(formula, df.assign(y=ratings), family="ordinal")
+    assert list(fit.predict()) == [0, 1, 2, 3]
+    assert not fit.labeled[5]
 
 
 def test_a_formula_can_insist_on_a_value_or_deal_with_it(df):
