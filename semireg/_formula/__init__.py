@@ -24,7 +24,7 @@ from semireg._formula.gather import read_frame, standing_for
 from semireg._formula.impute import DRAWS
 from semireg._formula.names import caller_namespace
 from semireg._formula.reading import Reading
-from semireg._formula.screening import screen_labels, screen_new_rows
+from semireg._formula.screening import screen_labels, screen_new_rows, without_missing_codes
 from semireg._formula.spelling import merged_spellings
 from semireg._formula.state import design_state, restore_design
 from semireg._formula.syntax import product_text
@@ -59,4 +59,5 @@ __all__ = [
     "units_of",
     "update_formula",
     "weights_in",
+    "without_missing_codes",
 ]

@@ -8,7 +8,7 @@ evidence leaves room for an honest table, it is a warning. Each warning is a not
 
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -154,6 +154,20 @@ def screen_labels(name: str, cells: pd.Series, known: Any = ()) -> pd.Series:
         if code:
             code.report()
     return cells
+
+
+def without_missing_codes(table: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
+    """Make NaN of any code such as -999 in those of these columns that a table has, and warn.
+
+    It serves a caller that reads columns for itself. The table's column names must be text.
+    """
+    for name, cells in select(table, [name for name in names if name in table]).items():
+        values = _coded_values(cells)
+        code = None if values is None else _find_code(name, values, table.index, True)
+        if code and code.is_certain:
+            warn(f"{code.evidence} It was read as missing.")
+            table = table.assign(**{name: without_code(cells, code.value)})
+    return table
 
 
 def _uses(expressions: Sequence[Expression]) -> dict[str, list[Expression]]:
