@@ -350,9 +350,9 @@ class Result(MeansMethods, StudyMethods):
     def predict(self, newdata: Any = None, *, which: str = "mean", random: bool = True) -> Any:
         """The fit at each row of ``newdata``, in order; NaN where a predictor is missing.
 
-        A smooth levels off beyond the data: it is constant past one training range outside that
-        range. Linear terms and offsets carry on. With ``missing="impute"``, gaps are filled as in
-        the fit. No row's prediction depends on the others, and a Dask table gives a lazy result.
+        Beyond the data the fit is a guess, which `get_prediction` flags. With ``missing="impute"``,
+        a row with gaps gets the mean over many draws of them. No row's prediction depends on the
+        others, and a Dask table gives a lazy result.
 
         Parameters
         ----------
