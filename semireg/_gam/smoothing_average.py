@@ -32,21 +32,34 @@ def averaged_shifts(posterior: Posterior, number: int) -> Floats:
     layout = posterior.layout
     if not posterior.scale > 0:
         return np.zeros((layout.size, 0))
-    penalty = posterior.penalties[number] * layout.diagonals[number]
-    columns = layout.random + np.flatnonzero(penalty)
-    roots = np.sqrt(penalty[penalty > 0])
-    selector = np.zeros((layout.size, len(columns)))
-    selector[columns, np.arange(len(columns))] = roots
+    penalty = np.pad(posterior.penalties[number] * layout.diagonals[number], (layout.random, 0))
+    columns = np.flatnonzero(penalty)
+    predictors = layout.predictor[columns]
+    columns = np.array([columns[predictors == k] for k in np.unique(predictors)])
+    roots = np.sqrt(penalty[columns[0]])
+    shares = penalty[columns[0]] / posterior.precisions[columns[0]]
+    # Classes share a penalty, though one contrast of them may curve far more than another. So each
+    # principal contrast of the fitted curves is averaged by itself.
+    shifts = []
+    for contrast in np.linalg.svd(roots * posterior.coefficients[columns])[0].T:
+        selector = np.zeros((layout.size, len(roots)))
+        selector[columns, np.arange(len(roots))] = np.outer(contrast, roots)
+        shifts.append(_shifts(posterior, selector, shares))
+    return np.hstack(shifts)
+
+
+def _shifts(posterior: Posterior, selector: Floats, shares: Floats) -> Floats:
+    """Average over one penalty. ``selector`` is R', and ``shares`` its part of the whole prior."""
     solved = posterior.information.solve(selector)
-    eigenvalues, axes = np.linalg.eigh(roots[:, None] * solved[columns])
+    eigenvalues, axes = np.linalg.eigh(selector.T @ solved)
     eigenvalues = eigenvalues.clip(1e-12, 1)
     sds = np.sqrt(posterior.scale * eigenvalues)
-    estimates = (roots * posterior.coefficients[columns]) @ axes / sds
+    estimates = posterior.coefficients @ selector @ axes / sds
 
     # Each row is for one t. A direction keeps this share of its estimate and of its variance.
     changes = np.expm1(LOG_MULTIPLES)[:, None]
     kept = 1 / (1 + changes * eigenvalues)
-    prior_logdet = np.log1p(changes * roots**2 / posterior.precisions[columns]).sum(axis=1)
+    prior_logdet = np.log1p(changes * shares).sum(axis=1)
     log_likelihoods = (prior_logdet + np.log(kept).sum(axis=1) - (1 - kept) @ estimates**2) / 2
     weights = special.softmax(log_likelihoods - PRIOR_POWER * LOG_MULTIPLES)
 
