@@ -61,6 +61,8 @@ class Estimand(NamedTuple):
     @classmethod
     def stacked(cls, parts: Sequence["Estimand"]) -> "Estimand":
         """Join several estimands of one fit, one after another."""
+        if len(parts) == 1:
+            return parts[0]
         counts = [len(part.values) for part in parts]
         terms = dict.fromkeys(term for part in parts for term in part.loadings)
         loadings = {

@@ -73,6 +73,16 @@ class CoordinateMap(NamedTuple):
         )
         return centered @ self.matrix
 
+    def only(self, columns: Ints) -> "CoordinateMap":
+        """Give the part of the map that reads these columns. The parts add up to the whole."""
+        kept = np.isin(self.columns, columns)
+        limits = self.limits and (self.limits[0][kept], self.limits[1][kept])
+        scale = self.log_scale
+        scale = scale and LogScale(*(np.broadcast_to(field, len(kept))[kept] for field in scale))
+        return CoordinateMap(
+            self.columns[kept], self.center[kept], self.matrix[kept], limits, scale
+        )
+
     def column_slopes(self, x: Floats, slopes: Floats) -> Floats:
         """Turn slopes along the coordinates into slopes along the columns."""
         slopes = slopes @ self.matrix.T

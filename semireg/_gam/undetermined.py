@@ -76,5 +76,5 @@ def at_known_levels(fit: Solved, x: Floats) -> Floats:
         rows = np.flatnonzero(is_unknown_at(fit, x))
         if len(rows):
             x = x.copy()
-            x[np.ix_(rows, columns)] = fit.assembly.x[:, columns].mean(axis=0)
+            x[rows[:, None], columns] = fit.assembly.x[:, columns].mean(axis=0)
     return x

@@ -5,7 +5,7 @@ estimands again.
 """
 
 from collections.abc import Callable, Collection, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,13 +14,14 @@ from scipy import sparse
 from semireg._core.estimand import Estimand, Points
 from semireg._core.fit import Fit
 from semireg._families import Classes
-from semireg._gam.term import RandomTerm, Term
+from semireg._gam.term import BasisTerm, RandomTerm, Term
 from semireg._utils.runtime import heartbeat
 from semireg._utils.types import Bools, Floats, Ints
 
 LINK_STEP = 1e-5  # the share of a change in the linear predictor over which a link's slope is taken
 CURVE_STEP = 1e-3  # for the slope of a function of the mean, in SDs of the labels
 ERROR_ROWS = 300  # of each average, for the error of a fit that has no coefficients
+WIDE = 16  # a term with more columns updates its coordinates from only those that move
 FEW_SUMS = 4  # up to this many sums over rows are quicker one by one than through the columns
 
 
@@ -94,6 +95,13 @@ class Summand(NamedTuple):
     factors: Floats
 
 
+class Inputs(NamedTuple):
+    """A term and the rows that it is to read, or else its basis and their coordinates."""
+
+    functions: Any
+    at: Floats
+
+
 class Averager:
     """Averages of a fit over the rows ``x``: one for each cell, or for each class in each cell.
 
@@ -142,6 +150,7 @@ class Averager:
             for column in source.reads:
                 self._readers.setdefault(column, []).append(source)
         self._columns: dict[Term, Any] = {}
+        self._coordinates: dict[Term, Floats] = {}
 
     def mean(self, points: Floats, holds_slopes: bool = False) -> Estimand:
         """Average with the rows moved to ``points``.
@@ -184,18 +193,18 @@ class Averager:
 
         loadings: dict[Term, Any] = {}
 
-        def add(source: Term, x: Floats, row_weights: Floats) -> None:
-            for term, total in self._totals(source, x, row_weights).items():
+        def add(source: Term, inputs: Inputs | None, row_weights: Floats) -> None:
+            for term, total in self._totals(source, inputs, row_weights).items():
                 loadings[term] = loadings[term] + total if term in loadings else total
 
         for move, row_weights in zip(moves, weights, strict=True):
             for source in moved:
-                add(source, move.get(source, self.x), row_weights)
+                add(source, move.get(source), row_weights)
         summed = sum(weights[1:], weights[0])
         for source in self._sharing if summed.any() else ():
             share = 1 / step - (source in moved)
             if share:
-                add(source, self.x, share * summed)
+                add(source, None, share * summed)
 
         values = cells.means(at_rows).ravel()
         if not by_rows:
@@ -205,15 +214,22 @@ class Averager:
         points = self._points(summands, weights, needs_points) if needs_points.any() else None
         return Estimand(values, loadings, points, sampling)
 
-    def _moved(self, points: Floats, holds_slopes: bool) -> dict[Term, Floats]:
-        """Find the sources whose values change, and the points that each then reads."""
-        changed = np.flatnonzero((points != self.x).any(axis=0)).tolist()
-        moved = {source: points for column in changed for source in self._readers.get(column, ())}
-        for source in moved:
+    def _moved(self, points: Floats, holds_slopes: bool) -> dict[Term, Inputs]:
+        """Find the sources whose values change, and what each then reads."""
+        changed = np.flatnonzero((points != self.x).any(axis=0))
+        sources = dict.fromkeys(s for j in changed.tolist() for s in self._readers.get(j, ()))
+        moved = {source: Inputs(source, points) for source in sources}
+        for source in sources:
             if isinstance(source, RandomTerm):
                 is_held = (np.arange(points.shape[1]) == source.group) | holds_slopes
                 is_mixed = ~self._is_one_group(source, points)[self.cells.codes, None]
-                moved[source] = np.where(is_held & is_mixed, self.x, points)
+                moved[source] = Inputs(source, np.where(is_held & is_mixed, self.x, points))
+            elif isinstance(source, BasisTerm) and _is_wide(source):
+                if source not in self._coordinates:
+                    self._coordinates[source] = source.coordinates.apply(self.x)
+                part = source.coordinates.only(changed)
+                rise = part.apply(points) - part.apply(self.x)
+                moved[source] = Inputs(source.basis, self._coordinates[source] + rise)
         return moved
 
     def _is_one_group(self, term: RandomTerm, x: Floats) -> Bools:
@@ -224,17 +240,19 @@ class Averager:
         first = x[np.searchsorted(codes, codes), term.group]
         return np.bincount(codes, x[:, term.group] != first, count) == 0
 
-    def _part(self, source: Term, x: Floats) -> Floats:
+    def _part(self, source: Term, inputs: Inputs) -> Floats:
         """Evaluate what the terms that share a source add to each linear predictor."""
         terms = self._sharing[source]
-        part = np.zeros((len(x), self._predictors))
+        part = np.zeros((len(self.x), self._predictors))
         coefficients = np.column_stack([self._coefficients[term] for term in terms])
-        part[:, [term.predictor for term in terms]] = source.values(x, coefficients)
+        part[:, [term.predictor for term in terms]] = inputs.functions.values(
+            inputs.at, coefficients
+        )
         return part
 
     @cached_property
     def _parts(self) -> dict[Term, Floats]:
-        return {source: self._part(source, self.x) for source in self._sharing}
+        return {source: self._part(source, Inputs(source, self.x)) for source in self._sharing}
 
     @cached_property
     def _eta(self) -> Floats:
@@ -242,7 +260,7 @@ class Averager:
         return sum(self._parts.values(), np.zeros((len(self.x), self._predictors)))
 
     def _eta_at(
-        self, points: Floats, move: dict[Term, Floats], step: float, by_rows: bool, is_change: bool
+        self, points: Floats, move: dict[Term, Inputs], step: float, by_rows: bool, is_change: bool
     ) -> Floats:
         """Evaluate as much of the linear predictors as the average needs from each row."""
         if not self.fit.terms:
@@ -273,18 +291,19 @@ class Averager:
             means = self._curve(means)
         return means[:, None], slopes
 
-    def _totals(self, source: Term, x: Floats, weights: Floats) -> dict[Term, Any]:
-        """Sum the source's columns in each cell, with the weights of each term that shares it."""
+    def _totals(self, source: Term, inputs: Inputs | None, weights: Floats) -> dict[Term, Any]:
+        """Sum the source's columns in each cell, with the weights of each term that shares it.
+
+        Without ``inputs`` they are the columns at the rows themselves.
+        """
         terms = self._sharing[source]
         is_single = self.cells.size == 1 and not source.is_random
-        if is_single and x is not self.x and weights.shape[1] * len(terms) <= FEW_SUMS:
-            return {
-                term: np.array([source.total(x, w) for w in weights[..., term.predictor].T])
-                for term in terms
-            }
-        if x is self.x and source not in self._columns:
-            self._columns[source] = source.columns(x)
-        columns = self._columns[source] if x is self.x else source.columns(x)
+        if is_single and inputs and weights.shape[1] * len(terms) <= FEW_SUMS:
+            total = partial(inputs.functions.total, inputs.at)
+            return {t: np.array(list(map(total, weights[..., t.predictor].T))) for t in terms}
+        if inputs is None and source not in self._columns:
+            self._columns[source] = source.columns(self.x)
+        columns = inputs.functions.columns(inputs.at) if inputs else self._columns[source]
         if is_single:
             totals = np.tensordot(weights, columns, (0, 0))
             return {term: totals[:, term.predictor] for term in terms}
@@ -312,6 +331,10 @@ class Averager:
         sums = [self.cells.matrix(slopes[..., 0] * ratios)[:, used] for slopes in weights]
         x = np.vstack([summand.points[used] for summand in summands])
         return Points(x, sparse.csr_array(sparse.hstack(sums, "csr")))
+
+
+def _is_wide(term: BasisTerm) -> bool:
+    return len(term.coordinates.columns) > WIDE and not term.multiplier
 
 
 def link_rows(fit: Fit) -> Floats:

@@ -333,7 +333,7 @@ def strongest_variables(model: Model, among: Collection[str], count: int) -> lis
         predictors = fit.linear_predictors[: fit.family.freedom]
         steepness = np.linalg.norm([p.slopes(x).mean(axis=0) for p in predictors], axis=0)
     else:
-        steepness = np.abs(np.mean(fit.evaluate(x, slopes=True).slopes, axis=0))
+        steepness = np.abs(np.asarray(fit.evaluate(x, slopes=True).slopes).mean(axis=0))
     of_column = steepness * np.where(np.isin(x, (0, 1)).all(axis=0), 1, x.std(axis=0))
     sizes = dict.fromkeys(among, 0.0)
     for term in model.frame.design.terms:

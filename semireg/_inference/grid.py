@@ -111,9 +111,9 @@ class Grid:
         is_set = [name in settings for name in nested]
         if not all(is_set) and (any(is_set) or (nested and self._is_balanced)):
             completed, weights = self._within_nested(settings)
-            means = across(weights, self.means(completed, holds_slopes))
+            averaged = across(weights, self.means(completed, holds_slopes))
             is_empty = np.diff(weights.indptr) == 0
-            return means.without(is_empty.repeat(len(means.values) // len(is_empty)))
+            return averaged.without(is_empty.repeat(len(averaged.values) // len(is_empty)))
         factors = [name for name in settings if self.model.variables[name].is_factor]
         means = []
         for row, points in enumerate(self._each(settings)):
@@ -147,7 +147,7 @@ class Grid:
         completed = pd.concat([joined[last.columns], last])
         places = joined[SETTING], np.arange(len(joined))
         weights = sparse.csr_array((shares, places), (len(table), len(completed)))
-        return {name: column.to_numpy() for name, column in completed.items()}, weights
+        return {name: completed[name].to_numpy() for name in completed.columns}, weights
 
     def _lacks_labels(self, codes: Mapping[str, int]) -> Any:
         """Say for each cell whether these levels take a row to a level or a cell with no label."""

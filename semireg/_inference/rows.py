@@ -195,7 +195,7 @@ def local_planes(model: Model, newdata: pd.DataFrame | None = None) -> pd.DataFr
     else:
         x, kept, index = frame.design.transform(newdata)
     surface = fit.evaluate(x, fit.has_slopes, model.progress if newdata is None else False)
-    planes = np.column_stack([surface.values, *([surface.slopes] if fit.has_slopes else [])])
+    planes = np.column_stack([p for p in (surface.values, surface.slopes) if p is not None])
     planes[is_unknown(model, x)] = np.nan
     names = ["Intercept", *frame.design.columns][: planes.shape[1]]
     shown = np.delete(np.arange(len(names)), [1 + column for column in frame.design.auxiliary])
