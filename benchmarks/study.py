@@ -18,7 +18,14 @@ from study_tables import standardized, strongest, unlabeled
 from semireg import Study, UnavailableError, datasets, llsr
 
 ENDS = ["conf_low", "conf_high"]
-DESIGNS = ("random", "spread", "strata", "size", "rounds", "groups")
+DESIGNS = {
+    "random": "60 random labels",
+    "spread": "40 spread labels",
+    "strata": "10, 20 and 30 labels in three strata",
+    "rounds": "20 labels in a third of the table, then 40 of 44 drawn from all of it",
+    "size": "60 labels with chances that differ fourfold",
+    "groups": "20 groups of 4 labels",
+}
 FORMULA = "y ~ . - key - third - size - half"
 
 
@@ -38,7 +45,6 @@ def _with_design_columns(problem: Problem) -> pd.DataFrame:
 
 
 def _study(design: str, problem: Problem, frame: pd.DataFrame) -> Study:
-    """Label 60 rows, or 40 in a plain spread sample, or 20 groups of 4."""
     truth = pd.Series(problem.truth, name="y")
     if design == "random":
         fit = llsr(FORMULA, frame.assign(y=truth[:60]), seed=problem.seed)
@@ -89,22 +95,18 @@ def _last_line(ask: Callable, study: Study) -> dict:
         return dict.fromkeys(["estimate", "std_error", *ENDS], np.nan)
 
 
-def _covers(problem: Problem) -> list[dict]:
+def _covers(design: str, problem: Problem) -> list[dict]:
     frame = _with_design_columns(problem)
-    lines = []
-    for design in DESIGNS:
-        if design == "groups" and len(frame) < 120:
-            continue
-        study = _study(design, problem, frame)
-        for target, (ask, truth) in _targets(frame, problem.truth).items():
-            line = _last_line(ask, study)
-            lines.append(
-                {"name": problem.name, "design": design, "target": target, "truth": truth, **line}
-            )
-        if design == "spread":
-            error = _ridge_estimate(problem, study.data.y) - problem.truth.mean()
-            plain = problem.truth.std(ddof=1) * np.sqrt(1 / 40 - 1 / len(frame))
-            lines[-9] |= {"ridge": error, "plain": plain}
+    if design == "groups" and len(frame) < 120:
+        return []
+    study = _study(design, problem, frame)
+    lines = [
+        {"name": problem.name, "target": target, "truth": truth, **_last_line(ask, study)}
+        for target, (ask, truth) in _targets(frame, problem.truth).items()
+    ]
+    if design == "spread":
+        lines[0]["ridge"] = _ridge_estimate(problem, study.data.y) - problem.truth.mean()
+        lines[0]["plain"] = problem.truth.std(ddof=1) * np.sqrt(1 / 40 - 1 / len(frame))
     return lines
 
 
@@ -120,10 +122,10 @@ def show_coverage(lines: list[dict]) -> None:
     margin = 1e-9 * table.truth.abs()
     table["held"] = table.truth.between(table.conf_low - margin, table.conf_high + margin)
     given = table.dropna(subset=ENDS)
-    show(given.pivot_table("held", "design", "target", sort=False, margins=True))
-    print(f"{table.groupby('design').size().max() // 9} runs in a cell. ", end="")
+    show(given.groupby("target", sort=False).held.agg(coverage="mean", runs="size"))
     print(f"Of {len(table):,} intervals, {len(table) - len(given)} were NaN, and are left out.")
-
+    if "ridge" not in table:
+        return
     means = table.dropna(subset="ridge")
     errors = pd.DataFrame(
         {
@@ -137,13 +139,19 @@ def show_coverage(lines: list[dict]) -> None:
     show(errors.groupby(means.name).agg(rms).rdiv(ours, axis=0).apply(stats.gmean))
 
 
-def coverage(runs: int = 5) -> None:
-    """Coverage of 95% intervals, with about 60 labels among 500 rows of each table.
+def _coverage_section(design: str) -> Callable:
+    def section(runs: int = 5) -> None:
+        show_coverage(
+            [line for run in each(partial(_covers, design), unlabeled(runs)) for line in run]
+        )
 
-    The share is of the top 30%. The slopes are of the response on the strongest predictor, and of
-    that predictor on the response. The uneven designs favour its high values.
-    """
-    show_coverage([line for run in each(_covers, unlabeled(runs)) for line in run])
+    section.__name__ = design
+    section.__doc__ = (
+        f"Coverage of 95% intervals from {DESIGNS[design]}, among 500 rows of each table.\n\n"
+        "The share is of the top 30%. The slopes are of the response on the strongest predictor,\n"
+        "and of that predictor on the response. The uneven designs favour its high values."
+    )
+    return section
 
 
 def _table(rng: np.random.Generator, truth: Callable, rows: int = 1000) -> pd.DataFrame:
@@ -359,4 +367,4 @@ def speed() -> None:
 
 
 if __name__ == "__main__":
-    main(__doc__, [coverage, hard, useless, pupils, counties, texts, speed])
+    main(__doc__, [*map(_coverage_section, DESIGNS), hard, useless, pupils, counties, texts, speed])

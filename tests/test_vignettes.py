@@ -89,17 +89,12 @@ def detection_limits(found):
 
 
 def labelling_study(found):
-    truth, mean, share = found["truth"], found["mean"], found["share"]
-    for one in (mean, found["topped_up"]):
-        assert one.conf_low < truth["mean"] < one.conf_high
-    assert share.conf_low < truth["share above 30"] < share.conf_high
-    for name, line in (
-        ("median", found["quartiles"].iloc[1]),
-        ("rise a year", found["trend"].iloc[1]),
-    ):
-        assert line.conf_low < truth[name] < line.conf_high
-    assert mean.conf_high - mean.estimate < 1
-    assert "do not look like a random sample" in " ".join(found["handy"].summary().notes)
+    table, regions = found["table"], found["by_region"].to_frame()
+    assert ((table.estimate - table.truth).abs() < 3 * table.std_error).all()
+    truth = found["true_scores"].groupby(found["schools"].region).mean()
+    assert ((regions.estimate - truth).abs() < 3 * regions.std_error).all()
+    assert found["study"].rounds.missing.tolist() == [2, 0]
+    assert "small area" in set(found["counties"].method)
 
 
 def designed_experiment(found):

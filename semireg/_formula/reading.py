@@ -88,7 +88,7 @@ class Reading:
 
     def parse(self, formula: str, header: Sequence[str]) -> Formula:
         """Parse a formula, with its dispersion and the random intercept of ``groups``."""
-        reserved = self.named_columns.values()
+        reserved = [*self.named_columns.values(), ".probability", ".gain"]  # of suggest_labels
         parsed = parse_formula(formula, header, reserved, self.names)
         parsed = parsed.with_dispersion(self.dispersion, header, reserved, self.names)
         if self.groups is not None and self.random_groups:

@@ -15,9 +15,9 @@ from semireg._result.result import Result
 from semireg._result.study import StudyMethods
 from semireg._saving.archive import PathLike
 from semireg._saving.study import save_survey
-from semireg._study import coefficients, forecast, quantiles, ratios, records
+from semireg._study import coefficients, forecast, quantiles, questions, records
 from semireg._study.answers import Answers, Precision
-from semireg._study.drawing import Order, Space, draw_round
+from semireg._study.drawing import DrawRequest, Positions, draw_round
 from semireg._study.survey import Survey, new_survey
 from semireg._utils.exceptions import SemiregWarning
 from semireg._utils.runtime import progress_bar
@@ -130,7 +130,7 @@ class Study:
         """
         survey = self._survey
         records.require_ids(survey.data, survey.ids)
-        order = Order(k, goal, strata, survey.groups, eligible, size, cost, survey.seed)
+        order = DrawRequest(k, goal, strata, survey.groups, eligible, size, cost, survey.seed)
         with progress_bar("Choosing rows", survey.call.options.progress):
             drawn, _ = draw_round(
                 survey.population, self._space(), survey.is_labeled, survey.is_taken, order
@@ -139,13 +139,13 @@ class Study:
         self._survey = replace(survey, rounds=[*survey.rounds, drawn])
         return sheet
 
-    def _space(self) -> Space:
+    def _space(self) -> Positions:
         """Any draw is valid, so one that has no fit to guide it follows the predictors alone."""
         with suppress(ValueError), warnings.catch_warnings():
             warnings.simplefilter("ignore", SemiregWarning)
             if self._survey.is_labeled.any():
-                return Space.of_model(self._survey.model, self._survey.fit_table)
-        return Space.of_frame(self._survey.predictors)
+                return Positions.of_model(self._survey.model, self._survey.fit_table)
+        return Positions.of_frame(self._survey.predictors)
 
     def record(self, labels: Any, *, replace: bool = False) -> None:
         """Add labels, which are matched by id and may come in any order and in several parts.
@@ -221,13 +221,15 @@ class Study:
 
         A 0/1 quantity gets Wilson's interval. For classes that are not numbers this is `share`.
         """
-        return self._shown(ratios.mean(self._survey, of, by, weight, Precision.read(alpha, finite)))
+        return self._shown(
+            questions.mean(self._survey, of, by, weight, Precision.read(alpha, finite))
+        )
 
     def total(
         self, of: str | None = None, *, by: Columns = None, finite: bool = True, alpha: float = 0.05
     ) -> StudyEstimates:
         """The sum over all rows. For classes that are not numbers, it counts the rows of each."""
-        return self._shown(ratios.total(self._survey, of, by, Precision.read(alpha, finite)))
+        return self._shown(questions.total(self._survey, of, by, Precision.read(alpha, finite)))
 
     def ratio(
         self,
@@ -240,7 +242,7 @@ class Study:
     ) -> StudyEstimates:
         """The total of one column or expression over that of another. Either may be costly."""
         precision = Precision.read(alpha, finite)
-        return self._shown(ratios.ratio(self._survey, numerator, denominator, by, precision))
+        return self._shown(questions.ratio(self._survey, numerator, denominator, by, precision))
 
     def share(
         self,
@@ -259,7 +261,7 @@ class Study:
         are ordered, a limit may be one of them. ``weight`` is as in `mean`.
         """
         precision = Precision.read(alpha, finite)
-        return self._shown(ratios.share(self._survey, of, above, below, by, weight, precision))
+        return self._shown(questions.share(self._survey, of, above, below, by, weight, precision))
 
     def quantile(
         self,

@@ -11,9 +11,9 @@ import pandas as pd
 from semireg._model.call import Method
 from semireg._model.model import Model
 from semireg._report.study import MeanEstimate, as_interval_table, as_mean_estimate, noted
-from semireg._study import balance, coefficients, forecast, quantiles, ratios, records, suggest
+from semireg._study import balance, coefficients, forecast, quantiles, questions, records, suggest
 from semireg._study.answers import Precision
-from semireg._study.drawing import Order
+from semireg._study.drawing import DrawRequest
 from semireg._study.survey import Survey, survey_of_fit
 from semireg._study.table import column_names
 
@@ -121,7 +121,7 @@ class StudyMethods:
         [True, True, True]
         """
         seed = self._model.sample.seed if seed is None else seed
-        order = Order(k, goal, strata, column_names(groups, "groups"), seed=seed)
+        order = DrawRequest(k, goal, strata, column_names(groups, "groups"), seed=seed)
         is_held = goal == "predict" and self._table is None  # a saved fit's rows will do
         table = self._model.frame.data if is_held else self._source
         return suggest.suggest_more(self._model, table, order)
@@ -175,7 +175,7 @@ class StudyMethods:
             design = {"probability": probability, "strata": strata}
             return self.estimate_share(alpha=alpha, by=by, finite=finite, n_jobs=n_jobs, **design)
         precision = Precision.read(alpha, finite, n_jobs)
-        answers = ratios.mean(self._survey(probability, strata), None, by, None, precision)
+        answers = questions.mean(self._survey(probability, strata), None, by, None, precision)
         return as_mean_estimate(answers, "Mean over all rows")
 
     def estimate_share(
@@ -209,7 +209,7 @@ class StudyMethods:
         """
         precision = Precision.read(alpha, finite, n_jobs)
         survey = self._survey(probability, strata)
-        answers = ratios.share(survey, None, above, below, by, None, precision)
+        answers = questions.share(survey, None, above, below, by, None, precision)
         return as_mean_estimate(answers, answers.title)
 
     def estimate_quantile(

@@ -8,11 +8,18 @@ import pandas as pd
 
 from semireg._families import Family, Labels, read_family
 from semireg._formula import STAND_IN, Design, listing, product_text
-from semireg._study import ratios
+from semireg._study import intervals
 from semireg._study.answers import ASSISTED, CENSUS, LABELS_ALONE, NO_ESTIMATE, Answers, Precision
 from semireg._study.equations import ALIASED, Score
 from semireg._study.estimator import estimate, labels_alone
-from semireg._study.evidence import Cases, Evidence, Quantity, gather_evidence, reading_for
+from semireg._study.evidence import (
+    Cases,
+    Evidence,
+    Quantity,
+    gap_notes,
+    gather_evidence,
+    reading_for,
+)
 from semireg._study.survey import Survey
 from semireg._study.table import predictor_frame, sides_of
 from semireg._utils.exceptions import UnavailableError, warn
@@ -66,17 +73,17 @@ def coefficients(survey: Survey, formula: str, named: Any, precision: Precision)
         precision.alpha,
         [
             *precision.notes(evidence),
-            *ratios.gap_notes(evidence, [*response.variables, *variables]),
+            *gap_notes(evidence, [*response.variables, *variables]),
         ],
         compared=["term"],
     )
-    if is_linear and ratios.has_wild_rows(evidence):
+    if is_linear and intervals.has_wild_rows(evidence):
         tame = model.equation(evidence.expected(True, is_tame=True)).solve(problem.pair_weights)
-        answers = ratios.widened(
+        answers = intervals.widened(
             answers, evidence, solution.fit_weight * (solution.all_rows - tame)
         )
     if not is_census and np.ptp(observed.y[observed.chances > 0]) == 0:
-        return ratios.without_errors(answers, np.ones(len(methods), bool))
+        return intervals.without_errors(answers, np.ones(len(methods), bool))
     unsure = answers.index[np.isnan(answers.std_errors)]
     if len(unsure):
         note = (

@@ -17,7 +17,7 @@ from semireg._formula import Design, Reading, describe_rows
 from semireg._study import balance
 from semireg._study.choosing import leading_axes, standard_columns
 from semireg._study.design import Round, divided
-from semireg._study.drawing import Space
+from semireg._study.drawing import Positions
 from semireg._study.table import (
     Population,
     column_names,
@@ -360,7 +360,7 @@ class Declaration:
             missing="impute", single_fill=True, namespace=self.design.functions, screen=False
         )
         formula = f"~ {sides_of(self.design.formula)[1]}"
-        space = Space.of_formula(formula, data[list(self.design.variables)], reading)
+        space = Positions.of_formula(formula, data[list(self.design.variables)], reading)
         others = np.random.default_rng(self.seed).permutation(np.flatnonzero(~self.is_labeled))
         rows = np.r_[np.flatnonzero(self.is_labeled), others[:COMPARED_ROWS]]
         columns = leading_axes(standard_columns(space.predictors, space.x[rows]), COMPARED_AXES)

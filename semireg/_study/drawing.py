@@ -40,7 +40,7 @@ ORDERED = 50_000  # more units than this are thinned at random before the candid
 FIRST_PHASE = 4000  # a random sample of this size, or of five for each choice, is thinned to spread
 
 
-class Space(NamedTuple):
+class Positions(NamedTuple):
     """Where the rows lie among the predictors. One that lacks a predictor is put in the middle."""
 
     x: Floats
@@ -86,7 +86,7 @@ def _filled(x: Floats, kept: Bools) -> Floats:
     return filled
 
 
-class Order(NamedTuple):
+class DrawRequest(NamedTuple):
     """What a draw asks for, as the user gave it."""
 
     count: Any  # a number, or one for each stratum
@@ -115,7 +115,7 @@ class Units(NamedTuple):
         chosen = chosen[np.argsort(places[chosen], kind="stable")]
         return self.rows[chosen], places[chosen]
 
-    def views(self, units: Ints, space: Space) -> list[Floats]:
+    def views(self, units: Ints, space: Positions) -> list[Floats]:
         """Average the coordinates over each of these units."""
         rows, places = self.members(units)
         sizes = np.bincount(places)[:, None]
@@ -123,7 +123,7 @@ class Units(NamedTuple):
 
 
 def draw_round(
-    population: Population, space: Space, is_labeled: Bools, is_taken: Bools, order: Order
+    population: Population, space: Positions, is_labeled: Bools, is_taken: Bools, order: DrawRequest
 ) -> tuple[Round, Floats]:
     """Draw rows that are not taken. Also give each one's probability, or else its gain."""
     data, counts = population
@@ -224,7 +224,7 @@ def _unit_totals(
     return np.where(is_eligible, np.bincount(units, np.where(is_eligible, values, 0))[units], 1)
 
 
-def _quotas(order: Order, levels: pd.Index, strata: Ints, appeal: Floats) -> Ints:
+def _quotas(order: DrawRequest, levels: pd.Index, strata: Ints, appeal: Floats) -> Ints:
     """Find how many units each stratum gives."""
     offered = np.bincount(strata, minlength=len(levels))
     what = "groups with unlabeled rows" if order.groups else "unlabeled rows"
@@ -245,7 +245,7 @@ def _quotas(order: Order, levels: pd.Index, strata: Ints, appeal: Floats) -> Int
     return choosing.allocate(count, np.bincount(strata, appeal, len(levels)), offered, least)
 
 
-def _given_quotas(order: Order, levels: pd.Index, offered: Ints, what: str) -> Ints:
+def _given_quotas(order: DrawRequest, levels: pd.Index, offered: Ints, what: str) -> Ints:
     if order.strata is None:
         raise ValueError("A count for each stratum needs `strata`, the column that holds them.")
     places = {level: place for place, level in enumerate(levels)}
@@ -280,7 +280,7 @@ def _chances(units: Units, strata: Ints, quotas: Ints, appeal: Floats) -> Floats
 
 def _for_estimation(
     units: Units,
-    space: Space,
+    space: Positions,
     strata: Ints,
     quotas: Ints,
     chances: Floats,
@@ -307,7 +307,7 @@ def _for_estimation(
 
 def _for_prediction(
     units: Units,
-    space: Space,
+    space: Positions,
     strata: Ints,
     quotas: Ints,
     costs: Floats,

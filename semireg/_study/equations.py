@@ -46,40 +46,40 @@ class Equation(Protocol):
 class Ratio:
     """Ratios of totals, whose term is a - θ b. A mean has b = 1, and a share an indicator for a.
 
-    Each level has a target for each column of a. With no b, the targets are the totals of a.
+    Each level has a target for each column of a. If it ``is_total``, they are the totals of a.
     """
 
     numerators: Floats  # rows by columns
-    denominators: Floats | None
+    denominators: Floats
     levels: Ints  # of each row
     level_count: int
+    is_total: bool = False
     width = 1
 
     def take(self, rows: Ints) -> Self:
-        below = None if self.denominators is None else self.denominators[rows]
-        return replace(
-            self, numerators=self.numerators[rows], denominators=below, levels=self.levels[rows]
-        )
+        arrays = {
+            name: getattr(self, name)[rows] for name in ("numerators", "denominators", "levels")
+        }
+        return replace(self, **arrays)
 
     def totals(self, values: Floats, weights: Floats) -> Floats:
         return sums_by(self.levels, weights[:, None] * values, self.level_count)
 
     def solve(self, weights: Floats) -> Floats:
         totals = self.totals(self.numerators, weights)
-        if self.denominators is not None:
+        if not self.is_total:
             totals = divided(totals, self.totals(self.denominators, weights), np.nan)
         return totals.ravel()
 
     def influence(self, weights: Floats) -> Floats:
-        if self.denominators is None:
+        if self.is_total:
             return self.by_target(self.numerators)
         ratios = np.nan_to_num(self.solve(weights)).reshape(self.level_count, -1)[self.levels]
         sizes = self.totals(self.denominators, weights)[self.levels]
         return self.by_target(divided(self.numerators - ratios * self.denominators, sizes))
 
     def members(self) -> Bools:
-        below = np.ones_like(self.numerators) if self.denominators is None else self.denominators
-        return self.by_target(below) != 0
+        return self.by_target(self.denominators) != 0
 
     def leverage(self, weights: Floats) -> None:
         return None

@@ -24,7 +24,7 @@ two variances is used.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -35,7 +35,8 @@ from semireg._utils.types import Bools, Floats, Ints
 
 FEWEST_TO_TUNE = 10  # drawn units; with fewer, λ is 1, and a mean or a total is exactly unbiased
 FULL_LEVERAGE = 1 - 1e-6  # a unit with this much is fitted exactly, and shows no error
-MOST_LEVERAGE = 0.9  # that is corrected for; the sum over a group's rows may pass 1
+MOST_LEVERAGE = 0.8  # that is corrected for; the sum over a group's rows may pass 1
+E = TypeVar("E", bound=Equation)
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,11 +119,11 @@ class Solution(NamedTuple):
     units: Ints  # that were drawn, and bear on the target
 
 
-class Problem(NamedTuple):
+class Problem(NamedTuple, Generic[E]):
     """An equation's terms, and the design by which its labels were drawn."""
 
-    observed: Equation  # of each label
-    expected: Equation  # of each pair of a row and a fold
+    observed: E  # of each label
+    expected: E  # of each pair of a row and a fold
     design: SamplingDesign
     folds: Folds
     levels: Ints  # of each row, if the targets are of separate parts of the table
@@ -185,7 +186,8 @@ def estimate(problem: Problem) -> Solution:
 
 def labels_alone(equation: Equation, problem: Problem) -> tuple[Floats, Floats]:
     """Give the usual design-weighted estimates, which use no fit, and their standard errors."""
-    design, weights = problem.design, problem.design.plain_weights
+    design = problem.design
+    weights = design.plain_weights
     root = equation.solve(weights)
     influence = equation.influence(weights)
     variances = _squares(design.deviations(influence, weights, is_scaled=False))
@@ -203,7 +205,8 @@ def _chance_error(problem: Problem) -> tuple[float, Floats]:
     Where chances follow a size, this known error foretells that of any amount which follows the
     size too. It is 0 if the chances are equal in each stratum, and is not used for levels.
     """
-    design, weights = problem.design, problem.design.weights
+    design = problem.design
+    weights = design.weights
     chances = design.chances[design.labeled] / design.chances.mean()
     errors = design.deviations(chances[:, None], weights) / weights.sum()
     if problem.levels.any() or np.any(design.stratum_sizes == 1) or _squares(errors) < 1e-12:
@@ -215,9 +218,10 @@ def _chance_error(problem: Problem) -> tuple[float, Floats]:
 def _small_sample(problem: Problem, units: Ints) -> tuple[Floats, Bools]:
     """Find the factors that undo the closeness of a root to the labels that gave it.
 
-    They are those of the HC2 sandwich. Also mark the targets that rest on a unit with no residual.
+    They are those of the HC3 sandwich. Also mark the targets that rest on a unit with no residual.
     """
-    design, observed, weights = problem.design, problem.observed, problem.weights
+    observed, _, design, *_ = problem
+    weights = problem.weights
     counted = 1 - 1 / max(design.stratum_sizes.sum(), 2)  # the design allows for one mean already
     leverage = observed.leverage(weights)
     if leverage is None:
@@ -229,7 +233,7 @@ def _small_sample(problem: Problem, units: Ints) -> tuple[Floats, Bools]:
     if design.is_drawn.any() and not has_residual.all():
         is_unsure = np.isnan(observed.solve(weights * has_residual))
     of_units = np.minimum(np.bincount(design.units, leverage), MOST_LEVERAGE)
-    return np.sqrt(counted / (1 - of_units))[:, None], is_unsure
+    return counted / (1 - of_units[:, None]), is_unsure
 
 
 def _jackknife(problem: Problem, fit_weight: Floats) -> Floats:

@@ -13,7 +13,7 @@ from semireg._study.crossfit import CrossFit, Folds, cross_predict, make_folds
 from semireg._study.design import Round, SamplingDesign, combine
 from semireg._study.survey import Measurement, Survey
 from semireg._study.table import sides_of
-from semireg._utils.exceptions import UnavailableError
+from semireg._utils.exceptions import UnavailableError, warn
 from semireg._utils.types import Bools, Floats, Ints
 
 VALUES = 12  # that stand for the distribution of a number; a long table gets fewer
@@ -264,3 +264,20 @@ class Quantity:
 def reading_for(survey: Survey) -> Reading:
     """Read an estimate's own formula, which may use the study's functions or the caller's."""
     return Reading(namespace={**caller_namespace(), **survey.namespace}, screen=False)
+
+
+def gap_notes(evidence: Evidence, names: Sequence[str]) -> list[str]:
+    """Say which rows an estimate cannot cover, since they lack a cheap column that defines it."""
+    survey = evidence.survey
+    cheap = [
+        name for name in dict.fromkeys(names) if name not in evidence.fits and name in survey.data
+    ]
+    gaps = survey.data[cheap].isna()
+    if not gaps.to_numpy().any():
+        return []
+    note = (
+        f"Rows that lack {listing(gaps.columns[gaps.any()])} ({gaps.any(axis=1).sum():,}) are left "
+        "out of this estimate."
+    )
+    warn(note)
+    return [note]

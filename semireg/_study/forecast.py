@@ -15,8 +15,9 @@ from scipy import sparse
 
 from semireg._inference.multiplicity import t_limit
 from semireg._model.model import Model
-from semireg._study import ratios
+from semireg._study import questions
 from semireg._study.answers import Answers, Precision, product_index
+from semireg._study.breakdown import Breakdown
 from semireg._study.design import divided
 from semireg._study.evidence import gather_evidence
 from semireg._study.survey import Survey
@@ -51,10 +52,10 @@ def forecast(
     model.require_numbers("forecast()", "Make a study of one of them, such as I(y == 'a').")
     model.require_exact("forecast()")
     counts = read_counts(survey, labels)
-    parts = ratios.Breakdown(survey, by)
+    parts = Breakdown(survey, by)
     if parts.costly:
         raise ValueError("A forecast needs `by` columns that are known on every row.")
-    now = ratios.mean(survey, None, by, None, precision)
+    now = questions.mean(survey, None, by, None, precision)
     evidence = gather_evidence(survey, [survey.response.name], precision.n_jobs)
     design, fit = evidence.design, evidence.fits[survey.response.name]
     have = len(design.labeled)

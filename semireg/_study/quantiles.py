@@ -12,8 +12,9 @@ from scipy import sparse
 
 from semireg._inference.levels import members
 from semireg._inference.multiplicity import t_limit
-from semireg._study import ratios
+from semireg._study import intervals, ratios
 from semireg._study.answers import SMALL_AREA, Answers, Precision, product_index
+from semireg._study.breakdown import Breakdown
 from semireg._study.design import divided
 from semireg._study.estimator import Errors
 from semireg._study.evidence import Cases, Evidence, Quantity, gather_evidence
@@ -54,7 +55,7 @@ class Distributions:
 def quantile(survey: Survey, q: Any, of: Any, by: Any, precision: Precision) -> Answers:
     levels = np.unique(require_levels(q))
     quantity = Quantity(survey, of, "of")
-    parts = ratios.Breakdown(survey, by)
+    parts = Breakdown(survey, by)
     evidence = gather_evidence(survey, [*quantity.variables, *parts.split], precision.n_jobs)
     cases = evidence.observed(False), evidence.expected(False, parts.split)
     numbers = [quantity.at(each, evidence) for each in cases]
@@ -94,7 +95,7 @@ def quantile(survey: Survey, q: Any, of: Any, by: Any, precision: Precision) -> 
 
 def _distributions(
     evidence: Evidence,
-    parts: ratios.Breakdown,
+    parts: Breakdown,
     cases: tuple[Cases, Cases],
     numbers: list[Floats],
     targets: list[Ints],
@@ -124,7 +125,7 @@ def _distributions(
 
 def _one_level(
     evidence: Evidence,
-    parts: ratios.Breakdown,
+    parts: Breakdown,
     distributions: list[Distributions],
     shares_at: Any,
     level: float,
@@ -139,7 +140,7 @@ def _one_level(
     shares, solution = ratios.solve(evidence, question, parts, problem, precision)
     shares = replace(shares, has_tails=False)
     is_small = shares.methods == SMALL_AREA
-    share_errors = np.sqrt(ratios.per_label(shares, problem, 1.0)[0] * level * (1 - level))
+    share_errors = np.sqrt(intervals.per_label(shares, problem, 1.0)[0] * level * (1 - level))
     share_errors = np.where(is_small, shares.std_errors, share_errors) + 0 * shares.std_errors
     reach = t_limit(precision.alpha, shares.df)
 

@@ -18,6 +18,7 @@ import numpy as np
 import pandas as pd
 
 from semireg._formula import as_frame, describe_rows, listing, screen_labels
+from semireg._formula.spelling import spelling
 from semireg._formula.tables import header_of
 from semireg._formula.text import MISSING_MARKERS
 from semireg._formula.wording import no_column
@@ -27,6 +28,8 @@ from semireg._utils.types import Bools, Ints
 
 NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
 GROUPED = r"[-+]?[1-9]\d{{0,2}}(?:[{0} '\u2019]\d{{3}})+(?:[{1}]\d*)?"  # thousands, then decimals
+NUMERAL = re.compile(r"[-+\u2212<>~$€£]?\s*[.,]?\d")  # the start of what is meant as a number
+TRUTHS = {"true": True, "false": False}
 ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d.*)?")
 EXACT_FLOATS = 2**53  # a float holds every integer up to this
 
@@ -64,7 +67,7 @@ def with_labels(survey: Survey, given: Any, replaces: bool) -> Survey:
     sheet, keys = _read_sheet(survey, given)
     names = [name for name in sheet if _holds_labels(survey, name)]
     if not names:
-        raise ValueError(no_column(survey.response_columns[0], list(sheet.columns), "The sheet"))
+        raise ValueError(no_column(survey.response_columns[0], list(sheet.columns), "the sheet"))
 
     has_id = ~keys.map(_is_blank).all(axis=1).to_numpy()
     orphans = ~has_id & ~sheet[names].map(_is_blank).all(axis=1).to_numpy()
@@ -77,7 +80,7 @@ def with_labels(survey: Survey, given: Any, replaces: bool) -> Survey:
     _require_same_rows(survey, sheet, rows, keys)
     # A sheet without the response may add other columns, but only to rows that have a label.
     if not set(names) & set(survey.response_columns) and not survey.is_labeled[rows].any():
-        raise ValueError(no_column(survey.response_columns[0], list(sheet.columns), "The sheet"))
+        raise ValueError(no_column(survey.response_columns[0], list(sheet.columns), "the sheet"))
 
     data = survey.data.copy()
     for name in names:
@@ -134,7 +137,7 @@ def _read_sheet(survey: Survey, given: Any) -> tuple[pd.DataFrame, pd.DataFrame]
     is_counted = isinstance(sheet.index, pd.RangeIndex) and len(header) > 1 and survey.ids
     if sheet.index.nlevels != width or is_counted or (len(header) == 1 and header[0] not in known):
         absent = next((name for name in wanted if name not in header), "index")
-        raise ValueError(f"Labels are matched by id. {no_column(absent, header, 'The sheet')}")
+        raise ValueError(f"Labels are matched by id. {no_column(absent, header, 'the sheet')}")
     return sheet, sheet.index.to_frame(index=False)
 
 
@@ -228,85 +231,88 @@ def _require_same_rows(survey: Survey, sheet: pd.DataFrame, rows: Ints, keys: pd
         )
 
 
+def _class_form(cell: Any) -> Hashable:
+    """Reduce a class to what all the ways of typing it share. In a code such as Aa, case counts."""
+    text = str(cell)
+    if NUMBER.fullmatch(text) or text.casefold() == "no":
+        return _id_form(text)
+    return spelling(text)
+
+
 def _read_labels(
     name: str, cells: pd.Series, old: pd.Series, keys: pd.DataFrame, is_strict: bool
 ) -> pd.Series:
-    """Read a column of labels as numbers if most are, and otherwise as classes."""
-    cells = cells.astype(object).map(_tidy).astype(object)
-    classes = list(old.cat.categories if old.dtype == "category" else old.dropna().unique())
-    spellings = {_id_form(level): level for level in classes if not isinstance(level, float)}
-    texts = cells[cells.map(lambda cell: isinstance(cell, str))]
-    is_missing = texts.map(
-        lambda text: (
-            (not text or text.casefold() in MISSING_MARKERS) and text.casefold() not in spellings
-        )
-    )
-    cells = cells.mask(cells.isin(texts[is_missing.astype(bool)]))
-    texts = texts[~is_missing.astype(bool)]
-    if texts.str.casefold().isin(["true", "false"]).all() and len(texts):
-        return cells.map(lambda cell: cell.casefold() == "true" if isinstance(cell, str) else cell)
+    """Read a column of labels as numbers if most are, and otherwise as classes.
 
-    has_classes = old.dtype == "category" or any(isinstance(level, str) for level in classes)
-    numerals = cells.notna().sum() - np.sum(
-        ~texts.astype(str).str.match(r"[-+\u2212<>~$€£]?\s*[.,]?\d")
-    )
-    if not has_classes and (classes or 2 * numerals >= cells.notna().sum()):
+    A column that is not ``is_strict``, such as a crew's remarks, may mix numbers and words.
+    """
+    earlier = list(old.cat.categories if old.dtype == "category" else old.dropna().unique())
+
+    def cleaned(cell: Any) -> Any:
+        cell = _tidy(cell)
+        if not isinstance(cell, str) or cell in earlier:
+            return cell
+        word = cell.casefold()
+        return np.nan if not word or word in MISSING_MARKERS else TRUTHS.get(word, cell)
+
+    cells = pd.Series([cleaned(cell) for cell in cells], cells.index, object)
+    given = cells.dropna()
+    if len(given) and all(isinstance(cell, bool | np.bool_) for cell in given):
+        return cells
+    has_classes = old.dtype == "category" or any(isinstance(level, str) for level in earlier)
+    words = sum(isinstance(cell, str) and not NUMERAL.match(cell) for cell in given)
+    if not has_classes and (earlier or 2 * words <= len(given)):
         try:
-            return _numbers(name, cells, texts, old, keys)
+            return _numbers(name, cells, old, keys)
         except ValueError:
             if is_strict:
                 raise
             return cells
-    for text in texts.value_counts().index:  # a new class takes its commonest spelling
-        spellings.setdefault(_id_form(text), text)
-    cells = cells.map(lambda cell: spellings.get(_id_form(cell), cell), na_action="ignore")
-    unknown = (cells.notna() & ~cells.isin(classes)).to_numpy()
+
+    spellings = {_class_form(level): level for level in earlier}
+    for level in given.value_counts().index:  # a new class takes its commonest spelling
+        spellings.setdefault(_class_form(level), level)
+    cells = cells.map(lambda cell: spellings[_class_form(cell)], na_action="ignore")
+    unknown = (cells.notna() & ~cells.isin(earlier)).to_numpy()
     if old.dtype == "category" and unknown.any():
         raise ValueError(
             f"{name} is {cells[unknown].iloc[0]!r} for the id {_shown(keys, unknown)}, which is "
-            f"none of its categories: {listing(classes)}."
+            f"none of its categories: {listing(earlier)}."
         )
     return cells
 
 
-def _numbers(
-    name: str, cells: pd.Series, texts: pd.Series, old: pd.Series, keys: pd.DataFrame
-) -> pd.Series:
-    """Read numbers with a decimal point or a decimal comma, if just one of those reads them all."""
-    if (
-        cells.dropna().map(lambda cell: isinstance(cell, bool | np.bool_)).all()
-        and cells.notna().any()
-    ):
-        return cells
-    readings = [
-        cells.map(lambda cell, marks=marks: _number(cell, *marks), na_action="ignore").astype(float)
-        for marks in ((",", "."), (".", ","))
-    ]
-    is_comma = texts.astype(str).str.contains(",").any()
-    valid = [each for each in readings[: 1 + is_comma] if np.isfinite(each[cells.notna()]).all()]
-    if len(valid) == 2:
-        bad = (valid[0] != valid[1]).to_numpy() & cells.notna().to_numpy()
-        problem = (
-            "where the comma could mark decimals or thousands. Read the file with decimal=',' or "
-            "with thousands=','"
-        )
-    elif not valid:
-        # A file may mix 3.5 and 4,25, where each cell has just one reading.
-        is_clear = readings[0].isna() | readings[1].isna() | (readings[0] == readings[1])
-        valid = [readings[0].fillna(readings[1]).where(is_clear)]
-        bad = (cells.notna() & ~np.isfinite(valid[0])).to_numpy()
-        problem = (
-            "which is no plain number. Leave the cell empty if it was not measured, and leave out "
-            "any unit. A value beyond a limit goes in two columns, as in interval(lo, hi) ~ x"
-        )
-    else:
-        bad = np.zeros(len(cells), bool)
-    if bad.any():
-        raise ValueError(
-            f"{name} is {cells[bad].iloc[0]!r} for the id {_shown(keys, bad)}, {problem}. Nothing "
-            "was recorded."
-        )
-    by_id = valid[0].set_axis(pd.Index(keys.iloc[:, 0]))
+def _numbers(name: str, cells: pd.Series, old: pd.Series, keys: pd.DataFrame) -> pd.Series:
+    """Read numbers with a decimal point or a decimal comma.
+
+    A cell such as 1,234 has two readings, and takes the one that suits every other cell.
+    """
+    is_given = cells.notna().to_numpy()
+    with_point = np.array([_number(cell, ",", ".") for cell in cells])
+    with_comma = np.array([_number(cell, ".", ",") for cell in cells])
+    has_comma = any(isinstance(cell, str) and "," in cell for cell in cells)
+    suits_point = np.isfinite(with_point[is_given]).all()
+    suits_comma = np.isfinite(with_comma[is_given]).all() and has_comma
+    values = np.where(
+        np.isnan(with_point) | (suits_comma and not suits_point), with_comma, with_point
+    )
+
+    unread = is_given & ~np.isfinite(values)
+    has_two = np.isfinite(with_point) & np.isfinite(with_comma) & (with_point != with_comma)
+    doubtful = has_two & has_comma & (suits_point == suits_comma)
+    problems = {
+        "which is no plain number. Leave the cell empty if it was not measured, and leave out any "
+        "unit. A value beyond a limit goes in two columns, as in interval(lo, hi) ~ x": unread,
+        "where the mark could be for decimals or thousands. Read the file with decimal=',' or with "
+        "thousands=','": doubtful,
+    }
+    for problem, bad in problems.items():
+        if bad.any():
+            raise ValueError(
+                f"{name} is {cells[bad].iloc[0]!r} for the id {_shown(keys, bad)}, {problem}. "
+                "Nothing was recorded."
+            )
+    by_id = pd.Series(values, pd.Index(keys.iloc[:, 0]), float)
     return screen_labels(name, by_id, old.dropna().to_numpy(float))
 
 

@@ -1,4 +1,4 @@
-"""Estimates for levels that have too few labels to stand alone. Arrays only.
+"""Estimates for levels that have too few labels to stand alone.
 
 The fit's held-out errors are given the nested-error model of small-area estimation: an error is
 a common bias, plus a random effect for its level, plus noise. A level's estimate is what the fit
@@ -6,10 +6,20 @@ expects of its rows, plus the posterior mean of their errors. The size of the ef
 well known, so we average over it, with a uniform prior on the effects' share of the variance.
 """
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import special
 
-from semireg._utils.types import Floats, Ints
+from semireg._study.answers import (
+    SMALL_AREA,
+    Answers,
+)
+from semireg._study.design import divided, sums_by
+from semireg._study.equations import Ratio
+from semireg._study.estimator import Problem, Solution
+from semireg._study.table import crossed
+from semireg._utils.types import Bools, Floats, Ints
 
 FEWEST_ALONE = 6  # drawn units; a level with fewer borrows from the others
 FEWEST_LEVELS = 3  # that must have labels, to show how much levels differ
@@ -42,3 +52,49 @@ def level_errors(errors: Floats, levels: Ints, count: int) -> tuple[Floats, Floa
     variances = noise * (shrinkage * ratios + shrinkage**2 / total_precision)
     mean = posterior @ predicted
     return mean, posterior @ (variances + (predicted - mean) ** 2), float(posterior @ noise[:, 0])
+
+
+def with_small_areas(
+    answers: Answers, problem: Problem[Ratio], solution: Solution, is_small: Bools
+) -> Answers:
+    """Replace the small levels' estimates by the fit's, plus their predicted errors."""
+    observed, expected, design, *_ = problem
+    count = observed.level_count
+    levels = observed.levels
+    rows = np.bincount(problem.levels, design.counts)
+    rest = design.unlabeled_in(problem.levels)
+    fitted = solution.all_rows.reshape(count, -1)
+    held = expected.take(problem.folds.held_out)
+
+    # Each label's error, on the scale of its level's ratio.
+    scales = (expected.totals(expected.denominators, problem.pair_weights) / rows[:, None])[levels]
+    ratios = np.nan_to_num(fitted)[levels]
+    deviations = divided(observed.numerators - ratios * observed.denominators, scales)
+    errors = deviations - divided(held.numerators - ratios * held.denominators, scales)
+    drawn = design.is_drawn
+    units = crossed(design.units[drawn], levels[drawn])
+    unit_sizes = np.bincount(units)
+    unit_errors = sums_by(units, errors[drawn]) / unit_sizes[:, None]
+    unit_levels = levels[drawn][np.unique(units, return_index=True)[1]]
+
+    values = fitted + sums_by(levels, errors, count) / rows[:, None]
+    variances = np.empty_like(values)
+    for column in range(values.shape[1]):
+        bias, doubt, noise = level_errors(unit_errors[:, column], unit_levels, count)
+        values[:, column] += rest / rows * bias
+        unseen_units = np.maximum(rest / unit_sizes.mean(), 1)
+        variances[:, column] = (rest / rows) ** 2 * (doubt + noise / unseen_units)
+    if problem.dependent is not None:
+        variances += np.mean(deviations**2, axis=0) / rows[:, None]
+    note = (
+        f"A level with fewer than {FEWEST_ALONE} random labels is a small area. It "
+        "borrows from the fit, with a random effect for the levels, so its interval holds on "
+        "average over such levels, and not for each."
+    )
+    return replace(
+        answers,
+        values=np.where(is_small, values.ravel(), answers.values),
+        errors=answers.errors.replacing(is_small, variances.ravel(), len(unit_levels) - 1),
+        methods=np.where(is_small, SMALL_AREA, answers.methods),
+        notes=[*answers.notes, note],
+    )

@@ -11,7 +11,7 @@ from semireg._formula import Reading, describe_rows
 from semireg._geometry.noise import NoiseProfile
 from semireg._model.model import Model
 from semireg._study.declared import DRAW, GAIN, PROBABILITY
-from semireg._study.drawing import Order, Space, draw_round
+from semireg._study.drawing import DrawRequest, Positions, draw_round
 from semireg._study.table import (
     Population,
     column_names,
@@ -91,15 +91,17 @@ def suggest_labels(
     """
     left, right = sides_of(formula)
     responses = names_in(left)
-    order = Order(k, goal, strata, column_names(groups, "groups"), seed=seed)
+    order = DrawRequest(k, goal, strata, column_names(groups, "groups"), seed=seed)
     population = _read(data, left, order)
     table = population.data
     remark_on_response(responses, table)
     missing = "impute" if (goal, missing) == ("estimate", "drop") else missing
     reading = Reading(missing=missing, single_fill=True)
-    reserved = [name for name in (PROBABILITY, GAIN, *order.groups) if name not in names_in(right)]
+    reserved = [name for name in order.groups if name not in names_in(right)]
     with progress_bar("Choosing rows", progress):
-        space = Space.of_formula(formula, table.drop(columns=reserved, errors="ignore"), reading)
+        space = Positions.of_formula(
+            formula, table.drop(columns=reserved, errors="ignore"), reading
+        )
         rows = _suggested(population, space, labeled_rows(table, left), order)
         if not responses:
             # The same seed gives the same rows, which have been labeled if a column says so.
@@ -114,12 +116,12 @@ def suggest_labels(
     return rows
 
 
-def suggest_more(model: Model, table: Any, order: Order) -> pd.DataFrame:
+def suggest_more(model: Model, table: Any, order: DrawRequest) -> pd.DataFrame:
     """In a random draw, half of each probability follows the size of the errors near the row."""
     left = sides_of(model.call.formula)[0]
     population = _read(table, left, order, checks_index=model.frame.totals is None)
     with progress_bar("Choosing rows", model.progress):
-        space = Space.of_model(model, population.data)
+        space = Positions.of_model(model, population.data)
         if order.goal == "estimate":
             some = model.sample.some_labels(PROFILED_LABELS)
             residuals = model.loo_residuals[some]
@@ -129,7 +131,7 @@ def suggest_more(model: Model, table: Any, order: Order) -> pd.DataFrame:
         return _suggested(population, space, labeled_rows(population.data, left), order)
 
 
-def _read(table: Any, response: str, order: Order, checks_index: bool = True) -> Population:
+def _read(table: Any, response: str, order: DrawRequest, checks_index: bool = True) -> Population:
     population = read_population(table, response, order.seed, order.groups, order.strata)
     index = population.data.index
     if checks_index and not is_dask_dataframe(table) and not index.is_unique:
@@ -149,7 +151,7 @@ def _is_filled_for(table: pd.DataFrame, name: str, rows: pd.DataFrame) -> bool:
 
 
 def _suggested(
-    population: Population, space: Space, is_labeled: Bools, order: Order
+    population: Population, space: Positions, is_labeled: Bools, order: DrawRequest
 ) -> pd.DataFrame:
     data = population.data
     is_taken = is_labeled

@@ -31,7 +31,7 @@ from semireg._model.model import Model
 from semireg._study.censoring import CensoredLabels
 from semireg._study.crossfit import WorkingModel
 from semireg._study.declared import PROBABILITY, Declaration
-from semireg._study.design import Round
+from semireg._study.design import Round, combine
 from semireg._study.table import (
     Population,
     column_names,
@@ -191,11 +191,13 @@ class Survey:
 
     @cached_property
     def model(self) -> Model:
-        """The fit to all the labels so far."""
+        """The fit to all the labels so far. Its table has their probabilities, for a saved copy."""
         call = self.labeled_call
-        return fit_model(
-            call, read_data(call, self.fit_table, namespace=self.namespace, narrowed=True)
-        )
+        design = combine(self.rounds, self.is_labeled, self.population.counts)
+        probabilities = np.full(len(self.data), np.nan)
+        probabilities[design.labeled] = np.where(design.is_drawn, 1 / design.weights, np.nan)
+        table = self.fit_table.assign(**{PROBABILITY: probabilities})
+        return fit_model(call, read_data(call, table, namespace=self.namespace, narrowed=True))
 
     @property
     def _bare_response(self) -> str | None:

@@ -103,3 +103,9 @@ def test_a_label_is_corrected_only_on_request_and_must_suit_the_family():
     with pytest.raises(ValueError, match="poisson family needs"):
         study.record(pd.Series({5: -2}))
     assert study.data.y.dropna().tolist() == [3, 4]
+
+
+def test_short_codes_that_differ_in_case_are_different_classes():
+    study = Study("y ~ x", TABLE, id="code")
+    study.record(pd.Series({1: "AA", 2: "Aa", 3: "aa", 4: "Aa. "}))
+    assert study.data.y.dropna().tolist() == ["AA", "Aa", "aa", "Aa"]

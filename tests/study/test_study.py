@@ -313,3 +313,12 @@ def test_any_sequence_of_draws_records_and_saves_keeps_the_books(seed, tmp_path)
     assert_frame_equal(mean, twin.mean().to_frame())
     assert abs(mean.estimate.item() - Y.mean()) < 4 * mean.std_error.item()
     assert study.total("I(0 * y + 1)").to_frame().estimate.item() == pytest.approx(600)
+
+
+def test_a_studys_fit_keeps_the_design_even_in_a_file_and_beside_a_dot(tmp_path):
+    study = Study("y ~ .", TABLE[["x", "kind"]])
+    study.record(Y[study.draw({"a": 8, "b": 24}, strata="kind").index])
+    mean = study.mean().to_frame().iloc[0]
+    study.fit.save(tmp_path / "fit")
+    assert study.fit.estimate_mean().estimate == mean.estimate
+    assert load(tmp_path / "fit").estimate_mean().labels_only == pytest.approx(mean.labels_only)

@@ -26,13 +26,13 @@ def plot_balance(table: pd.DataFrame, ax: Axes | None) -> Axes:
     ax.axvline(0, color=GREY, linestyle=":", linewidth=1)
     ax.hlines(places, 0, table["difference"], GREY, linewidth=0.7)
     keys: Keys = {}
-    for name, own, color, marker in (
+    for name, is_shown, color, marker in (
         ("within chance", ~table["is_clear"], BLUE, "o"),
         ("mean or spread clearly differs", table["is_clear"], VERMILION, "D"),
     ):
-        if own.any():
+        if is_shown.any():
             (keys[name],) = ax.plot(
-                table["difference"][own], places[own], marker, c=color, gid=name
+                table["difference"][is_shown], places[is_shown], marker, c=color, gid=name
             )
     reach = max(1.15 * table["gap"].max(), 0.5)
     ax.set(xlim=(-reach, reach), ylim=(-0.7, len(table) - 0.3))
