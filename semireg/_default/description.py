@@ -36,6 +36,8 @@ def describe(fit: PenalizedFit, arguments: Arguments, chose_family: bool) -> Des
         facts.append(("Dispersion:", formula))
     if has_penalties:
         facts.append(("Smoothing chosen by:", chosen_by))
+    if fit.assembly.site_correlation:
+        facts.append(("Correlation of repeats:", f"{fit.assembly.site_correlation:.2f}"))
     name = model_name(fit)
     line = f"{name}, by {chosen_by}" if has_penalties else name
     if fit.graph_weight:

@@ -16,12 +16,13 @@ from semireg._default.search import search
 from semireg._default.settings import (
     MEMBER_KEYS,
     PLANE_SETTINGS,
-    Settings,
+    MemberSettings,
     objection,
     read_candidates,
     read_members,
 )
-from semireg._default.smoothing import smoothed
+from semireg._default.shared_noise import SITE_CORRELATION, site_correlation, site_means
+from semireg._default.smoothing import Candidate, smoothed
 from semireg._families import read_family
 from semireg._gam.assembly import Assembly
 from semireg._gam.fit import Member, PenalizedFit, solved
@@ -43,11 +44,11 @@ def needs_local_form(arguments: Arguments) -> bool:
     )
 
 
-class PenalizedLLSR(Estimator[Sequence[Member | Settings]]):
+class PenalizedLLSR(Estimator[Sequence[Member | MemberSettings]]):
     """The estimator of the default, and of formulas with smooth, linear or random terms.
 
     What it chooses are `Member`s, whose terms are built. The search's other candidates are only
-    `Settings`, and are built if they are ever fitted.
+    `MemberSettings`, and are built if they are ever fitted.
     """
 
     label = "Default"
@@ -99,19 +100,22 @@ class PenalizedLLSR(Estimator[Sequence[Member | Settings]]):
         if self.chooses_family:
             with single_threaded():
                 sample = sample.with_family(chosen_family(sample))
-        terms = self._terms(sample)
         if self.is_fixed:
+            terms = self._terms(sample, _site_correlation(self._fixed[0]))
             with progress_bar("Fitting", progress), single_threaded():
                 members = [_member(terms, _completed(terms, each)) for each in self._fixed]
                 posteriors = solved(terms.assembly, members)
             return Choice(tuple(members)), self._fit(sample, terms.assembly, members, posteriors)
 
+        is_default = self._candidates[0].is_default
         with progress_bar("Smoothing", progress), single_threaded():
-            trials = search(terms, self._candidates, self._average)
+            correlation = site_correlation(sample.transformed) if is_default else 0.0
+            terms = self._terms(sample, correlation)
+            trials = self._search(terms)
             used = [trial for trial in trials if trial.settings.weight]
             used.sort(key=lambda trial: -round(trial.evidence, 6))
             members = [_member(terms, trial.settings) for trial in used]
-            if all(trial.finished for trial in used):
+            if all(trial.finished for trial in used) and not correlation:
                 posteriors = [trial.finished() for trial in used if trial.finished]
             else:
                 posteriors = solved(terms.assembly, members)
@@ -123,8 +127,15 @@ class PenalizedLLSR(Estimator[Sequence[Member | Settings]]):
         )
         return choice, self._fit(sample, terms.assembly, members, posteriors)
 
-    def fit(self, sample: Sample, settings: Sequence[Member | Settings]) -> PenalizedFit:
-        terms = self._terms(sample)
+    def _search(self, terms: PriorTerms) -> list[Candidate]:
+        assembly = terms.assembly
+        if assembly.site_correlation:
+            means = site_means(assembly.sample, assembly.likelihood.labels.weights)
+            terms = self._terms(means)
+        return search(terms, self._candidates, self._average)
+
+    def fit(self, sample: Sample, settings: Sequence[Member | MemberSettings]) -> PenalizedFit:
+        terms = self._terms(sample, _site_correlation(settings[0]))
         with single_threaded():
             members = [m if isinstance(m, Member) else _member(terms, m) for m in settings]
         return self._fit(sample, terms.assembly, members, solved(terms.assembly, members))
@@ -145,14 +156,17 @@ class PenalizedLLSR(Estimator[Sequence[Member | Settings]]):
         members = state["members"]
         if state.get("chosen_family"):
             sample = sample.with_family(read_family(state["chosen_family"]))
-        assembly = Assembly(sample, names={term.label for term in members[0].terms})
+        names = {term.label for term in members[0].terms}
+        assembly = Assembly(sample, names=names, site_correlation=_site_correlation(members[0]))
         choice = Choice(members, state["tried"], converged=state["converged"])
         return choice, self._fit(sample, assembly, members, state["posteriors"])
 
-    def _terms(self, sample: Sample) -> PriorTerms:
+    def _terms(self, sample: Sample, correlation: float = 0.0) -> PriorTerms:
         given = self._candidates[0]
         scaling = "none" if given.scaling == "none" else "standardize"
-        return PriorTerms(Assembly(sample.transformed, landmarks=given.landmarks, scaling=scaling))
+        return PriorTerms(
+            Assembly(sample.transformed, None, None, given.landmarks, scaling, correlation)
+        )
 
     def _fit(
         self,
@@ -172,7 +186,9 @@ class PenalizedLLSR(Estimator[Sequence[Member | Settings]]):
         elif not sample.family.is_quadratic:
             keywords["family"] = sample.family.name
         if assembly.sample is not sample:  # it holds the roots of the labels
-            assembly = Assembly(sample, landmarks=assembly.landmarks, scaling=assembly.scaling)
+            assembly = Assembly(
+                sample, None, None, assembly.landmarks, assembly.scaling, assembly.site_correlation
+            )
         if self._arguments["dispersion"] is not None:
             keywords["dispersion"] = self._arguments["dispersion"]
         if self._cov_type not in (None, usual_cov_type(assembly)):
@@ -211,13 +227,21 @@ def _require_clusters(sample: Sample) -> None:
         raise ValueError("cov_type='cluster' needs `groups`, with labels in at least two of them.")
 
 
-def _member(terms: PriorTerms, settings: Settings) -> Member:
+def _member(terms: PriorTerms, settings: MemberSettings) -> Member:
     layout = terms.layout(settings)
     weights = np.array(list(settings.weights(layout.penalties).values()), float)
-    return Member(settings.weight, tuple(layout.terms), weights, settings.keywords())
+    keywords = settings.keywords()
+    if terms.assembly.site_correlation:
+        keywords["penalties"][SITE_CORRELATION] = terms.assembly.site_correlation
+    return Member(settings.weight, tuple(layout.terms), weights, keywords)
 
 
-def _completed(terms: PriorTerms, settings: Settings) -> Settings:
+def _site_correlation(member: Member | MemberSettings) -> float:
+    penalties = member.keywords["penalties"] if isinstance(member, Member) else member.penalties
+    return min((penalties or {}).get(SITE_CORRELATION, 0.0), 1.0)
+
+
+def _completed(terms: PriorTerms, settings: MemberSettings) -> MemberSettings:
     """Fill in what a call with `penalties` leaves open for this table.
 
     Another metric, formula or table can have other penalties than the fit that gave these.

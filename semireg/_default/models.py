@@ -1,6 +1,6 @@
 """The variants of the Gaussian process that compete for the labels, and their prior odds.
 
-The prior is a mixture of these. Each is a `Settings`, whose metric has the model's name.
+The prior is a mixture of these. Each is a `MemberSettings`, whose metric has the model's name.
 """
 
 from collections.abc import Callable, Iterator
@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from semireg._default.process import Process
-from semireg._default.settings import Settings
+from semireg._default.settings import MemberSettings
 from semireg._default.size import MOST_CURVES
 from semireg._gam.bases.roughness import Neighborhood
 from semireg._gam.joint import NEIGHBORHOOD, JointSmooth
@@ -55,7 +55,9 @@ def view_of(joint: JointSmooth, model: str) -> View:
     return getattr(joint.views, VARIANTS[model].view) or joint.views.standardized
 
 
-def competing_models(joint: JointSmooth, landmarks: int, with_linear: bool) -> Iterator[Settings]:
+def competing_models(
+    joint: JointSmooth, landmarks: int, with_linear: bool
+) -> Iterator[MemberSettings]:
     """List the models that suit these columns. No label is read.
 
     The models without a surface are left out unless ``with_linear`` asks for them.
@@ -74,20 +76,22 @@ def competing_models(joint: JointSmooth, landmarks: int, with_linear: bool) -> I
         yield from _graph_models(joint, landmarks)
 
 
-def named_model(joint: JointSmooth, name: str, landmarks: int) -> Settings:
-    return Settings(replace(view_of(joint, name).metric, name=name), landmarks=landmarks)
+def named_model(joint: JointSmooth, name: str, landmarks: int) -> MemberSettings:
+    return MemberSettings(replace(view_of(joint, name).metric, name=name), landmarks=landmarks)
 
 
-def _graph_models(joint: JointSmooth, landmarks: int) -> Iterator[Settings]:
+def _graph_models(joint: JointSmooth, landmarks: int) -> Iterator[MemberSettings]:
     """List the models with the paper's penalty on a graph of all rows, if those have a shape."""
     metric = view_of(joint, "unscaled").metric
     if not has_shape(joint.columns.graph(metric, landmarks).graph, metric.name == "unscaled"):
         return
     for count in GRAPH_NEIGHBORS:
         on_graph = replace(metric, name=f"graph of {count}", graph=("penalty", count))
-        yield Settings(on_graph, landmarks=landmarks).with_planes(Neighborhood(count, GRAPH_RIDGE))
+        yield MemberSettings(on_graph, landmarks=landmarks).with_planes(
+            Neighborhood(count, GRAPH_RIDGE)
+        )
         by_paths = replace(metric, name=f"paths in graph of {count}", graph=("paths", count))
-        yield Settings(by_paths, landmarks=landmarks).with_planes(PATH_NEIGHBORHOOD)
+        yield MemberSettings(by_paths, landmarks=landmarks).with_planes(PATH_NEIGHBORHOOD)
 
 
 def has_shape(graph: NeighborGraph, in_one_unit: bool) -> bool:

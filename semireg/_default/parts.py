@@ -14,7 +14,7 @@ import numpy as np
 
 from semireg._default.models import VARIANTS, view_of
 from semireg._default.prior import Part
-from semireg._default.settings import Settings
+from semireg._default.settings import MemberSettings
 from semireg._default.size import MOST_CURVES, OFFERED_LANDMARKS, SPREAD_ROWS
 from semireg._gam.assembly import Assembly
 from semireg._gam.bases.builders import build_bumps, build_waves
@@ -51,13 +51,13 @@ class PriorTerms:
         assert self.assembly.joint
         return self.assembly.joint
 
-    def layout(self, settings: Settings) -> Layout:
+    def layout(self, settings: MemberSettings) -> Layout:
         """Lay out the whole model: the plain columns' terms, and the formula's other terms."""
         if self.assembly.joint is None:
             return self.assembly.layout()
         return self.assembly.layout([*self.without_lengths(settings), *self.surface(settings)])
 
-    def without_lengths(self, settings: Settings) -> list[BasisTerm]:
+    def without_lengths(self, settings: MemberSettings) -> list[BasisTerm]:
         """Give the terms whose columns stay as they are while the lengths are learned."""
         metric = settings.metric
         if settings.plane_settings:
@@ -75,7 +75,7 @@ class PriorTerms:
             terms.append(self._whitened)
         return terms
 
-    def surface(self, settings: Settings) -> list[BasisTerm]:
+    def surface(self, settings: MemberSettings) -> list[BasisTerm]:
         """Give the model's surface, if it has one. Its metric holds the lengths."""
         if settings.plane_settings or not VARIANTS[settings.metric.name].surface:
             return []
@@ -87,7 +87,7 @@ class PriorTerms:
             self._built[key] = list(build())
         return self._built[key]
 
-    def _kernel_surface(self, settings: Settings) -> BasisTerm:
+    def _kernel_surface(self, settings: MemberSettings) -> BasisTerm:
         """Build a surface that is exact at the labels if they are few, or else at landmarks."""
         sample = self.assembly.sample
         count = settings.landmarks

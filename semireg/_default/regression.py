@@ -20,7 +20,7 @@ from semireg._default.models import VARIANTS, named_model, view_of
 from semireg._default.parts import SURFACE, PriorTerms
 from semireg._default.prior import Part, fixed_draws
 from semireg._default.process import Mode, Process
-from semireg._default.settings import Settings
+from semireg._default.settings import MemberSettings
 from semireg._gam.banded import BandFactor
 from semireg._gam.bases.functions import Plane
 from semireg._gam.hyperprior import REFINING_SD, by_reml
@@ -41,7 +41,7 @@ INDICATOR_NOISE = 0.1  # at least; with none, a model that jumps between the lab
 class ModelFit(NamedTuple):
     """One model at a mode of its posterior."""
 
-    model: Settings
+    model: MemberSettings
     process: Process
     mode: Mode
     evidence: float  # in the response's own units
@@ -76,7 +76,7 @@ class Regression:
         self._linearize(self._likelihood.base, self._likelihood.first_parameters)
         self._run_pilot([term for term in others if term.penalties])
 
-    def mode(self, model: Settings) -> ModelFit:
+    def mode(self, model: MemberSettings) -> ModelFit:
         """Find the posterior mode of one model."""
         return self._search(model, self._process(model))
 
@@ -93,6 +93,14 @@ class Regression:
             return fresh
         return self._search(best.model, best.process, center, start=normals)
 
+    def noise_variance(self, mode: Mode) -> float:
+        """Give a mode's noise variance in the response's units, for a label of weight 1."""
+        return mode.noise * self._mean_weight * self._spread**2
+
+    def fix_noise(self, variance: float) -> None:
+        """Take that variance as known from here on."""
+        self._noise = variance / self._mean_weight / self._spread**2
+
     def for_labels(self, terms: PriorTerms) -> "Regression":
         """Set up the same regression for other labels."""
         return type(self)(terms, self._landmarks)
@@ -105,11 +113,11 @@ class Regression:
     def calibrate(self, best: ModelFit) -> None:
         """Learn from the best model whatever `settings` needs beyond a mode."""
 
-    def settings(self, fit: ModelFit) -> Settings:
+    def settings(self, fit: ModelFit) -> MemberSettings:
         """Express a mode as a penalized regression: a penalty is the noise over a variance."""
         return self._settings(fit.model, fit.mode)
 
-    def _settings(self, model: Settings, mode: Mode) -> Settings:
+    def _settings(self, model: MemberSettings, mode: Mode) -> MemberSettings:
         penalties = self._penalties(model)
         variances = mode.variances[: len(penalties)]
         name = model.metric.name
@@ -123,10 +131,10 @@ class Regression:
         """Give the weight of a penalty on a part whose standardized variance is 1."""
         return mode.noise * self._mean_weight
 
-    def _penalties(self, model: Settings) -> list[Penalty]:
+    def _penalties(self, model: MemberSettings) -> list[Penalty]:
         return [p for term in self.terms.without_lengths(model) for p in term.penalties]
 
-    def _design(self, model: Settings) -> ProcessParts:
+    def _design(self, model: MemberSettings) -> ProcessParts:
         x = self.assembly.x
         terms = self.terms.without_lengths(model)
         self._columns |= {term: term.columns(x) for term in terms if term not in self._columns}
@@ -141,7 +149,7 @@ class Regression:
         term = view_of(self.terms.joint, metric.name).term
         return ProcessParts(points, term, columns, diagonals, kernel)
 
-    def _process(self, model: Settings) -> Process:
+    def _process(self, model: MemberSettings) -> Process:
         design = self._design(model)
         parts = [self.terms.parts[penalty.name] for penalty in self._penalties(model)]
         process = Process.of(design, self._response, [*parts, Part("other")], self._noise)
@@ -200,7 +208,7 @@ class Regression:
 
     def _search(
         self,
-        model: Settings,
+        model: MemberSettings,
         process: Process,
         center: Floats | None = None,
         start: Floats | None = None,
@@ -231,11 +239,11 @@ class LaplaceRegression(Regression):
     def _run_pilot(self, others: Sequence[Term]) -> None:
         pilot = self._pilot()
         self._add_covariance(pilot, others)
-        self._noise = pilot.scale / self._mean_weight / self._spread**2
+        self.fix_noise(pilot.scale)
 
     def _search(
         self,
-        model: Settings,
+        model: MemberSettings,
         process: Process,
         center: Floats | None = None,
         start: Floats | None = None,

@@ -22,8 +22,8 @@ from semireg._default.models import competing_models
 from semireg._default.parts import SURFACE, PriorTerms
 from semireg._default.prior import fixed_draws
 from semireg._default.regression import ClassRegression, ModelFit, Regression, regression_for
-from semireg._default.settings import Settings
-from semireg._default.smoothing import Trial, scores, smoothed, try_each
+from semireg._default.settings import MemberSettings
+from semireg._default.smoothing import Candidate, scores, smoothed, try_each
 from semireg._gam.hyperprior import REFINING_SD
 from semireg._utils.types import Floats
 
@@ -31,7 +31,9 @@ EVIDENCE_PAIRS = 200  # of draws, which are cheap, for the sampling error of the
 LEAST_WEIGHT = 0.03  # of a model, beside the heaviest; a lighter one is left out
 
 
-def search(terms: PriorTerms, candidates: Sequence[Settings], average: bool) -> list[Trial]:
+def search(
+    terms: PriorTerms, candidates: Sequence[MemberSettings], average: bool
+) -> list[Candidate]:
     """Give every member that was tried, each with its weight in its settings."""
     assembly = terms.assembly
     if assembly.joint is None or not candidates[0].is_default:
@@ -44,7 +46,7 @@ def search(terms: PriorTerms, candidates: Sequence[Settings], average: bool) -> 
     return list(_best_on_some_labels(terms, landmarks, may_thin=not candidates[0].landmarks))
 
 
-def _posterior_draws(terms: PriorTerms, landmarks: int, average: bool) -> Iterator[Trial]:
+def _posterior_draws(terms: PriorTerms, landmarks: int, average: bool) -> Iterator[Candidate]:
     """Take the three steps. A model whose weight earns it no pair of draws keeps its mode."""
     regression = regression_for(terms, landmarks)
     # Only exact evidence can refute a linear or a flat model, whose narrow bands would else miss.
@@ -64,7 +66,7 @@ def _posterior_draws(terms: PriorTerms, landmarks: int, average: bool) -> Iterat
             yield _weighted(trial, weight / len(draws))
 
 
-def _best_on_some_labels(terms: PriorTerms, landmarks: int, may_thin: bool) -> Iterator[Trial]:
+def _best_on_some_labels(terms: PriorTerms, landmarks: int, may_thin: bool) -> Iterator[Candidate]:
     """Let the models compete on some of many labels, and refine the best one's mode on more.
 
     The linear models do not compete, since lines may be enough for some labels and not for all.
@@ -110,16 +112,20 @@ def _weights(evidence: list[float], average: bool, errors: Floats | float = 0.0)
     return list(map(float, shares / shares.sum()))
 
 
-def _trial(regression: Regression, fit: ModelFit, evidence: float) -> Trial:
+def _trial(regression: Regression, fit: ModelFit, evidence: float) -> Candidate:
     errors = scores(regression.assembly, fit.held_out, fit.mode.leverages, evidence)
-    return Trial(regression.settings(fit), evidence, {"scaling": fit.model.metric.name} | errors)
+    return Candidate(
+        regression.settings(fit), evidence, {"scaling": fit.model.metric.name} | errors
+    )
 
 
-def _weighted(trial: Trial, weight: float) -> Trial:
+def _weighted(trial: Candidate, weight: float) -> Candidate:
     return trial._replace(settings=replace(trial.settings, weight=weight))
 
 
-def _resmoothed(terms: PriorTerms, regression: Regression, trial: Trial, sd: float) -> Trial:
+def _resmoothed(
+    terms: PriorTerms, regression: Regression, trial: Candidate, sd: float
+) -> Candidate:
     """Estimate the other terms' penalties by REML, and let the prior's own move by ``sd``.
 
     Classes keep the other penalties that their calibration found, unless the prior's may move
@@ -133,7 +139,7 @@ def _resmoothed(terms: PriorTerms, regression: Regression, trial: Trial, sd: flo
     return smoothed(terms, trial.settings, sd)._replace(evidence=trial.evidence, row=trial.row)
 
 
-def _thinned(terms: PriorTerms, settings: Settings) -> Settings:
+def _thinned(terms: PriorTerms, settings: MemberSettings) -> MemberSettings:
     """Keep no more landmarks than the surface needs, which is few if that is smooth."""
     labels = len(terms.assembly.x)
     assert settings.landmarks

@@ -25,7 +25,7 @@ ALLOWED = {  # any other value of these arguments is for the local form
 
 
 @dataclass(frozen=True, eq=False)
-class Settings:
+class MemberSettings:
     """The keywords of `llsr` for one member of an average. None leaves a setting to be chosen.
 
     With any of the `PLANE_SETTINGS`, the plain terms get the paper's penalty. Without them they
@@ -64,10 +64,10 @@ class Settings:
         neighborhood = usual_neighborhood(self.metric)._replace(**self.plane_settings)
         return neighborhood._replace(neighbors=None) if self.h else neighborhood
 
-    def with_planes(self, neighborhood: Neighborhood) -> "Settings":
+    def with_planes(self, neighborhood: Neighborhood) -> "MemberSettings":
         return replace(self, **neighborhood._asdict())
 
-    def with_weights(self, penalties: Sequence[Penalty], weights: Floats) -> "Settings":
+    def with_weights(self, penalties: Sequence[Penalty], weights: Floats) -> "MemberSettings":
         """Fix the penalties' weights. Unless it is given, gamma is the first on roughness."""
         pairs = list(zip(penalties, weights.tolist(), strict=True))
         on_roughness = (weight for p, weight in pairs if p.kind in ("roughness", "smooth"))
@@ -131,18 +131,18 @@ def _listed_values(arguments: Arguments) -> dict[str, Any]:
     }
 
 
-def read_candidates(arguments: Arguments) -> list[Settings]:
+def read_candidates(arguments: Arguments) -> list[MemberSettings]:
     """Give the settings for each combination of the values that the arguments list."""
     listed = _listed_values(arguments)
     scaling = read_scaling(arguments["scaling"], "standardize" if listed["h"] else "learn")
     asked = require_landmarks(arguments["landmarks"])
     landmarks = None if isinstance(asked, str) else min(asked or MOST_LANDMARKS, MOST_LANDMARKS)
-    shared = Settings(scaling, landmarks=landmarks)
+    shared = MemberSettings(scaling, landmarks=landmarks)
     combinations = product(*(values or [None] for values in listed.values()))
     return [replace(shared, **dict(zip(listed, values, strict=True))) for values in combinations]
 
 
-def _read_member(arguments: Arguments, weight: float) -> Settings:
+def _read_member(arguments: Arguments, weight: float) -> MemberSettings:
     penalties = arguments["penalties"]
     if not isinstance(penalties, Mapping):
         raise TypeError(
@@ -162,7 +162,7 @@ def _read_member(arguments: Arguments, weight: float) -> Settings:
     )
 
 
-def read_members(arguments: Arguments) -> list[Settings]:
+def read_members(arguments: Arguments) -> list[MemberSettings]:
     """Read a fit that `penalties` fixes: its first member, then those that `average` lists."""
     listed = arguments["average"] if isinstance(arguments["average"], list | tuple) else ()
     others = []

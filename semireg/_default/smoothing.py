@@ -9,7 +9,7 @@ import numpy as np
 from semireg._core.scores import steady_score
 from semireg._default.learned_metrics import learn_metrics
 from semireg._default.parts import PriorTerms
-from semireg._default.settings import Settings, search_columns
+from semireg._default.settings import MemberSettings, search_columns
 from semireg._default.size import LEARNING_LABELS
 from semireg._gam.assembly import Assembly
 from semireg._gam.held_out import held_out
@@ -19,10 +19,10 @@ from semireg._geometry.metric import resolve_scaling
 from semireg._utils.types import Floats
 
 
-class Trial(NamedTuple):
+class Candidate(NamedTuple):
     """One candidate member, with what the search found out about it."""
 
-    settings: Settings
+    settings: MemberSettings
     evidence: float  # the log marginal likelihood of its model
     row: dict[str, object]  # of ``Result.search``; empty if its scores would be costly
     converged: bool = True
@@ -45,8 +45,8 @@ def scores(assembly: Assembly, held_out: Floats, leverages: Floats, evidence: fl
 
 
 def smoothed(
-    terms: PriorTerms, settings: Settings, sd: float = 0.0, is_scored: bool = False
-) -> Trial:
+    terms: PriorTerms, settings: MemberSettings, sd: float = 0.0, is_scored: bool = False
+) -> Candidate:
     """Estimate the penalties by REML. Those that ``settings`` has may move by ``sd``, in logs."""
     assembly = terms.assembly
     layout = terms.layout(settings)
@@ -61,10 +61,10 @@ def smoothed(
         eta = held_out(posterior, matrix, leverages, assembly.sample.label_groups).eta
         row = scores(assembly, eta, leverages / assembly.sample.family.freedom, -estimate.cost)
         row = search_columns(settings.keywords()) | row
-    return Trial(settings, -estimate.cost, row, posterior.converged, estimate.finished)
+    return Candidate(settings, -estimate.cost, row, posterior.converged, estimate.finished)
 
 
-def try_each(terms: PriorTerms, candidates: Sequence[Settings]) -> list[Trial]:
+def try_each(terms: PriorTerms, candidates: Sequence[MemberSettings]) -> list[Candidate]:
     """Smooth each candidate that the call lists. Any plain terms get the paper's penalty."""
     assembly = terms.assembly
     scaling = candidates[0].scaling

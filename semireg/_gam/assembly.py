@@ -40,10 +40,12 @@ class Assembly:
         names: Set[str] | None = None,
         landmarks: int | None = None,
         scaling: str = "standardize",
+        site_correlation: float = 0.0,
     ) -> None:
         self.sample = sample
         self.formula = sample.predictors.terms
         self.scaling = scaling
+        self.site_correlation = site_correlation  # of the noise of labels with the same predictors
         self.offsets = [term.columns[0] for term in self.formula if term.role == "offset"]
         self._labels = labels
         self._names = names
@@ -88,7 +90,16 @@ class Assembly:
     @cached_property
     def likelihood(self) -> Likelihood:
         sample = self.sample
-        return Likelihood(sample.likelihood, sample.labels(self.labels), self.offset(self.x))
+        labels = sample.labels(self.labels)
+        if not self.site_correlation:
+            return Likelihood(sample.likelihood, labels, self.offset(self.x))
+        # Generalized least squares divides the weights at each site by its design effect.
+        sites = sample.label_sites
+        effects = 1 + (sites.counts - 1) * self.site_correlation
+        labels = labels._replace(weights=labels.weights / effects[sites.of_row])
+        likelihood = Likelihood(sample.likelihood, labels, self.offset(self.x))
+        likelihood.repeats = (sites.counts - 1) @ (1 - (1 - self.site_correlation) / effects)
+        return likelihood
 
     def layout(self, joint: Sequence[Term] = ()) -> Layout:
         """Lay out the formula's terms, with ``joint`` for the smooth of its plain terms."""

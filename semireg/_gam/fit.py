@@ -321,6 +321,8 @@ class PenalizedFit(Fit):
         is_plain = all(term.role == "joint" for term in self.assembly.formula)
         if not (self.family.is_least_squares and is_plain):
             return self.family.freedom * len(x) - self.edf
+        if self.assembly.site_correlation:
+            return len(x) * (1 - self.edf / (len(x) - self.assembly.likelihood.repeats))
         root = np.sqrt(self.heaviest.working.weights)[:, None]
         width = sum(posterior.layout.size for posterior in self.posteriors)
         if len(x) <= width:
@@ -345,6 +347,8 @@ class PenalizedFit(Fit):
 
     def _members_held_out(self, by_group: bool) -> list[HeldOut]:
         groups = self.sample.label_groups if by_group else None
+        if self.assembly.site_correlation:  # a label's copies would give it away
+            groups = self.sample.label_sites.of_row
         by_group = groups is not None
         if by_group not in self._held_out:
             with single_threaded():

@@ -38,6 +38,8 @@ class Estimate(NamedTuple):
 class Likelihood(NullFit):
     """Some labels under a family, to which any model can be fitted."""
 
+    repeats = 0.0  # the df of the residuals that are lost because labels share their noise
+
     def fit(self, matrix: ModelMatrix, penalties: Floats) -> Posterior:
         """Fit the coefficients, given the weight of each of the layout's penalties."""
         if self.family.is_quadratic:
@@ -125,7 +127,7 @@ class Likelihood(NullFit):
         working = self.family.working(self.labels, eta, self.first_parameters)
         squares = working.scores @ working.residuals
         squares += coefficients @ band_times(precision, coefficients)
-        df = self.count - np.count_nonzero(system.unpenalized_sizes(layout))
+        df = self.count - self.repeats - np.count_nonzero(system.unpenalized_sizes(layout))
         scale = float(squares / df) if df else np.nan
         return Posterior(
             layout=layout,

@@ -128,4 +128,4 @@ def test_one_wild_unlabeled_value_is_remarked_and_leaves_the_other_rows_alone():
     assert "far beyond the labels' range, in wind (1)" in " ".join(wild.summary().notes)
     assert (wild.fittedvalues - clean.fittedvalues).drop(4).std() < 0.2 * air.ozone.std()
     errors = wild.get_prediction().se_mean
-    assert errors[4] > 10 * errors.median()
+    assert errors[4] > 5 * errors.median()

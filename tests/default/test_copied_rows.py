@@ -6,7 +6,7 @@ import pytest
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 
-from semireg import datasets, harmonic, llr, llsr, lwr, wkr
+from semireg import datasets, harmonic, llr, llsr, load, lwr, wkr
 
 
 def line(rows=30, seed=0):
@@ -99,3 +99,43 @@ def test_a_survey_whose_rows_often_repeat_uses_every_label():
         assert fit.nobs == len(df)
         assert_allclose(fit.coefficients.estimate, expected.params, rtol=1e-8)
         assert_allclose(fit.coefficients.std_error, expected.bse, rtol=1e-6)
+
+
+def wavy(seed):
+    rng = np.random.default_rng(seed)
+    df = pd.DataFrame(rng.normal(size=(240, 3)), columns=list("abc"))
+    y = np.sin(df.a) + df.b + rng.normal(0, 0.5, 240)
+    return df.assign(y=y[:40]), y[40:]
+
+
+@pytest.mark.parametrize("jitter", [0, 0.01])
+@pytest.mark.parametrize("seed", range(2))
+def test_copies_leave_the_noise_and_the_errors_as_they_were(seed, jitter):
+    df, hidden = wavy(seed)
+    copies = df.head(30).assign(y=lambda d: d.y + jitter * np.sin(d.index))
+    once, fit = llsr("y ~ .", df), llsr("y ~ .", pd.concat([df, copies], ignore_index=True))
+    assert fit.nobs == 70
+    assert fit.scale**0.5 == pytest.approx(once.scale**0.5, rel=0.15)
+    assert fit.loocv**0.5 == pytest.approx(once.loocv**0.5, rel=0.15)
+    assert fit.expected_error == pytest.approx(once.expected_error, rel=0.15)
+    limits = fit.get_prediction(df[40:]).conf_int(obs=True)
+    assert hidden.between(limits.lower, limits.upper).mean() > 0.85
+
+
+def test_the_shared_noise_survives_settings_and_files(tmp_path):
+    df = wavy(0)[0]
+    df = pd.concat([df, df.head(30)], ignore_index=True)
+    fit = llsr("y ~ .", df)
+    fit.save(tmp_path / "fit")
+    for again in llsr("y ~ .", df, **fit.settings), load(tmp_path / "fit"):
+        assert_allclose(again.get_prediction().se_mean, fit.get_prediction().se_mean)
+        assert again.loocv == pytest.approx(fit.loocv)
+
+
+def test_the_cells_of_a_design_keep_their_effects_in_the_mean():
+    rng = np.random.default_rng(0)
+    df = pd.DataFrame({"g": np.repeat(list("abcdef"), 10)})
+    truth = np.repeat(rng.normal(0, 3, 6), 10)
+    fit = llsr("y ~ g", df.assign(y=truth + rng.normal(0, 0.3, 60)))
+    assert fit.scale**0.5 == pytest.approx(0.3, rel=0.25)
+    assert_allclose(fit.fittedvalues, truth, atol=0.3)

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.spatial.distance import cdist
 
-from semireg import llsr
+from semireg import datasets, llsr
 from semireg._gam.bases.builders import build_bumps
 
 
@@ -92,4 +92,41 @@ def test_the_bands_of_a_smooth_hold_on_a_skewed_column():
         df = pd.DataFrame({"x": x, "y": np.log(x) + rng.normal(0, 0.3, 500)})
         band = llsr("y ~ s(x)", df).get_prediction().conf_int()
         held.append(np.mean((band.lower < np.log(x)) & (np.log(x) < band.upper)))
+    assert np.mean(held) > 0.88
+
+
+def test_it_finds_a_sharp_curve_in_one_level_of_a_factor():
+    errors = []
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        x, level = rng.uniform(size=200), rng.integers(3, size=200)
+        truth = np.where(level == 0, np.sin(25 * x), level * x)
+        y = pd.Series(truth + rng.normal(0, 0.1, 200))[:120]
+        df = pd.DataFrame({"x": x, "g": level.astype(str), "y": y})
+        errors.append(llsr("y ~ x + g", df).fittedvalues - truth)
+    assert rmse(errors) < 0.15
+
+
+def test_it_follows_waves_that_lengthen_along_a_column():
+    samples = (datasets.make_gong(seed=seed) for seed in range(9))
+    assert (
+        np.median([rmse(llsr("y ~ x", df).fittedvalues - df.truth) ** 2 for df in samples]) < 0.04
+    )
+
+
+def test_a_level_whose_counts_are_all_zero_is_fitted_near_zero():
+    rng = np.random.default_rng(0)
+    df = pd.DataFrame({"x": rng.normal(size=150), "g": np.repeat(list("abc"), 50)})
+    fit = llsr("y ~ x + g", df.assign(y=rng.poisson(2.0 * (df.g != "a"))), family="poisson")
+    assert fit.fittedvalues[:50].max() < 0.1
+
+
+def test_the_bands_of_a_weak_binary_effect_hold():
+    held = []
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        x = rng.uniform(size=100)
+        chance = pd.Series(1 / (1 + np.exp(0.75 - 1.5 * x)))
+        band = llsr("y ~ x", pd.DataFrame({"x": x, "y": rng.binomial(1, chance)})).get_prediction()
+        held.append(chance.between(*band.conf_int().to_numpy().T).mean())
     assert np.mean(held) > 0.88
