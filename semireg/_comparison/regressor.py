@@ -24,7 +24,8 @@ class ScikitLearnFit:
     fitted: Any
     sample: Sample
 
-    def predict(self, x: Floats) -> Floats:
+    def guess(self, x: Floats) -> Floats:
+        """Predict the rows. This is all that `refit` asks of a fit."""
         table = _table(self.sample, x)
         family = self.sample.family
         if family.is_quadratic:
