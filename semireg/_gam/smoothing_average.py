@@ -20,6 +20,7 @@ LOG_MULTIPLES = np.arange(-22, 8, 0.25)  # the grid of log t
 # The prior is flat in this power of the term's variance. At 0.5, which is flat in the SD, bands
 # from 100 binary labels miss a curve of two waves at 12% of the rows. At 1 most bands are too wide.
 PRIOR_POWER = 0.75
+CONTRAST_POWER = 0.5  # for each contrast of classes, which gains enough by being averaged alone
 NEGLIGIBLE_EXCESS = 1e-3  # of a direction's posterior variance
 
 
@@ -40,15 +41,16 @@ def averaged_shifts(posterior: Posterior, number: int) -> Floats:
     shares = penalty[columns[0]] / posterior.precisions[columns[0]]
     # Classes share a penalty, though one contrast of them may curve far more than another. So each
     # principal contrast of the fitted curves is averaged by itself.
+    power = PRIOR_POWER if len(columns) == 1 else CONTRAST_POWER
     shifts = []
     for contrast in np.linalg.svd(roots * posterior.coefficients[columns])[0].T:
         selector = np.zeros((layout.size, len(roots)))
         selector[columns, np.arange(len(roots))] = np.outer(contrast, roots)
-        shifts.append(_shifts(posterior, selector, shares))
+        shifts.append(_shifts(posterior, selector, shares, power))
     return np.hstack(shifts)
 
 
-def _shifts(posterior: Posterior, selector: Floats, shares: Floats) -> Floats:
+def _shifts(posterior: Posterior, selector: Floats, shares: Floats, power: float) -> Floats:
     """Average over one penalty. ``selector`` is R', and ``shares`` its part of the whole prior."""
     solved = posterior.information.solve(selector)
     eigenvalues, axes = np.linalg.eigh(selector.T @ solved)
@@ -61,7 +63,7 @@ def _shifts(posterior: Posterior, selector: Floats, shares: Floats) -> Floats:
     kept = 1 / (1 + changes * eigenvalues)
     prior_logdet = np.log1p(changes * shares).sum(axis=1)
     log_likelihoods = (prior_logdet + np.log(kept).sum(axis=1) - (1 - kept) @ estimates**2) / 2
-    weights = special.softmax(log_likelihoods - PRIOR_POWER * LOG_MULTIPLES)
+    weights = special.softmax(log_likelihoods - power * LOG_MULTIPLES)
 
     moves = (kept - 1) * estimates
     excess = moves.T * weights @ moves + np.diag(weights @ kept - 1)
