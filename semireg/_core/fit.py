@@ -69,7 +69,7 @@ class Fit(ABC):
         """``settings`` are the arguments of the estimator's function that repeat this fit."""
         self.sample = sample
         self.settings = settings
-        self.digests: dict[tuple, Any] = {}
+        self.row_summaries: dict[tuple, Any] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy leaves out the error model, which is large and is built when needed."""
@@ -239,7 +239,7 @@ class Fit(ABC):
     @property
     def error_df(self) -> float:
         """The df of the t that an estimate follows: the labels, or their groups, less one."""
-        return max(float(self.sample.turns.max()), 1.0)
+        return max(float(self.sample.shuffled_units.max()), 1.0)
 
     def link_variances(self, x: Floats) -> Floats:
         """Compute the variance of the fit at each row, on the scale of the link."""

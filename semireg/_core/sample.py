@@ -119,7 +119,7 @@ class Sample:
         return np.argsort(np.argsort(first))[np.searchsorted(known, codes)]
 
     @property
-    def turns(self) -> Ints:
+    def shuffled_units(self) -> Ints:
         """Each label's place in a seeded random order, in which a group takes one place."""
         return np.argsort(self.shuffled) if self.label_groups is None else self.label_groups
 

@@ -26,13 +26,13 @@ class RandomFolds(NamedTuple):
     folds: int | None  # with None, or too few labels or groups, each is a fold
 
     def split(self, sample: Sample) -> list[Fold]:
-        turns = sample.turns
-        if sample.groups is not None and not turns.any():
+        places = sample.shuffled_units
+        if sample.groups is not None and not places.any():
             raise ValueError(
                 "All the labels are in one group, so no group can be left out. Label rows of "
                 "other groups, or leave `groups` out."
             )
-        return GivenFolds.numbered(turns % (self.folds or len(turns))).folds
+        return GivenFolds.numbered(places % (self.folds or len(places))).folds
 
 
 class GivenFolds(NamedTuple):

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from semireg._core.digests import digest
 from semireg._core.fit import Failure, Fit, SurfaceValues
 from semireg._core.model_term import ModelTerm, Role
+from semireg._core.row_summaries import row_summary
 from semireg._gam.assembly import Assembly
 from semireg._gam.bases.functions import KernelBasis, Surfaces
 from semireg._gam.bases.nodes import NodeFunctions
@@ -217,7 +217,7 @@ class PenalizedFit(Fit):
         term = _with_basis(self.terms_of("joint"), KernelBasis | Surfaces)
         return (term.coordinates if term else self._standardized()).apply(x)
 
-    @digest("standard chart")
+    @row_summary("standard chart")
     def _standardized(self) -> CoordinateMap:
         predictors = self.sample.predictors.winsorized
         matrix = predictors.coding.matrix * predictors.standard_scales
@@ -401,7 +401,7 @@ class PenalizedFit(Fit):
                 mixture.append((member.weight, with_smoothing_errors(posterior, has_scale)))
         return PosteriorErrors(mixture, self.error_df, has_scale)
 
-    @digest("sandwiches", lambda fit: [] if fit.cov_type == "nonrobust" else [()])
+    @row_summary("sandwiches", lambda fit: [] if fit.cov_type == "nonrobust" else [()])
     def _sandwiches(self) -> list[tuple[Any, ...]]:
         """Compute the middle of each member's sandwich, and for the heaviest also its df."""
         groups = self.sample.label_groups
@@ -416,7 +416,7 @@ class PenalizedFit(Fit):
         return PosteriorErrors(self.mixture, self._posterior_df, self.family.has_scale)
 
     @property
-    @digest("error df")
+    @row_summary("error df")
     def error_df(self) -> float:
         groups = self.sample.label_groups
         if self.cov_type != "nonrobust" and groups is not None:
@@ -475,7 +475,7 @@ class PenalizedFit(Fit):
         return np.concatenate([posterior.is_undetermined(rows) for _, rows in parts])
 
     @property
-    @digest("is separated")
+    @row_summary("is separated")
     def is_separated(self) -> bool:  # type: ignore[override]
         """Whether the likelihood keeps rising as some fitted values run off to an extreme."""
         y = self.sample.y

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import stats
 
-from semireg._core.digests import digest
 from semireg._core.fit import Fit
+from semireg._core.row_summaries import row_summary
 from semireg._families import Dispersed
 from semireg._families.predictive import MANY, predictive_quantile
 from semireg._gam.fit import PenalizedFit
@@ -74,7 +74,7 @@ def class_quantiles(mean: FittedMean, levels: Floats) -> list[Ints]:
 # A family's own distribution
 
 
-@digest("usual weight")
+@row_summary("usual weight")
 def usual_weight(fit: Fit) -> float:
     """Find the weight, or the binomial trials, of a new row that does not give its own."""
     labels = fit.sample.labels()
@@ -83,7 +83,7 @@ def usual_weight(fit: Fit) -> float:
     return float(stats.hmean(labels.weights))
 
 
-@digest("has cdf")
+@row_summary("has cdf")
 def _has_cdf(fit: Fit) -> bool:
     first = fit.sample.labels().take([0])
     return not np.isnan(fit.family.places(first, fit.eta[:1], fit.parameters)[1]).all()
@@ -164,7 +164,7 @@ def held_out_cases(fit: PenalizedFit) -> list[tuple[bool]]:
     return [(True,), (False,)] if fit.heaviest.layout.random else [(True,)]
 
 
-@digest("scores", held_out_cases)
+@row_summary("scores", held_out_cases)
 def _posterior_scores(fit: PenalizedFit, by_group: bool) -> ConformalScores | None:
     """Rank the held-out errors, each over its own predictive SD."""
     sample = fit.sample

@@ -10,7 +10,7 @@ from semireg._gam.term import RandomTerm
 from semireg._gam.terms.random_effects import GroupTerm
 from semireg._model.model import Model
 
-TIME_NAMES = ("time names",)  # their key among the fit's digests
+TIME_NAMES = ("time names",)  # their key among the fit's summaries
 
 
 def fitted_terms(fit: PenalizedFit) -> list[ModelTerm]:
@@ -78,14 +78,14 @@ def random_effects(model: Model) -> pd.DataFrame:
 
 def time_names(model: Model) -> dict[str, list[str]]:
     """Name the coefficients of each serial term. A fit that is saved without data keeps these."""
-    digests = model.fit.digests
-    if TIME_NAMES not in digests:
-        digests[TIME_NAMES] = {
+    summaries = model.fit.row_summaries
+    if TIME_NAMES not in summaries:
+        summaries[TIME_NAMES] = {
             term.label: list(map(":".join, first_rows(model, term).astype(str).to_numpy()))
             for term in model.fit.terms
             if term.is_serial
         }
-    return dict(digests[TIME_NAMES])
+    return dict(summaries[TIME_NAMES])
 
 
 def first_rows(model: Model, term: RandomTerm) -> pd.DataFrame:

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import special, stats
 from scipy.interpolate import PchipInterpolator
 
-from semireg._core.digests import digest
+from semireg._core.row_summaries import row_summary
 from semireg._core.splitters import RandomFolds
 from semireg._gam.fit import PenalizedFit
 from semireg._inference.observations import held_out_cases, usual_weight
@@ -123,7 +123,7 @@ def _smear(model: Model, by_group: bool) -> Smear:
     return _runs(model.sample.y, model.sample.residuals(refits.predicted))
 
 
-@digest("smear", held_out_cases)
+@row_summary("smear", held_out_cases)
 def _held_out_smear(fit: PenalizedFit, by_group: bool) -> Smear:
     sample = fit.sample
     link, variances = fit.held_out_posterior(by_group)

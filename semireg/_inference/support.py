@@ -11,8 +11,8 @@ import numpy as np
 from scipy import stats
 from scipy.spatial import KDTree
 
-from semireg._core.digests import digest
 from semireg._core.fit import Fit
+from semireg._core.row_summaries import row_summary
 from semireg._core.sample import Sample
 from semireg._geometry.cells import cells_of
 from semireg._geometry.metric import scaled_metric
@@ -192,7 +192,7 @@ def _subspace(sample: Sample) -> Subspace | None:
     return Subspace(is_used, center, scales, axes, sizes**2 + ridge, ridge, most)
 
 
-@digest("support")
+@row_summary("support")
 def coarse_support(fit: Fit) -> Support:
     """Cover each cell of labels with one ball, which hides the labels but misses small holes.
 

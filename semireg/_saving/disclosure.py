@@ -13,8 +13,8 @@ import numpy as np
 from scipy import linalg, sparse
 from scipy.spatial import KDTree
 
-from semireg._core.digests import digest
 from semireg._core.fit import Fit
+from semireg._core.row_summaries import row_summary
 from semireg._gam.fit import PenalizedFit
 from semireg._gam.term import BasisTerm, Term
 from semireg._utils.records import TAGS, parts_of
@@ -27,7 +27,7 @@ SAME_POINT = 1e-9  # in a term's coordinates, whose SD is about 1
 MOST_SOLVED = 2**23  # floats; for a larger model matrix the miss is taken at its expectation
 
 
-@digest("disclosure")
+@row_summary("disclosure")
 def disclosure(fit: PenalizedFit) -> str:
     """Say what a file without the data would give away, with the remedy; empty if nothing."""
     terms = list(dict.fromkeys(term.source for member in fit.members for term in member.terms))

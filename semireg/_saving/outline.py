@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from semireg._core.digests import all_digests
+from semireg._core.row_summaries import all_row_summaries
 from semireg._formula import Design, ModelFrame
 from semireg._gam.posterior import Posterior
 from semireg._inference.random_terms import TIME_NAMES, time_names
@@ -59,11 +59,11 @@ def outline_of(model: Model) -> dict[str, Any]:
             "it whole, and guard the file as you would the data."
         )
     frame = model.frame
-    summaries = all_digests(fit)
+    summaries = all_row_summaries(fit)
     if any(term.is_serial for term in fit.terms):
         summaries[TIME_NAMES] = time_names(model)
     if frame.design.functions:
-        summaries[FUNCTION_PROBE] = fit.digests.get(FUNCTION_PROBE) or function_probe(frame)
+        summaries[FUNCTION_PROBE] = fit.row_summaries.get(FUNCTION_PROBE) or function_probe(frame)
     present = [field.name for field in fields(frame) if getattr(frame, field.name) is not None]
     return {
         "present": present,
@@ -85,7 +85,7 @@ def outlined_model(
     sample = replace(sample, predictors=replace(sample.predictors, x=absent))
     vars(sample).update(outline["sample"])
     choice, fit = call.estimator.restore(sample, state)
-    fit.digests.update(outline["digests"])
+    fit.row_summaries.update(outline["digests"])
     model = Model(call, replace(blank, x=absent), choice, fit, has_rows=False)
     vars(model).update(counts=RowCounts(*outline["counts"]), cautions=list(outline["cautions"]))
     return model
