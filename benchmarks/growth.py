@@ -50,7 +50,7 @@ OF_A_FIT = {
 }
 OF_A_TABLE = {
     "fit": fitted,
-    "form='paper'": lambda table: semireg.llsr(FORMULA, table, form="paper"),
+    "form='paper'": lambda table: semireg.llsr(FORMULA, table, form="paper", landmarks=3000),
     "form='local'": lambda table: semireg.llsr(FORMULA, table, form="local"),
     "llr": lambda table: semireg.llr(FORMULA, table).fittedvalues,
     "llreg": lambda table: semireg.llreg(FORMULA, table),

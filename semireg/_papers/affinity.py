@@ -11,7 +11,10 @@ from semireg._papers.space import Graph
 from semireg._utils.memory import blocks, require_memory
 from semireg._utils.types import Bools, Floats, Ints
 
-FEWER_ROWS = "Use fewer `landmarks`, or `neighbors` with a compact `kernel` such as 'biweight'."
+FEWER_ROWS = (
+    "Use fewer `landmarks`, such as 3000, or in the local form `neighbors` with a compact "
+    "`kernel` such as 'biweight'."
+)
 
 
 class Affinity:
