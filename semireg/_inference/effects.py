@@ -356,7 +356,7 @@ def unknown_notes(model: Model) -> list[str]:
             names += [f"{name}[T.{variable.levels[k + 1]}]" for k in np.flatnonzero(is_unknown)]
         elif len(variable.distinct) > 1 and not np.ptp(variable.at_labels):
             names.append(name)
-    if model.fit.terms and model.require_penalized("coefficients").leader.undetermined.size:
+    if model.fit.terms and model.require_penalized("coefficients").heaviest.undetermined.size:
         estimates = coefficients(model)["estimate"].drop("Intercept", errors="ignore")
         names += list(estimates.index[estimates.isna()])
     gaps = gap_notes(model)
