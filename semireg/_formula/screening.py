@@ -162,12 +162,23 @@ def without_missing_codes(table: pd.DataFrame, names: Iterable[str]) -> pd.DataF
     It serves a caller that reads columns for itself. The table's column names must be text.
     """
     for name, cells in select(table, [name for name in names if name in table]).items():
-        values = _coded_values(cells)
-        code = None if values is None else _find_code(name, values, table.index, True)
-        if code and code.is_certain:
+        code = _certain_code(name, cells)
+        if code:
             warn(f"{code.evidence} It was read as missing.")
             table = table.assign(**{name: without_code(cells, code.value)})
     return table
+
+
+def require_no_missing_code(name: str, cells: pd.Series) -> None:
+    code = _certain_code(name, cells)
+    if code:
+        code.report()
+
+
+def _certain_code(name: str, cells: pd.Series) -> _Code | None:
+    values = _coded_values(cells)
+    code = None if values is None else _find_code(name, values, cells.index, is_response=True)
+    return code if code and code.is_certain else None
 
 
 def _uses(expressions: Sequence[Expression]) -> dict[str, list[Expression]]:

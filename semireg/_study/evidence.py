@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from semireg._formula import Reading, caller_namespace, describe_rows, listing, model_frame
+from semireg._formula.screening import require_no_missing_code
 from semireg._study.crossfit import CrossFit, Folds, cross_predict, make_folds
 from semireg._study.design import Round, SamplingDesign, combine
 from semireg._study.survey import Measurement, Survey
@@ -125,7 +126,11 @@ class Evidence:
 
 def gather_evidence(survey: Survey, names: Iterable[str], n_jobs: int | None) -> Evidence:
     """Cross-fit the costly columns among ``names``. The survey keeps the fits for later."""
-    costly = [survey.measurement(name) for name in dict.fromkeys(names) if survey.is_costly(name)]
+    names = list(dict.fromkeys(names))
+    for name in names:
+        if name in survey.data and f"I({name})" not in survey.call.formula:
+            require_no_missing_code(name, survey.data[name])
+    costly = [survey.measurement(name) for name in names if survey.is_costly(name)]
     is_known = np.all(
         [np.ones(len(survey.data), bool), *(each.is_known for each in costly)], axis=0
     )

@@ -18,6 +18,7 @@ from semireg._formula import (
     merged_spellings,
     model_frame,
     select,
+    without_missing_codes,
 )
 from semireg._formula.columns import read_column
 from semireg._formula.tables import header_of
@@ -61,7 +62,9 @@ def read_population(
         data = as_frame(table)
         if data.empty:
             raise ValueError("data is empty, so it has no rows to offer.")
-        return Population(data.set_axis(header_of(data), axis=1).copy(), np.ones(len(data)))
+        data = data.set_axis(header_of(data), axis=1).copy()
+        names = [name for name in names_in(response) if response != f"I({name})"]
+        return Population(without_missing_codes(data, names), np.ones(len(data)))
 
     rows = len(table)
     fraction = min(MOST_ROWS, MOST_CELLS // len(table.columns)) / max(rows, 1)

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from semireg import SemiregWarning, compare, llr, llsr, load, suggest_labels
+from semireg import SemiregWarning, Study, compare, llr, llsr, load, suggest_labels
 from semireg._formula import Reading, gather, model_frame
 
 N = 60
@@ -288,3 +288,14 @@ def test_a_factor_in_other_words_is_left_out(df):
     with pytest.warns(SemiregWarning, match="'code' repeats 'g'"):
         frame = model_frame("y ~ .", df.assign(code=df.g.str[0]))
     assert_array_equal(frame.x, model_frame("y ~ .", df).x)
+
+
+def test_a_study_takes_no_code_for_a_value(df):
+    with pytest.warns(SemiregWarning, match="y is -999"):
+        study = Study("y ~ a", df.fillna(-999).assign(b=df.b.mask(df.index == 1, -999)))
+    sheet = study.draw(15)
+    assert sheet.index.sort_values().equals(df.index[df.y.isna()])
+    study.record(pd.Series(6.0, sheet.index))
+    assert study.mean().to_frame().estimate.item() == pytest.approx(df.y.fillna(6).mean())
+    with pytest.raises(ValueError, match="b is -999 in row 1"):
+        study.coefficients("y ~ b")
