@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, wraps
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -196,12 +196,13 @@ class Model:
         return not self.cautions
 
     def require_penalized(self, quantity: str) -> PenalizedFit:
-        if not isinstance(self.fit, PenalizedFit):
+        """Return the fit, for an answer that needs a likelihood and terms. Others are refused."""
+        if not self.fit.terms:
             raise UnavailableError(
                 f"This {self.call.method.name} fit has no {quantity}: only llsr with "
                 "form='penalized' has a likelihood and separate terms. See marginal_effects()."
             )
-        return self.fit
+        return cast(PenalizedFit, self.fit)
 
     def require_leverage(self, quantity: str) -> Fit:
         return self.fit if self.fit.has_leverage else self.require_linear(quantity)

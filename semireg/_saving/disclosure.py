@@ -104,8 +104,11 @@ def _span(terms: Sequence[Term], x: Floats, weights: Floats) -> Floats:
 
 
 def _misses(fit: Fit, predicted: Floats) -> Floats:
-    """Return the residuals. An interval is missed by the distance to its middle."""
-    return fit.sample.residuals(predicted) if fit.family.classes else fit.sample.y - predicted
+    """Return each label less its prediction. An interval is its middle, and a class indicators."""
+    y = fit.sample.y
+    if fit.family.classes:
+        y = np.eye(len(fit.family.classes))[y.astype(np.intp)]
+    return y - predicted
 
 
 def _size(residuals: Floats) -> float:

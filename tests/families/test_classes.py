@@ -173,6 +173,8 @@ def test_adjusted_means_are_probabilities(fit):
 
 @pytest.mark.parametrize("data", [True, False])
 def test_saving(fit, data, tmp_path):
+    if not data:  # a plain formula's basis holds rows, and is refused
+        fit = llsr("tree ~ s(x, k=6) + g", SOME, family=fit.settings["family"])
     fit.save(tmp_path / "fit", data=data)
     ours, loaded = (one.get_prediction(ROWS[:9]) for one in (fit, load(tmp_path / "fit")))
     pd.testing.assert_frame_equal(loaded.conf_int(), ours.conf_int())

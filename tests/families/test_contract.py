@@ -45,6 +45,8 @@ def draw(family, eta, parameters, weights, rng):
     if family.classes:
         below = family.predicted(eta).cumsum(axis=1)[:, :-1]
         return (below < rng.uniform(size=(len(eta), 1))).sum(axis=1).astype(float)
+    if family.name == "square_root":
+        return rng.normal(eta, np.sqrt(parameters[0] / weights)).clip(0) ** 2
     mean = family.predicted(eta)
     scale = family.scales(eta, parameters) if eta.ndim > 1 else np.r_[parameters, 1][0]
     if family.name == "tweedie":
@@ -61,6 +63,8 @@ def case(request):
     family, rng = CASES[request.param], np.random.default_rng(0)
     eta = rng.uniform(0.3, 1.2, (ROWS, len(family.predictors))).squeeze()
     eta.reshape(ROWS, -1)[:, 1:] -= 1
+    if family.name == "square_root":
+        eta += 3  # a root below 0 is a label of 0, which least squares does not allow for
     parameters = np.array([0.3, 1.4, 1.0])[: len(family.parameter_names)]
     ones = np.ones(ROWS)
     weights = rng.integers(1, 4, ROWS) * ones if family.has_scale or family.is_binary else ones

@@ -92,7 +92,7 @@ def test_the_attempt_would_succeed_on_a_file_that_is_refused(tmp_path, monkeypat
     ],
 )
 def test_a_refusal_names_its_cause(formula, cause, tmp_path):
-    df = table(80).assign(rare=lambda df: df.f.where(df.index > 0, "a single row"))
+    df = table(70).assign(rare=lambda df: df.f.where(df.index > 0, "a single row"))
     with pytest.raises(UnavailableError, match=cause):
         llsr(formula, df).save(tmp_path / "fit.semireg", data=False)
 
