@@ -98,7 +98,7 @@ class Assembly:
         effects = 1 + (sites.counts - 1) * self.site_correlation
         labels = labels._replace(weights=labels.weights / effects[sites.of_row])
         likelihood = Likelihood(sample.likelihood, labels, self.offset(self.x))
-        likelihood.repeats = (sites.counts - 1) @ (1 - (1 - self.site_correlation) / effects)
+        likelihood.repeats = float((sites.counts - 1) @ (1 - (1 - self.site_correlation) / effects))
         return likelihood
 
     def layout(self, joint: Sequence[Term] = ()) -> Layout:

@@ -7,6 +7,7 @@ model is the same, and the coefficients are reported for the columns as they wer
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import TypeGuard
 
 import numpy as np
 from scipy import linalg
@@ -20,7 +21,7 @@ EXACTLY = 1e-10  # below this it is rounding error, and the labels do not determ
 LEFT_IN = 10.0  # an earlier column's part stays, unless it is this many times what is new
 
 
-def decorrelated(terms: Sequence[Term], intercept: Sequence[Term], x: Floats) -> list[Term]:
+def decorrelated(terms: Sequence[Term], intercept: Sequence[BasisTerm], x: Floats) -> list[Term]:
     """Replace each of the linear ``terms`` that is nearly collinear at the labeled rows ``x``."""
     plain = [*intercept, *(term for term in terms if _is_one_column(term))]
     if len(plain) <= len(intercept):
@@ -34,10 +35,10 @@ def decorrelated(terms: Sequence[Term], intercept: Sequence[Term], x: Floats) ->
 
     # Each column of `combinations` gives a replaced column from the written ones.
     combinations = np.eye(len(plain))
-    replaced = {}
+    replaced: dict[Term, Term] = {}
     for j in range(len(intercept), len(plain)):
         new = abs(triangle[j, j])
-        if new >= NEARLY * max(np.linalg.norm(triangle[:, j]), 1):
+        if new >= NEARLY * max(float(np.linalg.norm(triangle[:, j])), 1.0):
             continue
         shares = linalg.solve_triangular(triangle[:j, :j], triangle[:j, j], check_finite=False)
         shares[np.abs(shares) * np.linalg.norm(triangle[:j, :j], axis=0) < LEFT_IN * new] = 0
@@ -47,7 +48,7 @@ def decorrelated(terms: Sequence[Term], intercept: Sequence[Term], x: Floats) ->
     return [replaced.get(term, term) for term in terms]
 
 
-def _is_one_column(term: Term) -> bool:
+def _is_one_column(term: Term) -> TypeGuard[BasisTerm]:
     return isinstance(term, BasisTerm) and term.size == len(term.reads) == 1
 
 
@@ -56,13 +57,13 @@ def _triangle(terms: Sequence[Term], x: Floats) -> Floats:
     triangle = np.zeros((len(terms), len(terms)))
     for at in blocks(len(x), len(terms), max(2**19, 4 * len(terms) ** 2)):
         rows = np.hstack([term.columns(x[at]) for term in terms])
-        triangle = np.linalg.qr(np.vstack([triangle, rows]), mode="r")
+        triangle = linalg.qr(np.vstack([triangle, rows]), mode="r")[0][: len(terms)]
     return triangle / np.sqrt(len(x))
 
 
 def _combined(terms: Sequence[BasisTerm], shares: Floats, constants: int) -> Term:
     """Build the last term anew as a combination of all, of which the first ``constants`` are 1."""
-    used = [j for j in np.flatnonzero(shares) if j >= constants]
+    used = [j for j in np.flatnonzero(shares).tolist() if j >= constants]
     maps = [terms[j].coordinates for j in used]
     slopes = shares[used] * np.array([part.matrix[0, 0] for part in maps])
     center = np.concatenate([part.center for part in maps])

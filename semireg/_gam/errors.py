@@ -148,7 +148,7 @@ class PosteriorErrors(ErrorModel):
     # The fit at each of many rows
 
     def _terms_read(self, gradient: Floats) -> list[Term]:
-        is_read = gradient.any(axis=(0, 1))
+        is_read = np.asarray(gradient.any(axis=(0, 1)))
         is_read[0] = True
         return [t for t in self._terms if t.predictor < len(is_read) and is_read[t.predictor]]
 

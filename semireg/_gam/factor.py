@@ -150,7 +150,7 @@ class Factor:
         """Average the diagonal blocks of H over linear predictors that have the same terms."""
         assert layout.shared_places is not None
         blocks = (self.root[:, places] for places in layout.shared_places)
-        return sum(block.T @ block for block in blocks) / np.float64(layout.predictors)
+        return np.asarray(sum(block.T @ block for block in blocks)) / layout.predictors
 
     def squared_reductions(self, shares: Floats, precisions: Floats, start: int) -> Floats:
         """Give S (M * M) S' for ``shares`` S of the coefficients from ``start`` on.

@@ -103,7 +103,7 @@ class PenalizedFit(Fit):
 
         self.posteriors = list(map(_settled, posteriors))
         self.mixture = [(m.weight, p) for m, p in zip(members, self.posteriors, strict=True)]
-        self.heaviest = self.leader = self.posteriors[0]
+        self.heaviest = self.posteriors[0]
         self.converged = all(posterior.converged for posterior in self.posteriors)
         self.scale = self.family.scale(self.parameters)
 

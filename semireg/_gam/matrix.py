@@ -58,6 +58,7 @@ class ModelMatrix:
         if self._whole is not None:
             return self._whole.take(rows)
         if self._shared is not None:
+            assert self.layout.shared_places is not None
             columns = np.argsort(self.layout.shared_places, axis=None) % self._shared.shape[1]
             return MatrixRows(None, self._shared[rows].take(columns, axis=1))
         known = {term.source: form.columns(rows) for term, form in self._compact.items()}
