@@ -94,7 +94,9 @@ def beyond(runs: int = 30) -> None:
             y = draw(np.random.default_rng(seed), mean(0.4 * (years - 2018)))
             fit = llsr("y ~ year", pd.DataFrame({"year": years, "y": y}), family=family)
             band = fit.get_prediction({"year": later}).conf_int()
-            found[family].append(dict(zip(later, held(band, mean(0.4 * (later - 2018))), strict=True)))
+            found[family].append(
+                dict(zip(later, held(band, mean(0.4 * (later - 2018))), strict=True))
+            )
     show_means(found)
 
 
@@ -114,7 +116,9 @@ def _text_errors(table: pd.DataFrame, family: str, labels: int) -> dict[str, flo
 
     def ours(columns: list[str]) -> float:
         fit = llsr("y ~ .", table[columns].assign(y=table.y[:labels]), family=family)
-        values = np.asarray(fit.predict(which="class") if family == "multinomial" else fit.predict())
+        values = np.asarray(
+            fit.predict(which="class") if family == "multinomial" else fit.predict()
+        )
         return error(values > 0.5 if family == "binomial" else values)
 
     embedding, proxy = table[EMBEDDING].to_numpy(), pd.get_dummies(table[["proxy"]]).to_numpy(float)
@@ -135,7 +139,9 @@ def texts(folder: Path, runs: int = 4) -> None:
                 rows.append({"task": name, "labels": labels} | _text_errors(table, family, labels))
     table = pd.DataFrame(rows).groupby(["task", "labels"]).mean()
     best = table[["embedding", "proxy", "both"]].min(axis=1)
-    ratios = pd.DataFrame({"alone": table.llsr / table.embedding, "both": table["llsr, both"] / best})
+    ratios = pd.DataFrame(
+        {"alone": table.llsr / table.embedding, "both": table["llsr, both"] / best}
+    )
     show(table.join(ratios, rsuffix=", ratio"))
     show_ratios("Over the best peer", ratios.stack().rename(index=str))
 

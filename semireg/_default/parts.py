@@ -8,10 +8,11 @@ one ridge penalty for them all, and in place of curves it has functions on its n
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
+from semireg._core.fit import column_limits
 from semireg._default.models import VARIANTS, view_of
 from semireg._default.prior import Part
 from semireg._default.settings import MemberSettings
@@ -28,7 +29,7 @@ from semireg._gam.term import BasisTerm, CoordinateMap, Penalty
 from semireg._geometry.log_scale import LogScale
 from semireg._geometry.metric import Metric
 from semireg._geometry.views import View
-from semireg._utils.types import Ints
+from semireg._utils.types import Floats, Ints
 
 COSINES = 10  # in the curve of one column
 DETAIL = (np.arange(1, COSINES + 1) / 2.5) ** 6  # the square of each one's third derivative
@@ -36,15 +37,17 @@ SURFACE = Penalty("surface", "roughness")
 
 
 class PriorTerms:
-    """The terms for the plain columns. Each is built once, so that members can share it.
-
-    ``parts`` says which part of the prior each penalty that has been built stands for.
-    """
+    """The terms for the plain columns. Each is built once, so that members can share it."""
 
     def __init__(self, assembly: Assembly) -> None:
         self.assembly = assembly
-        self.parts = {kind: Part(kind) for kind in ("whitened", "size", "roughness")}
-        self._built: dict[Hashable, list[BasisTerm]] = {}
+        self._surfaces: dict[Hashable, list[BasisTerm]] = {}
+
+    @cached_property
+    def parts(self) -> dict[str, Part]:
+        """Which part of the prior each penalty that has been built stands for."""
+        shared = {kind: Part(kind) for kind in ("whitened", "size", "roughness")}
+        return self.joint.columns.predictors.kept("parts of the prior", lambda: shared)
 
     @property
     def joint(self) -> JointSmooth:
@@ -72,7 +75,8 @@ class PriorTerms:
         if variant.surface:
             terms += self._once(("diffusions", variant.view), lambda: self._diffusions(view))
         if variant.whitened and self.joint.count > 1:
-            terms.append(self._whitened)
+            whitened = self.joint.views.whitened
+            terms += self._once("whitened", lambda: [self._ridge_regression("whitened", whitened)])
         return terms
 
     def surface(self, settings: MemberSettings) -> list[BasisTerm]:
@@ -80,12 +84,13 @@ class PriorTerms:
         if settings.plane_settings or not VARIANTS[settings.metric.name].surface:
             return []
         key = (settings.metric, settings.landmarks)
-        return self._once(key, lambda: [self._kernel_surface(settings)])
+        if key not in self._surfaces:
+            self._surfaces[key] = [self._kernel_surface(settings)]
+        return self._surfaces[key]
 
     def _once(self, key: Hashable, build: Callable[[], Iterable[BasisTerm]]) -> list[BasisTerm]:
-        if key not in self._built:
-            self._built[key] = list(build())
-        return self._built[key]
+        """Keep terms that need no label with the predictors, where every refit finds them."""
+        return self.joint.columns.predictors.kept(key, lambda: list(build()))
 
     def _kernel_surface(self, settings: MemberSettings) -> BasisTerm:
         """Build a surface that is exact at the labels if they are few, or else at landmarks."""
@@ -115,7 +120,7 @@ class PriorTerms:
         columns = self.joint.columns
         matrix = metric.matrix[:, which]
         read = np.flatnonzero(matrix.any(axis=1))
-        low, high = (limit[read] for limit in columns.limits)
+        low, high = (limit[read] for limit in self._limits)
         if is_line:
             low, high = np.outer([-np.inf, np.inf], np.ones(len(read)))
         log_scale = None
@@ -124,6 +129,10 @@ class PriorTerms:
             low, high = log_scale.within_poles(low, high)
         center = columns.center[read]
         return CoordinateMap(columns.columns[read], center, matrix[read], (low, high), log_scale)
+
+    @cached_property
+    def _limits(self) -> tuple[Floats, Floats]:
+        return column_limits(self.joint.columns.predictors, np.zeros(0, np.intp))
 
     def _straight(self, coordinates: CoordinateMap, penalties: list[Penalty]) -> BasisTerm:
         slopes = Plane(np.arange(coordinates.matrix.shape[1] + 1) > 0)
@@ -138,10 +147,6 @@ class PriorTerms:
         frame = self.joint.views.frame
         standardized = frame.metric("", np.eye(len(frame.term)))
         return self._ridge_regression("straight", standardized, self.joint.count)
-
-    @cached_property
-    def _whitened(self) -> BasisTerm:
-        return self._ridge_regression("whitened", self.joint.views.whitened)
 
     def _lines(self, view: View) -> Iterator[BasisTerm]:
         """Build a line in each term, and one more in each logged column as it was before."""
@@ -164,8 +169,7 @@ class PriorTerms:
         for term in view.blocks:
             name = f"diffusion: {view.names[term]}"
             coordinates = self._coordinates(view.metric, np.flatnonzero(view.term == term))
-            points = coordinates.apply(columns.rows)
-            basis = columns.predictors.kept(name, partial(build_diffusion, points))
+            basis = build_diffusion(coordinates.apply(columns.rows))
             if basis is not None:
                 self.parts[name] = Part("diffusion", term)
                 penalty = Penalty(name, "curve", np.ones(basis.size))

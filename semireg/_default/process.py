@@ -21,7 +21,7 @@ from semireg._utils.runtime import heartbeat
 from semireg._utils.types import Floats
 
 MODE_STEPS = 12
-MODE_TOLERANCE = 0.05  # in log posterior; a mode stands for a draw, so it need not be exact
+MODE_TOLERANCE = 0.25  # in log posterior; a mode stands for a draw, so it need not be exact
 CHEAP_LABELS = 400  # with more, a step is dear, so it must promise more
 STEP_CUTS = (1, 3, 9, 27)  # divide a step in turn, until one lowers the cost
 SHARP_RATES = (30.0, 1000.0)  # are tried for each term by itself

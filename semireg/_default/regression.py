@@ -81,17 +81,10 @@ class Regression:
         return self._search(model, self._process(model))
 
     def draws(self, best: ModelFit, pairs: int) -> list[ModelFit]:
-        """Draw from a model's posterior, by moving the centre of its prior."""
+        """Draw from a model's posterior: move the centre of its prior, and follow the mode."""
         centers = fixed_draws(pairs, len(best.mode.normals)) if pairs else []
-        return [self._draw(best, center) for center in centers]
-
-    def _draw(self, best: ModelFit, center: Floats) -> ModelFit:
-        """Start afresh, so that draws find different modes, unless that is worse than ``best``."""
-        fresh = self._search(best.model, best.process, center)
-        normals = best.mode.normals
-        if fresh.evidence > best.evidence + center @ normals - center @ center / 2:
-            return fresh
-        return self._search(best.model, best.process, center, start=normals)
+        start = best.mode.normals
+        return [self._search(best.model, best.process, center, start) for center in centers]
 
     def noise_variance(self, mode: Mode) -> float:
         """Give a mode's noise variance in the response's units, for a label of weight 1."""

@@ -9,7 +9,7 @@ from semireg._utils.types import Floats
 COMPARED_LABELS = 400  # with more, the models compete on this many, and the best one's mode is kept
 LEARNING_LABELS = 1200  # its lengths come from this many, and then its variances from all
 GROUP_RUN = 20  # those labels come in runs of this many from a group, so that both scales show
-MOST_PAIRS = 4  # of draws from the posterior
+MOST_PAIRS = 3  # of draws from the posterior
 PAIRS_TIMES_LABELS = 600  # at most, since more labels make the draws dearer and more alike
 MOST_CURVES = 40  # with more numeric columns than this, none has a curve of its own
 SPREAD_ROWS = 100  # where a surface is nearly exact too, so its variance holds away from labels

@@ -10,6 +10,9 @@ the error S(x) y - f(x) is
 three independent parts, whose variances add. Past ``FEATURE_LABELS`` labels, the features come
 from that many of them, the rest at the others counts as noise, and the noise is sketched by random
 probes. Where labels come in groups, the noise has a part that each group shares.
+
+Far beyond the data the fit levels off, and the truth may not. So one more part of the error is the
+labels' least-squares trend, continued from there and multiplied by a standard normal.
 """
 
 from collections.abc import Iterator
@@ -98,6 +101,10 @@ class MaternErrors(SmootherErrors):
         noise += np.maximum(prior.signal - (features**2).sum(axis=1), 0)
         probes = probe_matrix(space, np.arange(len(x)), FEATURE_LABELS).toarray()
         columns = np.hstack([features, probes * np.sqrt(noise)[:, None], self._by_group(sample)])
+        columns = np.column_stack([columns, np.zeros(len(x))])  # the last is for the trend
+        self._clamp = fit.clamp
+        centered = x[some] - x[some].mean(axis=0)
+        self._trend = np.linalg.lstsq(centered, sample.response[some], rcond=None)[0]
         self._width = columns.shape[1]
         self._smoothed = [fit.bind(columns[:, part]) for part in fit.column_batches(self._width)]
         self._label_columns = columns[some]
@@ -134,6 +141,7 @@ class MaternErrors(SmootherErrors):
         loadings = self._smooth(x)
         features = self._features(x)
         loadings[:, : features.shape[1]] -= features
+        loadings[:, -1] = (x - self._clamp(x)) @ self._trend
         return loadings, features
 
     def _blocks(self, rows: int) -> Iterator[slice]:

@@ -129,3 +129,13 @@ def test_one_wild_unlabeled_value_is_remarked_and_leaves_the_other_rows_alone():
     assert (wild.fittedvalues - clean.fittedvalues).drop(4).std() < 0.2 * air.ozone.std()
     errors = wild.get_prediction().se_mean
     assert errors[4] > 5 * errors.median()
+
+
+@pytest.mark.parametrize("form", ["paper", "local"])
+def test_a_local_fit_levels_off_and_its_band_holds_the_trend(form):
+    year = np.repeat(np.arange(2015, 2021), 10)
+    df = pd.DataFrame({"year": year, "y": np.random.default_rng(0).normal(3 * (year - 2015))})
+    later = pd.DataFrame({"year": [2025, 2030, 2050]})
+    band = llsr("y ~ year", df, form=form).get_prediction(later).conf_int()
+    assert (3 * (later.year - 2015)).between(band.lower, band.upper).all()
+    assert (np.diff(band.upper - band.lower) > 0).all()
