@@ -55,7 +55,7 @@ def _reported(fit: PenalizedFit) -> tuple[Reported, dict[Term, Floats]]:
         values.append(sum(parts, np.zeros(len(its_names))))
     reported = fit.family.reported(names, np.concatenate(values), fit.parameters)
     ends = np.cumsum([len(its_names) for its_names in names])
-    loadings = {}
+    loadings: dict[Term, Floats] = {}
     for slopes, its_rows in zip(np.split(reported.slopes, ends[:-1], axis=1), rows, strict=True):
         loadings |= {term: slopes @ row for term, row in its_rows.items()}
     return reported, loadings

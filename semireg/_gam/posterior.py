@@ -148,7 +148,7 @@ class Posterior:
     def wishart_df(self, rows: MatrixRows) -> float:
         """Find the df of a Wishart matrix that is as unsure as the `covariance` of these rows.
 
-        It matches their total variance, as in the test of Pustejovsky and Tipton (2018).
+        It matches their total variance, for a Hotelling test like that of R's clubSandwich.
         """
         count = len(rows.dense)
         solved = self.factor.solve(rows.transposed_times(np.eye(count)))

@@ -127,7 +127,7 @@ def robust_smooth_test(
         residuals = grouped.residuals[directions.rows]
         residuals = residuals + np.einsum("gk,gkm->gm", corrections, directions.on_rows)
         by_group.append(np.einsum("gm,gmj->gj", residuals, columns) / np.sqrt(null.scale))
-        from_prior -= np.tensordot(columns, columns, [(0, 1), (0, 1)])
+        from_prior -= np.tensordot(columns, columns, ((0, 1), (0, 1)))
     scores = np.vstack(by_group)
     covariance = scores.T @ scores + from_prior
     squares = (scores**2).sum(axis=1)
@@ -154,7 +154,7 @@ def _components(problem: WorkingProblem, parts: Sequence[BasisTerm]) -> Componen
         return None
     has_plane = any(isinstance(part.basis, Plane) for part in parts)
     weights = np.concatenate([_weights(part, has_plane) for part in parts])
-    count = min(np.count_nonzero(weights), max(1, posterior.count // 2))
+    count = min(int(np.count_nonzero(weights)), max(1, posterior.count // 2))
     tested = np.argsort(-weights, kind="stable")[:count]
     columns = problem.positions(parts)[tested]
     scores = problem.scores(columns, parts[0].label)

@@ -2,7 +2,7 @@
 
 A residual is smaller than its error: with the leverage h in the mean, it has only 1 - h df. Adding
 h to the score of the log spread gives the REML estimates, and a label's information is cut by the
-same share (Smyth and Verbyla's approximation).
+same share.
 
 A level with one label then says nothing of its spread, and one with two tied labels says that it
 is 0. So a spread that has too few df is made up to `LEAST_DF` by a normal prior on its log, about

@@ -15,6 +15,7 @@ from semireg._model.model import Model
 from semireg._saving.archive import PathLike, reporting_damage
 from semireg._saving.old_formats.files import old_fit, old_frame
 from semireg._saving.old_formats.formulas import respelt
+from semireg._saving.old_formats.sandwich import keep_old_sandwiches
 from semireg._saving.outline import outlined_model
 from semireg._saving.probes import (
     FUNCTION_PROBE,
@@ -49,6 +50,8 @@ def read_model(
     if "outline" in saved:
         return _model_without_data(path, saved, call, namespace)
     model = _model_with_data(path, saved, call, namespace)
+    if saved.get("has_old_sandwich") and model.fit.cov_type != "nonrobust":
+        keep_old_sandwiches(model.require_penalized("sandwich"))
     is_same_code = saved.get("release") == __version__
     was_solved_again = not model.fit.terms
     if was_solved_again or not is_same_code:

@@ -57,6 +57,7 @@ def upgraded(content: Parts, version: int) -> Parts:
         ]
     if version == 3:
         content["design"] = upgraded_design(content["design"])
+    content["has_old_sandwich"] = version <= 3
     digests = (content.get("outline") or {}).get("digests", {})
     if ("meats",) in digests:  # these sandwiches have no df of their own
         digests["sandwiches",] = [(meat,) for meat in digests.pop(("meats",))]
