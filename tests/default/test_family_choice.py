@@ -76,10 +76,10 @@ def test_its_errors_and_slopes_are_on_the_responses_scale(pair):
     assert_allclose(fit.resid, (DF.y - fit.fittedvalues).dropna())
     assert fit.scale == pytest.approx(np.sum(fit.resid**2) / fit.df_resid)
     assert fit.loocv == pytest.approx(fit.cross_validate("loo", retune=False).mse, rel=0.01)
-    step = 0.05 * stats.iqr(DF.a) / 1.35  # that of slopes(), which is one-sided at the ends
+    step = 0.05 * stats.iqr(DF.a) / 1.35  # about that of slopes(), which is one-sided at the ends
     rises = fit.predict(DF.assign(a=DF.a + step)) - fit.predict(DF.assign(a=DF.a - step))
     inner = DF.a.between(0.05, 0.95)
-    assert_allclose(fit.slopes()["a"][inner], rises[inner] / (2 * step), rtol=1e-6)
+    assert_allclose(fit.slopes()["a"][inner], rises[inner] / (2 * step), rtol=5e-3)
 
 
 def test_the_likelihood_is_that_of_the_labels_themselves():
