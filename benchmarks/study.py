@@ -331,7 +331,8 @@ def texts(folder: Path, runs: int = 30, labels: int = 100) -> None:
     """
     lines = {}
     for name in "amazon", "movie", "emobank":
-        table = pd.read_parquet(folder / f"texts_{name}.parquet").astype({"y": float})
+        table = pd.read_parquet(folder / f"texts_{name}.parquet").copy()
+        table["y"] = table.y.astype(float)
         table["z"] = stats.zscore(table.y) + np.random.default_rng(0).normal(size=len(table))
         slopes = pd.DataFrame(each(partial(_label_as_predictor, table, labels), range(runs)))
         lines[name] = {**_scores(slopes), "width": stats.gmean(slopes.width)}

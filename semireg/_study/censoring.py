@@ -16,6 +16,7 @@ from semireg._utils.exceptions import UnavailableError
 from semireg._utils.types import Floats, Ints
 
 SKEW_LEVEL = 0.002  # of the test that refuses the normal model
+SUSPECT_LEVEL = 0.2  # if all labels are positive, yet the fit expects the hidden to be negative
 HARMLESS = 0.01  # values that are hidden by less than this share of the labels' variance
 
 
@@ -52,12 +53,13 @@ class CensoredLabels:
         return bool(self.latent.variances.mean() > HARMLESS * self.latent.means.var())
 
     def require_normal(self) -> None:
-        if self.matter and self._skew_p_value < SKEW_LEVEL:
+        is_odd = self.values.min() > 0 > self.latent.means[self.lower < self.upper].mean()
+        if self.matter and self._skew_p_value < (SUSPECT_LEVEL if is_odd else SKEW_LEVEL):
             raise UnavailableError(
                 f"The labels of {self.model.frame.design.response} are too skewed for normal "
                 f"errors (p = {self._skew_p_value:.1g}), so the fit cannot say what the censored "
                 "values are, and their mean would be biased. Fit interval(log(lo), log(hi)), ask "
-                "for a share or a quantile, or bound the mean by fitting each end of the intervals."
+                "for a share or a quantile, or close the open intervals, as with a lower end of 0."
             )
 
     def added_variance(self, labels: Ints, weights: Floats) -> float:

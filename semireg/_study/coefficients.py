@@ -8,6 +8,7 @@ import pandas as pd
 
 from semireg._families import Family, Labels, read_family
 from semireg._formula import STAND_IN, Design, listing, product_text
+from semireg._formula.wording import quoted
 from semireg._study import intervals
 from semireg._study.answers import ASSISTED, CENSUS, LABELS_ALONE, NO_ESTIMATE, Answers, Precision
 from semireg._study.equations import ALIASED, Score
@@ -35,7 +36,12 @@ def coefficients(survey: Survey, formula: str, named: Any, precision: Precision)
             f"linear in the response; got {named!r}."
         )
     left, right = sides_of(formula)
-    response = Quantity(survey, left or None, "formula")
+    is_response = not left or left == sides_of(survey.call.formula)[0]
+    response = Quantity(survey, None if is_response else left, "formula")
+    if response.has_classes and named == "binomial":
+        classes = survey.measurement(str(response.column)).values.categories.tolist()
+        if len(classes) == 2:  # the second is the success, as in a fit
+            response = Quantity(survey, f"{quoted(response.name)} == {classes[1]!r}", "formula")
     if survey.response.censored and response.name == survey.response.name:
         survey.response.censored.model.require_exact("An estimate of coefficients")
     header = [name for name in survey.fit_table if name not in response.variables]

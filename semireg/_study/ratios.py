@@ -225,7 +225,7 @@ def _with_intervals(
     is_flat &= answers.methods != CENSUS
     if is_flat.any():
         answers = without_errors(answers, is_flat)
-    if not is_response:
+    if not is_response or family.class_kind:
         return answers
     return replace(
         answers, ends=answers.table[["conf_low", "conf_high"]].to_numpy().clip(*family.limits)

@@ -73,7 +73,8 @@ def with_labels(survey: Survey, given: Any, replaces: bool) -> Survey:
     orphans = ~has_id & ~sheet[names].map(_is_blank).all(axis=1).to_numpy()
     if orphans.any():
         raise ValueError(
-            f"The sheet has a label but no id in {describe_rows(sheet.index, orphans)}."
+            f"The sheet has a label but no id in {describe_rows(sheet.index, orphans)}. If that "
+            "row holds units, read the file with skiprows=[1]."
         )
     sheet, keys = sheet[has_id], keys[has_id]
     rows = _matched_rows(survey, keys)
@@ -131,7 +132,7 @@ def _read_sheet(survey: Survey, given: Any) -> tuple[pd.DataFrame, pd.DataFrame]
         ]
     if len(wanted) == width and set(wanted) <= set(header):
         return sheet.drop(columns=wanted), sheet[wanted]
-    if set(wanted) <= {*header, *sheet.index.names} and wanted:
+    if set(wanted) <= {*header, *sheet.index.names} and len(wanted) == width:
         whole = sheet.reset_index()
         return whole.drop(columns=wanted), whole[wanted]
     is_counted = isinstance(sheet.index, pd.RangeIndex) and len(header) > 1 and survey.ids

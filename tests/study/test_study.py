@@ -322,3 +322,32 @@ def test_a_studys_fit_keeps_the_design_even_in_a_file_and_beside_a_dot(tmp_path)
     study.fit.save(tmp_path / "fit")
     assert study.fit.estimate_mean().estimate == mean.estimate
     assert load(tmp_path / "fit").estimate_mean().labels_only == pytest.approx(mean.labels_only)
+
+
+def test_a_code_for_a_missing_label_is_no_label():
+    table = TABLE[["x"]].assign(y=Y.iloc[:30])
+    with pytest.warns(SemiregWarning, match="-999"):
+        coded = Study("y ~ linear(x)", table.fillna(-999))
+    assert_frame_equal(coded.data, table)
+
+
+def test_ratings_have_a_mean_and_two_classes_a_logistic_regression():
+    rating = (Y - 10).round().clip(-1, 1) - 1
+    study = Study("y ~ linear(x)", TABLE, family="ordinal")
+    sheet = study.draw(40)
+    study.record(sheet.assign(y=rating, grade=LABELS.grade))
+    mean = study.mean().to_frame().iloc[0]
+    assert mean.conf_low < rating.mean() < mean.conf_high < 0
+    tables = (
+        study.coefficients(f"{left} ~ kind", family="binomial")
+        for left in ("grade", "I(grade == 'low')")
+    )
+    assert_frame_equal(*(each.to_frame() for each in tables))
+
+
+def test_an_index_of_several_levels_serves_as_the_id():
+    index = pd.MultiIndex.from_arrays([TABLE.region, TABLE.index])
+    study = Study("y ~ x", TABLE.set_axis(index))
+    labels = Y.set_axis(index)[study.draw(5).index]
+    study.record(labels)
+    assert study.data.y.dropna().to_dict() == labels.to_dict()
