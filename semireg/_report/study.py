@@ -87,7 +87,7 @@ class StudyEstimates(Printable):
         factors = [str(name) for name in answers.index.names if name not in (PLANNED, "quantile")]
         table = answers.table
         if table.index.nlevels > 1:  # a plot runs across its last level
-            order = sorted(table.index.names, key=lambda name: name in answers.compared)
+            order = sorted(map(str, table.index.names), key=lambda name: name in answers.compared)
             table = table if answers.contrasts else table.reorder_levels(order)
         return EstimateTable(
             table, answers.title, answers.alpha, answers.contrasts, None, answers.adjust, factors

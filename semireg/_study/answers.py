@@ -93,7 +93,11 @@ class Answers:
         ends = self.ends
         if ends is None:
             ends = self.values[:, None] + np.outer(reach * self.std_errors, [-1, 1])
-        columns = {"estimate": self.values, "std_error": self.std_errors, "df": self.df}
+        columns: dict[str, Any] = {
+            "estimate": self.values,
+            "std_error": self.std_errors,
+            "df": self.df,
+        }
         columns |= {"conf_low": ends[:, 0], "conf_high": ends[:, 1]}
         columns |= {"labels_only": self.labels_only, "labels": self.labels, "method": self.methods}
         return pd.DataFrame(columns | tests, self.index)
@@ -161,7 +165,7 @@ class Answers:
         index = pd.MultiIndex.from_frame(keys) if keys.shape[1] > 1 else pd.Index(keys[name])
         contrasts = (*(each for each in self.contrasts if each in keys), name)
         combined = self._combined(sparse.vstack(blocks, "csr"), index)
-        compared = [each for each in keys if each not in contrasts]
+        compared = [each for each in keys.columns if each not in contrasts]
         return replace(combined, compared=compared, contrasts=contrasts, adjust=adjust)
 
     def _across(self, across: Any) -> list[str]:
@@ -198,16 +202,18 @@ def product_index(first: pd.Index, second: pd.Index) -> pd.Index:
     """Cross two indexes, keeping the order of their levels. An unnamed one has a single row."""
     if first.names == [None] or second.names == [None]:
         return first if second.names == [None] else second
-    first, second = (
-        each if isinstance(each, pd.MultiIndex) else _as_multi(each) for each in (first, second)
-    )
-    codes = [np.repeat(each, len(second)) for each in first.codes]
-    codes += [np.tile(each, len(first)) for each in second.codes]
-    return pd.MultiIndex(
-        [*first.levels, *second.levels], codes, names=[*first.names, *second.names]
-    )
+    levels: list[Any] = []
+    codes: list[Any] = []
+    pairs = np.divmod(np.arange(len(first) * len(second)), len(second))
+    for index, places in zip((first, second), pairs, strict=True):
+        index_levels, index_codes = _levels_and_codes(index)
+        levels += index_levels
+        codes += [each[places] for each in index_codes]
+    return pd.MultiIndex(levels, codes, names=[*first.names, *second.names])
 
 
-def _as_multi(index: pd.Index) -> pd.MultiIndex:
+def _levels_and_codes(index: pd.Index) -> tuple[list[Any], list[Any]]:
+    if isinstance(index, pd.MultiIndex):
+        return list(index.levels), list(index.codes)
     codes, levels = pd.factorize(index)
-    return pd.MultiIndex([levels], [codes], names=[index.name])
+    return [levels], [codes]

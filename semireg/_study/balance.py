@@ -68,7 +68,7 @@ def _terms(design: Design, data: pd.DataFrame, with_groups: bool) -> Iterator[tu
             values = np.where(np.isnan(values), np.nanmean(values), values)
             yield name, 1970 + values / 365.25 if design.variable_kinds[name] == "date" else values
         if column.hasnans:
-            yield f"{name}[missing]", column.isna().to_numpy(float)
+            yield f"{name}[missing]", column.isna().to_numpy().astype(float)
 
 
 def _p_values(values: Floats, is_labeled: Bools, strata: Ints) -> Floats:

@@ -44,8 +44,8 @@ def coefficients(survey: Survey, formula: str, named: Any, precision: Precision)
             response = Quantity(survey, f"{quoted(response.name)} == {classes[1]!r}", "formula")
     if survey.response.censored and response.name == survey.response.name:
         survey.response.censored.model.require_exact("An estimate of coefficients")
-    header = [name for name in survey.fit_table if name not in response.variables]
-    header += [name for name in survey.data if name not in header and name in right]
+    header = [name for name in survey.fit_table.columns if name not in response.variables]
+    header += [name for name in survey.data.columns if name not in header and name in right]
     parsed = reading_for(survey).parse(f"{STAND_IN} ~ {right}", [STAND_IN, *header])
     variables = parsed.columns_in([STAND_IN, *header])[1]
     if not variables and not parsed.is_mean:  # its own error names the column that is meant

@@ -35,7 +35,7 @@ FEW_VALUES = 12  # labels that take no more values than this are a scale, such a
 class Folds(NamedTuple):
     """Which fold's fit predicts which row. The arrays have an entry for each such pair."""
 
-    count: int
+    size: int  # the number of folds
     of_labels: Ints  # each label's fold; -1 for one that was not drawn, which every fit sees
     rows: Ints
     folds: Ints
@@ -110,7 +110,7 @@ def cross_predict(
     Any prediction that ignores the fold's own labels is valid. So where there is no model, or its
     fit fails or gives no number, the mean of the other labels serves.
     """
-    weights = design.weights * (folds.of_labels != np.arange(folds.count)[:, None])
+    weights = design.weights * (folds.of_labels != np.arange(folds.size)[:, None])
     predicted = divided(weights @ labels, weights.sum(axis=1, keepdims=True))[folds.folds]
     if model is None:
         return predicted
@@ -118,7 +118,7 @@ def cross_predict(
     places = np.cumsum(model.kept) - 1
     sample_labels = np.flatnonzero(model.kept)[model.sample.labeled]
     pairs, jobs = [], []
-    for fold in range(folds.count):
+    for fold in range(folds.size):
         hidden = np.flatnonzero(np.isin(sample_labels, design.labeled[folds.of_labels == fold]))
         pairs.append(np.flatnonzero((folds.folds == fold) & model.kept[folds.rows]))
         jobs.append((model.estimator, model.sample, hidden, places[folds.rows[pairs[-1]]]))

@@ -66,7 +66,7 @@ class Declaration:
         if probability is not None and keyword not in ("equal", "estimate"):
             return self._given_rounds(probability, strata)
 
-        drawn = self._round(self.is_labeled * 1.0, strata, ())
+        drawn = self._round(self.is_labeled.astype(float), strata, ())
         rates = divided(
             np.bincount(drawn.strata, self.is_labeled),
             np.bincount(drawn.strata, self.population.counts),

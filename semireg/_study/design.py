@@ -13,6 +13,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 
 from semireg._study.table import crossed
@@ -43,10 +44,12 @@ def sums_by(codes: Ints, values: Floats, count: int | None = None) -> Floats:
     return sparse.csc_array((np.ones(len(codes)), (codes, places)), (count, len(codes))) @ values
 
 
-def divided(numerator: Floats, denominator: Floats, otherwise: Floats | float = 0.0) -> Floats:
+def divided(
+    numerator: ArrayLike, denominator: ArrayLike, otherwise: Floats | float = 0.0
+) -> Floats:
     """Divide, and give ``otherwise`` where the denominator is 0."""
-    is_zero = denominator == 0
-    return np.where(is_zero, otherwise, numerator / np.where(is_zero, 1, denominator))
+    is_zero = np.equal(denominator, 0)
+    return np.where(is_zero, otherwise, np.divide(numerator, np.where(is_zero, 1, denominator)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +80,7 @@ class SamplingDesign:
         return 1 + (weights - 1) * divided(self.unlabeled_in(parts), stood_for)[of_labels]
 
     def unlabeled_in(self, parts: Ints) -> Floats:
-        sizes = np.bincount(parts, self.counts)
+        sizes = np.bincount(parts, self.counts).astype(float)
         return sizes - np.bincount(parts[self.labeled], minlength=len(sizes))
 
     @cached_property
@@ -87,16 +90,20 @@ class SamplingDesign:
 
     def drawn_units(self, is_member: Bools) -> Ints:
         """Count the drawn units that have a label in each column of ``is_member``."""
-        return np.sum(sums_by(self.units, is_member * self.is_drawn[:, None] * 1.0) > 0, axis=0)
+        return np.sum(
+            sums_by(self.units, (is_member & self.is_drawn[:, None]).astype(float)) > 0, axis=0
+        )
 
     @cached_property
     def _unit_strata(self) -> Ints:
         return self.strata[self.labeled][np.unique(self.units, return_index=True)[1]] + 1
 
     @cached_property
-    def stratum_sizes(self) -> Floats:
+    def stratum_sizes(self) -> Ints:
         """The number of drawn units in each stratum."""
-        return np.bincount(self._unit_strata, np.bincount(self.units, self.is_drawn) > 0)
+        return np.bincount(self._unit_strata, np.bincount(self.units, self.is_drawn) > 0).astype(
+            int
+        )
 
     @property
     def df(self) -> float:

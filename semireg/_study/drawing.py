@@ -242,7 +242,8 @@ def _quotas(order: DrawRequest, levels: pd.Index, strata: Ints, appeal: Floats) 
                 f"`k` is {count}, but a standard error needs two in each level of "
                 f"{order.strata!r}, or {needed} in all. Raise `k`, or merge strata."
             )
-    return choosing.allocate(count, np.bincount(strata, appeal, len(levels)), offered, least)
+    sizes = np.bincount(strata, appeal, len(levels)).astype(float)
+    return choosing.allocate(count, sizes, offered, least)
 
 
 def _given_quotas(order: DrawRequest, levels: pd.Index, offered: Ints, what: str) -> Ints:

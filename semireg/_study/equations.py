@@ -135,7 +135,7 @@ class Score:
         return np.nan_to_num(self._terms(at)[0] @ inverse @ self.basis.T)
 
     def members(self) -> Bools:
-        return np.repeat(self.chances.any(axis=1)[:, None], self.width, axis=1)
+        return np.repeat(self.chances.sum(axis=1, keepdims=True) > 0, self.width, axis=1)
 
     def leverage(self, weights: Floats) -> Floats:
         curvatures = self._residuals(np.nan_to_num(self._coordinates(weights)))[1]

@@ -242,7 +242,7 @@ def _jackknife(problem: Problem, fit_weight: Floats) -> Floats:
     With many labels the fits hardly move, and the jackknife is left out.
     """
     _, expected, design, folds, levels, _ = problem
-    count = folds.count
+    count = folds.size
     if count < 2 or len(design.labeled) >= MANY_LABELS or not fit_weight.any():
         return np.zeros((count, len(fit_weight)))
 

@@ -263,7 +263,7 @@ class Quantity:
                 f"This estimate needs a numeric response, and {self.name} holds classes. Ask for "
                 f"their shares, or name one, as in I({self.name} == {example!r})."
             )
-        return pd.Series(classes).astype(float).to_numpy()
+        return np.asarray(pd.Series(classes).astype(float), float)
 
 
 def reading_for(survey: Survey) -> Reading:

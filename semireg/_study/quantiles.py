@@ -74,7 +74,7 @@ def quantile(survey: Survey, q: Any, of: Any, by: Any, precision: Precision) -> 
         )
 
     each = [_one_level(evidence, parts, distributions, shares_at, q, precision) for q in levels]
-    stacked = {
+    stacked: dict[str, Any] = {
         name: np.concatenate([getattr(answers, name) for answers in each])
         for name in ("values", "labels_only", "labels_only_errors", "labels", "methods", "ends")
     }
@@ -88,7 +88,7 @@ def quantile(survey: Survey, q: Any, of: Any, by: Any, precision: Precision) -> 
     )
     censored = survey.response.censored
     if censored and quantity.name == survey.response.name:
-        for low, high in answers.ends:
+        for low, high in stacked["ends"]:
             censored.require_sides_known(low, high, "The interval of a quantile")
     return answers.sorted([*parts.by, "quantile"])
 

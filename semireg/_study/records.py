@@ -11,6 +11,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from datetime import date
 from decimal import Decimal
+from numbers import Real
 from typing import Any
 
 import narwhals as nw
@@ -65,7 +66,7 @@ def with_labels(survey: Survey, given: Any, replaces: bool) -> Survey:
     """Make the survey that also holds these labels."""
     require_ids(survey.data, survey.ids)
     sheet, keys = _read_sheet(survey, given)
-    names = [name for name in sheet if _holds_labels(survey, name)]
+    names = [name for name in sheet.columns if _holds_labels(survey, name)]
     if not names:
         raise ValueError(no_column(survey.response_columns[0], list(sheet.columns), "the sheet"))
 
@@ -86,7 +87,7 @@ def with_labels(survey: Survey, given: Any, replaces: bool) -> Survey:
     data = survey.data.copy()
     for name in names:
         old = data[name] if name in data else pd.Series(np.nan, data.index)
-        is_strict = name in survey.response_columns or old.notna().any()
+        is_strict = name in survey.response_columns or bool(old.notna().any())
         values = _read_labels(name, sheet[name], old, keys, is_strict)
         data[name] = _merged(name, old, values, rows, keys, replaces)
     recorded = list(dict.fromkeys([*survey.recorded, *names]))
@@ -192,7 +193,7 @@ def _matched_rows(survey: Survey, keys: pd.DataFrame) -> Ints:
         for place, key in enumerate(exact[0]):
             places.setdefault(tuple(map(_id_form, key)), []).append(place)
         for at in np.flatnonzero(rows < 0):
-            form = tuple(map(_id_form, exact[1][at]))
+            form = tuple(map(_id_form, exact[1][int(at)]))
             matches = [] if None in form else places.get(form, [])
             if len(matches) > 1:
                 alike = _shown(ids, np.isin(np.arange(len(ids)), matches))
@@ -220,7 +221,7 @@ def _require_same_rows(survey: Survey, sheet: pd.DataFrame, rows: Ints, keys: pd
     is_index = survey.ids and by_index.sum() == len(rows) and is_waiting[by_index].all()
     lines = keys.iloc[:, 0].tolist() == list(range(len(rows))) and is_waiting.sum() == len(rows)
     differs = False
-    for name in sheet.select_dtypes("number").columns.intersection(survey.columns):
+    for name in sheet.select_dtypes("number").columns.intersection(list(survey.columns)):
         if pd.api.types.is_numeric_dtype(survey.data[name]) and not _holds_labels(survey, name):
             pair = sheet[name].astype(float), survey.data[name].iloc[rows].astype(float)
             differs |= np.isclose(*pair, rtol=0.01, atol=0.01, equal_nan=True).mean() < 0.5
@@ -319,7 +320,7 @@ def _numbers(name: str, cells: pd.Series, old: pd.Series, keys: pd.DataFrame) ->
 
 def _number(cell: Any, thousands: str, decimal: str) -> float:
     if not isinstance(cell, str):
-        return float(cell) if pd.api.types.is_number(cell) else np.nan
+        return float(cell) if isinstance(cell, Real | Decimal) else np.nan
     text = cell.replace("\N{MINUS SIGN}", "-")
     if re.fullmatch(GROUPED.format(thousands, decimal), text):
         text = re.sub(f"[{thousands} '\u2019]", "", text)

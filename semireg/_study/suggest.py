@@ -105,11 +105,11 @@ def suggest_labels(
         rows = _suggested(population, space, labeled_rows(table, left), order)
         if not responses:
             # The same seed gives the same rows, which have been labeled if a column says so.
-            filled = [name for name in table if name not in names_in(right)]
+            filled = [name for name in table.columns if name not in names_in(right)]
             filled = [name for name in filled if _is_filled_for(table, name, rows)]
             if filled:
                 rows = _suggested(
-                    population, space, table[filled].notna().to_numpy().any(axis=1), order
+                    population, space, table[filled].notna().any(axis=1).to_numpy(), order
                 )
     if is_dask_dataframe(data) and table.index.isin(rows.index).sum() > len(rows):
         warn("The Dask table's index repeats, so match the labels to these rows by an id column.")

@@ -140,7 +140,9 @@ class Survey:
         named.update(names_in(self.call.keywords.get("dispersion") or ""))
         apart = [*self.ids, *self.groups, *self.recorded, PROBABILITY]
         table = self.data.drop(columns=list({*apart} - named), errors="ignore")
-        absent = {name: np.nan for name in self.response_columns if name not in table}
+        absent: dict[str, Any] = {
+            name: np.nan for name in self.response_columns if name not in table
+        }
         if options.groups is not None and options.groups not in table:
             levels = complete_levels(self.data, self.groups, "groups")
             absent[options.groups] = levels[1].map(lambda key: ":".join(map(str, key)))[levels[0]]
@@ -229,7 +231,7 @@ class Survey:
         values = np.where(is_known, frame.lower, np.nan)
         if reading.classes:
             codes = np.nan_to_num(values, nan=-1).astype(int)
-            classes = pd.Index(design.sides[0].levels, tupleize_cols=False)
+            classes = pd.Index(design.sides[0].levels or (), tupleize_cols=False)
             is_ordered = reading.classes == "ordered"
             return Measurement(
                 design.response, pd.Categorical.from_codes(codes, classes, is_ordered)
@@ -345,14 +347,16 @@ def new_survey(
     complete_levels(data, groups, "groups")
     remark_on_response(responses, data)
     ids = column_names(id, "id")
-    survey = Survey(call, method, dict(caller_namespace()), population, list(data), ids, groups)
+    survey = Survey(
+        call, method, dict(caller_namespace()), population, list(data.columns), ids, groups
+    )
     functions = {name: value for each in survey.operands for name, value in each.functions.items()}
     survey = replace(survey, namespace=functions)
 
     # Reading the predictors may mend their spellings, and leave a column out of the formula.
     screened = survey.read_predictors("raise" if call.options.missing == "raise" else "drop", True)
     for name in screened.design.variables:
-        if name in survey.columns:
+        if name in survey.columns and screened.design.variable_kinds[name] == "factor":
             data[name] = screened.data[name].array
     formula = f"{sides_of(formula)[0]} ~ {sides_of(screened.design.formula)[1]}"
     survey = replace(survey, call=replace(call, formula=formula))

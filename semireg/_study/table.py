@@ -162,7 +162,7 @@ def levels_of(data: pd.DataFrame, names: Sequence[str], argument: str) -> tuple[
         codes = np.unique(codes * len(levels) + places, return_inverse=True)[1]
         columns.append(levels.take(places))
     first = np.unique(codes, return_index=True)[1]
-    index = pd.MultiIndex.from_arrays([column[first] for column in columns], names=names)
+    index = pd.MultiIndex.from_arrays([column[first] for column in columns], names=list(names))
     return codes, index if names[1:] else pd.Index(columns[0][first], name=names[0])
 
 
