@@ -166,7 +166,8 @@ class LocalLLSR(LocalEstimator[LLSRSettings]):
                 yield next(of_supervised)
                 continue
             smoother = self.build(space, settings)
-            if settings.kernel == "biweight" and len(labels) > MANY_SCORED:
+            is_shortcut = settings.landmarks != self.asked.landmarks
+            if (settings.kernel == "biweight" or is_shortcut) and len(labels) > MANY_SCORED:
                 smoother.exact_columns = min(smoother.exact_columns, SCORE_PROBES)
             yield smoother.leave_one_out(labels)
 
