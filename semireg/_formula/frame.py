@@ -291,7 +291,7 @@ def weights_in(newdata: Any, name: str) -> Floats:
 
 
 def _require_fittable(design: Design, x: Floats, values: Sequence[Any], response: Response) -> None:
-    """Refuse numbers that cannot be squared, and linear terms that the labels cannot tell apart."""
+    """Refuse numbers too large to square, a - 1 that could do nothing, and aliased terms."""
     _require_moderate(x[:, : x.shape[1] - len(design.auxiliary)], design.columns)
     for term in design.model_terms:
         if term.role == "offset":
@@ -300,6 +300,12 @@ def _require_fittable(design: Design, x: Floats, values: Sequence[Any], response
     _require_moderate(bounds[np.isfinite(bounds), None], [design.response])
 
     parsed = design.parsed
+    has_factor = any(term.kind == "factor" for term in design.terms)  # whose levels span a constant
+    if design.has_intercept and not parsed.intercept and not has_factor:
+        raise ValueError(
+            "A smooth of plain terms has a level of its own, so - 1 or + 0 cannot take it through "
+            "the origin. Leave that out, or write linear(0 + x) for a line through the origin."
+        )
     operands = dict(zip(parsed.operands, design.operands, strict=True))
     given = dict(zip(parsed.operands, values, strict=True))
     require_full_rank(parsed.linear, operands, given, response.is_labeled, design.has_intercept)

@@ -30,8 +30,6 @@ def column_notes(design: Design, x: Floats) -> Iterator[str]:
     if constant:
         names = listing(design.columns[j] for j in constant)
         yield f"Constant predictors carry no information: {names}."
-    if design.has_intercept and not design.parsed.intercept:
-        yield "A smooth of plain terms has a level of its own, so - 1 or + 0 changes nothing."
 
 
 def has_response(parsed: Formula, columns: Mapping[str, Column]) -> Bools:

@@ -86,11 +86,13 @@ def screen_table(formula: str, parsed: Formula, table: pd.DataFrame, reading: Re
             continue
         _require_decimals(name, values, table.index)
         code = _find_code(name, values, table.index, is_response)
-        if code and not code.is_certain:
+        if code is None or _is_open_end(name, code.value, parsed):
+            continue
+        if not code.is_certain:
             notes.append(f"{code.evidence} {code.remedy}")
-        elif code and reading.missing == "raise" and not is_response:
+        elif reading.missing == "raise" and not is_response:
             code.report()
-        elif code:
+        else:
             codes[name] = code.value
             table[name] = without_code(raw[name], code.value)
             numbers |= _numeric_columns({name: table[name]})
@@ -384,6 +386,12 @@ def _last_digit(values: Floats) -> float:
 
 
 # Values that are not what they seem
+
+
+def _is_open_end(name: str, value: float, parsed: Formula) -> bool:
+    """Say whether a remote value is how an interval's open end was written, as in hi = 9999."""
+    is_interval = len(parsed.bounds) == 2 and not parsed.is_counts
+    return is_interval and name in parsed.bounds[1 if value > 0 else 0].variables
 
 
 def _find_code(

@@ -138,7 +138,7 @@ def test_compare_imputes_and_takes_a_splitter():
     scores = evaluate(
         "center(y) ~ a + b", df, n_labeled=20, repeats=1, methods=WKR, missing="impute"
     )
-    assert len(scores.predictions()) == 76
+    assert len(scores.predictions()) == 71  # five labels stand beside a gap
 
 
 def test_the_papers_estimator_is_within_reach():

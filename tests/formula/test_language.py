@@ -26,7 +26,9 @@ def df():
 
 
 def term_names(formula, data):
-    return " ".join(term.name for term in model_frame(formula, data).design.terms)
+    return " ".join(
+        term.name for term in model_frame(formula, data, Reading(screen=False)).design.terms
+    )
 
 
 @pytest.mark.parametrize(

@@ -123,7 +123,8 @@ def test_offsets_and_bounds_too_large_to_square_are_named(df, formula):
 
 
 def test_a_kept_intercept_and_a_constant_response_are_noted(df):
-    assert "a level of its own" in str(llsr("y ~ a - 1", df).summary())
+    with pytest.raises(ValueError, match="a level of its own"):
+        llsr("y ~ a - 1", df)
     assert "Every label is 2," in str(llsr(FORMULA, df.assign(y=0 * df.y + 2)).summary())
 
 
