@@ -62,12 +62,15 @@ def is_classification(model: Model) -> bool:
 
 
 def _share_misclassified(model: Model, eta: Floats, variances: Floats) -> float:
-    """Average the chance that the likeliest class is wrong, over the error of its log odds."""
+    """Average the chance that the likeliest class is wrong.
+
+    A 0/1 fit's chances are shrunk enough to serve as they are. Among several classes the likeliest
+    is partly so by luck, so its chance is averaged over the error of its log odds.
+    """
     family = model.fit.family
     if not family.classes:
-        link = eta[:, None] + np.outer(np.sqrt(variances), NODES)
-        chances = np.clip(family.mean(link), 0, 1) @ MASSES / MASSES.sum()
-        return float(np.nanmean(np.where(family.mean(eta) > 0.5, 1 - chances, chances)))
+        chances = np.clip(family.mean(eta), 0, 1)
+        return float(np.minimum(chances, 1 - chances).mean())
     chances = family.predicted(eta)
     chosen = np.arange(len(chances)), chances.argmax(axis=1)
     variances = variances[chosen] if variances.ndim > 1 else variances
