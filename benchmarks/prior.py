@@ -51,7 +51,7 @@ def structure(runs: int = 12) -> None:
             x, level = as_columns(rng.uniform(size=(400, 2))), rng.integers(3, size=400)
             truth = function(x, level)
             y = pd.Series(rng.normal(truth, noise)[:labels])
-            frame = x.assign(g=level.astype(str), y=y)
+            frame = x.assign(g=np.take(list("abc"), level), y=y)
             plain, named = (llsr(f, frame).fittedvalues - truth for f in ("y ~ .", formula))
             rows.append({"name": name, "plain": rms(plain), "named": rms(named)})
     table = pd.DataFrame(rows).groupby("name", sort=False).agg(rms)

@@ -82,8 +82,10 @@ class Regression:
 
     def draws(self, best: ModelFit, pairs: int) -> list[ModelFit]:
         """Draw from a model's posterior: move the centre of its prior, and follow the mode."""
-        centers = fixed_draws(pairs, len(best.mode.normals)) if pairs else []
+        if not pairs:
+            return []
         start = best.mode.normals
+        centers = fixed_draws(pairs, len(start))
         return [self._search(best.model, best.process, center, start) for center in centers]
 
     def noise_variance(self, mode: Mode) -> float:

@@ -58,7 +58,7 @@ def site_correlation(sample: Sample) -> float:
     weights = sample.labels().weights
     means = site_means(sample, weights)
     deviations = sample.y - means.lower[sample.labeled[sites.first]][sites.of_row]
-    within = weights @ deviations**2 / repeats
+    within = float(weights @ deviations**2) / repeats
     assembly = size.some_labels(Assembly(means), size.COMPARED_LABELS)
     if assembly.joint is None:
         return 0.0

@@ -102,7 +102,7 @@ def test_it_finds_a_sharp_curve_in_one_level_of_a_factor():
         x, level = rng.uniform(size=200), rng.integers(3, size=200)
         truth = np.where(level == 0, np.sin(25 * x), level * x)
         y = pd.Series(truth + rng.normal(0, 0.1, 200))[:120]
-        df = pd.DataFrame({"x": x, "g": level.astype(str)}).assign(y=y)
+        df = pd.DataFrame({"x": x, "g": np.take(list("abc"), level)}).assign(y=y)
         errors.append(llsr("y ~ x + g", df).fittedvalues - truth)
     assert rmse(errors) < 0.15
 
