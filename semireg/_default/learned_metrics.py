@@ -84,7 +84,7 @@ def learn_metrics(sample: Sample) -> list[Learned]:
     candidates = {"terms": views.terms}
     if views.count > 1:
         candidates |= {"sharp": views.terms, "axes": views.axes}
-    elif views.terms.metric.bend is None:
+    elif views.terms.metric.log_scale is None:
         return metrics
     pilots = {
         name: surface_process(sample, view, PILOT_LABELS)[0] for name, view in candidates.items()

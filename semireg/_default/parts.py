@@ -97,7 +97,9 @@ class PriorTerms:
         sample = self.assembly.sample
         count = settings.landmarks
         assert count
-        coordinates = self.joint.columns.coordinates(settings.metric.matrix, settings.metric.bend)
+        coordinates = self.joint.columns.coordinates(
+            settings.metric.matrix, settings.metric.log_scale
+        )
         points = coordinates.apply(self.joint.columns.rows)
         if len(sample.labeled) <= count:
             labels = coordinates.apply(sample.x[sample.labeled[sample.label_sites.first]])
@@ -124,8 +126,8 @@ class PriorTerms:
         if is_line:
             low, high = np.outer([-np.inf, np.inf], np.ones(len(read)))
         log_scale = None
-        if metric.bend is not None and metric.bend[1, read].any():
-            log_scale = LogScale(*metric.bend[:, read])
+        if metric.log_scale is not None and metric.log_scale[1, read].any():
+            log_scale = LogScale(*metric.log_scale[:, read])
             low, high = log_scale.within_poles(low, high)
         center = columns.center[read]
         return CoordinateMap(columns.columns[read], center, matrix[read], (low, high), log_scale)
@@ -158,9 +160,9 @@ class PriorTerms:
             name = f"line: {view.names[term]}"
             self.parts[name] = Part("line", term)
             yield self._ridge_regression(name, columns)
-        if metric.bend is not None and view.unlogged is not None:
-            raw = replace(metric, matrix=view.unlogged, bend=None)
-            logged = np.flatnonzero(metric.matrix[metric.bend[1] != 0].any(axis=0))
+        if metric.log_scale is not None and view.unlogged is not None:
+            raw = replace(metric, matrix=view.unlogged, log_scale=None)
+            logged = np.flatnonzero(metric.matrix[metric.log_scale[1] != 0].any(axis=0))
             yield self._lines_of("raw line", view, raw, logged)
 
     def _diffusions(self, view: View) -> Iterator[BasisTerm]:

@@ -139,7 +139,7 @@ class Regression:
         if model.plane_settings:
             return ProcessParts(x[:, :0], np.zeros(0, np.intp), columns, diagonals, None)
         metric = model.metric
-        points = self.terms.joint.columns.coordinates(metric.matrix, metric.bend).apply(x)
+        points = self.terms.joint.columns.coordinates(metric.matrix, metric.log_scale).apply(x)
         kernel = gaussian_kernel if VARIANTS[metric.name].surface else None
         term = view_of(self.terms.joint, metric.name).term
         return ProcessParts(points, term, columns, diagonals, kernel)

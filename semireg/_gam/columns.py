@@ -82,7 +82,7 @@ class Columns:
 
     def metric_coordinates(self, metric: Metric) -> CoordinateMap:
         """Map the columns by a metric, and keep only its principal axes if it has many."""
-        coordinates = self.coordinates(metric.matrix, metric.bend)
+        coordinates = self.coordinates(metric.matrix, metric.log_scale)
         if metric.matrix.shape[1] <= MOST_AXES:
             return coordinates
         axes = self.predictors.recent(

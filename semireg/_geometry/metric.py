@@ -32,7 +32,7 @@ class Metric:
     name: str
     matrix: Floats  # columns by directions; a distance is the length of (a - b) @ matrix
     columns: tuple[str, ...] = ()
-    bend: Floats | None = None  # the fields of a LogScale, which applies before the matrix
+    log_scale: Floats | None = None  # the fields of a LogScale, which applies before the matrix
     trend: Floats | None = None  # only from release 0.2.0, where it added curves to the surface
     graph: tuple[str, int] | None = None  # "penalty" or "paths", and the neighbours
 
@@ -41,7 +41,7 @@ class Metric:
             isinstance(other, Metric)
             and self.columns == other.columns
             and np.array_equal(self.matrix, other.matrix)
-            and np.array_equal(np.asarray(self.bend), np.asarray(other.bend))
+            and np.array_equal(np.asarray(self.log_scale), np.asarray(other.log_scale))
             and self.graph == other.graph
         )
 
@@ -96,9 +96,9 @@ def resolve_scaling(scaling: Scaling, predictors: Predictors) -> Metric:
                 f"{sorted(set(scaling.columns) ^ set(coding.columns))}. Use scaling='learn'."
             )
         order = [scaling.columns.index(column) for column in coding.columns]
-        bend = None if scaling.bend is None else scaling.bend[:, order]
+        log_scale = None if scaling.log_scale is None else scaling.log_scale[:, order]
         return Metric(
-            scaling.name, scaling.matrix[order], coding.columns, bend, graph=scaling.graph
+            scaling.name, scaling.matrix[order], coding.columns, log_scale, graph=scaling.graph
         )
     if scaling == "standardize":
         return scaled_metric("standardized", predictors, predictors.standard_scales)

@@ -84,9 +84,9 @@ class Views:
 
     def points(self, view: View, x: Floats) -> Floats:
         """Place rows of the design in a view's coordinates."""
-        if view.metric.bend is None:
+        if view.metric.log_scale is None:
             return (x - self.frame.predictors.center) @ view.metric.matrix
-        return LogScale(*view.metric.bend).apply(x) @ view.metric.matrix
+        return LogScale(*view.metric.log_scale).apply(x) @ view.metric.matrix
 
     def _find_blocks(self) -> dict[str, Ints]:
         """List the frame's columns in each block: the formula's, and those that go without saying.
@@ -188,7 +188,9 @@ class Views:
             rescaling = np.ones(len(logged))
             logs = log_scale.apply(self.rows)[:, logged]
             rescaling[logged] = self.rows[:, logged].std(axis=0) / logs.std(axis=0)
-            metric = replace(metric, matrix=rescaling[:, None] * unlogged, bend=np.array(log_scale))
+            metric = replace(
+                metric, matrix=rescaling[:, None] * unlogged, log_scale=np.array(log_scale)
+            )
         curved = {int(np.abs(unlogged[j]).argmax()): metric.columns[j] for j in self.graded}
         return View(metric, term, names, curved, unlogged, blocks)
 

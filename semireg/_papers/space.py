@@ -40,16 +40,16 @@ class Space:
 
     def project(self, x: Floats) -> Floats:
         """Map rows of the design to these coordinates."""
-        if self.metric.bend is not None:
-            return LogScale(*self.metric.bend).apply(x) @ self.metric.matrix
+        if self.metric.log_scale is not None:
+            return LogScale(*self.metric.log_scale).apply(x) @ self.metric.matrix
         return (x - self.sample.predictors.center) @ self.metric.matrix
 
     def column_slopes(self, x: Floats, slopes: Floats) -> Floats:
         """Turn slopes along these coordinates, at the rows of ``x``, into slopes by its columns."""
         slopes = slopes @ self.metric.matrix.T
-        if self.metric.bend is None:
+        if self.metric.log_scale is None:
             return slopes
-        return slopes * LogScale(*self.metric.bend).derivative(x)
+        return slopes * LogScale(*self.metric.log_scale).derivative(x)
 
     @cached_property
     def sites(self) -> Floats:

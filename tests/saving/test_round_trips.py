@@ -333,7 +333,7 @@ def test_the_files_of_version_1_cover_every_method_a_bend_and_an_average():
     fit = load(SAVED / "v1_default.semireg")
     members = [fit.settings, *fit.settings["average"]]
     assert len(members) > 2
-    assert any(one["scaling"].bend is not None and one["gamma"] > 0 for one in members)
+    assert any(one["scaling"].log_scale is not None and one["gamma"] > 0 for one in members)
     assert "Settings averaged" in str(fit.summary())
 
 

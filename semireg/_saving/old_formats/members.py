@@ -221,7 +221,7 @@ class OldJointTerms:
         return [self._separate_ridges, *self._curves, effects, *surface]
 
     def _surface(self, metric: Any, count: int, near: OldNeighborhood) -> list[BasisTerm]:
-        coordinates = self.columns.metric_coordinates(metric.matrix, metric.bend)
+        coordinates = self.columns.metric_coordinates(metric.matrix, metric.log_scale)
         basis: Any = None
         if not metric.graph:
             basis = self.columns.surfaces(coordinates, count, near)
