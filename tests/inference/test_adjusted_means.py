@@ -372,8 +372,9 @@ def test_every_kind_of_term_has_means_tests_and_a_plot(terms, pyplot):
 def test_an_unlabeled_row_in_an_empty_cell_has_no_fitted_value(pyplot):
     fit = llsr("y ~ linear(a * b)", DATA.assign(y=GAP.y))
     with pytest.warns(SemiregWarning, match="no label is in that cell"):
-        assert fit.fittedvalues.notna().tolist() == DATA.index.isin(GAP.index).tolist()
-    assert fit.augment()[".fitted"].equals(fit.fittedvalues)
+        fitted, augmented = fit.fittedvalues, fit.augment()
+    assert fitted.notna().tolist() == DATA.index.isin(GAP.index).tolist()
+    assert augmented[".fitted"].equals(fitted)
     assert (
         sum(np.isfinite(x.get_ydata()).sum() for x in fit.plot().lines if x.get_gid() == "fit") == 7
     )
