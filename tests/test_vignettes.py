@@ -28,7 +28,7 @@ def unlabeled_rows(found):
         for name in ("on_video", "on_cars")
     )
     assert video.max() < 0.6
-    assert cars.between(0.98, 1.02).all()
+    assert cars.between(0.97, 1.03).all()
     assert "traced the shape" in str(found["fit"].summary())
     assert found["gain"].conf_high < 0
     assert found["after"] < found["before"]

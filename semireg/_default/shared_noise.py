@@ -39,10 +39,10 @@ def site_means(sample: Sample, weights: Floats) -> Sample:
 def site_correlation(sample: Sample) -> float:
     """Estimate rho from the noise between the sites and the pure error within them.
 
-    It is 0 unless a lack-of-fit test finds the first to be the larger. Where the sites are the
-    few cells of a design, what their labels share is a part of the mean, and rho is 0 too. The
-    unlabeled rows show that by lying at labeled sites. Without any, the evidence must show that
-    the function cannot take the place of the shared noise.
+    It is 0 unless a lack-of-fit test is significant, and most of the noise is shared. Where the
+    sites are the few cells of a design, what their labels share is a part of the mean, and rho is
+    0 too. The unlabeled rows show that by lying at labeled sites. Without any, the evidence must
+    show that the function cannot take the place of the shared noise.
     """
     if not (sample.is_plain and sample.likelihood.is_quadratic and sample.groups is None):
         return 0.0
@@ -72,4 +72,4 @@ def site_correlation(sample: Sample) -> float:
     if not len(is_at_labels) and free.evidence - regression.mode(model).evidence < LEAST_EVIDENCE:
         return 0.0
     shared = (between - within) / sites.counts.mean()
-    return float(shared / (shared + within))
+    return float(shared / (shared + within)) if shared > within else 0.0
