@@ -162,8 +162,10 @@ def estimate(problem: Problem) -> Solution:
         fit_slopes = _slopes(fit_errors, chance_errors)
         from_labels = from_labels + label_slopes * miss
         strayed = strayed - fit_slopes * miss
-        label_errors = label_errors - label_slopes * chance_errors
-        fit_errors = fit_errors - fit_slopes * chance_errors
+        # A unit with a large weight pulls that regression toward itself, and hides its own error.
+        unhidden = 1 - np.minimum(divided(chance_errors**2, _squares(chance_errors)), MOST_LEVERAGE)
+        label_errors = (label_errors - label_slopes * chance_errors) / unhidden
+        fit_errors = (fit_errors - fit_slopes * chance_errors) / unhidden
         if observed.width == 1:  # each level counts by its size, as it does in the whole table
             sizes = np.repeat(np.bincount(levels), len(strayed) // (levels.max() + 1))
             pooled = [(errors * sizes).reshape(-1, 1) for errors in (label_errors, fit_errors)]

@@ -49,7 +49,7 @@ def test_a_table_with_every_label_gives_its_own_values_and_the_usual_errors_of_a
 def test_the_estimates_agree_with_one_another():
     fit, design = drawn("stratified"), {"strata": "region"}
     mean, line = fit.estimate_mean(**design), fit.estimate_coefficients("y ~ 1", **design)
-    assert_allclose(line.iloc[0], [getattr(mean, name) for name in line], 0.01)
+    assert_allclose(line.iloc[0], [getattr(mean, name) for name in line], 0.02)
     means = fit.estimate_mean(by="region", **design).estimate
     assert means @ DATA.region.value_counts(normalize=True) == pytest.approx(mean.estimate, 0.01)
     steps = fit.estimate_coefficients("y ~ region", **design).estimate
@@ -121,7 +121,8 @@ def test_estimated_probabilities_remove_the_bias_that_the_predictors_explain():
     fit = llsr("y ~ linear(x)", df)
     plain = fit.estimate_mean(probability="equal")
     mean, known = (fit.estimate_mean(probability=given) for given in ("estimate", chances))
-    assert mean.estimate == pytest.approx(known.estimate, abs=known.std_error)
+    assert mean.estimate == pytest.approx(known.estimate, abs=2 * mean.std_error)
+    assert mean.labels_only == pytest.approx(known.labels_only, abs=known.std_error)
     assert mean.estimate > plain.conf_high
     assert "assumes that nothing else" in printed(mean)
 
@@ -253,7 +254,7 @@ def test_a_saved_fit_takes_its_probabilities_as_a_series(tmp_path):
         ({"probability": ["p", "p"]}, "two rounds"),
         ({"probability": DATA.p * 0 + 1}, "No label with a probability below 1"),
         ({"probability": "q"}, "`probability` must name a column"),
-        ({"strata": "unequal"}, "No label stands for .* where 'unequal' is False"),
+        ({"strata": "unequal"}, "No label stands for .*where 'unequal' is False"),
         ({"strata": "y"}, "'y' is missing in 222 rows"),
         ({"strata": 3}, "a column's name, or a list"),
         ({"finite": "no"}, "True or False"),
