@@ -5,9 +5,8 @@ from semireg._comparison.anova import anova
 from semireg._comparison.compare import Comparison, compare
 from semireg._comparison.evaluate import Evaluation, evaluate
 from semireg._geometry.metric import Metric
-from semireg._inference.gain import UnlabeledGain
 from semireg._inference.prediction import Prediction
-from semireg._inference.validation import CrossValidation
+from semireg._inference.validation import CrossValidation, UnlabeledGain
 from semireg._loading import load
 from semireg._methods.harmonic import harmonic
 from semireg._methods.interval_lwr import interval_lwr

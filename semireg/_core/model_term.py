@@ -129,7 +129,7 @@ KINDS: dict[str, TermKind] = {}
 
 
 def register_kind(kind: TermKind) -> None:
-    taken = {function for one in KINDS.values() for function in one.functions}
+    taken = {function for other in KINDS.values() for function in other.functions}
     if kind.name in KINDS or taken.intersection(kind.functions):
         raise ValueError(f"Another kind of term has the name or a function of {kind.name!r}.")
     KINDS[kind.name] = kind

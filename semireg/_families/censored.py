@@ -73,7 +73,7 @@ class Censored(Gaussian):
     def log_likelihoods(self, labels: Labels, eta: Floats, parameters: Floats) -> Floats:
         return self._truncated(labels, eta, parameters)[0]
 
-    def places(self, labels: Labels, eta: Floats, parameters: Floats) -> tuple[Floats, Floats]:
+    def cdf_bounds(self, labels: Labels, eta: Floats, parameters: Floats) -> tuple[Floats, Floats]:
         given = eta, parameters, labels.weights
         return self.cdf(labels.lower, *given), self.cdf(labels.upper, *given)
 

@@ -95,7 +95,7 @@ class Dispersed(Family):
     def coefficient_note(self) -> str:
         return f"The dispersion's coefficients are for the log of the {self.spread_name}."
 
-    def shown(self, parameters: Floats) -> Floats:
+    def to_reported(self, parameters: Floats) -> Floats:
         return np.diag([1, parameters[1]])
 
     def reported(

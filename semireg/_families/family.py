@@ -181,7 +181,7 @@ class Family(ABC):
     def untransform(self, values: Floats) -> Floats:
         return values
 
-    def shown(self, parameters: Floats) -> Floats:
+    def to_reported(self, parameters: Floats) -> Floats:
         """Return a row for each linear predictor that readers see, to combine the fitted ones."""
         return np.eye(len(self.predictors))
 
@@ -192,7 +192,7 @@ class Family(ABC):
         titles = list(names[0])
         for prefix, columns in zip(self.predictors[1:], names[1:], strict=True):
             titles += [f"{prefix}: {name.removeprefix(prefix + ': ')}" for name in columns]
-        sizes = np.repeat(self.shown(parameters).diagonal(), list(map(len, names)))
+        sizes = np.repeat(self.to_reported(parameters).diagonal(), list(map(len, names)))
         return Reported(titles, sizes * values, np.diag(sizes))
 
     @property
@@ -296,7 +296,7 @@ class Family(ABC):
         """Say whether some label's likelihood keeps rising, or stays level, as its fit runs off."""
         return bool((np.isin(labels.y, self.limits) | (labels.lower < labels.upper)).any())
 
-    def places(self, labels: Labels, eta: Floats, parameters: Floats) -> tuple[Floats, Floats]:
+    def cdf_bounds(self, labels: Labels, eta: Floats, parameters: Floats) -> tuple[Floats, Floats]:
         """Return the chance of a value below each label, and of one that is at most the label."""
         weights = labels.trials if self.is_binary else labels.weights
         high = self.cdf(labels.y, eta, parameters, weights)
@@ -420,12 +420,12 @@ def per_residual_df(total: Any, leverages: Leverages) -> float:
 
 
 def pearson_scale(
-    family: Family, labels: Labels, eta: Floats, parameters: Floats, leverages: Leverages
+    self: Family, labels: Labels, eta: Floats, parameters: Floats, leverages: Leverages
 ) -> Floats:
-    """Return ``parameters``, with the scale set to Pearson's statistic over the residual df."""
-    residuals, weights = family.working(labels, eta, parameters)
+    """Serve as `next_parameters`, with Pearson's statistic over the residual df for the scale."""
+    residuals, weights = self.working(labels, eta, parameters)
     scale = per_residual_df(weights @ residuals**2, leverages)
-    return np.r_[max(scale, least_scale(family, labels)), parameters[1:]]
+    return np.r_[max(scale, least_scale(self, labels)), parameters[1:]]
 
 
 def least_scale(family: Family, labels: Labels) -> float:

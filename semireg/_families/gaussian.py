@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from semireg._families.family import Family, Labels, Leverages, Working, pearson_scale
+from semireg._families.family import Family, Labels, Working, pearson_scale
 from semireg._utils.types import Floats
 
 
@@ -34,10 +34,7 @@ class LinkedGaussian(Family):
     def cdf(self, y: Floats, eta: Floats, parameters: Floats, weights: Floats) -> Floats:
         return special.ndtr((y - self.mean(eta)) * np.sqrt(weights / parameters[0]))
 
-    def next_parameters(
-        self, labels: Labels, eta: Floats, parameters: Floats, leverages: Leverages
-    ) -> Floats:
-        return pearson_scale(self, labels, eta, parameters, leverages)
+    next_parameters = pearson_scale
 
     def facts(self, parameters: Floats, scale: float) -> list[tuple[str, float]]:
         return [("Residual std. error", scale**0.5)]

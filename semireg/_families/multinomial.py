@@ -44,7 +44,7 @@ class Multinomial(Classes):
     def start(self, labels: Labels, offset: Floats) -> tuple[Any, Floats]:
         return 2 * np.log(self.counts(labels)) @ self._contrasts, np.zeros(0)
 
-    def places(self, labels: Labels, eta: Floats, parameters: Floats) -> tuple[Floats, Floats]:
+    def cdf_bounds(self, labels: Labels, eta: Floats, parameters: Floats) -> tuple[Floats, Floats]:
         """Order each row's classes by their chances, since they have no order of their own."""
         chances = self.predicted(eta)
         observed = own_class(labels, chances)[:, None]
@@ -55,13 +55,13 @@ class Multinomial(Classes):
     def coefficient_note(self) -> str:
         return f"Each coefficient is for the log odds of its class against {self.classes[0]}."
 
-    def shown(self, parameters: Floats) -> Floats:
+    def to_reported(self, parameters: Floats) -> Floats:
         """Readers see the log odds of each later class against the first."""
         return self._contrasts[1:] - self._contrasts[0]
 
     def reported(
         self, names: Sequence[Sequence[str]], values: Floats, parameters: Floats
     ) -> Reported:
-        slopes: Any = np.kron(self.shown(parameters), np.eye(len(names[0])))
+        slopes: Any = np.kron(self.to_reported(parameters), np.eye(len(names[0])))
         titles = [f"{level}: {name}" for level in self.classes[1:] for name in names[0]]
         return Reported(titles, slopes @ values, slopes)

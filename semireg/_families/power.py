@@ -9,7 +9,6 @@ from scipy import special, stats
 from semireg._families.family import (
     Family,
     Labels,
-    Leverages,
     Loss,
     Working,
     deviance_loss,
@@ -74,10 +73,7 @@ class PowerVariance(Family):
     def outside(self, y: Floats) -> Bools:
         return super().outside(y) | ((y == 0) & (self.requirement == "above 0"))
 
-    def next_parameters(
-        self, labels: Labels, eta: Floats, parameters: Floats, leverages: Leverages
-    ) -> Floats:
-        return pearson_scale(self, labels, eta, parameters, leverages)
+    next_parameters = pearson_scale
 
 
 class Poisson(PowerVariance):

@@ -8,7 +8,6 @@ import numpy as np
 from semireg._families.family import (
     Family,
     Labels,
-    Leverages,
     Loss,
     Working,
     deviance_loss,
@@ -54,7 +53,4 @@ class Quasi(Family):
     def cdf(self, y: Floats, eta: Floats, parameters: Floats, weights: Floats) -> Floats:
         return np.full(np.broadcast(y, eta).shape, np.nan)
 
-    def next_parameters(
-        self, labels: Labels, eta: Floats, parameters: Floats, leverages: Leverages
-    ) -> Floats:
-        return pearson_scale(self, labels, eta, parameters, leverages)
+    next_parameters = pearson_scale

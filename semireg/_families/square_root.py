@@ -11,7 +11,7 @@ import numpy as np
 from scipy import special
 from scipy.optimize.elementwise import find_root
 
-from semireg._families.family import Family, Labels, Leverages, Working, pearson_scale
+from semireg._families.family import Family, Labels, Working, pearson_scale
 from semireg._families.gaussian import Gaussian
 from semireg._families.links import Link
 from semireg._utils.types import Floats
@@ -87,18 +87,15 @@ class SquareRoot(Family):
     def cdf(self, y: Floats, eta: Floats, parameters: Floats, weights: Floats) -> Floats:
         return np.where(y < 0, 0, ROOTS.cdf(np.sqrt(np.abs(y)), eta, parameters, weights))
 
-    def places(self, labels: Labels, eta: Floats, parameters: Floats) -> tuple[Floats, Floats]:
-        below, at_most = super().places(labels, eta, parameters)
+    def cdf_bounds(self, labels: Labels, eta: Floats, parameters: Floats) -> tuple[Floats, Floats]:
+        below, at_most = super().cdf_bounds(labels, eta, parameters)
         return below * (labels.y > 0), at_most
 
     def variances(self, eta: Floats, parameters: Floats) -> Floats:
         moments = positive_moments(eta, self.sd, 4)
         return np.maximum(moments[4] - moments[2] ** 2, 0)
 
-    def next_parameters(
-        self, labels: Labels, eta: Floats, parameters: Floats, leverages: Leverages
-    ) -> Floats:
-        return pearson_scale(self, labels, eta, parameters, leverages)
+    next_parameters = pearson_scale
 
     def start(self, labels: Labels, offset: Floats) -> tuple[Any, Floats]:
         return ROOTS.start(self._roots(labels), offset)

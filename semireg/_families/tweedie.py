@@ -130,8 +130,8 @@ class Tweedie(PowerVariance):
             )
         return super().start(labels, offset)
 
-    def places(self, labels: Labels, eta: Floats, parameters: Floats) -> tuple[Floats, Floats]:
-        low, high = super().places(labels, eta, parameters)
+    def cdf_bounds(self, labels: Labels, eta: Floats, parameters: Floats) -> tuple[Floats, Floats]:
+        low, high = super().cdf_bounds(labels, eta, parameters)
         return low * (labels.y > 0), high
 
 

@@ -112,8 +112,8 @@ class ComponentIntervals:
 def effects(fit: PenalizedFit, label: str) -> Iterator[LevelEstimates]:
     """Estimate each level's effects. As in lme4, the unpenalized coefficients count as known."""
     if fit.family.freedom > 1:
-        shown = fit.family.shown(fit.parameters)
-        members = [_shared_effects(posterior, label, shown) for _, posterior in fit.mixture]
+        contrasts = fit.family.to_reported(fit.parameters)
+        members = [_shared_effects(posterior, label, contrasts) for _, posterior in fit.mixture]
     else:
         members = [_single_effects(posterior, label) for _, posterior in fit.mixture]
     for by_member in zip(*members, strict=True):
@@ -127,19 +127,21 @@ def _single_effects(posterior: Posterior, label: str) -> Iterator[LevelEstimates
     factor = posterior.factor.leading(layout.penalized)
     band = posterior.scale * factor.inverse_band(layout.bandwidth)
     for term in random_terms(posterior, label):
-        place = layout.places[term]
+        place = layout.slices[term]
         for name, rows in term.effects().items():
             variances = quadratic_forms(rows, band[:, place], np.zeros_like)
             yield LevelEstimates(term, name, rows @ posterior.coefficients[place], variances)
 
 
-def _shared_effects(posterior: Posterior, label: str, shown: Floats) -> Iterator[LevelEstimates]:
-    """Combine the effects of a term that several linear predictors share, as they are ``shown``."""
+def _shared_effects(
+    posterior: Posterior, label: str, contrasts: Floats
+) -> Iterator[LevelEstimates]:
+    """Combine the effects of a term that several linear predictors share, by these contrasts."""
     layout = posterior.layout
     terms = random_terms(posterior, label)
     factor = posterior.factor.leading(layout.penalized)
     is_penalized = np.arange(layout.size) < layout.penalized
-    for term, shares in zip(terms, shown, strict=True):
+    for term, shares in zip(terms, contrasts, strict=True):
         for name, loadings in term.effects().items():
             pairs = zip(terms, shares, strict=True)
             rows = layout.join({copy: share * loadings for copy, share in pairs})

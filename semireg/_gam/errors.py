@@ -46,7 +46,7 @@ class NewLevels(NamedTuple):
         return np.asarray(loadings.power(2).sum(axis=1))
 
     def terms_in(self, member: Posterior) -> list[RandomTerm]:
-        return [term for term in self.shares if term in member.layout.places]
+        return [term for term in self.shares if term in member.layout.slices]
 
     def variances(self, member: Posterior) -> Any:
         parts = (self.term_variances(t, member.weights_of(t)) for t in self.terms_in(member))
@@ -207,7 +207,7 @@ class PosteriorErrors(ErrorModel):
         most_df = np.full(gradient.shape[:2], np.inf)
         estimated = np.empty((3 * with_df, *most_df.shape))
         has_classes = (
-            layout.predictors > 1 and layout.shared_places is not None and not layout.random
+            layout.predictors > 1 and layout.shared_index is not None and not layout.random
         )
         is_exact = with_df and not (has_classes and layout.size > MOST_FOR_EXACT_DF)
         if with_df and not is_exact:
@@ -279,7 +279,7 @@ class _MemberDraws:
         self._count = count
         layout = member.layout
         columns = {term: term.columns(x) for term in layout.random_terms if term in terms}
-        places = {t: np.arange(at.start, at.stop) for t, at in layout.places.items() if t in terms}
+        places = {t: np.arange(at.start, at.stop) for t, at in layout.slices.items() if t in terms}
         for term, matrix in columns.items():
             used = np.unique(matrix.indices)
             columns[term] = matrix[:, used]

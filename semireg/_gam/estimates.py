@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from semireg._core.estimand import Estimand
-from semireg._families.family import Reported
 from semireg._gam.fit import PenalizedFit
 from semireg._gam.score_tests import smooth_tests
 from semireg._gam.term import INTERCEPT, BasisTerm, Term
@@ -44,8 +43,8 @@ def _linear_rows(fit: PenalizedFit, predictor: int) -> tuple[list[str], dict[Ter
     return list(numbers), rows
 
 
-def _reported(fit: PenalizedFit) -> tuple[Reported, dict[Term, Floats]]:
-    """Find the coefficients as the family reports them, and their gradient in each term's."""
+def linear_coefficients(fit: PenalizedFit) -> tuple[list[str], Estimand]:
+    """Name the coefficients of the intercept and the linear terms, and give them as an estimand."""
     names, rows, values = [], [], []
     for number, predictor in enumerate(fit.linear_predictors):
         its_names, its_rows = _linear_rows(fit, number)
@@ -58,12 +57,6 @@ def _reported(fit: PenalizedFit) -> tuple[Reported, dict[Term, Floats]]:
     loadings: dict[Term, Floats] = {}
     for slopes, its_rows in zip(np.split(reported.slopes, ends[:-1], axis=1), rows, strict=True):
         loadings |= {term: slopes @ row for term, row in its_rows.items()}
-    return reported, loadings
-
-
-def linear_coefficients(fit: PenalizedFit) -> tuple[list[str], Estimand]:
-    """Name the coefficients of the intercept and the linear terms, and give them as an estimand."""
-    reported, loadings = _reported(fit)
     return reported.names, Estimand(reported.values, loadings)
 
 
@@ -71,7 +64,7 @@ def term_edf(fit: PenalizedFit, label: str) -> float:
     """Sum the effective df of a term's coefficients, averaged over the members."""
     total = 0.0
     for weight, posterior in fit.mixture:
-        for term, place in posterior.layout.places.items():
+        for term, place in posterior.layout.slices.items():
             if term.label == label:
                 total += weight * float(posterior.coefficient_edf[place].sum())
     return total

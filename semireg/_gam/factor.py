@@ -148,8 +148,8 @@ class Factor:
 
     def mean_block(self, layout: Layout) -> Floats:
         """Average the diagonal blocks of H over linear predictors that have the same terms."""
-        assert layout.shared_places is not None
-        blocks = (self.root[:, places] for places in layout.shared_places)
+        assert layout.shared_index is not None
+        blocks = (self.root[:, places] for places in layout.shared_index)
         return np.asarray(sum(block.T @ block for block in blocks)) / layout.predictors
 
     def squared_reductions(self, shares: Floats, precisions: Floats, start: int) -> Floats:

@@ -131,7 +131,7 @@ class PenalizedFit(Fit):
         """Average the members' coefficients by term, so that a shared term is evaluated once."""
         merged: dict[Term, Floats] = {}
         for (weight, posterior), values in zip(self.mixture, coefficients, strict=True):
-            for term, place in posterior.layout.places.items():
+            for term, place in posterior.layout.slices.items():
                 merged[term] = merged.get(term, 0) + weight * values[place]
         return merged
 
@@ -361,10 +361,6 @@ class PenalizedFit(Fit):
     def held_out_eta(self, by_group: bool = True) -> Floats:
         return np.asarray(self._average(held.eta for held in self._members_held_out(by_group)))
 
-    @property
-    def held_out_link(self) -> Floats:
-        return _first(self.held_out_eta())
-
     def held_out_posterior(self, by_group: bool) -> tuple[Floats, Floats]:
         """Give the mean and variance of the link at each label, without it or its group."""
         members = self._members_held_out(by_group)
@@ -436,7 +432,7 @@ class PenalizedFit(Fit):
         """
         if not self.family.has_scale:
             return np.inf
-        places = [place for term, place in self.heaviest.layout.places.items() if term.is_serial]
+        places = [place for term, place in self.heaviest.layout.slices.items() if term.is_serial]
         serial = sum(self.heaviest.coefficient_edf[place].sum() for place in places)
         return max(self.heaviest.count - self.edf + serial, 1.0)
 

@@ -42,10 +42,10 @@ class LabelSpan:
 
     def __init__(self, matrix: ModelMatrix, precisions: Floats) -> None:
         layout = matrix.layout
-        assert layout.shared_places is not None
-        self.places = layout.shared_places
+        assert layout.shared_index is not None
+        self.positions = layout.shared_index
         self.penalized = layout.penalized // layout.predictors
-        precisions = precisions[self.places[0]]
+        precisions = precisions[self.positions[0]]
         self.variances = 1 / precisions[: self.penalized]  # of the prior
         penalized, unpenalized = np.split(matrix.shared_columns(), [self.penalized], axis=1)
         sds = np.sqrt(self.variances)
@@ -77,7 +77,7 @@ class LabelSpan:
         over the linear predictors steers them, and is exact if there is only one.
         """
         x = self.columns
-        predictors = len(self.places)
+        predictors = len(self.positions)
         weights = weights.reshape(len(x), predictors, predictors)
         mean_weights = np.einsum("ikk->i", weights) / predictors
         root = penalized_triangle(x * np.sqrt(mean_weights)[:, None], self.precision[None])
@@ -90,7 +90,7 @@ class LabelSpan:
         def roughly_solved(flat: Floats) -> Floats:
             return lapack.dpotrs(root, flat.reshape(-1, predictors))[0].ravel()
 
-        right = (gradient[self.places] @ self.basis).T.ravel()
+        right = (gradient[self.positions] @ self.basis).T.ravel()
         shape = len(right), len(right)
         reduced, _ = cg(
             LinearOperator(shape, times, dtype=float),
@@ -100,7 +100,7 @@ class LabelSpan:
             M=LinearOperator(shape, roughly_solved, dtype=float),
         )
         step = np.empty(len(gradient))
-        step[self.places.T] = self.basis @ reduced.reshape(-1, predictors)
+        step[self.positions.T] = self.basis @ reduced.reshape(-1, predictors)
         return step
 
 
@@ -176,7 +176,7 @@ class LabelFactor:
         """Rearrange rows of the model matrix as linear predictors by rows by columns."""
         if self.layout.predictors == 1:
             return rows[None]
-        return np.stack([rows[:, places] for places in self.span.places])
+        return np.stack([rows[:, positions] for positions in self.span.positions])
 
     def _whitened(self, reduced: Floats) -> tuple[list[Floats], Floats]:
         """Multiply rows in the span by a root of the covariance: each class's, and the coupling."""
@@ -199,7 +199,7 @@ class LabelFactor:
         solved[..., : span.penalized] += rows[..., : span.penalized] * span.variances
         if len(solved) == 1:
             return solved[0].T.reshape(right.shape)
-        in_order = np.argsort(span.places, axis=None)
+        in_order = np.argsort(span.positions, axis=None)
         return np.hstack(list(solved)).T[in_order].reshape(right.shape)
 
     def least_squares(self, responses: Floats) -> Floats:
@@ -254,7 +254,7 @@ class LabelFactor:
         coupling = np.tensordot(self.contrasts.T, self._coupling, 1)
         coupled = [_squares(span.basis @ part) for part in coupling]
         band = np.empty((1, self.layout.size))
-        band[0, span.places] = self.contrasts.T**2 @ by_class + coupled
+        band[0, span.positions] = self.contrasts.T**2 @ by_class + coupled
         return band
 
     def draws(self, count: int, rng: np.random.Generator) -> Floats:
@@ -267,8 +267,8 @@ class LabelFactor:
         prior = rng.normal(size=(len(within), span.penalized, count))
         within[:, : span.rank] -= span.axes.T @ prior  # which leaves the prior beyond the span
         draws = np.empty((self.layout.size, count))
-        draws[span.places] = span.basis @ within
-        draws[span.places[:, : span.penalized]] += np.sqrt(span.variances)[:, None] * prior
+        draws[span.positions] = span.basis @ within
+        draws[span.positions[:, : span.penalized]] += np.sqrt(span.variances)[:, None] * prior
         return draws
 
     def squared_reductions(self, shares: Floats, precisions: Floats, start: int) -> Floats:
@@ -277,7 +277,7 @@ class LabelFactor:
         Between classes c and d, M is N_c if they are the same, less E_c E_d'.
         """
         span = self.span
-        shares = shares[:, span.places[0, : span.penalized]]
+        shares = shares[:, span.positions[0, : span.penalized]]
         coupling = span.axes @ self._coupling[:, : span.rank]  # E for each class
         squares = np.zeros((span.penalized, span.penalized))
         for root, coupled in zip(self._inverse_roots, coupling, strict=True):
@@ -302,15 +302,15 @@ class LabelFactor:
         shares = self.weights / self.weights.sum(axis=1, keepdims=True)
         weights = (self.weights * (1 - shares)).sum(axis=1) / layout.predictors
         columns = layout.shared_columns(self.x) * np.sqrt(weights)[:, None]
-        return columns.T @ columns + np.diag(self.precisions[self.span.places[0]])
+        return columns.T @ columns + np.diag(self.precisions[self.span.positions[0]])
 
     def unpenalized_information(self, weights: Floats) -> Floats:
         """Give the block of H for the unpenalized coefficients, from the working weights."""
         span = self.span
         columns = span.columns[:, span.rank :]
-        weights = weights.reshape(len(columns), len(span.places), len(span.places))
+        weights = weights.reshape(len(columns), len(span.positions), len(span.positions))
         products = np.einsum("ia,ikl,ib->kalb", columns, weights, columns, optimize=True)
-        order = np.argsort(span.places[:, span.penalized :], axis=None)
+        order = np.argsort(span.positions[:, span.penalized :], axis=None)
         products = products.reshape(len(order), len(order))[np.ix_(order, order)]
         return products + np.diag(self.precisions[self.layout.penalized :])
 
@@ -325,13 +325,13 @@ def has_label_span(family: Family, layout: Layout) -> bool:
 
     A span is dense, so it does not suit a model that is mostly random effects.
     """
-    is_shared = layout.shared_places is not None and family.freedom == layout.predictors
+    is_shared = layout.shared_index is not None and family.freedom == layout.predictors
     return is_shared and layout.penalized > 0 and 2 * layout.random < layout.size
 
 
 def class_weights(family: Family, labels: Labels, eta: Floats) -> tuple[Floats, Floats]:
     """Give the ``weights`` and ``contrasts`` of a `LabelFactor` for several unordered classes."""
-    log_odds = np.vstack([np.zeros(eta.shape[1]), family.shown(np.zeros(0))])
+    log_odds = np.vstack([np.zeros(eta.shape[1]), family.to_reported(np.zeros(0))])
     contrasts = log_odds - log_odds.mean(axis=0)  # the log chances, less their mean
     length = np.linalg.norm(contrasts[:, 0])
     return length**2 * labels.weights[:, None] * family.predicted(eta), contrasts / length

@@ -31,7 +31,7 @@ class LatentValues:
         self._by_dispersion = (means(STEP) - means(-STEP)) / (2 * STEP)
         self.means = means(0) + self._second_order(information)
         self.variances = self._by_link * fit.scale / labels.weights
-        self.held_out_residuals = self.means - fit.held_out_link
+        self.held_out_residuals = self.means - fit.held_out_eta()
 
     def _second_order(self, information: Floats) -> Floats:
         """Find what the means gain when averaged over the posterior, and not taken at its mode.

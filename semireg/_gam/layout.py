@@ -95,7 +95,7 @@ class Layout:
         self.dense_terms = self.terms[len(self.random_terms) :]
         sizes = [term.size for term in self.terms]
         ends = np.cumsum([0, *sizes]).tolist()
-        self.places = {term: slice(*ends[i : i + 2]) for i, term in enumerate(self.terms)}
+        self.slices = {term: slice(*ends[i : i + 2]) for i, term in enumerate(self.terms)}
 
         self.eliminated = self.random_terms[0].size if self.random_terms else 0
         self.random = sum(term.size for term in self.random_terms)
@@ -104,7 +104,7 @@ class Layout:
         self.bandwidth = max(term.bandwidth for term in self.terms)
         self.predictor = np.repeat([term.predictor for term in self.terms], sizes)  # of each
         self.predictors = int(self.predictor.max()) + 1
-        self.intercepts = [at.start for term, at in self.places.items() if term.label == INTERCEPT]
+        self.intercepts = [at.start for term, at in self.slices.items() if term.label == INTERCEPT]
 
         named = {penalty.name: penalty for term in self.terms for penalty in term.penalties}
         self.penalties = list(named.values())
@@ -115,12 +115,12 @@ class Layout:
         # For each penalty, its diagonal on the coefficients that are penalized and not random.
         self.diagonals = np.zeros((len(named), self.penalized - self.random))
         for term in self.dense_terms:
-            start = self.places[term].start - self.random
+            start = self.slices[term].start - self.random
             for row, penalty in zip(self.numbers[term], term.penalties, strict=True):
                 self.diagonals[row, start : start + term.size] = penalty.diagonal
 
     @cached_property
-    def shared_places(self) -> Ints | None:
+    def shared_index(self) -> Ints | None:
         """The coefficients of each linear predictor, as a row, if all have the same terms.
 
         Their penalties must be diagonal too.
@@ -153,13 +153,13 @@ class Layout:
         band[0, self.penalized :] = VAGUE * unit
         band[0, self.intercepts] = 0
         for term in self.random_terms:
-            band[: term.bandwidth, self.places[term]] = term.precision(weights[self.numbers[term]])
+            band[: term.bandwidth, self.slices[term]] = term.precision(weights[self.numbers[term]])
         return band
 
     def derivatives(self, weights: Floats) -> list[PrecisionDerivative]:
         """Differentiate each term's precision by each of its penalties."""
         derivatives = []
-        for term, place in self.places.items():
+        for term, place in self.slices.items():
             numbers = self.numbers[term]
             bands = term.precision_slopes(weights[numbers]) if numbers else ()
             for number, band in zip(numbers, bands, strict=True):
@@ -197,7 +197,7 @@ class Layout:
         return self.join(evaluated(self.terms, x, known))
 
     def shared_columns(self, x: Floats, known: dict[Term, Any] | None = None) -> Floats:
-        """Evaluate the terms of one linear predictor, in a layout that has `shared_places`."""
+        """Evaluate the terms of one linear predictor, in a layout that has `shared_index`."""
         terms = [term for term in self.terms if not term.predictor]
         parts = evaluated(terms, x, known).items()
         return np.hstack([part.toarray() if term.is_random else part for term, part in parts])

@@ -39,7 +39,7 @@ class ModelMatrix:
         self._shared: Floats | None = None  # in its place, the columns that classes share
         self._compact: dict[Term, Any] = {}  # or else those terms that take little memory
         floats = len(x) * (layout.size - layout.random)
-        is_shared = layout.predictors > 1 and layout.shared_places is not None and not layout.random
+        is_shared = layout.predictors > 1 and layout.shared_index is not None and not layout.random
         if is_shared and floats <= KEPT_FLOATS * layout.predictors:
             self._shared = layout.shared_columns(x, known)
         elif floats <= KEPT_FLOATS:
@@ -49,7 +49,7 @@ class ModelMatrix:
             self._compact = {term: form for term, form in forms.items() if form is not None}
 
     def shared_columns(self) -> Floats:
-        """Give the columns of one linear predictor, in a layout that has `shared_places`."""
+        """Give the columns of one linear predictor, in a layout that has `shared_index`."""
         if self._whole is not None and not self.layout.random:
             return self._whole.dense
         return self.layout.shared_columns(self.x) if self._shared is None else self._shared
@@ -58,8 +58,8 @@ class ModelMatrix:
         if self._whole is not None:
             return self._whole.take(rows)
         if self._shared is not None:
-            assert self.layout.shared_places is not None
-            columns = np.argsort(self.layout.shared_places, axis=None) % self._shared.shape[1]
+            assert self.layout.shared_index is not None
+            columns = np.argsort(self.layout.shared_index, axis=None) % self._shared.shape[1]
             return MatrixRows(None, self._shared[rows].take(columns, axis=1))
         known = {term.source: form.columns(rows) for term, form in self._compact.items()}
         return self.layout.columns(self.x[rows], known)
@@ -82,13 +82,13 @@ class ModelMatrix:
         """Give the linear predictors at the labels."""
         layout = self.layout
         if self._shared is not None:
-            eta = self._shared @ coefficients[layout.shared_places].T
+            eta = self._shared @ coefficients[layout.shared_index].T
         elif self._whole is not None:
             is_of_predictor = layout.predictor[:, None] == np.arange(layout.predictors)
             eta = self._whole @ (coefficients[:, None] * is_of_predictor)
         else:
             eta = np.zeros((len(self.x), layout.predictors), order="F")
-            for term, place in layout.places.items():
+            for term, place in layout.slices.items():
                 eta[:, term.predictor] += self._term_times(term, coefficients[place])
         return eta if layout.predictors > 1 else eta[:, 0]
 
@@ -106,9 +106,9 @@ class ModelMatrix:
             return self._whole.transposed_times(values)[np.arange(layout.size), layout.predictor]
         totals = np.zeros(layout.size)
         if self._shared is not None:
-            totals[layout.shared_places] = values.T @ self._shared
+            totals[layout.shared_index] = values.T @ self._shared
             return totals
-        for term, place in layout.places.items():
+        for term, place in layout.slices.items():
             shares = np.ascontiguousarray(values[:, term.predictor])
             if term in self._compact:
                 totals[place] = self._compact[term].total(shares)

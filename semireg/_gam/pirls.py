@@ -118,7 +118,7 @@ class Pirls:
         self.eta = null.base
         self.spread: SpreadCorrection | None = None
         if "dispersion" in self.family.predictors:
-            self.spread = SpreadCorrection(matrix, self.family.shown(self.parameters)[1, 1])
+            self.spread = SpreadCorrection(matrix, self.family.to_reported(self.parameters)[1, 1])
         self._added_scores: Floats | float = 0.0  # by that correction
         self.origin, self._origin_eta = null.origin(self.layout)
         self._allowed_drift = min(DRIFT_PER_LABEL * null.count, MOST_DRIFT)

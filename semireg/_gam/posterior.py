@@ -169,7 +169,7 @@ class Posterior:
         is_plain = not (self.meat or self.undetermined.size)
         if is_plain and isinstance(self.information, LabelFactor):
             columns = layout.shared_columns(x, known)
-            values = gradient @ (columns @ table[layout.shared_places]).swapaxes(0, 1)
+            values = gradient @ (columns @ table[layout.shared_index]).swapaxes(0, 1)
             covariances = self.information.link_covariances(columns)
         else:
             rows = layout.columns(x, known)

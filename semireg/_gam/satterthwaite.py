@@ -56,7 +56,7 @@ class Satterthwaite:
         self._dense = slice(layout.random, layout.penalized)
         self._precisions = posterior.penalties[:, None] * layout.diagonals
         self._is_random = np.array([penalty.is_random for penalty in layout.penalties], bool)
-        self._is_variance = np.array([penalty.is_variance for penalty in layout.penalties], bool)
+        self._is_variance = layout.is_variance
 
         count = len(layout.penalties) + has_scale
         information = self._information()[:count, :count]
@@ -165,8 +165,8 @@ class Satterthwaite:
         classes. So the shares come from one linear predictor that has their mean weights.
         """
         layout = self._posterior.layout
-        assert layout.shared_places is not None
-        penalized = layout.shared_places[0, : layout.penalized // layout.predictors]
+        assert layout.shared_index is not None
+        penalized = layout.shared_index[0, : layout.penalized // layout.predictors]
         solved = columns @ self._mean_covariance
         slopes = solved[:, : len(penalized)] ** 2 @ self._precisions[:, penalized].T
         return self._with_errors(np.einsum("ij,ij->i", solved, columns), slopes)

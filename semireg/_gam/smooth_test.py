@@ -47,7 +47,7 @@ class WorkingProblem:
 
     def positions(self, terms: Sequence[Term]) -> Ints:
         """List the columns of these terms."""
-        places = (self.layout.places[term] for term in terms if term.size)
+        places = (self.layout.slices[term] for term in terms if term.size)
         return np.concatenate([np.zeros(0, np.intp), *(np.r_[place] for place in places)])
 
     def scores(self, columns: Ints, label: str) -> Scores:
@@ -55,7 +55,7 @@ class WorkingProblem:
         posterior = self.posterior
         factor = posterior.factor
         is_dropped = np.zeros(posterior.layout.size, bool)
-        for term, place in posterior.layout.places.items():
+        for term, place in posterior.layout.slices.items():
             is_dropped[place] = term.label == label
         # One vector selects each column, and the last holds the fit of the dropped terms.
         vectors = np.zeros((self.layout.size, len(columns) + 1))

@@ -9,8 +9,6 @@ is 0. So a spread that has too few df is made up to `LEAST_DF` by a normal prior
 the typical spread. The prior sets the estimate, but adds nothing to the df of any interval.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 from scipy import linalg
 
@@ -22,11 +20,6 @@ from semireg._gam.variance_df import LabelDf
 from semireg._utils.types import Floats
 
 LEAST_DF = 4.0
-
-
-class Corrected(NamedTuple):
-    working: Working
-    added_scores: Floats  # what its scores have beyond those of the likelihood
 
 
 class SpreadCorrection:
@@ -54,7 +47,8 @@ class SpreadCorrection:
         """What integrating out the mean adds to the scores."""
         return np.outer(self._mean_leverages, [0, self._stretch])
 
-    def corrected(self, working: Working, eta: Floats) -> Corrected:
+    def corrected(self, working: Working, eta: Floats) -> tuple[Working, Floats]:
+        """Give the corrected problem, and what its scores have beyond the likelihood's."""
         label_df = np.maximum(1 - self._mean_leverages, 1e-6)
         prior_df = np.maximum(LEAST_DF * self._spread_leverages - label_df, 0)
         weights = working.weights.copy()
@@ -62,7 +56,7 @@ class SpreadCorrection:
         weights[:, 1, 1] += information * (label_df + prior_df - 1)
         added = self.reml_scores
         added[:, 1] -= prior_df * information * (eta[:, 1] - eta[:, 1].mean())
-        return Corrected(Working(solved(weights, working.scores + added), weights), added)
+        return Working(solved(weights, working.scores + added), weights), added
 
     def variance_df(self, factor: Factor, covariances: Floats, weights: Floats) -> LabelDf:
         """Give each label's variance the df of the residuals from which it is estimated."""

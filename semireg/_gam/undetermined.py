@@ -8,10 +8,8 @@ from semireg._core.estimand import Loadings
 from semireg._gam.assembly import Assembly
 from semireg._gam.layout import MatrixRows
 from semireg._gam.matrix import ModelMatrix
-from semireg._gam.posterior import Posterior
+from semireg._gam.posterior import OFF_DIRECTION, Posterior
 from semireg._utils.types import Bools, Floats
-
-ROUNDING = 1e-4  # of a row's length, along an undetermined direction
 
 
 class Solved(Protocol):
@@ -46,14 +44,14 @@ def unseen_directions(fit: Solved) -> Floats:
             along = _unpenalized(fit, rows) * is_its @ directions
             gram += along.T @ along
     sizes, axes = np.linalg.eigh(gram)
-    return directions @ axes[:, sizes < ROUNDING**2 * fit.heaviest.count]
+    return directions @ axes[:, sizes < OFF_DIRECTION**2 * fit.heaviest.count]
 
 
 def is_unknown(fit: Solved, loadings: Loadings) -> Bools:
     """Find whether the labels say nothing of each of these linear functions of the coefficients."""
     rows = _unpenalized(fit, fit.heaviest.layout.join(loadings))
     along = np.linalg.norm(rows @ unseen_directions(fit), axis=1)
-    return np.asarray(along > ROUNDING * np.linalg.norm(rows, axis=1))
+    return np.asarray(along > OFF_DIRECTION * np.linalg.norm(rows, axis=1))
 
 
 def is_unknown_at(fit: Solved, x: Floats) -> Bools:

@@ -337,9 +337,9 @@ def _is_wide(term: BasisTerm) -> bool:
     return len(term.coordinates.columns) > WIDE and not term.multiplier
 
 
-def link_rows(fit: Fit) -> Floats:
-    """Give what is shown on the scale of the link, as combinations of the linear predictors."""
-    return fit.family.shown(fit.parameters)[: fit.family.freedom]
+def link_contrasts(fit: Fit) -> Floats:
+    """Give what is reported on the scale of the link, as combinations of the linear predictors."""
+    return fit.family.to_reported(fit.parameters)[: fit.family.freedom]
 
 
 def class_names(fit: Fit, link: bool = False) -> tuple[str, ...]:

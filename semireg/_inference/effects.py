@@ -10,7 +10,7 @@ import pandas as pd
 
 from semireg._core.estimand import ErrorModel, Estimand
 from semireg._formula import as_frame, listing
-from semireg._inference.averager import Cells, class_names, link_rows
+from semireg._inference.averager import Cells, class_names, link_contrasts
 from semireg._inference.by_row import spread_rows
 from semireg._inference.changes import Change, changes, only_steps, trend
 from semireg._inference.grid import Grid, across, against_first
@@ -21,9 +21,9 @@ from semireg._inference.row_sample import row_budget, row_masses, sampled_rows, 
 from semireg._inference.rows import known_rows
 from semireg._inference.term_estimates import coefficients
 from semireg._inference.unshrunk import unshrunk_errors, written_contrasts
-from semireg._model.model import Model, kept_with_model
+from semireg._model.model import Model
 from semireg._utils.checks import require_alpha, require_choice
-from semireg._utils.exceptions import warn
+from semireg._utils.exceptions import UnavailableError, warn
 from semireg._utils.memory import blocks
 from semireg._utils.runtime import progress_bar, single_threaded
 from semireg._utils.types import Bools, Floats, Ints
@@ -34,6 +34,7 @@ RANKING_ROWS = 200
 KINDS = ("slope", "trend")
 COLUMNS = ["estimate", "std_error", "conf_low", "conf_high"]
 TESTED_COLUMNS = [*COLUMNS, "statistic", "p_value"]
+RATIO_LINKS = ("log", "logit", "cloglog")
 
 
 class Effects(NamedTuple):
@@ -101,7 +102,8 @@ class AverageEffects:
         self._masses = row_masses(model) * usable
         self._codes = codes
         rows, cells = sampled_rows(model, usable, codes, count, most_rows)
-        self.grid = Grid.of_rows(model, rows, cells, link=link_rows(model.fit) if link else None)
+        contrasts = link_contrasts(model.fit) if link else None
+        self.grid = Grid.of_rows(model, rows, cells, link=contrasts)
 
     @cached_property
     def _overall(self) -> "AverageEffects":
@@ -247,14 +249,11 @@ def effects_table(
     return Inferred(*numbers.reshape(3, -1)).table(alpha, index)
 
 
-@kept_with_model
-def _known_effects(model: Model, link: bool) -> dict[tuple[str, str], InferredEffects]:
-    """Hold the overall effects by variable and kind, since summaries and plots need them again."""
-    return {}
-
-
 def _overall(model: Model, kinds: dict[str, str], link: bool) -> dict[str, InferredEffects]:
-    known = _known_effects(model, link) if model.fit.has_errors else {}  # or it warns each time
+    """Infer the overall effects. The model keeps them, since summaries and plots ask again."""
+    known: dict[tuple[str, str], InferredEffects] = {}
+    if model.fit.has_errors:  # or else each call must warn
+        known = model.kept.setdefault((_overall, link), known)
     lacking = {name: kind for name, kind in kinds.items() if (name, kind) not in known}
     if lacking:
         known |= {(name, kinds[name]): value for name, value in _inferred(model, lacking, link)}
@@ -388,3 +387,32 @@ def gap_notes(model: Model) -> list[str]:
             "levels with `by`, or leave the interaction out."
         )
     return notes
+
+
+# Effects as ratios
+
+
+def ratios(model: Model, alpha: float, by: str | None) -> pd.DataFrame:
+    """Take exp of the coefficients, and then of the average effects of what is in a smooth."""
+    design = model.frame.design
+    link = model.sample.family.link
+    if link not in RATIO_LINKS and not (link == "identity" and design.response.startswith("log(")):
+        raise UnavailableError(
+            f"exponentiate=True gives ratios only with the log, logit or cloglog link, or a "
+            f"response such as log(y). This fit of {design.response} has the {link} link."
+        )
+    variables = list(design.effect_variables)
+    linear = pd.DataFrame()
+    terms = model.fit.formula_terms
+    if by is None and terms:
+        curved = [term for term in terms if term.role in ("joint", "smooth") and not term.period]
+        written = [model.variables.term_of_column[j] for term in curved for j in term.columns]
+        names = {name for term in written for name in term.variables}
+        variables = [name for name in variables if name in names]
+        if any(term.role == "linear" for term in terms):
+            linear = coefficients(model, alpha)
+    table = effects_table(model, alpha, by, variables, link=True, kind="plain")[TESTED_COLUMNS]
+    if len(linear):
+        table = pd.concat([linear[TESTED_COLUMNS], table.drop(linear.index, errors="ignore")])
+    with np.errstate(over="ignore"):
+        return table.assign(**{c: np.exp(table[c]) for c in ("estimate", "conf_low", "conf_high")})

@@ -13,7 +13,7 @@ from scipy import sparse, special
 
 from semireg._core.estimand import ErrorModel, Estimand
 from semireg._formula import listing
-from semireg._inference.averager import class_names, link_rows
+from semireg._inference.averager import class_names, link_contrasts
 from semireg._inference.contrasts import contrast_weights, label
 from semireg._inference.grid import Grid
 from semireg._inference.infer import Inferred, error_model, infer
@@ -69,12 +69,12 @@ class Estimates:
         index = pd.MultiIndex.from_product(list(self.axes.values()), names=list(self.axes))
         return index if len(self.axes) > 1 else index.get_level_values(0)
 
-    def places(self, names: Iterable[str]) -> Any:
+    def positions(self, names: Iterable[str]) -> Any:
         """Number the values, with a column for each cell of these axes, and rows for the others."""
         moved = [list(self.axes).index(name) for name in names]
-        places = np.arange(len(self.estimand.values)).reshape(list(map(len, self.axes.values())))
-        places = np.moveaxis(places, moved, range(-len(moved), 0))
-        return places.reshape(-1, prod(places.shape[-len(moved) :]))
+        positions = np.arange(len(self.estimand.values)).reshape(list(map(len, self.axes.values())))
+        positions = np.moveaxis(positions, moved, range(-len(moved), 0))
+        return positions.reshape(-1, prod(positions.shape[-len(moved) :]))
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -107,7 +107,7 @@ class Estimates:
         if not self.contrasts:
             return limits, {}
         statistics, p_values = inferred.statistic, inferred.p_value
-        for family in self.places(self.contrasts) if self.adjust != "none" else ():
+        for family in self.positions(self.contrasts) if self.adjust != "none" else ():
             at = family[~np.isnan(statistics[family])]
             tests = adjusted(self.adjust, statistics[at], inferred.df[at], self.alpha)
             p_values[at], limits[at] = tests
@@ -121,10 +121,10 @@ class Estimates:
             for name in names
         ]
         labels = [" ".join(cell) for cell in product(*shown)]
-        places = self.places(names)
+        positions = self.positions(names)
         is_ratio = self.scale == "back" and self.model.sample.family.link in RATIOS
         sign = "/" if is_ratio else "-"
-        weights, titles = contrast_weights(method, labels, reference, names, sign, len(places))
+        weights, titles = contrast_weights(method, labels, reference, names, sign, len(positions))
         scale = self.scale
         if scale == "back" and not (is_ratio and np.allclose(weights.sum(axis=1), 0)):
             scale = "link"
@@ -132,12 +132,12 @@ class Estimates:
 
         dense = [rows for rows in self.estimand.loadings.values() if not sparse.issparse(rows)]
         require_memory(
-            4 * len(places) * len(titles) * sum(rows.shape[1] for rows in dense),
-            f"A table of {len(places) * len(titles):,} contrasts",
+            4 * len(positions) * len(titles) * sum(rows.shape[1] for rows in dense),
+            f"A table of {len(positions) * len(titles):,} contrasts",
             "Use method='reference', or choose fewer levels with `at`.",
         )
-        every = sparse.kron(sparse.eye_array(len(places)), weights, "csr")
-        every = every @ sparse.eye_array(places.size, format="csr")[places.ravel()]
+        every = sparse.kron(sparse.eye_array(len(positions)), weights, "csr")
+        every = every @ sparse.eye_array(positions.size, format="csr")[positions.ravel()]
         axes = {name: index for name, index in self.axes.items() if name not in names}
         others = [name for name in axes if name not in (*self.contrasts, CLASS)]
         new = _free_name(f"{':'.join(names)} {CONTRAST}" if self.contrasts else CONTRAST, axes)
@@ -341,7 +341,7 @@ def adjusted_means(
         # Rows keep their groups' effects, and otherwise the mean is over new groups.
         by_group = is_grid or bool(model.fit.in_labeled_group(model.sample.x).mean() < 0.5)
         curve = smeared_mean(model, by_group) if scale == "original" else None
-        link = link_rows(model.fit) if on_link else None
+        link = link_contrasts(model.fit) if on_link else None
         grid, sentences = (_over_grid if is_grid else _over_rows)(model, values, link, curve)
         estimand = grid.means(model.variables.crossed(values))
         if curve:

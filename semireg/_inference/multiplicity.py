@@ -49,7 +49,7 @@ def t_limit(alpha: float | Floats, df: float | Floats) -> Floats:
 
 
 @lru_cache(1024)
-def _tukey_limit(alpha: float, count: int, df: float) -> float:
+def tukey_limit(alpha: float, count: int, df: float) -> float:
     def excess(limit: float) -> float:
         return float(range_tail(np.array([np.sqrt(2) * limit]), count, np.array([df]))[0] - alpha)
 
@@ -68,7 +68,7 @@ def adjusted(method: str, statistics: Floats, df: Floats, alpha: float) -> tuple
     if method == "tukey":
         means = int(np.ceil((1 + np.sqrt(1 + 8 * count)) / 2))
         p_values = range_tail(np.sqrt(2) * np.abs(statistics), means, df)
-        limits = [_tukey_limit(alpha, means, float(f"{value:.4g}")) for value in df]
+        limits = [tukey_limit(alpha, means, float(f"{value:.4g}")) for value in df]
         return np.clip(p_values, plain, count * plain), np.array(limits)
     from statsmodels.stats.multitest import multipletests  # slow to load
 

@@ -86,7 +86,7 @@ def usual_weight(fit: Fit) -> float:
 @row_summary("has cdf")
 def _has_cdf(fit: Fit) -> bool:
     first = fit.sample.labels().take([0])
-    return not np.isnan(fit.family.places(first, fit.eta[:1], fit.parameters)[1]).all()
+    return not np.isnan(fit.family.cdf_bounds(first, fit.eta[:1], fit.parameters)[1]).all()
 
 
 def _family_quantiles(mean: FittedMean, weights: Floats, levels: Floats) -> Floats:
@@ -111,7 +111,7 @@ def _log_spread_variances(fit: Fit, x: Floats) -> Any:
     """Compute the variance of the fit to a ``dispersion`` formula, or 0 if there is none."""
     if not isinstance(fit.family, Dispersed):
         return 0.0
-    gradient = np.tile(fit.family.shown(fit.parameters)[1], (len(x), 1, 1))
+    gradient = np.tile(fit.family.to_reported(fit.parameters)[1], (len(x), 1, 1))
     variances = fit.errors.at_rows(x, gradient, with_df=False).variances[:, 0]
     return np.fmin(variances, MOST_SPREAD_VARIANCE)
 

@@ -1,14 +1,13 @@
 """How far one method is behind the best, measured on the same labels or the same splits."""
 
 from collections.abc import Sequence
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from scipy import stats
 
 from semireg._core.loss import FLOOR, losses, mean_loss
 from semireg._core.sample import ALL, Sample
+from semireg._inference.multiplicity import tukey_limit
 from semireg._utils.types import Floats, Ints
 
 # Each label helps to predict the others, so the errors of a cross-validation are correlated. The
@@ -27,7 +26,7 @@ class Gap(NamedTuple):
         """Give the half-width of 95% intervals that hold for all pairs of so many methods."""
         if self.pairs < 2:
             return np.nan
-        return _tukey(max(methods, 2), self.pairs - 1) * self.se
+        return tukey_limit(0.05, max(methods, 2), self.pairs - 1) * self.se
 
     def verdict(self, unit: float, methods: int) -> str:
         """Call it a tie where the interval holds 0, or the gap is rounding beside ``unit``."""
@@ -36,11 +35,6 @@ class Gap(NamedTuple):
         if self.pairs < 2:
             return "unknown"
         return "worse" if self.difference > self.margin(methods) else "tie"
-
-
-@cache
-def _tukey(methods: int, df: int) -> float:
-    return float(stats.studentized_range.isf(0.05, methods, df) / np.sqrt(2))
 
 
 def error_gap(sample: Sample, predicted: Floats, best: Floats) -> Gap:

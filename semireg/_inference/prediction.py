@@ -5,16 +5,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from semireg._formula import as_frame, weights_in
-from semireg._inference.bands import FittedMean
+from semireg._formula import DRAWS, as_frame, weights_in
+from semireg._inference.bands import FittedMean, draw_means
 from semireg._inference.by_row import by_row, class_column, spread_rows
-from semireg._inference.imputed import by_draw, mixture_quantile, mixture_sd
+from semireg._inference.imputed import by_draw, mixture_quantile, mixture_sd, with_other_draws
 from semireg._inference.observations import class_quantiles, observation_quantiles
 from semireg._inference.rows import checked_means, known_rows
 from semireg._inference.support import coarse_support, support_of
 from semireg._model.model import Model
-from semireg._utils.checks import require_alpha, require_levels
+from semireg._utils.checks import require_alpha, require_count, require_levels
 from semireg._utils.exceptions import UnavailableError
+from semireg._utils.memory import require_memory
 from semireg._utils.types import Bools, Floats
 
 ENDS = ["lower", "upper"]
@@ -51,16 +52,16 @@ class Prediction:
     def predicted_mean(self) -> pd.Series:
         """The fit at each row, as `Result.predict` gives it."""
         means = self._by_row(self._mean.values, "mean")
-        for rows, draws in self._completed:
-            means.iloc[rows] = by_draw(draws.predicted_mean).mean(axis=-1)
+        for rows, filled in self._completed:
+            means.iloc[rows] = by_draw(filled.predicted_mean).mean(axis=-1)
         return means
 
     @property
     def se_mean(self) -> pd.Series:
         """The standard error of the fitted mean at each row, smoothing bias included."""
         std_errors = self._by_row(self._mean.std_errors, "mean_se")
-        for rows, draws in self._completed:
-            std_errors.iloc[rows] = mixture_sd(draws.predicted_mean, draws.se_mean)
+        for rows, filled in self._completed:
+            std_errors.iloc[rows] = mixture_sd(filled.predicted_mean, filled.se_mean)
         return std_errors
 
     @property
@@ -103,10 +104,10 @@ class Prediction:
             )
         band = self._mean.band(alpha, simultaneous)
         ends = {end: self._by_row(band[..., k], end) for k, end in enumerate(ENDS)}
-        for rows, draws in self._completed:
-            bands = draws.conf_int(alpha=alpha)
+        for rows, filled in self._completed:
+            bands = filled.conf_int(alpha=alpha)
             for end, level in zip(ENDS, (alpha / 2, 1 - alpha / 2), strict=True):
-                ends[end].iloc[rows] = mixture_quantile(bands[end], draws.se_mean, level)
+                ends[end].iloc[rows] = mixture_quantile(bands[end], filled.se_mean, level)
         return pd.concat(ends, axis=1)
 
     def quantiles(self, q: Any = (0.05, 0.5, 0.95)) -> pd.DataFrame:
@@ -128,8 +129,8 @@ class Prediction:
         if not model.sample.family.classes:
             quantiles = observation_quantiles(self._mean, self._weights, levels, self._n_jobs)
             quantiles = spread_rows(quantiles, self._kept)
-            for rows, draws in self._completed:
-                low, high, *ends = draws.quantiles([*ONE_SD, *levels]).to_numpy().T
+            for rows, filled in self._completed:
+                low, high, *ends = filled.quantiles([*ONE_SD, *levels]).to_numpy().T
                 for k, level in enumerate(levels):
                     quantiles[rows, k] = mixture_quantile(ends[k], (high - low) / 2, level)
             return pd.DataFrame(quantiles, self._index, levels)
@@ -140,9 +141,9 @@ class Prediction:
             )
         codes = class_quantiles(self._mean, levels)
         columns = [class_column(model, column, self._kept, self._index) for column in codes]
-        for rows, draws in self._completed:
+        for rows, filled in self._completed:
             for column, level in zip(columns, levels, strict=True):
-                drawn = by_draw(draws.quantiles(level).iloc[:, 0].cat.codes)
+                drawn = by_draw(filled.quantiles(level).iloc[:, 0].cat.codes)
                 mixed = np.quantile(drawn, level, axis=-1, method="nearest").astype(int)
                 column.iloc[rows] = column.cat.categories[mixed].to_numpy()
         return pd.concat(columns, axis=1, keys=levels)
@@ -179,3 +180,39 @@ def _weights_of(model: Model, newdata: Any, kept: Bools) -> Floats:
         return np.full(kept.sum(), np.nan)
     trials = np.asarray(design.labels(newdata).trials)[kept]
     return np.where(trials > 0, trials, np.nan)
+
+
+# Draws from the posterior
+
+
+def draws(model: Model, newdata: Any, count: int, seed: int | None) -> pd.DataFrame:
+    fit = model.fit
+    count = require_count("count", count)
+    seed = model.sample.seed if seed is None else require_count("seed", seed, 0)
+    rng = np.random.default_rng(seed)
+    if not (fit.has_errors and model.is_sound):
+        reason = "It is not a linear smoother of enough exact labels."
+        raise UnavailableError(f"This fit has no posterior. {(model.cautions or [reason])[0]}")
+    x, kept, index = known_rows(model, newdata)
+    size = 3 * len(kept) * count * (2 * len(model.sample.family.classes) or 1)
+    require_memory(size, f"{count:,} draws at {len(kept):,} rows", "Ask for fewer.")
+    columns: pd.Index = pd.RangeIndex(count, name="draw")
+    if fit.family.classes:
+        classes = model.frame.design.sides[0].levels or ()
+        columns = pd.MultiIndex.from_product([classes, range(count)], names=["class", "draw"])
+    if any(model.frame.design.completions(newdata)):
+        return pd.DataFrame(_imputed_draws(model, newdata, count, rng), index, columns)
+    means = draw_means(model, x, count, rng).reshape(len(x), len(columns))
+    return pd.DataFrame(
+        means if kept.all() else spread_rows(means, kept), index, columns, copy=False
+    )
+
+
+def _imputed_draws(model: Model, newdata: Any, count: int, rng: np.random.Generator) -> Any:
+    """Draw the mean in batches, with the gaps of the rows drawn afresh for each batch."""
+    table = as_frame(newdata, "newdata")
+    batches = []
+    for batch in np.array_split(np.arange(count), min(count, DRAWS)):
+        x, kept, _ = known_rows(model, with_other_draws(table, rng))
+        batches.append(spread_rows(draw_means(model, x, len(batch), rng), kept))
+    return np.concatenate(batches, axis=-1).reshape(len(table), -1)

@@ -13,6 +13,7 @@ from semireg._inference.by_row import by_row, class_column, class_table, spread_
 from semireg._inference.imputed import averaged, by_draw
 from semireg._inference.smearing import original_means
 from semireg._model.model import Model
+from semireg._papers.lwr.estimator import IntervalLWRFit
 from semireg._utils.exceptions import UnavailableError, warn
 from semireg._utils.memory import require_memory
 from semireg._utils.types import Bools, Floats
@@ -137,7 +138,7 @@ def link_rows(model: Model, newdata: Any, random: bool = True) -> Any:
     x, kept, index = known_rows(model, newdata, random)
     fit, family = model.fit, model.sample.family
     if family.class_kind == "unordered":
-        odds = fit.eta_at(x).reshape(len(x), family.freedom) @ family.shown(fit.parameters).T
+        odds = fit.eta_at(x).reshape(len(x), family.freedom) @ family.to_reported(fit.parameters).T
         return class_table(model, odds, kept, index)
     return by_row(model, model.fit.link_values(x), kept, index, "linear")
 
@@ -230,3 +231,24 @@ PREDICTIONS: dict[str, Callable[..., Any]] = {
     "class": class_rows,
     "dispersion": partial(averaged, dispersion_rows),
 }
+
+
+# The responses that interval LWR finds most plausible for one query
+
+
+def disambiguate(model: Model, newdata: Any) -> pd.DataFrame:
+    fit, sample = model.fit, model.sample
+    if not isinstance(fit, IntervalLWRFit):
+        raise UnavailableError(
+            f"{model.call.method.name} does not widen the responses for each query, so it has "
+            "none to disambiguate. Use interval_lwr, which takes plain terms and no family."
+        )
+    x, kept, _ = model.frame.design.transform(newdata)
+    if len(kept) != 1:
+        raise ValueError(
+            f"`newdata` must hold one query row, such as df.iloc[[0]]; got {len(kept)} rows."
+        )
+    if not len(x):
+        raise ValueError("The query row in `newdata` lacks a predictor.")
+    columns = dict(zip(("lower", "upper", "response"), fit.disambiguate(x), strict=True))
+    return sample.center + sample.spread * pd.DataFrame(columns, model.label_index)

@@ -1,13 +1,18 @@
-"""The tables of a penalized fit's coefficients and smooths."""
+"""The tables of a penalized fit's coefficients, smooths and random terms."""
 
 import numpy as np
 import pandas as pd
 
-from semireg._gam import estimates
+from semireg._core.model_term import ModelTerm
+from semireg._gam import components, estimates
+from semireg._gam.fit import PenalizedFit
+from semireg._gam.term import RandomTerm
+from semireg._gam.terms.random_effects import GroupTerm
 from semireg._inference.infer import covariance_of, infer
 from semireg._model.model import Model
 
 COEFFICIENT_COLUMNS = ["estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high"]
+TIME_NAMES = ("time names",)  # their key among the fit's summaries
 
 
 def coefficients(model: Model, alpha: float = 0.05) -> pd.DataFrame:
@@ -30,3 +35,90 @@ def smooth_terms(model: Model) -> pd.DataFrame:
     rows = estimates.tested(fit, names)
     table = pd.DataFrame(rows, pd.Index(names, name="term"), estimates.SmoothTest._fields, float)
     return table if model.is_sound else table.assign(statistic=np.nan, p_value=np.nan)
+
+
+# Random terms
+
+
+def fitted_terms(fit: PenalizedFit) -> list[ModelTerm]:
+    labels = {term.label for term in fit.heaviest.layout.random_terms}
+    return [term for term in fit.sample.predictors.terms if term.name in labels]
+
+
+def effect_name(term: str, of: str) -> str:
+    return f"{term}: {of}" if of else term
+
+
+def variance_components(model: Model) -> pd.Series:
+    fit = model.require_penalized("variance components")
+    sds = {
+        effect_name(term.name, parameter.of): parameter.value
+        for term in fitted_terms(fit)
+        for parameter in components.parameters(fit, term.name)
+        if parameter.kind == "sd"
+    }
+    return pd.Series(sds, dtype=float, name="sd").rename_axis("term")
+
+
+def covariance_parameters(model: Model, alpha: float = 0.05) -> pd.DataFrame:
+    """Tabulate each random term's SDs and correlations, and the residual SD, with intervals."""
+    fit = model.require_penalized("covariance parameters")
+    terms = fitted_terms(fit)
+    rows: list[tuple] = []
+    if terms:
+        intervals = components.ComponentIntervals(fit, alpha)
+        for term in terms:
+            parameters = components.parameters(fit, term.name)
+            limits = intervals.of_term(term.name, parameters)
+            for (kind, of, value, _), ends in zip(parameters, limits, strict=True):
+                rows.append((term.name, f"{kind}({of})" if of else kind, value, *ends))
+        if fit.linear:
+            sd = (fit.scale / fit.heaviest.unit) ** 0.5
+            rows.append((components.RESIDUAL, "sd", sd, *intervals.of_noise(sd)))
+    table = pd.DataFrame(rows, columns=["term", "parameter", "estimate", "conf_low", "conf_high"])
+    table = table.set_index(["term", "parameter"]).astype(float)
+    return table if model.is_sound else table.assign(conf_low=np.nan, conf_high=np.nan)
+
+
+def random_effects(model: Model) -> pd.DataFrame:
+    """Tabulate the effects. That of a level with no label is 0, with its term's SD as its error."""
+    fit = model.require_penalized("random effects")
+    sds = variance_components(model)
+    rows: list[tuple] = []
+    for term in fitted_terms(fit):
+        for fitted, of, values, variances in components.effects(fit, term.name):
+            name = effect_name(term.name, of)
+            estimates = np.column_stack([values, np.sqrt(variances)])
+            if isinstance(fitted, GroupTerm):
+                levels = list(term.levels)
+                of_labeled = estimates
+                estimates = np.tile([0, sds[name]], (len(levels), 1))
+                estimates[fitted.levels] = of_labeled
+            else:
+                levels = time_names(model)[fitted.label]
+            if fit.family.shares_terms:
+                name = f"{name} [{fit.family.predictors[fitted.predictor]}]"
+            rows += [(name, level, *pair) for level, pair in zip(levels, estimates, strict=True)]
+    table = pd.DataFrame(rows, columns=["term", "level", "estimate", "std_error"])
+    return table.set_index(["term", "level"]).astype(float)
+
+
+def time_names(model: Model) -> dict[str, list[str]]:
+    """Name the coefficients of each serial term. A fit that is saved without data keeps these."""
+    summaries = model.fit.row_summaries
+    if TIME_NAMES not in summaries:
+        summaries[TIME_NAMES] = {
+            term.label: list(map(":".join, first_rows(model, term).astype(str).to_numpy()))
+            for term in model.fit.terms
+            if term.is_serial
+        }
+    return dict(summaries[TIME_NAMES])
+
+
+def first_rows(model: Model, term: RandomTerm) -> pd.DataFrame:
+    """Give the group and the time of each coefficient of a serial term, as the table has them."""
+    labeled = model.sample.labeled
+    first = np.unique(term.columns(model.sample.x[labeled]).indices, return_index=True)[1]
+    calls = model.frame.design.parsed.specials
+    call = next(call for call in calls if term.label.endswith(call.name))
+    return model.table_of(labeled[first])[list(dict.fromkeys([*call.group, *call.variables]))]

@@ -9,11 +9,11 @@ import pandas as pd
 from semireg._core.estimand import Estimand
 from semireg._core.model_term import ModelTerm
 from semireg._gam.term import INTERCEPT
-from semireg._inference.averager import Cells, link_rows
+from semireg._inference.averager import Cells, link_contrasts
 from semireg._inference.grid import Grid, across
 from semireg._inference.infer import infer
-from semireg._inference.random_terms import variance_components
 from semireg._inference.row_sample import sampled_rows, usable_rows
+from semireg._inference.term_estimates import variance_components
 from semireg._model.model import Model
 from semireg._model.variables import GridVariable, Settings
 from semireg._utils.types import Bools, Floats
@@ -114,7 +114,9 @@ def part_table(model: Model, part: PartialEffect, values: Settings, alpha: float
     It is centred over the fit's rows, unless it is the coefficient of a multiplier.
     """
     fit, variables = model.require_penalized("separate terms"), model.variables
-    link = fit.family.shown(fit.parameters)[[part.predictor]] if part.predictor else link_rows(fit)
+    link = link_contrasts(fit)
+    if part.predictor:
+        link = fit.family.to_reported(fit.parameters)[[part.predictor]]
     others = {INTERCEPT, *(term.name for term in fit.formula_terms)} - part.labels
     usable = usable_rows(model, ())
     rows = model.sample.some_rows(1 if part.is_whole else ROWS_PER_POINT, usable)

@@ -12,8 +12,9 @@ from semireg._core.estimand import Estimand
 from semireg._formula import CodedTerm
 from semireg._gam.estimates import term_edf, tested
 from semireg._gam.fit import PenalizedFit
+from semireg._gam.posterior import OFF_DIRECTION
 from semireg._gam.score_tests import dropped_test
-from semireg._gam.undetermined import ROUNDING, undetermined_parts
+from semireg._gam.undetermined import undetermined_parts
 from semireg._inference.effects import AverageEffects
 from semireg._inference.grid import across, against_first
 from semireg._inference.infer import NO_TEST, Test, wald_test
@@ -82,7 +83,7 @@ def _linear_tests(model: Model, fit: PenalizedFit) -> dict[str, tuple[str, Test]
 def _estimable(open_parts: Floats) -> Floats:
     """Find the combinations of some quantities in which their undetermined parts cancel."""
     axes, sizes, _ = linalg.svd(open_parts)
-    return np.asarray(axes[:, np.count_nonzero(sizes > ROUNDING) :].T)
+    return np.asarray(axes[:, np.count_nonzero(sizes > OFF_DIRECTION) :].T)
 
 
 def _coefficients(fit: PenalizedFit, labels: Sequence[str]) -> Estimand:
@@ -115,7 +116,7 @@ def _plain_test(model: Model, term: CodedTerm) -> Test:
     smaller p-value counts, after each is divided by its share of the level (weighted Bonferroni).
     """
     if term.is_block:
-        return block_test(model, term)
+        return block_test(model, term.name)
     name, *others = term.variables
     if others or not model.variables[name].is_continuous:
         return joint_test(model, [term])
@@ -133,7 +134,8 @@ def _plain_test(model: Model, term: CodedTerm) -> Test:
 
 
 @kept_with_model
-def _block_test(model: Model, name: str) -> Test:
+def block_test(model: Model, name: str) -> Test:
+    """Test whether a block explains what a refit without it leaves, by random flips of sign."""
     if not model.is_sound:
         return NO_TEST
     sample = model.sample
@@ -144,11 +146,6 @@ def _block_test(model: Model, name: str) -> Test:
     smaller = Model(model.call, model.frame, *model.call.estimator.estimate(without))
     is_block = np.array(sample.predictors.coding.terms) == name
     return Test(np.nan, np.nan, *flip_test(smaller, model, is_block))
-
-
-def block_test(model: Model, term: CodedTerm) -> Test:
-    """Test whether a block explains what a refit without it leaves, by random flips of sign."""
-    return _block_test(model, term.name)
 
 
 def joint_test(model: Model, terms: Sequence[CodedTerm], beyond_line: bool = False) -> Test:

@@ -1,4 +1,4 @@
-"""Cross-validation of a result."""
+"""Cross-validation of a fit, and whether its unlabeled rows helped."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -9,8 +9,13 @@ import pandas as pd
 from semireg._core.loss import error, mse
 from semireg._core.splitters import RandomFolds, Splitter, fold_numbers, tested_labels
 from semireg._inference.by_row import by_row
+from semireg._inference.multiplicity import t_limit
+from semireg._inference.paired import error_gap
 from semireg._model.folds import read_folds
 from semireg._model.model import Model
+from semireg._utils.checks import require_alpha
+from semireg._utils.exceptions import UnavailableError
+from semireg._utils.markup import number
 from semireg._utils.types import Floats
 
 
@@ -81,3 +86,76 @@ def retuned_predictions(model: Model, n_jobs: int | None) -> Floats:
     if key not in model.kept:
         model.kept[key] = model.held_out(default_splitter(model), True, n_jobs).predicted
     return model.kept[key]
+
+
+# With and without the unlabeled rows
+
+
+@dataclass(frozen=True, repr=False)
+class UnlabeledGain:
+    """Cross-validated errors with and without the unlabeled rows. It prints as its verdict.
+
+    Attributes
+    ----------
+    rmse_with, rmse_without : float
+        On the same folds, with the settings chosen afresh in each.
+    change : float
+        ``rmse_with - rmse_without``, which is negative where the unlabeled rows help.
+    std_error, conf_low, conf_high : float
+        Of the change, from the paired errors. As in `compare`, they allow for the labels that the
+        folds' fits share.
+    alpha : float
+        One minus the coverage of that interval.
+    loss_with, loss_without : float
+        The error that suits the family. Where that is not the RMSE, the change is in this.
+    loss_name : str
+        Its name, such as "RMSE" or "Poisson deviance".
+    """
+
+    rmse_with: float
+    rmse_without: float
+    change: float
+    std_error: float
+    conf_low: float
+    conf_high: float
+    alpha: float
+    loss_with: float = float("nan")
+    loss_without: float = float("nan")
+    loss_name: str = "RMSE"
+
+    @property
+    def verdict(self) -> str:
+        """One line that says whether they helped, hurt, or made no clear difference."""
+        what = "made no clear difference"
+        if self.conf_high < 0 or self.conf_low > 0:
+            what = "helped" if self.change < 0 else "hurt"
+        return (
+            f"The unlabeled rows {what}: {self.loss_name} {number(self.loss_with)} with them and "
+            f"{number(self.loss_without)} without ({100 * (1 - self.alpha):g}% interval for the "
+            f"change: {number(self.conf_low)} to {number(self.conf_high)})."
+        )
+
+    def __repr__(self) -> str:
+        return self.verdict
+
+
+def unlabeled_gain(model: Model, alpha: float, n_jobs: int | None) -> UnlabeledGain:
+    alpha = require_alpha(alpha)
+    sample = model.sample
+    if not model.counts.unlabeled:
+        raise UnavailableError(
+            f"All {model.counts.labeled} rows are labeled, so there is no gain to measure. Add "
+            f"rows whose {model.frame.design.response!r} is NaN."
+        )
+    both = retuned_predictions(model, n_jobs)
+    alone = model.held_out(default_splitter(model), True, n_jobs, labels_only=True).predicted
+    rmse = [mse(sample, predicted) ** 0.5 for predicted in (both, alone)]
+    same = np.abs(both - alone) <= 1e-9 * sample.spread
+    gap = error_gap(sample, both, np.where(same, both, alone))
+    change = gap.difference
+    margin = float(t_limit(alpha, model.fit.error_df)) * gap.se
+    interval = change - margin, change + margin
+    losses = error(sample, both), error(sample, alone)
+    return UnlabeledGain(
+        rmse[0], rmse[1], change, gap.se, *interval, alpha, *losses, sample.family.loss.name
+    )

@@ -14,6 +14,7 @@ from semireg._utils.markup import (
     csv_table,
     html_table,
     latex_table,
+    shortened,
     to_html,
     to_latex,
 )
@@ -24,11 +25,6 @@ NAME_WIDTH = 20  # a longer name gets a line of its own in the list of details
 
 def wrap(text: str, indent: int = 4) -> list[str]:
     return textwrap.wrap(text, WIDTH, subsequent_indent=" " * indent, break_on_hyphens=False)
-
-
-def shortened(text: str, width: int) -> str:
-    text = " ".join(text.split())
-    return text if len(text) <= width else text[: width - 3] + "..."
 
 
 class SummaryTable(SimpleTable):

@@ -4,16 +4,16 @@ import numpy as np
 
 from semireg._core.estimator import Description
 from semireg._inference import goodness
-from semireg._inference.deviance import deviance_explained
 from semireg._inference.expected_error import expected_error, is_classification
+from semireg._inference.goodness import deviance_explained
 from semireg._inference.validation import cross_validate
 from semireg._model.model import Model
 from semireg._report.checks import warnings_for
 from semireg._report.heading import INTERVAL_NOTE
-from semireg._report.report import Report, shortened
+from semireg._report.report import Report
 from semireg._report.term_tables import slope_table, term_tables
 from semireg._utils.exceptions import SizeLimitError
-from semireg._utils.markup import Facts, number, share
+from semireg._utils.markup import Facts, number, share, shortened
 
 MOST_CLASSES = 10  # whose labels are counted one by one
 

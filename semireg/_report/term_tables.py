@@ -7,7 +7,7 @@ from semireg._core.estimator import Description
 from semireg._core.model_term import ModelTerm
 from semireg._formula import CodedTerm
 from semireg._gam import components
-from semireg._inference import random_terms, term_estimates
+from semireg._inference import term_estimates
 from semireg._inference.effects import effects_table, strongest_variables
 from semireg._inference.term_tests import block_test
 from semireg._model.model import Model
@@ -49,7 +49,7 @@ def term_tables(model: Model) -> tuple[list[Cells], Facts]:
             legend.append(("Coefficient", family.coefficient_note))
     if "smooth" in roles:
         tables.append(_smooth_rows(model))
-    random = random_terms.fitted_terms(model.require_penalized("terms"))
+    random = term_estimates.fitted_terms(model.require_penalized("terms"))
     if random:
         tables.append(_random_rows(model, random))
         legend += _serial_legend(model, random)
@@ -139,7 +139,7 @@ def _whole_term_rows(model: Model, terms: list[CodedTerm]) -> Cells:
     rows = [["Whole term", "Columns", "Relevance", "p-value"]]
     for term in terms:
         size = term.columns.stop - term.columns.start
-        test = p_value(block_test(model, term).p_value) if term.is_block else ""
+        test = p_value(block_test(model, term.name).p_value) if term.is_block else ""
         rows.append([term.name, str(size), f"{relevance[term.name]:.3f}", test])
     return rows if any(term.is_block for term in terms) else [row[:-1] for row in rows]
 
@@ -203,7 +203,7 @@ def _random_rows(model: Model, terms: list[ModelTerm]) -> Cells:
         counts = [str(len(term.levels)), str(len(np.unique(labeled[:, term.group])))]
         for place, sd in enumerate(sds):
             correlations = [between[f"{above.of}, {sd.of}"] for above in sds[:place]] + serial
-            name = random_terms.effect_name(term.name, sd.of)
+            name = term_estimates.effect_name(term.name, sd.of)
             shown = " ".join(f"{value:.2f}" for value in correlations)
             rows.append([name, number(sd.value), shown, *(["", ""] if place else counts)])
     has_correlations = any(row[2] for row in rows[1:])

@@ -9,24 +9,30 @@ import pandas as pd
 from narwhals.dependencies import is_dask_dataframe
 
 from semireg._formula import caller_namespace, update_formula
-from semireg._inference import effects, goodness, random_terms, rows, term_estimates
-from semireg._inference.disambiguation import disambiguate
+from semireg._inference import effects, goodness, rows, term_estimates
 from semireg._inference.expected_error import expected_error
-from semireg._inference.gain import UnlabeledGain, unlabeled_gain
 from semireg._inference.lazy import lazy_values, map_fit
-from semireg._inference.prediction import Prediction
-from semireg._inference.validation import CrossValidation, cross_validate
+from semireg._inference.means import adjusted_means
+from semireg._inference.prediction import Prediction, draws
+from semireg._inference.term_tests import term_tests
+from semireg._inference.validation import (
+    CrossValidation,
+    UnlabeledGain,
+    cross_validate,
+    unlabeled_gain,
+)
 from semireg._model.call import Call
 from semireg._model.fitting import fit_model
 from semireg._model.frames import read_data
 from semireg._model.model import Model
-from semireg._report import tidy
-from semireg._result.means import MeansMethods
+from semireg._report.means import AdjustedMeans
+from semireg._report.tidy import augment, glance, search_table, settings_of
 from semireg._result.study import StudyMethods
 from semireg._saving.archive import PathLike
 from semireg._saving.saving import save
 from semireg._utils.checks import require_choice
 from semireg._utils.exceptions import UnavailableError
+from semireg._utils.markup import shortened
 from semireg._utils.runtime import progress_bar
 
 if TYPE_CHECKING:
@@ -35,7 +41,7 @@ if TYPE_CHECKING:
     from statsmodels.iolib.summary import Summary
 
 
-class Result(MeansMethods, StudyMethods):
+class Result(StudyMethods):
     """A fitted model. The estimators return it; it is not meant to be built directly.
 
     Quantities are computed when first used. Leverages, degrees of freedom and leave-one-out errors
@@ -65,8 +71,7 @@ class Result(MeansMethods, StudyMethods):
         return type(self), (self._model,)
 
     def __repr__(self) -> str:
-        formula = " ".join(self.formula.split())
-        formula = formula if len(formula) <= 40 else formula[:37] + "..."
+        formula = shortened(self.formula, 40)
         counts = f"{self.nobs} labeled, {self.n_unlabeled} unlabeled"
         return f"<{self._model.description.title}: {formula}; {counts}>"
 
@@ -93,7 +98,7 @@ class Result(MeansMethods, StudyMethods):
         candidates were averaged, the settings are those of one from the likeliest model, and
         ``"average"`` lists the others.
         """
-        return tidy.settings_of(self._model)
+        return settings_of(self._model)
 
     @property
     def search(self) -> pd.DataFrame:
@@ -112,7 +117,7 @@ class Result(MeansMethods, StudyMethods):
         the rows. Past 200 labels a graph's errors use estimated leverages, and past 1,000 all
         errors are those of a random 1,000 labels.
         """
-        return tidy.search_table(self._model)
+        return search_table(self._model)
 
     @property
     def fittedvalues(self) -> Any:
@@ -309,7 +314,7 @@ class Result(MeansMethods, StudyMethods):
         Levels are named as text, even if they are numbers in the table. As in lme4, the standard
         errors take the linear coefficients as known. An ``ar1()`` has its labels' times as levels.
         """
-        return random_terms.random_effects(self._model)
+        return term_estimates.random_effects(self._model)
 
     @property
     def variance_components(self) -> pd.Series:
@@ -317,7 +322,7 @@ class Result(MeansMethods, StudyMethods):
 
         A term with several effects has a row for each, as in ``(x | g): Intercept``.
         """
-        return random_terms.variance_components(self._model)
+        return term_estimates.variance_components(self._model)
 
     @property
     def covariance_parameters(self) -> pd.DataFrame:
@@ -337,7 +342,7 @@ class Result(MeansMethods, StudyMethods):
         >>> list(fit.covariance_parameters.loc["(time | chick)"].index)
         ['sd(Intercept)', 'sd(time)', 'cor(Intercept, time)']
         """
-        return random_terms.covariance_parameters(self._model)
+        return term_estimates.covariance_parameters(self._model)
 
     def smoother_matrix(self) -> pd.DataFrame:
         """The matrix S, of all input rows by labeled rows, for which the fit is ``S @ y``.
@@ -498,6 +503,145 @@ class Result(MeansMethods, StudyMethods):
         """
         return effects.marginal_effects(self._model, alpha, by, kind, terms)
 
+    def adjusted_means(
+        self,
+        variables: str | Sequence[str] | None = None,
+        *,
+        by: str | Sequence[str] | None = None,
+        at: Mapping[str, Any] | None = None,
+        over: str = "rows",
+        scale: str = "response",
+        alpha: float = 0.05,
+    ) -> AdjustedMeans:
+        """The mean response at each level of some predictors, with the others averaged out.
+
+        A mean that needs a level or a cell with no label is NaN. As in `marginal_effects`, the
+        joint smooth does not shrink the differences between the levels of ``variables`` and ``by``.
+        Write their interaction, as in ``y ~ a * b``, to leave that unshrunk too.
+
+        Parameters
+        ----------
+        variables : str or list of str, optional
+            The predictors whose levels are to be compared. A number takes each of its values, or
+            25 even steps if it has more than 12.
+        by : str or list of str, optional
+            Further predictors to set. Contrasts are made within each of their levels.
+        at : dict, optional
+            One value or several for any predictor, in place of its usual ones.
+        over : {"rows", "grid"}
+            "rows" sets the named columns in every row, labeled or not, and averages the
+            predictions, as R's marginaleffects does. "grid" is emmeans' balanced grid: the levels
+            of other factors count alike, numbers are at their labels' mean, and random effects are
+            0. It averages on the scale of the link and transforms back, but for classes it averages
+            the probabilities.
+        scale : {"response", "link", "original"}
+            "link" gives the means of the linear predictor. "original" gives those of y where the
+            formula has ``log(y)`` or the like, as ``predict(which="original")`` does.
+        alpha : float
+            One minus the coverage of the intervals, and of those of any contrasts.
+
+        Examples
+        --------
+        >>> from semireg import datasets, llsr
+        >>> oats = datasets.load_oats()
+        >>> fit = llsr("yield ~ linear(variety + C(nitrogen)) + (1 | block/variety)", oats)
+        >>> fit.adjusted_means("variety").to_frame().estimate.round(1).to_dict()
+        {'Golden Rain': 104.5, 'Marvellous': 109.8, 'Victory': 97.6}
+        """
+        return AdjustedMeans(adjusted_means(self._model, variables, by, at, over, scale, alpha))
+
+    @property
+    def term_tests(self) -> pd.DataFrame:
+        """A test of each term of a penalized fit, with a whole factor as one.
+
+        The columns are ``df``, ``df_resid``, ``statistic`` and ``p_value``. The statistic is an F
+        ratio; where ``df_resid`` is infinite it is a chi-square over its df.
+
+        A linear term has Wald's test of type II, as in R's ``car::Anova``: it is added to all other
+        terms but the interactions that hold it. For a Gaussian fit with only linear terms that is
+        the exact F test. With random terms, ``df_resid`` is Satterthwaite's.
+
+        A smooth has its test from `smooth_terms`, and a random term a score test of its variance.
+        Their ``df`` are effective ones. A term of the joint smooth is tested by contrasts of its
+        adjusted means, so one that matters only through an interaction needs that written out. A
+        number there is tested for a trend and for a curve: its row shows the more significant, with
+        a p-value that allows for both. A block has the sign-flip test of `anova`, and no ``df``.
+
+        Examples
+        --------
+        >>> from semireg import datasets, llsr
+        >>> oats = datasets.load_oats()
+        >>> fit = llsr("yield ~ linear(variety * C(nitrogen)) + (1 | block/variety)", oats)
+        >>> fit.term_tests.loc["variety"].round(2).tolist()
+        [2.0, 10.0, 1.49, 0.27]
+        """
+        return term_tests(self._model)
+
+    def tidy(
+        self, alpha: float = 0.05, *, by: str | None = None, exponentiate: bool = False
+    ) -> pd.DataFrame:
+        """`marginal_effects` with ``term`` as a column, and each ``statistic`` and ``p_value``.
+
+        As in the summary, a number in the joint smooth of plain terms has its trend, and any other
+        its average slope.
+
+        With ``exponentiate`` they are odds ratios or rate ratios instead: exp of `coefficients`,
+        and then of the average effect on the link's scale of each variable in a smooth. With ``by``
+        all are such averages. As in broom, ``std_error`` stays on the scale of the link.
+
+        Examples
+        --------
+        >>> from semireg import datasets, llsr
+        >>> fit = llsr("ozone ~ s(temp) + wind", datasets.load_airquality(), family="gamma")
+        >>> fit.tidy(exponentiate=True).set_index("term").estimate[1:].round(2).to_dict()
+        {'wind': 0.94, 'temp': 1.05}
+        """
+        if exponentiate:
+            return effects.ratios(self._model, alpha, by).reset_index()
+        table = effects.effects_table(self._model, alpha, by, kind="plain")
+        return table[effects.TESTED_COLUMNS].reset_index()
+
+    def cov_params(self) -> pd.DataFrame:
+        """The covariance matrix of `coefficients`, robust if the fit's `cov_type` is.
+
+        Examples
+        --------
+        >>> from semireg import datasets, llsr
+        >>> fit = llsr("ozone ~ s(temp) + wind", datasets.load_airquality())
+        >>> float(round(fit.cov_params().wind["wind"] / fit.coefficients.std_error["wind"] ** 2, 6))
+        1.0
+        """
+        return term_estimates.cov_params(self._model)
+
+    def draws(
+        self, newdata: Any = None, count: int = 1000, *, seed: int | None = None
+    ) -> pd.DataFrame:
+        """Joint draws of the mean from the posterior: a row for each row, a column for each draw.
+
+        Any function of a column is then a draw of that quantity, such as the place of a curve's
+        peak. The draws have the errors of `get_prediction`, on the scale of the link, and hold no
+        noise of a new response. Rows of one new group share its unknown effect.
+
+        Parameters
+        ----------
+        newdata : DataFrame, optional
+            By default the fit's own rows.
+        count : int
+            The number of draws.
+        seed : int, optional
+            By default the fit's.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> from semireg import datasets, llsr
+        >>> new = pd.DataFrame({"times": range(5, 50)}, index=range(5, 50))
+        >>> lowest = llsr("accel ~ s(times)", datasets.load_mcycle()).draws(new, 1000).idxmin()
+        >>> float(lowest.median())
+        21.0
+        """
+        return draws(self._model, self._table_at(newdata, "draws"), count, seed)
+
     def unlabeled_gain(self, alpha: float = 0.05, *, n_jobs: int | None = None) -> UnlabeledGain:
         """Cross-validate the fit with and without its unlabeled rows, to see whether they helped.
 
@@ -535,7 +679,7 @@ class Result(MeansMethods, StudyMethods):
         >>> list(interval_lwr("accel ~ times", df, lam=3).disambiguate(df.iloc[[60]]))
         ['lower', 'upper', 'response']
         """
-        return disambiguate(self._model, newdata)
+        return rows.disambiguate(self._model, newdata)
 
     def cross_validate(
         self, folds: Any = 10, retune: bool = True, *, n_jobs: int | None = None
@@ -578,7 +722,7 @@ class Result(MeansMethods, StudyMethods):
           method  nobs   edf
         0    llr   133  13.0
         """
-        return tidy.glance(self._model)
+        return glance(self._model)
 
     def augment(self, newdata: Any = None) -> pd.DataFrame:
         """A copy of the data, or of ``newdata``, with the fit's columns added.
@@ -595,8 +739,8 @@ class Result(MeansMethods, StudyMethods):
         ['times', 'accel', '.fitted', '.labeled', '.resid', '.loo_resid', '.hat']
         """
         if is_dask_dataframe(newdata):
-            return map_fit(self._model, tidy.augment, newdata)
-        return tidy.augment(self._model, newdata)
+            return map_fit(self._model, augment, newdata)
+        return augment(self._model, newdata)
 
     def update(self, formula: str | None = None, data: Any = None, **changes: Any) -> "Result":
         """Repeat the call with some changes, as R's ``update`` does. Any search is repeated too.
@@ -698,6 +842,45 @@ class Result(MeansMethods, StudyMethods):
 
         with progress_bar("Plotting", self._model.progress):
             return plot_fit(self._model, terms, at, alpha, ax, simultaneous)
+
+    def plot_terms(
+        self,
+        terms: str | Sequence[str] | None = None,
+        *,
+        alpha: float = 0.05,
+        ax: "Axes | None" = None,
+    ) -> "Axes | Figure":
+        """Draw what each term of a penalized fit adds to the linear predictor, as mgcv does.
+
+        Each is centred to a mean of 0 over the fit's rows, and the panels share one scale. Linear
+        terms that share a variable are drawn together. The joint smooth has a panel for each of
+        its variables, averaged over the others. A cyclic term is drawn over one cycle.
+
+        Parameters
+        ----------
+        terms : str or list of str, optional
+            The terms to draw, by their names or their variables. By default the first twelve.
+        alpha : float
+            One minus the coverage of the bands.
+        ax : Axes, optional
+            Where to draw a plot that has one panel.
+
+        Returns
+        -------
+        Axes or Figure
+            The Axes of a single panel, or the Figure of several.
+
+        Examples
+        --------
+        >>> from semireg import datasets, llsr
+        >>> fit = llsr("ozone ~ s(temp) + wind", datasets.load_airquality(), family="gamma")
+        >>> [ax.get_ylabel() for ax in fit.plot_terms().axes]
+        ['s(temp)', 'Partial for wind']
+        """
+        from semireg._report.plots.partials import plot_terms
+
+        with progress_bar("Plotting", self._model.progress):
+            return plot_terms(self._model, terms, alpha, ax)
 
     def plot_effects(self, alpha: float = 0.05, *, ax: "Axes | None" = None) -> "Axes":
         """Draw the average effects with their intervals, in the response's units, largest first.

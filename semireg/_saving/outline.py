@@ -13,7 +13,7 @@ import numpy as np
 from semireg._core.row_summaries import all_row_summaries
 from semireg._formula import Design, ModelFrame
 from semireg._gam.posterior import Posterior
-from semireg._inference.random_terms import TIME_NAMES, time_names
+from semireg._inference.term_estimates import TIME_NAMES, time_names
 from semireg._model.call import Call
 from semireg._model.frames import RowCounts, sample_of
 from semireg._model.model import Model

@@ -63,11 +63,12 @@ def setting_values(
     if isinstance(value, np.ndarray):
         value = value.tolist()
     several = isinstance(value, Iterable) and not isinstance(value, str)
-    if not (values := list(value) if several else [value]):
+    values = list(value) if several else [value]
+    if not values:
         raise ValueError(f"`{name}` is empty. Give a number, several to search, or None.")
     if least is not None:
-        return tuple(sorted({require_count(name, one, least) for one in values}))
-    return tuple(sorted({require_number(name, one, zero=zero) for one in values}))
+        return tuple(sorted({require_count(name, each, least) for each in values}))
+    return tuple(sorted({require_number(name, each, zero=zero) for each in values}))
 
 
 def require_levels(q: Any) -> Floats:

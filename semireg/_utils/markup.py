@@ -82,6 +82,11 @@ def share(explained: float) -> str:
     return f"{explained:.3f}" if explained >= -10 else number(explained)
 
 
+def shortened(text: str, width: int) -> str:
+    text = " ".join(text.split())
+    return text if len(text) <= width else text[: width - 3] + "..."
+
+
 def to_html(text: str) -> str:
     """Escape text. A dollar sign gets its own element, so that notebooks typeset nothing."""
     return html.escape(text).replace("$", "<span>$</span>")

@@ -109,7 +109,7 @@ def test_a_deviance_is_what_the_log_likelihood_lacks(case):
 
 def test_draws_are_uniform_under_the_distribution_function(case):
     family, labels, eta, parameters = case
-    low, high = family.places(labels, eta, parameters)
+    low, high = family.cdf_bounds(labels, eta, parameters)
     places = np.random.default_rng(1).uniform(np.minimum(low, high), high)
     assert stats.kstest(places, "uniform").pvalue > 0.001
 
@@ -117,7 +117,7 @@ def test_draws_are_uniform_under_the_distribution_function(case):
 def test_the_law_is_scipys(case):
     family, labels, eta, parameters = case
     found = (
-        family.places(labels, eta, parameters)[1],
+        family.cdf_bounds(labels, eta, parameters)[1],
         family.log_likelihoods(labels, eta, parameters),
     )
     if family.name in SCIPY and eta.ndim == 1:

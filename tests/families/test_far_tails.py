@@ -8,7 +8,7 @@ from scipy import optimize, special, stats
 from statsmodels.genmod import families
 
 from semireg import SemiregWarning, llsr
-from semireg._inference.deviance import deviance_explained
+from semireg._inference.goodness import deviance_explained
 from semireg._result.result import model_of
 
 

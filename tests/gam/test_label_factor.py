@@ -130,7 +130,7 @@ def test_the_df_that_classes_share_are_near_each_ones_own():
 def test_both_factors_give_the_mean_block():
     posterior, _ = posterior_of("multinomial")
     whole = information_matrix(posterior)
-    expected = np.mean([whole[np.ix_(at, at)] for at in posterior.layout.shared_places], axis=0)
+    expected = np.mean([whole[np.ix_(at, at)] for at in posterior.layout.shared_index], axis=0)
     for factor in (posterior.information, posterior.factor):
         assert_allclose(factor.mean_block(posterior.layout), expected, rtol=1e-7, atol=1e-8)
 

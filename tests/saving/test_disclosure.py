@@ -41,7 +41,7 @@ def recovered_labels(path, df):
     x = model.frame.design.transform(df)[0]
     columns, sums = [], []
     for _, posterior in model.fit.mixture:
-        for term, place in posterior.layout.places.items():
+        for term, place in posterior.layout.slices.items():
             block = term.columns(x)
             columns.append(block.toarray() if sparse.issparse(block) else block)
             sums.append((posterior.precisions * posterior.coefficients)[place])

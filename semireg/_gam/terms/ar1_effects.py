@@ -51,8 +51,8 @@ class Clock(NamedTuple):
             return cls(origin, float(step), True)
 
         codes = series.astype(np.intp)
-        turns = np.exp(2j * np.pi * (times - origin) / step)
-        phases = np.angle(np.bincount(codes, turns.real) + 1j * np.bincount(codes, turns.imag))
+        phasors = np.exp(2j * np.pi * (times - origin) / step)
+        phases = np.angle(np.bincount(codes, phasors.real) + 1j * np.bincount(codes, phasors.imag))
         clock = cls(origin, float(step), True, phases / (2 * np.pi))
         is_near = clock.places(series, times).imag % 1 == 0
         return clock if is_near.all() and len(gaps) >= FEWEST_GAPS else cls(origin, usual, False)

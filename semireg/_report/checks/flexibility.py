@@ -9,8 +9,8 @@ from semireg._gam.term import BasisTerm
 from semireg._model.model import Model
 from semireg._report.checks.labels import excess_dispersion
 from semireg._report.checks.series import is_serial, normal_scores, working_residuals
-from semireg._report.report import shortened
 from semireg._report.wording import named_rows
+from semireg._utils.markup import shortened
 
 NEARLY_ALL = 0.9  # the share of its degrees of freedom past which a smooth or a fit has spent them
 FULL_LEVERAGE = 0.99
@@ -44,7 +44,7 @@ def _full_smooths(model: Model) -> dict[str, str]:
     fit = model.require_penalized("smooths")
     x = model.sample.x[model.sample.labeled]
     notes = {}
-    for term, place in fit.heaviest.layout.places.items():
+    for term, place in fit.heaviest.layout.slices.items():
         if not isinstance(term, BasisTerm):
             continue
         is_curve = isinstance(term.basis, Curves)

@@ -164,7 +164,7 @@ def _draw_curve(ax: Axes, slicer: Slicer, x: Any, curve: Slice, color: str, mark
     }
     keys: Keys = {"fit": Line2D([], [], **style)}
     solid = np.where(curve.extrapolated, np.nan, curve.mean)
-    shades = np.round(SHADES - curve.doubt * (SHADES - 1))  # from 1, the palest, to full colour
+    shades = np.round(SHADES - curve.fading * (SHADES - 1))  # from 1, the palest, to full colour
     if (shades[~curve.extrapolated] == SHADES).all():
         ax.plot(x, solid, gid="fit", **style)
     else:

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from scipy import stats
 
-from semireg._inference.deviance import quantile_residuals
+from semireg._inference.goodness import quantile_residuals
 from semireg._model.model import Model
 from semireg._report.checks.series import Series, has_runs, is_serial
 from semireg._report.plots.calibration import held_out_predictions, plot_class_diagnostics

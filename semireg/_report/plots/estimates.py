@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 
 from semireg._inference.effects import effects_table, largest, strongest_variables, usual_changes
 from semireg._inference.multiplicity import t_limit
-from semireg._inference.random_terms import first_rows, random_effects
+from semireg._inference.term_estimates import first_rows, random_effects
 from semireg._model.model import Model
 from semireg._report.plots.layout import date_ticks, finish, get_axes, short_names
 from semireg._report.plots.style import BLUE, PALETTE, REFERENCE_LINE, plain, response_label

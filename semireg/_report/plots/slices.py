@@ -15,9 +15,9 @@ from semireg._formula import listing
 from semireg._inference.bands import FittedMean
 from semireg._inference.contrasts import label
 from semireg._inference.multiplicity import t_limit
-from semireg._inference.random_terms import variance_components
 from semireg._inference.rows import is_unknown, spread_rows
 from semireg._inference.support import outside_along, support_of
+from semireg._inference.term_estimates import variance_components
 from semireg._model.model import Model
 from semireg._report.plots.style import axis_label, response_label
 from semireg._utils.exceptions import SizeLimitError, UnavailableError
@@ -120,12 +120,12 @@ class Slice(NamedTuple):
     lower: Floats
     upper: Floats
     extrapolated: Bools
-    doubt: Floats  # from 0 where the fit is sure, or has no band, to 1 where it knows nothing
+    fading: Floats  # from 0 where the fit is sure, or has no band, to 1 where it knows nothing
 
     def of_class(self, k: int) -> "Slice":
         """Pick one class from the slice of a fit of classes, which has a column for each."""
-        mean, lower, upper, outside, doubt = self
-        return Slice(mean[:, k], lower[:, k], upper[:, k], outside, doubt[:, k])
+        mean, lower, upper, outside, fading = self
+        return Slice(mean[:, k], lower[:, k], upper[:, k], outside, fading[:, k])
 
 
 class Slicer:
@@ -283,19 +283,19 @@ class Slicer:
         x, defined = self.points(varied)
         mean = model.fit.predict(x)
         lower, upper = np.full((2, *mean.shape), np.nan)
-        doubt = np.zeros(mean.shape)
+        fading = np.zeros(mean.shape)
         if band and self.has_band:
             ends = FittedMean(model, x, mean, new_levels=False).band(self.alpha, self.simultaneous)
             lower, upper = np.moveaxis(ends, -1, 0)
             errors = (upper - lower) / (2 * t_limit(self.alpha, model.fit.error_df))
             shares = np.nan_to_num(errors / model.sample.spread, nan=np.inf)
-            doubt = np.interp(shares, FADING, (0, 1))
+            fading = np.interp(shares, FADING, (0, 1))
         return Slice(
             spread_rows(mean, defined),
             spread_rows(lower, defined),
             spread_rows(upper, defined),
             spread_rows(self._outside(x, varied), defined, False),
-            spread_rows(doubt, defined, 0.0),
+            spread_rows(fading, defined, 0.0),
         )
 
     def _outside(self, x: Floats, varied: Mapping[str, Floats]) -> Bools:

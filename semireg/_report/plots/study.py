@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from semireg._model.model import Model
 from semireg._report.plots.layout import Keys, finish, get_axes, get_panels, short_names
-from semireg._report.plots.style import BLUE, GREY, VERMILION, plain, response_label
+from semireg._report.plots.style import BLUE, GREY, REFERENCE_LINE, VERMILION, plain, response_label
 from semireg._study.balance import LEVEL
 from semireg._utils.exceptions import UnavailableError
 
@@ -23,7 +23,7 @@ def plot_balance(table: pd.DataFrame, ax: Axes | None) -> Axes:
     table = table.assign(gap=table["difference"].abs(), is_clear=table["p_value"] <= LEVEL)
     table = table.sort_values(["is_clear", "gap"], kind="stable").tail(MOST_TERMS)
     ax, places = get_axes(ax, (6.4, 1.9 + 0.26 * len(table))), np.arange(len(table))
-    ax.axvline(0, color=GREY, linestyle=":", linewidth=1)
+    ax.axvline(0, **REFERENCE_LINE)
     ax.hlines(places, 0, table["difference"], GREY, linewidth=0.7)
     keys: Keys = {}
     for name, is_shown, color, marker in (

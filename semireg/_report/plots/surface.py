@@ -23,7 +23,7 @@ from semireg._utils.types import Bools, Floats
 
 STEPS = 60
 MAP_STEPS = 120
-DOUBT_STEPS = 24  # standard errors cost more than the fit, and vary slowly
+FADING_STEPS = 24  # standard errors cost more than the fit, and vary slowly
 VEILS = 8  # steps in which a surface fades
 PALEST = 0.85
 BLANK_GAPS = 1.5  # of random points' own ground, a thousandth is so many wide gaps from them all
@@ -41,19 +41,19 @@ def draw_surface(ax: Axes, slicer: Slicer, x: PlotVariable, y: PlotVariable) -> 
     surface = _slice(slicer, x, y, (across, up), band=False)
     mean = surface.mean.reshape(len(up), -1)
     outside = surface.extrapolated.reshape(len(up), -1)
-    coarse = (x.grid(DOUBT_STEPS), y.grid(DOUBT_STEPS))
-    coarse_doubt = _slice(slicer, x, y, coarse, band=True).doubt.reshape(len(coarse[1]), -1)
-    doubt = RegularGridInterpolator(coarse, coarse_doubt.T)(tuple(np.meshgrid(across, up)))
+    coarse = (x.grid(FADING_STEPS), y.grid(FADING_STEPS))
+    coarse_fading = _slice(slicer, x, y, coarse, band=True).fading.reshape(len(coarse[1]), -1)
+    fading = RegularGridInterpolator(coarse, coarse_fading.T)(tuple(np.meshgrid(across, up)))
     notes = ["Circles: labels."]
     if aspect:
         is_blank = far_from_rows(x.values, y.values, across, up)
         mean[is_blank] = np.nan
-        doubt[is_blank] = 0
+        fading[is_blank] = 0
         outside = np.ma.masked_array(outside, is_blank)
         notes.append("Blank: far from every row.")
 
     # The colours span the fit where it has support, so that a wild corner cannot flatten them.
-    is_sure = (doubt < 1 / VEILS) & np.isfinite(mean) & ~np.asarray(outside)
+    is_sure = (fading < 1 / VEILS) & np.isfinite(mean) & ~np.asarray(outside)
     span = np.r_[mean[is_sure], slicer.fitted]
     levels = MaxNLocator(12).tick_values(span.min(), span.max())
     axes = (x.column(across), y.column(up))
@@ -68,8 +68,8 @@ def draw_surface(ax: Axes, slicer: Slicer, x: PlotVariable, y: PlotVariable) -> 
     elif len(slicer.unlabeled):
         _draw_unlabeled(ax, slicer, x, y)
         notes.append("Dots: unlabeled.")
-    if doubt.max() > 0.5 / VEILS:
-        _fade(ax, axes, doubt)
+    if fading.max() > 0.5 / VEILS:
+        _fade(ax, axes, fading)
         notes.append(FADE_NOTE)
     if outside.any():
         notes.append(_mark_outside(ax, axes, outside, as_line=slicer.has_band))
@@ -157,11 +157,11 @@ def _draw_unlabeled(ax: Axes, slicer: Slicer, x: PlotVariable, y: PlotVariable) 
     ax.scatter(*where, c=BLACK, zorder=2, gid="unlabeled", **look)
 
 
-def _fade(ax: Axes, axes: tuple[Any, Any], doubt: Floats) -> None:
+def _fade(ax: Axes, axes: tuple[Any, Any], fading: Floats) -> None:
     """Veil the surface in white, more thickly as its standard error nears the labels' SD."""
     shares = np.arange(1, VEILS + 1) / VEILS
     colors = [(1.0, 1.0, 1.0, PALEST * share) for share in shares]
-    ax.contourf(*axes, doubt, np.r_[shares - 0.5 / VEILS, 2], colors=colors).set_gid("doubt")
+    ax.contourf(*axes, fading, np.r_[shares - 0.5 / VEILS, 2], colors=colors).set_gid("doubt")
 
 
 def _mark_outside(ax: Axes, axes: tuple[Any, Any], outside: Bools, as_line: bool) -> str:

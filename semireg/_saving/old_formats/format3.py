@@ -1,6 +1,5 @@
 """Migrations from the files of format 3, and of earlier ones, to what the code holds today."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -13,16 +12,13 @@ from semireg._utils.types import Floats
 
 Parts = dict[str, Any]
 
-# For each tag, the saved arguments whose names have changed. None drops an argument.
-RENAMED_ARGUMENTS: dict[str, dict[str, str | None]] = {
+# For each tag, the saved arguments whose names have changed.
+RENAMED_ARGUMENTS: dict[str, dict[str, str]] = {
     "basis term": {"chart": "coordinates"},
     "chart": {"bend": "log_scale"},
     "factor": {"own": "eliminated"},
     "posterior": {"factor": "information"},
 }
-
-# For each tag whose class has changed in other ways, what builds its object from the arguments.
-BUILDERS: dict[str, Callable[[Parts], Any]] = {}
 
 
 @record("bumps")
@@ -38,8 +34,7 @@ def rebuilt_record(tag: str, parts: Parts) -> Any:
     """Build today's object from a record of an old file."""
     new_names = RENAMED_ARGUMENTS.get(tag, {})
     renamed = {new_names.get(name, name): part for name, part in parts.items()}
-    kept = {name: part for name, part in renamed.items() if name is not None}
-    return BUILDERS[tag](kept) if tag in BUILDERS else rebuilt(tag, kept)
+    return rebuilt(tag, renamed)
 
 
 def upgraded(content: Parts, version: int) -> Parts:
