@@ -9,7 +9,8 @@ the error S(x) y - f(x) is
 
 three independent parts, whose variances add. Past ``FEATURE_LABELS`` labels, the features come
 from that many of them, the rest at the others counts as noise, and the noise is sketched by random
-probes. Where labels come in groups, the noise has a part that each group shares.
+probes. Where labels come in groups, the noise has a part that each group shares. Copies of a
+label share all their noise.
 
 Far beyond the data the fit levels off, and the truth may not. So one more part of the error is the
 labels' least-squares trend, continued from there and multiplied by a standard normal.
@@ -100,6 +101,9 @@ class MaternErrors(SmootherErrors):
         noise = prior.noise * profile / profile.mean() / sample.weights
         noise += np.maximum(prior.signal - (features**2).sum(axis=1), 0)
         probes = probe_matrix(space, np.arange(len(x)), FEATURE_LABELS).toarray()
+        original = sample.label_sites.first[sample.label_sites.of_row]
+        if np.array_equal(sample.y, sample.y[original]):  # so any repeated labels are copies
+            probes = probes[original]
         columns = np.hstack([features, probes * np.sqrt(noise)[:, None], self._by_group(sample)])
         columns = np.column_stack([columns, np.zeros(len(x))])  # the last is for the trend
         self._clamp = fit.clamp

@@ -1,5 +1,7 @@
 """Which estimator each call of llsr fits, and that its title and its row in a table say so."""
 
+import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
@@ -77,3 +79,16 @@ def test_each_form_has_its_own_row():
     methods = ["llsr", "paper", "local", ("llsr", {"h": 1})]
     found = compare("ozone ~ temp", AIR[:50], methods=methods, folds=2)
     assert set(found.fits) == {"Default", "LLSR (paper)", "LLSR (local)", "LLSR (paper, h=1)"}
+
+
+def test_copied_labels_leave_an_interpolant_its_standard_errors():
+    """Their agreement is no sign that the fit is without error."""
+    rng = np.random.default_rng(3)
+    table = pd.DataFrame(rng.normal(size=(160, 2)), columns=["a", "b"])
+    truth = np.sin(2 * table.a) + table.b
+    table["y"] = rng.normal(truth, 0.2)
+    table.loc[25:, "y"] = np.nan
+    copied = pd.concat([table, table[15:25]], ignore_index=True)
+    prediction = llsr("y ~ a + b", copied, h=0.01, gamma=0.01).get_prediction(table[25:])
+    errors = prediction.predicted_mean - truth[25:]
+    assert 0.5 < np.linalg.norm(prediction.se_mean) / np.linalg.norm(errors) < 2
