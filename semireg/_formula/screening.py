@@ -2,8 +2,8 @@
 
 A mistake with one clear cure is mended in a private copy, with a warning: a level typed in two
 ways, saved row numbers, a column that repeats another, or -999 for a gap. One that only the user
-can mend is an error: a row of totals, or thousands that were read as decimals. Where the
-evidence leaves room for an honest table, it is a warning. Each warning is a note of the fit.
+can mend is an error: a row of totals, thousands that were read as decimals, or a remote 999, which
+may be a price. Weaker evidence gives only a warning. Each warning is a note of the fit.
 """
 
 import math
@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
 from semireg._formula.columns import ContainerError, factorize, read_column, without_code
 from semireg._formula.design import Design
@@ -35,23 +36,25 @@ SUM_TOLERANCE = 2e-3  # a total may be rounded, or be the sum of values that wer
 
 _CODE = re.compile(r"-1|-9|-?99+(\.9+)?|-999\.25|-32768")
 _TOTAL = re.compile(r"(.* |sub-?)?totals?\W*|sum\W*", re.IGNORECASE)
+_ONLY_TOTAL = re.compile(r"(grand |overall )?totals?\W*", re.IGNORECASE)  # not "Colgate Total"
 _MEAN = re.compile(r"(overall |grand )?(mean|average|avg)\W*", re.IGNORECASE)
 # What pandas, polars, R and Arrow call an index that was saved as a column.
-_SAVED_INDEX = re.compile(r"|Unnamed: 0(\.\d+)*|index|level_0|row_?names|row_nr|\.\.\.1|__.*__")
-_IDENTIFIER = re.compile(r"X|#|(.*[\W_])?(id|row|obs|no|nr|num|number)\.?", re.IGNORECASE)
+_SAVED_INDEX = re.compile(r"|Unnamed: 0(\.\d+)*|level_0|row_?names|row_nr|\.\.\.1|__.*__")
+_IDENTIFIER = re.compile(r"X|#|index|(.*[\W_])?(id|row|obs|no|nr|num|number)\.?", re.IGNORECASE)
 
 
 class _Code(NamedTuple):
     """An extreme value that looks like a code for a missing one."""
 
     value: float
-    is_certain: bool  # whether it cannot be a measurement
+    is_remote: bool  # whether it is too far from the other values to be used unasked
+    is_gap: bool  # whether it cannot be a measurement at all
     evidence: str
     remedy: str
 
     def report(self) -> None:
-        """Raise if it is certain, and warn if not."""
-        if self.is_certain:
+        """Raise if it is remote, and warn if not."""
+        if self.is_remote:
             raise ValueError(f"{self.evidence} {self.remedy}")
         warn(f"{self.evidence} {self.remedy}")
 
@@ -88,14 +91,15 @@ def screen_table(formula: str, parsed: Formula, table: pd.DataFrame, reading: Re
         code = _find_code(name, values, table.index, is_response)
         if code is None or _is_open_end(name, code.value, parsed):
             continue
-        if not code.is_certain:
+        if not code.is_remote:
             notes.append(f"{code.evidence} {code.remedy}")
-        elif reading.missing == "raise" and not is_response:
+        elif not code.is_gap or (reading.missing == "raise" and not is_response):
             code.report()
         else:
             codes[name] = code.value
             table[name] = without_code(raw[name], code.value)
             numbers |= _numeric_columns({name: table[name]})
+            require_no_missing_code(name, table[name])  # a second code, which the first one hid
             treatment = "Such rows count as unlabeled"
             if not is_response:
                 treatment = "It was read as missing, and the table as with missing='impute'"
@@ -164,23 +168,23 @@ def without_missing_codes(table: pd.DataFrame, names: Iterable[str]) -> pd.DataF
     It serves a caller that reads columns for itself. The table's column names must be text.
     """
     for name, cells in select(table, [name for name in names if name in table]).items():
-        code = _certain_code(name, cells)
-        if code:
+        code = _remote_code(name, cells)
+        if code and code.is_gap:
             warn(f"{code.evidence} It was read as missing.")
             table = table.assign(**{name: without_code(cells, code.value)})
     return table
 
 
 def require_no_missing_code(name: str, cells: pd.Series) -> None:
-    code = _certain_code(name, cells)
+    code = _remote_code(name, cells)
     if code:
         code.report()
 
 
-def _certain_code(name: str, cells: pd.Series) -> _Code | None:
+def _remote_code(name: str, cells: pd.Series) -> _Code | None:
     values = _coded_values(cells)
     code = None if values is None else _find_code(name, values, cells.index, is_response=True)
-    return code if code and code.is_certain else None
+    return code if code and code.is_remote else None
 
 
 def _uses(expressions: Sequence[Expression]) -> dict[str, list[Expression]]:
@@ -275,8 +279,9 @@ def row_of_totals(
     footer = range(len(table) - FOOTER_ROWS, len(table))
 
     is_named = _named_like(table, [*footer, *largest.values()], _TOTAL)
-    if is_named.sum() == 1 and is_named[footer].any() and len(table) > 2 * FEWEST_ROWS:
-        return _totals_message(table, is_named, "is called a total")
+    is_last_named = is_named.sum() == 1 and _named_like(table, footer, _ONLY_TOTAL).any()
+    if is_last_named and len(table) > 2 * FEWEST_ROWS:
+        return _totals_message(table, is_named, "is called a total (rename it if it is not)")
     if 1 < is_named.sum() < 0.4 * len(table):
         for name, values in columns.items():
             if _is_total(np.nansum(values[is_named]), sums[name]):
@@ -412,14 +417,17 @@ def _find_code(
         span = rest[-1] - rest[0]
         has_odd_sign = code < 0 <= rest[0] and gap > 1.5 * np.diff(rest).min()
         if code < 0:
-            is_certain = code <= -99 and (has_odd_sign or gap > span)
+            is_remote = code <= -99 and (has_odd_sign or gap > span)
         else:
-            is_certain = gap > 3 * span and is_code.sum() < np.isfinite(values).sum() / 3
+            is_rare = is_code.sum() < np.isfinite(values).sum() / 3
+            is_remote = gap > 3 * span and (is_rare or len(rest) >= FEWEST_ROWS)
+        is_gap = is_remote and code < 0 and (code <= -999 or gap > span)
         is_apart = gap > span / 2 and len(rest) >= FEWEST_ROWS
-        if is_certain or is_apart or (has_odd_sign and len(rest) > 3):
+        if is_remote or is_apart or (has_odd_sign and len(rest) > 3):
             return _Code(
                 float(code),
-                bool(is_certain),
+                bool(is_remote),
+                bool(is_gap),
                 f"{name} is {code:.7g} in {rows(index, is_code)}, and its other values run from "
                 f"{rest[0]:.4g} to {rest[-1]:.4g}. That looks like a code for a missing value.",
                 f"Replace it with NaN, as na_values=[{code:.7g}] does in pd.read_csv. If it is a "
@@ -472,11 +480,11 @@ def _row_numbers(
         if name not in numbers or len(raw[name]) < FEWEST_ROWS:
             continue
         values = numbers[name]
-        is_index = bool(_SAVED_INDEX.fullmatch(name))
-        if not (is_index or _IDENTIFIER.fullmatch(name)) or (values % 1 != 0).any():
+        if not _IDENTIFIER.fullmatch(name) and not _SAVED_INDEX.fullmatch(name):
             continue
-        is_counted = raw[name].is_unique or (is_index and name != "index")
-        if is_counted and (is_index or (labels is not None and _sorts(values, labels))):
+        is_counted = raw[name].is_unique and len(parsed.operands) + len(in_blocks) > 1
+        is_telling = is_counted and labels is not None and _sorts(values, labels)
+        if (is_telling or _SAVED_INDEX.fullmatch(name)) and not (values % 1).any():
             reasons[name] = (
                 f"The column {name!r} holds row numbers, as when an index is saved in a file, so "
                 f"it was left out. To use it, write I({quoted(name)}) in the formula."
@@ -498,7 +506,12 @@ def _repeats(parsed: Formula, numbers: Mapping[str, Floats]) -> dict[str, str]:
 
     The two would share one effect. Linear terms need no such check, since they are refused.
     """
-    names = [name for name in _plain_columns(parsed) if name in numbers]
+    transforms = {
+        e.variables[0]: re.sub(rf"(?<!\w){re.escape(quoted(e.variables[0]))}(?!\w)", "", e.source)
+        for e, *others in parsed.joint
+        if len(e.variables) == 1 and not others and not e.declared_factor
+    }
+    names = [name for name in transforms if name in numbers]
     if not 2 <= len(names) <= MOST_COMPARED:
         return {}
     step = max(1, len(numbers[names[0]]) // EXAMINED_ROWS)
@@ -508,12 +521,15 @@ def _repeats(parsed: Formula, numbers: Mapping[str, Floats]) -> dict[str, str]:
         return {}
     with np.errstate(all="ignore"):
         unexplained = 1 - np.corrcoef(sample, rowvar=False) ** 2
-    removable = parsed.smoothed_columns
+    terms = (*parsed.written, *parsed.dispersion_terms)
+    uses = _uses([e for term in terms for e in term])
     reasons: dict[str, str] = {}
     for first, second in np.argwhere(np.triu(unexplained < 1e-3, 1)):
         pair = [names[first], names[second]]
         copy = _copy_among(numbers[pair[0]], numbers[pair[1]])
-        if copy is not None and reasons.keys().isdisjoint(pair) and pair[copy] in removable:
+        if copy is None or transforms[pair[0]] != transforms[pair[1]]:
+            continue
+        if reasons.keys().isdisjoint(pair) and len(uses[pair[copy]]) == 1:
             reasons[pair[copy]] = _repeat_note(pair[copy], pair[1 - copy], "units")
     return reasons
 
@@ -522,7 +538,8 @@ def _repeated_factors(
     parsed: Formula, table: pd.DataFrame, numbers: Mapping[str, Floats]
 ) -> dict[str, str]:
     """Find the plain factors that are an earlier one with other names for its levels."""
-    names = [name for name in _plain_columns(parsed) if name not in numbers]
+    columns = [e.column for e, *others in parsed.joint if not others]
+    names = [name for name in columns if name is not None and name not in numbers]
     if not 2 <= len(names) <= MOST_COMPARED:
         return {}
     first_with: dict[bytes, str] = {}  # each way of sorting the rows into levels
@@ -542,11 +559,6 @@ def _repeated_factors(
     return reasons
 
 
-def _plain_columns(parsed: Formula) -> list[str]:
-    """List the columns that are, each by itself, a term of the joint smooth."""
-    return [e.column for e, *others in parsed.joint if e.column is not None and not others]
-
-
 def _repeat_note(copy: str, original: str, form: str) -> str:
     return (
         f"The column {copy!r} repeats {original!r}, perhaps in other {form}. The two would share "
@@ -564,9 +576,11 @@ def _copy_among(first: Floats, second: Floats) -> int | None:
     sds = both.std(axis=0)
     scores = (both - both.mean(axis=0)) / sds
     miss = np.abs(scores[:, 0] - np.sign(scores[:, 0] @ scores[:, 1]) * scores[:, 1]).max()
-    if miss < 1e-5:  # as near as single precision comes
+    if miss < 1e-5 * stats.iqr(np.unique(scores[:, 0])):  # as near as single precision comes
         return 1
     units = [_last_digit(column) / sd for column, sd in zip(both.T, sds, strict=True)]
+    if math.isclose(*units, rel_tol=0.1):  # rounded alike, a copy would have agreed exactly
+        return None
     if miss > 0.6 * sum(units) or max(units) > 0.2:  # few values can agree by chance
         return None
     return 0 if units[0] > 5 * units[1] else 1

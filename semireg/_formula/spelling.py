@@ -1,5 +1,6 @@
 """Levels that are one level typed in several ways, such as ``North``, ``north`` and ``North.``."""
 
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,22 +11,25 @@ import pandas as pd
 from semireg._formula.text import MISSING_MARKERS, amount_in
 from semireg._formula.wording import listing
 
-SHORTEST_WORD = 3  # letters; in a shorter code, such as the genotypes AA and Aa, case may matter
+# Three letters or more. In a code, such as the genotype Aa or the key ab1, every mark may matter.
+_WORD = re.compile(r"\b[^\W\d_]{3,}\b")
+FINAL_MARKS = ".,;: "
 
 
 def spelling(text: str) -> str:
     """Reduce text to a form that all the ways of typing it share.
 
-    That is one Unicode form without invisible characters, spare spaces or final punctuation. A
-    word in capitals or with an initial capital also goes to lower case.
+    That is one Unicode form without invisible characters or spare spaces. Words also lose their
+    final punctuation, and go to lower case if they are in capitals or have an initial capital.
     """
-    text = " ".join(unicodedata.normalize("NFKC", text).split())
+    text = " ".join(unicodedata.normalize("NFC", text).split())
     if not text.isprintable():
         text = "".join(filter(str.isprintable, text))
-    text = text.rstrip(".,;: ") or text
-    is_word = sum(map(str.isalpha, text)) >= SHORTEST_WORD
+    if not _WORD.search(text):
+        return text
+    text = text.rstrip(FINAL_MARKS)
     has_usual_case = text.isupper() or text.istitle() or text == text.capitalize()
-    return text.casefold() if is_word and has_usual_case else text
+    return text.casefold() if has_usual_case else text
 
 
 def places_by_spelling(levels: Iterable[Any]) -> dict[str, int]:
@@ -37,12 +41,15 @@ def places_by_spelling(levels: Iterable[Any]) -> dict[str, int]:
     return places
 
 
-def _alike(levels: Iterable[Any], ignore_case: bool) -> list[list[str]]:
+def _alike(levels: Iterable[Any], loosely: bool) -> list[list[str]]:
     """Gather the levels that share a spelling with another."""
     groups = defaultdict(list)
     for level in levels:
         if isinstance(level, str) and level.strip():
-            groups[spelling(level).casefold() if ignore_case else spelling(level)].append(level)
+            form = spelling(level)
+            if loosely:
+                form = unicodedata.normalize("NFKC", form).casefold().rstrip(FINAL_MARKS)
+            groups[form].append(level)
     return [group for group in groups.values() if len(group) > 1]
 
 
@@ -50,7 +57,7 @@ def merged_spellings(name: str, cells: pd.Series) -> tuple[pd.Series, str]:
     """Give each level its commonest spelling. Also return a note on that, or "" if none changed."""
     counts = cells.value_counts(sort=False)
     merges = {}
-    for group in _alike(counts.index[counts > 0].tolist(), ignore_case=False):
+    for group in _alike(counts.index[counts > 0].tolist(), loosely=False):
         commonest, *others = sorted(group, key=lambda level: (-counts[level], len(level), level))
         merges.update(dict.fromkeys(others, commonest))
     if not merges:
@@ -73,7 +80,7 @@ def twin_notes(name: str, levels: Sequence[Any]) -> Iterator[str]:
 
     Three cases of a short code, such as AA, Aa and aa, are taken to be meant.
     """
-    groups = _alike(levels, ignore_case=True)
+    groups = _alike(levels, loosely=True)
     suspect = [g for g in groups if len(set(map(spelling, g))) < max(len(g), 3)]
     if suspect:
         twins = ", ".join(ascii(level) for group in suspect[:5] for level in group)

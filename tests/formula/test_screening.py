@@ -81,7 +81,7 @@ def test_a_row_of_means(df):
         model_frame("y ~ a + b", with_footer(df, "mean", None))
 
 
-@pytest.mark.parametrize("code", [-99, -999, -9999, -999.9, 999, 9999])
+@pytest.mark.parametrize("code", [-99, -999, -9999, -999.9])
 def test_a_code_for_a_missing_label_is_no_label(df, code):
     is_coded = df.index.isin([5, 9])
     coded = df.assign(y=df.y.mask(is_coded, code))
@@ -114,6 +114,50 @@ def test_a_code_is_no_ordinal_class(df, formula, dtype):
         fit = llsr(formula, df.assign(y=ratings), family="ordinal")
     assert list(fit.predict()) == [0, 1, 2, 3]
     assert not fit.labeled[5]
+
+
+@pytest.mark.parametrize("name", ["y", "a"])
+@pytest.mark.parametrize(("value", "rows"), [(99, 1), (999, 3), (9999, 40)])
+def test_a_remote_value_that_may_be_true_is_never_changed(df, name, value, rows):
+    table = df.assign(**{name: df[name].mask(df.index >= N - rows, value)})
+    with pytest.raises(ValueError, match=rf"{name} is {value} in.*write I\({name}\)"):
+        model_frame("y ~ a", table)
+    assert model_frame("I(y) ~ I(a)", table).data.equals(table)
+
+
+def test_one_code_does_not_hide_another(df):
+    df.loc[[5, 9], "y"] = -999, -99
+    with pytest.raises(ValueError, match="y is -99 in row 9"):
+        model_frame("y ~ a", df)
+
+
+@pytest.mark.parametrize("levels", [["A", "A.", "B"], ["m²", "m2", "x"], ["abc1", "ABC1", "x"]])
+def test_codes_that_look_alike_stay_apart(df, levels):
+    with pytest.warns(SemiregWarning, match="stay apart"):
+        frame = model_frame("y ~ g", df.assign(g=levels * 20))
+    assert set(frame.design.levels["g"]) == set(levels)
+
+
+def test_a_repeat_is_found_under_one_transform(df):
+    table = df.assign(again=2.54 * df.a)
+    with pytest.warns(SemiregWarning, match="'again' repeats 'a'"):
+        frame = model_frame("y ~ log(a) + log(again)", table)
+    assert_array_equal(frame.x, model_frame("y ~ log(a)", df).x)
+    assert model_frame("y ~ log(a) + again", table).design.variables == ("a", "again")
+
+
+def test_honest_columns_are_kept(df):
+    rng = np.random.default_rng(0)
+    years = rng.permutation(N) + 1950
+    tables = [
+        df.assign(a=years, b=years + rng.integers(0, 2, N)),
+        df.assign(a=df.a.mask(df.index == 1, 1e7), b=df.b.mask(df.index == 1, 1e7), y=1.0 * years),
+        df.assign(index=years),
+        df.assign(g=[*df.g[1:], "Colgate Total"]),
+        pd.DataFrame({"X": range(N), "y": np.arange(N) ** 2}),
+    ]
+    for table in tables:
+        assert set(model_frame("y ~ .", table).design.variables) == set(table) - {"y"}
 
 
 def test_a_formula_can_insist_on_a_value_or_deal_with_it(df):
