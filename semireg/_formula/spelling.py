@@ -11,7 +11,7 @@ import pandas as pd
 from semireg._formula.text import MISSING_MARKERS, amount_in
 from semireg._formula.wording import listing
 
-# Three letters or more. In a code, such as the genotype Aa or the key ab1, every mark may matter.
+# Three letters or more. In a code, such as the genotype Aa or the key ab1, case may matter.
 _WORD = re.compile(r"\b[^\W\d_]{3,}\b")
 FINAL_MARKS = ".,;: "
 
@@ -19,15 +19,18 @@ FINAL_MARKS = ".,;: "
 def spelling(text: str) -> str:
     """Reduce text to a form that all the ways of typing it share.
 
-    That is one Unicode form without invisible characters or spare spaces. Words also lose their
-    final punctuation, and go to lower case if they are in capitals or have an initial capital.
+    That is one Unicode form without invisible characters or spare spaces, and with no final
+    punctuation after two letters or more. Words in capitals or with an initial capital also go to
+    lower case.
     """
     text = " ".join(unicodedata.normalize("NFC", text).split())
     if not text.isprintable():
         text = "".join(filter(str.isprintable, text))
+    if sum(map(str.isalpha, text)) > 1:
+        text = text.rstrip(FINAL_MARKS)
     if not _WORD.search(text):
         return text
-    text = text.rstrip(FINAL_MARKS)
+    text = unicodedata.normalize("NFKC", text)
     has_usual_case = text.isupper() or text.istitle() or text == text.capitalize()
     return text.casefold() if has_usual_case else text
 
