@@ -65,8 +65,12 @@ def repeated_gap(
         influence[tested] += of_tested * len(influence) / len(tested) / len(tests)
     of_mean, repeats = _variance_of_mean(np.array(differences))
     of_tests, labels = _variance_of_mean(influence, sample.label_groups)
-    variance = of_mean * (1 + repeats * kept / len(influence)) + of_tests
-    return Gap(float(np.mean(differences)), variance**0.5, min(repeats, labels))
+    of_fits = of_mean * (1 + repeats * kept / len(influence))
+    variance = of_fits + of_tests
+    pairs = min(repeats, labels)
+    if variance > 0:  # Satterthwaite's degrees of freedom for the sum
+        pairs = 1 + round(variance**2 / (of_fits**2 / (repeats - 1) + of_tests**2 / (labels - 1)))
+    return Gap(float(np.mean(differences)), variance**0.5, pairs)
 
 
 def _paired(
