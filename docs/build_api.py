@@ -134,7 +134,7 @@ def prose(body: str, targets: dict[str, str]) -> Iterator[str]:
         elif paragraph.startswith(" "):
             yield f"```text\n{textwrap.dedent(paragraph)}\n```"
         else:
-            items = re.split(r"\n(?=- )", paragraph.replace("::", ":"))
+            items = re.split(r"\n(?=- )", re.sub(r"::(?!\w)", ":", paragraph))
             yield "\n".join(inline(item, targets) for item in items)
 
 

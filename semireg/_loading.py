@@ -12,7 +12,7 @@ from semireg._saving.study import read_survey
 
 
 def load(path: PathLike, functions: Mapping[str, Any] | None = None) -> Result | Study:
-    """Read what `Result.save` or `Study.save` wrote. Nothing is searched or solved again.
+    """Read what `Result.save` or `Study.save` wrote. No search is repeated.
 
     The file holds no pickle. Its formula may use only its columns, arithmetic, the built-in
     transforms, NumPy's elementwise functions and ``functions``, which is checked before it runs.

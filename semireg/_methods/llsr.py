@@ -94,6 +94,7 @@ def llsr(
 
         - ``s(a)``, ``s(a, b)``, ``s(t, by=g)`` and ``s(t, period=24)`` are separate smooths. In a
           formula that has one, bare terms are linear, as in mgcv.
+        - ``block("nm_*")``, like a column of arrays, is one plain term of many columns.
         - ``linear(x)`` has a plain coefficient, and ``offset(x)`` has the coefficient 1.
         - ``te(a, b)`` is a smooth with its own smoothness along each column.
         - ``(1 | g)`` is a random intercept, and ``(x | g)`` adds a slope correlated with it.
@@ -106,14 +107,16 @@ def llsr(
         additions: `neighbors`, `ridge`, `tangent`, other kernels, learned distances, averages
         and interval responses. Without `form`, giving `h` or `search` means the paper's
         estimator, and giving `neighbors`, `gamma`, `ridge`, `tangent`, `kernel`, `solver` or
-        `criterion` means the local form. What is said below of the local form holds for both.
+        `criterion` means the local form. The paper's form has the defaults that are given below
+        for the local form with `h`.
     family : str or statsmodels family, optional
         "gaussian", "square_root" (Gaussian roots), "binomial", "poisson", "negative_binomial",
         "gamma" (with a log link), "student" (t with 4 degrees of freedom, which resists stray
         labels), "beta" (shares), "tweedie" (amounts with zeros), "ordinal" or "multinomial"
         (classes). Penalized form only. By default it is "gaussian", except for a formula of plain
-        terms with an untransformed response. There labels of 0 and 1 are "binomial", and labels
-        that are never negative are "square_root" if that predicts them clearly better.
+        terms with an untransformed response. There labels of 0 and 1 are "binomial" unless they
+        have `weights`. Without `groups`, labels that are never negative are "square_root" if that
+        predicts them clearly better.
     dispersion : str, optional
         A formula such as ``"~ s(age) + sex"`` for the log of the noise's SD: for "student" of its
         scale, for "gamma" of its coefficient of variation, and for "beta" of 1 / sqrt(precision).

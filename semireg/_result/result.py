@@ -206,8 +206,8 @@ class Result(StudyMethods):
     def df_resid(self) -> float:
         """Residual degrees of freedom: n - 2 tr L + tr L'L, where L maps the n labels to their fit.
 
-        With ``s()``, linear terms, random terms, offsets or a likelihood that is not Gaussian, it
-        is n - `edf`, as in mgcv.
+        With ``s()``, linear terms, random terms, offsets or a family other than the Gaussian and
+        "square_root", it is n - `edf`, as in mgcv.
         """
         return goodness.df_resid(self._model)
 
@@ -215,6 +215,7 @@ class Result(StudyMethods):
     def scale(self) -> float:
         """The residual variance, or the family's scale; NaN for a fit that interpolates its labels.
 
+        For the Gaussian and "square_root" it is the sum of the squared `resid` over `df_resid`.
         It is 1 for the binomial, Poisson and negative binomial families; the summary gives the
         last one's theta. For gamma it is the squared coefficient of variation, and for Student's t
         the square of its scale. With a `dispersion` formula it is the median over the labels.
@@ -225,8 +226,8 @@ class Result(StudyMethods):
     def rsquared(self) -> float:
         """The share of the labels' variance that the fit explains; NaN if they are constant.
 
-        For a family that is not Gaussian, it is the share of the deviance of a fit with only an
-        intercept and the offsets.
+        For a family other than the Gaussian and "square_root", it is the share of the deviance of
+        a fit with only an intercept and the offsets.
         """
         return goodness.rsquared(self._model)
 
@@ -285,9 +286,9 @@ class Result(StudyMethods):
 
         The columns are ``estimate``, ``std_error``, ``statistic``, ``p_value``, and the 95%
         limits ``conf_low`` and ``conf_high``. Rows are named as patsy names them. The statistic is
-        a t for a Gaussian response and otherwise a z. With random terms it is always a t, with
-        Satterthwaite's df. With ``cov_type="cluster"`` its df are the number of groups less one.
-        A level with no label has NaN.
+        a t for a Gaussian response. Otherwise it is a z, unless a scale is estimated from under 30
+        residual df. With random terms it is always a t, with Satterthwaite's df. With `groups` its
+        df are at most the number of groups less one. A level with no label has NaN.
 
         Examples
         --------
@@ -347,8 +348,9 @@ class Result(StudyMethods):
     def smoother_matrix(self) -> pd.DataFrame:
         """The matrix S, of all input rows by labeled rows, for which the fit is ``S @ y``.
 
-        With an offset the fit is ``S @ (y - offset) + offset``. Only a fit that is linear in its
-        labels has one, which rules out intervals and families that are not Gaussian.
+        With an offset the fit is ``S @ (y - offset) + offset``. For the family "square_root", which
+        the default may choose, ``S @ sqrt(y)`` is ``predict(which="linear")``. Intervals and the
+        other families that are not Gaussian have no such matrix.
         """
         return rows.smoother_matrix(self._model)
 
@@ -773,8 +775,8 @@ class Result(StudyMethods):
     def save(self, path: PathLike, *, data: bool = True) -> None:
         """Write the fit to one file that holds no pickle, for `semireg.load`, which has an example.
 
-        It replaces any old file in one step. A warning names your own functions, which must be
-        passed to `load`.
+        It replaces a file only if semireg wrote it, and does so in one step. A warning names your
+        own functions, which must be passed to `load`.
 
         Parameters
         ----------
@@ -782,8 +784,9 @@ class Result(StudyMethods):
         data : bool
             Whether the file holds the index and the columns in use, labels included. Without them
             the loaded fit predicts new rows, with the same bands and intervals, and has its
-            coefficients. Only the penalized form of `llsr` can do without them. The manual's page
-            on saving says what such a file still reveals.
+            coefficients. False is refused for a local fit, and for one that would give its rows or
+            labels away, as plain terms usually do. The manual's page on saving says what such a
+            file still reveals.
         """
         save(self._model, path, data)
 
