@@ -162,7 +162,8 @@ class Design:
 
     def _sort_variables(self) -> None:
         """Sort the raw columns by their kind, and by the use that the formula makes of them."""
-        parsed, seen = self.parsed, self.seen
+        parsed = self.parsed
+        seen = self.seen
         self.response_variables, self.variables = map(tuple, parsed.columns_in(self.header))
         variables = [seen.variables[name] for name in self.variables]
         self.levels = {name: seen.levels[name] for name in self.variables if name in seen.levels}

@@ -229,7 +229,8 @@ def _merge(excerpts: Sequence[_Reduced], plan: _Plan) -> _Reduced:
 
 def _thin(excerpt: _Reduced, plan: _Plan) -> _Reduced:
     """Keep the labels, the rows with the smallest keys, and those that show each column's range."""
-    table, keys = excerpt.table, excerpt.keys
+    table = excerpt.table
+    keys = excerpt.keys
     if excerpt.labels > plan.most_labels or table.empty:
         return excerpt._replace(table=table.iloc[:0].copy(), keys=keys[:0].copy())
     columns = [read_column(name, table[name]) for name in plan.predictors]

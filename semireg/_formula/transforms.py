@@ -129,7 +129,8 @@ class Polynomial:
             self.centres.append(x @ current**2)
             step = (x - self.centres[-1]) * current - self.norms[-1] * before
             self.norms.append(np.linalg.norm(step))
-            before, current = current, step / self.norms[-1]
+            before = current
+            current = step / self.norms[-1]
 
     def memorize_finish(self) -> None:
         pass

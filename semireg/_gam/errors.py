@@ -132,7 +132,8 @@ class PosteriorErrors(ErrorModel):
 
     def _variances(self, loadings: Loadings, new: NewLevels) -> Floats:
         heartbeat()
-        means, variances = [], []
+        means = []
+        variances = []
         with single_threaded():
             for _, member in self.mixture:
                 rows = member.layout.join(loadings)

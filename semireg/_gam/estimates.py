@@ -45,7 +45,9 @@ def _linear_rows(fit: PenalizedFit, predictor: int) -> tuple[list[str], dict[Ter
 
 def linear_coefficients(fit: PenalizedFit) -> tuple[list[str], Estimand]:
     """Name the coefficients of the intercept and the linear terms, and give them as an estimand."""
-    names, rows, values = [], [], []
+    names = []
+    rows = []
+    values = []
     for number, predictor in enumerate(fit.linear_predictors):
         its_names, its_rows = _linear_rows(fit, number)
         parts = (row @ predictor.coefficients[term][:, 0] for term, row in its_rows.items())

@@ -323,9 +323,12 @@ def has_few_labels(family: Family, layout: Layout, count: int) -> bool:
 def has_label_span(family: Family, layout: Layout) -> bool:
     """Say whether a model has penalized columns, and all its linear predictors share them.
 
+    Several linear predictors must be those of unordered classes, whose weights the factor assumes.
     A span is dense, so it does not suit a model that is mostly random effects.
     """
-    is_shared = layout.shared_index is not None and family.freedom == layout.predictors
+    if layout.predictors > 1 and family.class_kind != "unordered":
+        return False
+    is_shared = layout.shared_index is not None
     return is_shared and layout.penalized > 0 and 2 * layout.random < layout.size
 
 

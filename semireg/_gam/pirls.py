@@ -32,7 +32,8 @@ LONGEST_PARAMETER_STEP = 8.0  # on the free scale of a family's parameter
 
 # With many labels, X'WX is reused until a weight has moved by this share of itself. The
 # coefficients do not depend on that, and their standard errors change by half as much.
-DRIFT_PER_LABEL, MOST_DRIFT = 1e-8, 2e-3
+DRIFT_PER_LABEL = 1e-8
+MOST_DRIFT = 2e-3
 LEVERAGE_DRIFT = 50  # times that for the leverages, which only correct the smoothing a little
 
 

@@ -49,7 +49,8 @@ def unshrunk(posterior: Posterior, contrasts: Loadings) -> Posterior:
 
 def _without_prior(posterior: Posterior, columns: Floats) -> Posterior:
     """Take the precision ``columns @ columns.T`` out of the bread and the meat of a sandwich."""
-    factor, meat = posterior.factor, posterior.meat
+    factor = posterior.factor
+    meat = posterior.meat
     assert meat
     white = columns.T @ factor.inverse_root
     identity = np.eye(white.shape[1])

@@ -15,7 +15,8 @@ from semireg._utils.runtime import progress_bar, single_threaded
 from semireg._utils.types import Floats
 
 TAIL_DRAWS = 200  # that should pass a simultaneous band, which fixes its width to about 1%
-FEWEST_DRAWS, MOST_DRAWS = 4000, 40000
+FEWEST_DRAWS = 4000
+MOST_DRAWS = 40000
 
 
 class FittedMean:
@@ -72,7 +73,8 @@ class FittedMean:
         rows = np.unique(self.x, axis=0, return_index=True)[1]
         sd = np.sqrt(self.link_errors.variances[rows])
         has_error = (sd > 0).any(axis=tuple(range(1, sd.ndim)))
-        rows, sd = rows[has_error], sd[has_error]
+        rows = rows[has_error]
+        sd = sd[has_error]
         if not len(rows):
             return alpha
         gradient = None if self._link[1] is None else self._link[1][rows]
@@ -99,7 +101,8 @@ def _log_odds(family: Classes, eta: Floats) -> tuple[Floats, Floats]:
     gradient = np.empty((*odds.shape, eta.shape[1]))
     is_other = ~np.eye(odds.shape[1], dtype=bool)
     for at in blocks(len(eta), is_other.size):
-        logs, slopes = family.log_chances(eta[at]), family.log_slopes(eta[at])
+        logs = family.log_chances(eta[at])
+        slopes = family.log_slopes(eta[at])
         others = np.where(is_other, logs[:, None], -np.inf)
         rest = special.logsumexp(others, axis=2)
         odds[at] = logs - rest

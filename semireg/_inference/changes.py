@@ -41,7 +41,8 @@ def changes(grid: Grid, variable: GridVariable) -> Iterator[Change]:
 
     A step such as ``w > 2`` is a factor of its own, and is no part of the slope.
     """
-    name, seen = variable.name, variable.distinct
+    name = variable.name
+    seen = variable.distinct
     ones = np.ones(len(grid.x))
     if len(seen) == 2:
         yield Change(name, grid.at(name, seen[1]), grid.at(name, seen[0]), np.ptp(seen) * ones)
@@ -157,7 +158,9 @@ def _slope(grid: Grid, variable: GridVariable, held: Mapping[int, Any], is_round
     A fit has kinks, so the step is not tiny, and it spans a whole count. It is shorter where a
     transform magnifies it, and is a small part of any cycle.
     """
-    model, name, seen = grid.model, variable.name, variable.distinct
+    model = grid.model
+    name = variable.name
+    seen = variable.distinct
     values = grid.values(name)
     least = np.maximum(np.diff(seen).min() / 2, 1e-12 * np.abs(values))
     sd = np.diff(np.quantile(seen, [0.25, 0.75]))[0] / 1.35
@@ -194,7 +197,8 @@ def _tangent(
     The ``steps`` above and below each row shrink until the difference quotient settles on either
     side, so no jump is crossed. Where it never does, as for a root at 0, the derivative is NaN.
     """
-    name, values = variable.name, grid.values(variable.name)
+    name = variable.name
+    values = grid.values(variable.name)
     place = plain_columns(grid.model).get(name)
     if place is not None:
         return [place], np.ones((len(values), 1))
@@ -233,7 +237,8 @@ def trend(grid: Grid, variable: GridVariable, masses: Floats, codes: Ints | None
 
     Each row of the sample counts by its ``masses``, in the cell that its ``codes`` give.
     """
-    name, count = variable.name, grid.cells.size
+    name = variable.name
+    count = grid.cells.size
     every = variable.values
     if np.ptp(variable.at_labels):
         every = every.clip(variable.at_labels.min(), variable.at_labels.max())

@@ -146,14 +146,16 @@ def slopes(model: Model, newdata: Any) -> pd.DataFrame:
     most_levels = max([1, *map(len, design.levels.values())])
     terms = (term for predictor in model.fit.linear_predictors for term in predictor.coefficients)
     width = len(design.columns) + sum(term.size for term in terms if not term.is_random)
-    parts, infinite = [], set()
+    parts = []
+    infinite = set()
     # Where a log link has carried the mean past any number, its slopes are NaN.
     with progress_bar("Slopes", model.progress), np.errstate(over="ignore", invalid="ignore"):
         errors = error_model(model)
         for at in blocks(len(table), most_levels * width, SLOPE_FLOATS):
             count = at.stop - at.start
             grid = Grid(model, table.iloc[at], Cells.each(count))
-            names, columns = [], [np.empty((count, 0))]
+            names = []
+            columns = [np.empty((count, 0))]
             for name in design.effect_variables:
                 effects = effects_of(grid, name)
                 if not effects:
@@ -217,7 +219,8 @@ def effects_table(
     ``kind`` is "slope" or "trend". A summary shows "plain": the trend of each variable in a plain
     term, and the average slope of any other unless that is infinite.
     """
-    alpha, design = require_alpha(alpha), model.frame.design
+    alpha = require_alpha(alpha)
+    design = model.frame.design
     variables = design.effect_variables if variables is None else variables
     kinds = dict.fromkeys(variables, kind)
     if kind == "plain":

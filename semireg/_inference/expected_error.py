@@ -25,7 +25,8 @@ def expected_error(model: Model) -> float:
 
     It is NaN if the fit is unsound. Without unlabeled rows it is for new rows like the labeled.
     """
-    fit, sample = model.fit, model.sample
+    fit = model.fit
+    sample = model.sample
     if not model.is_sound:
         return np.nan
     if not fit.has_errors:
@@ -37,7 +38,8 @@ def expected_error(model: Model) -> float:
     rows = rows[~is_unknown(model, sample.x[rows])]
     if len(rows):
         mean = FittedMean(model, sample.x[rows], fit.predict(sample.x[rows]))
-        eta, variances = fit.eta_at(mean.x), mean.link_errors.variances
+        eta = fit.eta_at(mean.x)
+        variances = mean.link_errors.variances
     elif fit.terms:
         rows = sample.labeled
         eta = fit.held_out_eta()
@@ -56,7 +58,8 @@ def expected_error(model: Model) -> float:
 
 def is_classification(model: Model) -> bool:
     """Say whether each label is one class, or one trial's 0 or 1."""
-    family, labels = model.fit.family, model.sample.labels()
+    family = model.fit.family
+    labels = model.sample.labels()
     is_single = family.is_binary and np.isin(labels.y, (0, 1)).all() and labels.trials.max() == 1
     return bool(family.classes or is_single)
 
@@ -84,7 +87,8 @@ def _noise(model: Model, rows: Ints, eta: Floats) -> Floats:
     The family says how it varies between rows, and the labels' residuals set its level. So it holds
     for overdispersed counts too. For a Gaussian fit it is the residual variance.
     """
-    fit, sample = model.fit, model.sample
+    fit = model.fit
+    sample = model.sample
     labels = sample.labels()
     weights = sample.precision[rows] * (1 if sample.trials is None else sample.trials[rows])
     weights = np.where(weights > 0, weights, np.median(labels.weights))

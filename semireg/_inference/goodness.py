@@ -78,7 +78,8 @@ def _searched_df(model: Model) -> float:
 
 def explained(model: Model, loss: float) -> float:
     """Compute one minus ``loss`` over that of the null model; NaN if the labels are constant."""
-    y, weights = model.sample.y, model.sample.weights
+    y = model.sample.y
+    weights = model.sample.weights
     variance = mean_square(y - has_level(model) * np.average(y, weights=weights), weights)
     return 1 - loss / variance if model.sample.response.any() else np.nan
 
@@ -148,7 +149,8 @@ def quantile_residuals(model: Model) -> Floats:
     and Smyth, 1996). A family that has no distribution function gets deviance residuals.
     """
     fit = model.require_penalized("quantile residuals")
-    sample, family = fit.sample, fit.family
+    sample = fit.sample
+    family = fit.family
     labels = sample.labels()
     eta = fit.held_out_eta(by_group=False)
     low, high = family.cdf_bounds(labels, eta, fit.parameters)

@@ -60,7 +60,8 @@ def _packed(model: Model) -> bytes:
 
     if not model.has_rows:
         return cloudpickle.dumps(model)
-    rows, labeled = len(model.sample.x), model.sample.labeled
+    rows = len(model.sample.x)
+    labeled = model.sample.labeled
 
     class Packer(cloudpickle.Pickler):
         def reducer_override(self, value: Any) -> Any:

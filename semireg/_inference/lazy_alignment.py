@@ -23,7 +23,8 @@ class Unjoinable(Blockwise):
         return partition
 
     def _simplify_up(self, parent: Any, dependents: Any) -> None:
-        steps, seen = [parent], set()
+        steps = [parent]
+        seen = set()
         while steps:
             step = steps.pop()
             if isinstance(step, MaybeAlignPartitions) and _shuffles(step):

@@ -40,7 +40,8 @@ MOST_MEANS = 5000
 LARGEST_GRID = 100_000
 EFFORT = 20  # the work spent on rows, beside that for the effects, which every summary needs
 RATIOS = {"log": "ratio", "logit": "odds ratio"}  # what exp of a difference is, for each link
-CONTRAST, CLASS = "contrast", "class"
+CONTRAST = "contrast"
+CLASS = "class"
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,7 +107,8 @@ class Estimates:
         limits = t_limit(self.alpha, inferred.df)
         if not self.contrasts:
             return limits, {}
-        statistics, p_values = inferred.statistic, inferred.p_value
+        statistics = inferred.statistic
+        p_values = inferred.p_value
         for family in self.positions(self.contrasts) if self.adjust != "none" else ():
             at = family[~np.isnan(statistics[family])]
             tests = adjusted(self.adjust, statistics[at], inferred.df[at], self.alpha)
@@ -275,9 +277,11 @@ def _over_grid(
 
     Levels count alike, numbers are at their labels' means, and groups are typical.
     """
-    design, variables = model.frame.design, model.variables
+    design = model.frame.design
+    variables = model.variables
     values = {name: numbers[:1] for name, numbers in axes.items()}
-    crossing, held = [], []
+    crossing = []
+    held = []
     for name, variable in variables.items():
         if name in axes or name in (*design.group_variables, *design.block_variables):
             continue
@@ -331,7 +335,8 @@ def adjusted_means(
     is_link = require_choice("scale", scale, ("response", "link", "original")) == "link"
     if scale == "original" and not is_transformed(model):
         scale = "response"
-    focal, within = _names(variables, "variables"), _names(by, "by")
+    focal = _names(variables, "variables")
+    within = _names(by, "by")
     values = _axes(model, focal, within, at)
     classes = class_names(model.fit, is_link)
     if is_grid and scale == "response" and not classes and model.sample.family.link != "identity":

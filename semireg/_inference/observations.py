@@ -91,7 +91,8 @@ def _has_cdf(fit: Fit) -> bool:
 
 def _family_quantiles(mean: FittedMean, weights: Floats, levels: Floats) -> Floats:
     fit = mean.model.require_penalized("distribution")
-    family, x = fit.family, mean.x
+    family = fit.family
+    x = mean.x
     if not _has_cdf(fit):
         warn(
             f"Prediction intervals and quantiles are NaN, because this {family.name} family has no "
@@ -185,7 +186,8 @@ def _gaussian_margin(mean: FittedMean, weights: Floats, alpha: float) -> Floats:
     A row of a group that has labels is judged by leaving out one label, and any other row by
     leaving out whole groups. The margin is at least that of the band for a typical group.
     """
-    fit, x = mean.model.require_penalized("distribution"), mean.x
+    fit = mean.model.require_penalized("distribution")
+    x = mean.x
     noise = fit.scale / np.where(np.isnan(weights), usual_weight(fit), weights)
     is_same = fit.cov_type == "nonrobust" and mean.new_levels
     errors = mean.link_errors if is_same else fit.posterior_errors.at_rows(x)
@@ -207,7 +209,8 @@ def _conformal_margin(
     mean: FittedMean, weights: Floats, alpha: float, n_jobs: int | None
 ) -> Floats:
     """Compute a cross-conformal bound that follows the local noise, and widens far from labels."""
-    model, x = mean.model, mean.x
+    model = mean.model
+    x = mean.x
     sample = model.sample
     model.require_exact("In a local fit, an interval for a new observation")
     variances = mean.link_errors.variances

@@ -125,7 +125,8 @@ class Prediction:
         >>> bool(0.05 < (air.ozone > found[0.9]).sum() / air.ozone.count() < 0.15)
         True
         """
-        levels, model = require_levels(q), self._model
+        levels = require_levels(q)
+        model = self._model
         if not model.sample.family.classes:
             quantiles = observation_quantiles(self._mean, self._weights, levels, self._n_jobs)
             quantiles = spread_rows(quantiles, self._kept)
@@ -170,7 +171,8 @@ class Prediction:
 
 def _weights_of(model: Model, newdata: Any, kept: Bools) -> Floats:
     """Read each row's precision, or its binomial trials; NaN where ``newdata`` lacks them."""
-    design, sample = model.frame.design, model.sample
+    design = model.frame.design
+    sample = model.sample
     name = model.call.options.weights
     if name is not None and (design.seen.trials or not sample.family.is_binary):
         return weights_in(newdata, name)[kept]

@@ -37,7 +37,8 @@ def usable_rows(model: Model, varied: Collection[str]) -> Bools:
 
 def row_budget(model: Model, settings: int = 0, effort: float = 1) -> int:
     """Choose how many rows to average, for each variable's effect or for so many ``settings``."""
-    fit, design = model.fit, model.frame.design
+    fit = model.fit
+    design = model.frame.design
     if not fit.terms:
         return AVERAGED_ROWS
     passes = max(len(design.effect_variables), settings / 2, 1)
@@ -70,7 +71,9 @@ def sampled_rows(
     masses = row_masses(model)
     order = sample.some_rows(len(sample.x), usable)
     cells = [order] if codes is None else [order[at] for at in members(codes[order], count)]
-    chosen, shares, errors = [], [], {}
+    chosen = []
+    shares = []
+    errors = {}
     start = 0
     for code, rows in enumerate(cells):
         size = min(len(rows), max(FEWEST_IN_CELL, most * len(rows) // max(len(order), 1)))

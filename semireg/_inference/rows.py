@@ -136,7 +136,8 @@ def dispersion_rows(model: Model, newdata: Any, random: bool = True) -> pd.Serie
 
 def link_rows(model: Model, newdata: Any, random: bool = True) -> Any:
     x, kept, index = known_rows(model, newdata, random)
-    fit, family = model.fit, model.sample.family
+    fit = model.fit
+    family = model.sample.family
     if family.class_kind == "unordered":
         odds = fit.eta_at(x).reshape(len(x), family.freedom) @ family.to_reported(fit.parameters).T
         return class_table(model, odds, kept, index)
@@ -190,9 +191,12 @@ def unreached_rows(model: Model, newdata: pd.DataFrame) -> pd.Series:
 def local_planes(model: Model, newdata: pd.DataFrame | None = None) -> pd.DataFrame:
     """Give the fit's height and slopes at each row: by default at the fit's own."""
     model.require_numbers("params", "Use coefficients, or slopes().")
-    frame, fit = model.frame, model.fit
+    frame = model.frame
+    fit = model.fit
     if newdata is None:
-        x, kept, index = model.sample.x, frame.kept, frame.data.index
+        x = model.sample.x
+        kept = frame.kept
+        index = frame.data.index
     else:
         x, kept, index = frame.design.transform(newdata)
     surface = fit.evaluate(x, fit.has_slopes, model.progress if newdata is None else False)
@@ -237,7 +241,8 @@ PREDICTIONS: dict[str, Callable[..., Any]] = {
 
 
 def disambiguate(model: Model, newdata: Any) -> pd.DataFrame:
-    fit, sample = model.fit, model.sample
+    fit = model.fit
+    sample = model.sample
     if not isinstance(fit, IntervalLWRFit):
         raise UnavailableError(
             f"{model.call.method.name} does not widen the responses for each query, so it has "

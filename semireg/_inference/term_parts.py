@@ -113,7 +113,8 @@ def part_table(model: Model, part: PartialEffect, values: Settings, alpha: float
 
     It is centred over the fit's rows, unless it is the coefficient of a multiplier.
     """
-    fit, variables = model.require_penalized("separate terms"), model.variables
+    fit = model.require_penalized("separate terms")
+    variables = model.variables
     link = link_contrasts(fit)
     if part.predictor:
         link = fit.family.to_reported(fit.parameters)[[part.predictor]]

@@ -83,7 +83,8 @@ class Study:
 
     def __repr__(self) -> str:
         survey = self._survey
-        rows, labels = survey.population.counts.sum(), survey.is_labeled.sum()
+        rows = survey.population.counts.sum()
+        labels = survey.is_labeled.sum()
         heading = (
             f"Study: {survey.call.formula}\n{rows:,.0f} rows, of which {labels:,} are labeled."
         )

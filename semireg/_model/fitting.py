@@ -64,7 +64,8 @@ def require_terms(frame: ModelFrame, sample: Sample) -> None:
 
 
 def _require_for_classes(sample: Sample) -> None:
-    family, predictors = sample.family, sample.predictors
+    family = sample.family
+    predictors = sample.predictors
     if family.class_kind == "unordered" and any(term.role == "offset" for term in predictors.terms):
         raise ValueError(
             "An offset has no meaning for classes without an order, which each have their own "

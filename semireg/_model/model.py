@@ -104,7 +104,8 @@ class Model:
 
     def held_out_scores(self) -> Floats:
         """Compute each label's held-out score, standardized. For a Gaussian it is the residual."""
-        fit, sample = self.fit, self.sample
+        fit = self.fit
+        sample = self.sample
         if fit.family.is_quadratic:
             return self.loo_residuals * np.sqrt(sample.weights) / sample.spread
         working = fit.family.working(sample.labels(), fit.held_out_eta(), fit.parameters)
@@ -121,7 +122,8 @@ class Model:
         title: str = "Refitting",
     ) -> HeldOutFits:
         """Predict each fold's labels by a ``refit`` without them."""
-        estimator, sample = self.call.estimator, self.sample
+        estimator = self.call.estimator
+        sample = self.sample
         settings = None if retune else self.choice.settings
         folds = make_folds(splitter, sample, estimator.labels_needed if retune else FEWEST_TO_FIT)
         jobs = [

@@ -24,7 +24,8 @@ def save_survey(survey: Survey, path: PathLike) -> None:
     """Write a study. No fit is kept, since the seed repeats each."""
     _require_portable(survey)
     arrays: list[np.ndarray] = []
-    call, data = survey.call, survey.data
+    call = survey.call
+    data = survey.data
     columns = [[name, stored(column, f"column {name!r}", arrays)] for name, column in data.items()]
     state = {name: getattr(survey, name) for name in PLAIN_FIELDS}
     state |= {"counts": survey.population.counts, "units": units_of(data)}

@@ -38,7 +38,7 @@ def test_monthly_visits_that_start_on_any_day(count):
     )
     days = ((visits - pd.Timestamp(0)) / pd.Timedelta(days=1)).to_numpy()
     series = np.arange(40.0).repeat(count)
-    steps = Clock.of(series, days).places(series, days).imag.reshape(40, count)
+    steps = Clock.of(series, days).instants(series, days).imag.reshape(40, count)
     assert (np.diff(steps) == 1).all()
 
 

@@ -90,5 +90,5 @@ def _knots(term: ModelTerm, sample: Sample, x: np.ndarray) -> tuple[Clock, np.nd
     assert term.group is not None
     read = [term.group, *term.columns]
     clock = sample.predictors.kept(("clock", *read), lambda: Clock.of(*sample.x[:, read].T))
-    places = np.unique(clock.places(*x[:, read].T))
-    return clock, np.column_stack([places.real, places.imag])
+    instants = np.unique(clock.instants(*x[:, read].T))
+    return clock, np.column_stack([instants.real, instants.imag])

@@ -54,10 +54,10 @@ class Clock(NamedTuple):
         phasors = np.exp(2j * np.pi * (times - origin) / step)
         phases = np.angle(np.bincount(codes, phasors.real) + 1j * np.bincount(codes, phasors.imag))
         clock = cls(origin, float(step), True, phases / (2 * np.pi))
-        is_near = clock.places(series, times).imag % 1 == 0
+        is_near = clock.instants(series, times).imag % 1 == 0
         return clock if is_near.all() and len(gaps) >= FEWEST_GAPS else cls(origin, usual, False)
 
-    def places(self, series: Floats, times: Floats) -> np.ndarray:
+    def instants(self, series: Floats, times: Floats) -> np.ndarray:
         """Code series and times as complex numbers, which sort by series and then by time."""
         steps = (times - self.origin) / self.step
         if self.phases is not None:
@@ -90,8 +90,8 @@ class SerialEffects(RandomTerm):
         self.rho = rho
         self.size = len(knots)
         self.penalties = Penalty(label, "random"), Penalty(f"{label}: rho", "correlation")
-        self._places = knots[:, 0] + 1j * knots[:, 1]
-        self._padded = np.r_[np.inf, self._places, np.inf]  # the ends are in no series
+        self._instants = knots[:, 0] + 1j * knots[:, 1]
+        self._padded = np.r_[np.inf, self._instants, np.inf]  # the ends are in no series
 
     @property
     def reads(self) -> list[int]:
@@ -111,21 +111,21 @@ class SerialEffects(RandomTerm):
         return other
 
     def precision(self, weights: Floats) -> Floats:
-        steps = _correlations(self._rho(weights), self._places[:-1], self._places[1:])
+        steps = _correlations(self._rho(weights), self._instants[:-1], self._instants[1:])
         gains = steps**2 / (1 - steps**2)
         diagonal = 1 + np.r_[gains, 0] + np.r_[0, gains]
         return weights[0] * np.array([diagonal, np.r_[-steps / (1 - steps**2), 0]])
 
-    def places(self, x: Floats) -> np.ndarray:
-        return self.clock.places(x[:, self.group], x[:, self.time])
+    def instants(self, x: Floats) -> np.ndarray:
+        return self.clock.instants(x[:, self.group], x[:, self.time])
 
     def correlations(self, a: np.ndarray, b: np.ndarray) -> Floats:
         return _correlations(self.rho, a, b)
 
     def columns(self, x: Floats) -> sparse.csr_array:
-        places = self.places(x)
-        after = np.searchsorted(self._places, places, "right")
-        shares, _ = _bridge(self.rho, self._padded[after], places, self._padded[after + 1])
+        instants = self.instants(x)
+        after = np.searchsorted(self._instants, instants, "right")
+        shares, _ = _bridge(self.rho, self._padded[after], instants, self._padded[after + 1])
         return _pairs(shares, np.column_stack([after - 1, after]), self.size)
 
     def innovations(self, x: Floats, weights: Floats) -> sparse.csr_array:
@@ -134,19 +134,19 @@ class SerialEffects(RandomTerm):
         The points of a gap are ranked from 1. A point's parents lie to either side of it, as far
         away as the largest power of 2 that divides its rank. Past the gap, a knot is the parent.
         """
-        places, of_row = np.unique(self.places(x), return_inverse=True)
-        gap = np.searchsorted(self._places, places, "right")
+        instants, of_row = np.unique(self.instants(x), return_inverse=True)
+        gap = np.searchsorted(self._instants, instants, "right")
         first = np.searchsorted(gap, gap)
         end = np.searchsorted(gap, gap, "right")
-        points = np.arange(len(places))
+        points = np.arange(len(instants))
         rank = points - first + 1
         distance = rank & -rank
         parents = np.column_stack([points - distance, points + distance])
         is_point = (parents >= first[:, None]) & (parents < end[:, None])
         knots = self._padded[np.column_stack([gap, gap + 1])]
-        left, right = np.where(is_point, places[parents * is_point], knots).T
-        shares, variances = _bridge(self._rho(weights), left, places, right)
-        inherited = _pairs(shares * is_point, parents, len(places))
+        left, right = np.where(is_point, instants[parents * is_point], knots).T
+        shares, variances = _bridge(self._rho(weights), left, instants, right)
+        inherited = _pairs(shares * is_point, parents, len(instants))
         fresh = sparse.diags_array(np.sqrt(variances / weights[0]), format="csr")
         loadings = fresh
         for _ in range(int(rank.max(initial=1)).bit_length() - 1):
@@ -164,12 +164,12 @@ class SerialEffects(RandomTerm):
 
     def neighbors(self) -> sparse.csr_array:
         """Weigh each pair of successive knots, by less as the gap between them grows."""
-        steps = _correlations(0.5, self._places[:-1], self._places[1:])
+        steps = _correlations(0.5, self._instants[:-1], self._instants[1:])
         return sparse.diags_array([steps, steps], offsets=[-1, 1], format="csr")
 
 
 def _correlations(rho: float, a: np.ndarray, b: np.ndarray) -> Floats:
-    """Correlate places. Off the grid, a negative rho gives the sign of the nearest whole step."""
+    """Correlate instants. Off the grid, a negative rho gives the sign of the nearest whole step."""
     odd = (np.floor(a.imag + 0.5) + np.floor(b.imag + 0.5)) % 2 * (rho < 0)
     return (a.real == b.real) * abs(rho) ** np.abs(a.imag - b.imag) * (1 - 2 * odd)
 
@@ -177,7 +177,7 @@ def _correlations(rho: float, a: np.ndarray, b: np.ndarray) -> Floats:
 def _bridge(
     rho: float, left: np.ndarray, at: np.ndarray, right: np.ndarray
 ) -> tuple[Floats, Floats]:
-    """Find the shares of two neighbours in a place's mean, and the share of its variance left."""
+    """Find the shares of two neighbours in an instant's mean, and the share of variance left."""
     a = _correlations(rho, left, at)
     b = _correlations(rho, at, right)
     whole = 1 - (a * b) ** 2
@@ -185,8 +185,8 @@ def _bridge(
     return shares, (1 - a**2) * (1 - b**2) / whole
 
 
-def _pairs(values: Floats, places: Ints, width: int) -> sparse.csr_array:
-    """Make a sparse matrix with up to two ``values`` in each row, at these ``places``."""
+def _pairs(values: Floats, columns: Ints, width: int) -> sparse.csr_array:
+    """Make a sparse matrix with up to two ``values`` in each row, at these ``columns``."""
     is_used = values != 0
     starts = np.r_[0, np.cumsum(is_used.sum(axis=1))]
-    return sparse.csr_array((values[is_used], places[is_used], starts), (len(values), width))
+    return sparse.csr_array((values[is_used], columns[is_used], starts), (len(values), width))

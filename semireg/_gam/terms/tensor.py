@@ -98,7 +98,9 @@ def _products(term: ModelTerm, columns: Columns) -> tuple[CoordinateMap, Tensor,
     count = len(term.columns)
     spreads = columns.rows[:, columns.columns].std(axis=0)
     spreads[spreads == 0] = 1
-    margins, choices, sds = [], [], []
+    margins = []
+    choices = []
+    sds = []
     for j, k in enumerate(_sizes(term)):
         period = term.options.get(f"period {j}")
         coordinates = columns.column_coordinates(j)

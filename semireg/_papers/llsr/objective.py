@@ -6,6 +6,9 @@ label's weight on a labeled row and to 0 elsewhere, the planes minimise
 
     sum_j sum_i w_ij [ r_i (y_i - p_ij)^2 + gamma (f_i - p_ij)^2 ].
 
+In the paper's form the weights are Gaussian, w_ij = exp(-|x_i - x_j|^2 / 2h^2), and x holds the
+standardized columns unless ``scaling`` says otherwise.
+
 The first part is local linear regression: each plane should fit the labels near it. The second is
 how unlabeled rows take part: each plane should also fit the heights of the rows near it. This is
 the objective in the proof of Theorem 1.3 of Rwebangira and Lafferty (2009), and the heights are
@@ -21,8 +24,9 @@ Putting that back leaves a quadratic in the n heights alone, whose minimum solve
 
     A = D - gamma (W + W') - sum_j U_j' U_j,
 
-where D is diagonal and holds each row's total weight in the objective. U_j f is the part of the
-sum for b_j that depends on f, times a square root of M_j^-1.
+where D is diagonal and holds each row's total weight in the objective, and W holds the w_ij. U_j f
+is the part of the sum for b_j that depends on f, times a square root of M_j^-1. B y is what the
+labels alone add to the gradient; `LLSRSystem.residual` computes it, at f = 0.
 
 Rows with the same predictors are merged into one node, whose mass counts them.
 """
@@ -115,7 +119,9 @@ class LLSRSystem:
         points = self.points
         if not f.any():  # then only the labeled points have targets
             labeled = np.flatnonzero(self.precision)
-            weights, points, targets = weights[:, labeled], points[labeled], targets[labeled]
+            weights = weights[:, labeled]
+            points = points[labeled]
+            targets = targets[labeled]
         total = weights @ targets
         products = (points[..., None] * targets[:, None]).reshape(len(targets), -1)
         cross = (weights @ products).reshape(*self.nodes.shape, -1)

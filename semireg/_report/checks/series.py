@@ -59,17 +59,17 @@ class Series:
         self.term = serial[0] if serial else None
         residuals, self._weights = working_residuals(model)
 
-        # A place is a group and a time, as a complex number, which sorts by one and then the other.
+        # An instant is a group and a time as one complex number, which sorts by group first.
         if self.term:
             x = sample.x[sample.labeled]
-            places = self.term.places(x)
+            instants = self.term.instants(x)
             residuals = residuals + model.require_penalized("terms").term_values(self.term.label, x)
         else:
             groups = 0 if sample.label_groups is None else sample.label_groups
-            places = groups + 1j * np.arange(len(residuals))
-        self.labels = np.argsort(places, kind="stable")[:MOST_LABELS]
-        self._places = places[self.labels]
-        self.groups = self._places.real
+            instants = groups + 1j * np.arange(len(residuals))
+        self.labels = np.argsort(instants, kind="stable")[:MOST_LABELS]
+        self._instants = instants[self.labels]
+        self.groups = self._instants.real
         self.residuals = (residuals * np.sqrt(self._weights))[self.labels]
 
     def pairs(self, lag: int) -> Ints:
@@ -99,7 +99,7 @@ class Series:
         first = self.pairs(lag)
         weights = self._weights[self.labels]
         variance = 1 / self._model.require_penalized("terms").heaviest.weights_of(self.term)[0]
-        shared = self.term.correlations(self._places[first], self._places[first + lag])
+        shared = self.term.correlations(self._instants[first], self._instants[first + lag])
         shared *= np.sqrt(weights[first] * weights[first + lag])
         return float(variance * shared.mean() / (1 + variance * weights.mean()))
 

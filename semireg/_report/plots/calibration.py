@@ -63,10 +63,10 @@ def plot_predictions(model: Model, ax: Axes | None) -> Axes:
 def _draw_agreement(ax: Axes, model: Model, predicted: Floats) -> list[str]:
     """Draw the labels against their predictions, on equal scales about the line of equality."""
     sample = model.sample
-    shown = np.sort(sample.some_labels(MOST_POINTS))
-    x = predicted[shown]
-    _, lower, upper, *_ = sample.labels(shown)
-    size = 4.5 if len(shown) < 300 else 2.5
+    drawn = np.sort(sample.some_labels(MOST_POINTS))
+    x = predicted[drawn]
+    _, lower, upper, *_ = sample.labels(drawn)
+    size = 4.5 if len(drawn) < 300 else 2.5
     for name, is_kind, y, marker, color in (
         ("label", lower == upper, lower, "o", BLUE),
         ("at most", np.isneginf(lower), upper, "v", VERMILION),
@@ -87,8 +87,8 @@ def _draw_agreement(ax: Axes, model: Model, predicted: Floats) -> list[str]:
     ax.set(xlabel=f"Held-out prediction of {response}", ylabel=f"Labeled {response}")
     rmse = mean_square(sample.residuals(predicted), sample.weights) ** 0.5
     notes = [f"RMSE {number(rmse)}."] if sample.is_exact else ["Bars and arrowheads: intervals."]
-    if len(shown) < len(predicted):
-        notes.append(f"Showing {len(shown):,} of {len(predicted):,} labels.")
+    if len(drawn) < len(predicted):
+        notes.append(f"Showing {len(drawn):,} of {len(predicted):,} labels.")
     return notes
 
 

@@ -189,13 +189,13 @@ def _draw_curve(ax: Axes, slicer: Slicer, x: Any, curve: Slice, color: str, mark
 
 def _draw_points(ax: Axes, slicer: Slicer, x: Floats, points: Slice, style: dict[str, Any]) -> Keys:
     keys: Keys = {}
-    for name, shown, face in (
+    for name, is_kind, face in (
         ("fit", ~points.extrapolated, style["color"]),
         ("extrapolated", points.extrapolated, "white"),
     ):
-        if shown.any():
+        if is_kind.any():
             (keys[name],) = ax.plot(
-                x[shown], points.mean[shown], ls="", ms=7, mfc=face, zorder=4, gid=name, **style
+                x[is_kind], points.mean[is_kind], ls="", ms=7, mfc=face, zorder=4, gid=name, **style
             )
     if slicer.has_band:
         keys[f"{slicer.coverage} band"] = ax.vlines(
@@ -213,17 +213,17 @@ def draw_labels(
     opacity = float(np.clip(INK / np.sqrt(len(slicer.labels)), 0.12, 0.5))
     faint: dict[str, Any] = {"alpha": opacity, "zorder": 0.9 if crowded else 2}  # under the band
     bounds = style | {"color": VERMILION} if style["color"] == BLACK else style
-    for name, shown, y, look in (
+    for name, is_kind, y, look in (
         ("label", lower == upper, lower, style | {"ms": 2.5 if crowded else 4}),
         ("at most", np.isneginf(lower), upper, bounds | {"marker": "v", "ms": 6}),
         ("at least", np.isposinf(upper), lower, bounds | {"marker": "^", "ms": 6}),
     ):
-        if shown.any():
-            (keys[name],) = ax.plot(x[shown], y[shown], ls="", mew=0, gid=name, **look, **faint)
-    shown = np.isfinite(lower) & np.isfinite(upper) & (lower < upper)
-    if shown.any():
+        if is_kind.any():
+            (keys[name],) = ax.plot(x[is_kind], y[is_kind], ls="", mew=0, gid=name, **look, **faint)
+    is_kind = np.isfinite(lower) & np.isfinite(upper) & (lower < upper)
+    if is_kind.any():
         keys["interval"] = ax.vlines(
-            x[shown], lower[shown], upper[shown], bounds["color"], gid="interval", **faint
+            x[is_kind], lower[is_kind], upper[is_kind], bounds["color"], gid="interval", **faint
         )
     return keys
 

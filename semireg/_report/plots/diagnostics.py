@@ -50,15 +50,15 @@ def plot_diagnostics(model: Model, autocorrelation: bool | None) -> Figure:
     residuals, name, notes = _residuals(model, errors)
     notes = [note, *notes]
     views = _views(model, predicted, errors, residuals, name)
-    shown = _shown(model, residuals)
-    if not shown.all():
-        notes.append(f"Showing {shown.sum():,} of {len(shown):,} labels, with the most extreme.")
+    drawn = _labels_to_draw(model, residuals)
+    if not drawn.all():
+        notes.append(f"Showing {drawn.sum():,} of {len(drawn):,} labels, with the most extreme.")
 
     figure, axes = new_figure(len(views) + 2 if autocorrelation else len(views))
     worst = np.argsort(-np.abs(residuals), kind="stable")[:NAMED]
     worst = worst[np.abs(errors[worst]) > 1e-9 * sample.spread]
     for ax, view in zip(axes, views, strict=False):
-        _draw_view(ax, view, shown)
+        _draw_view(ax, view, drawn)
         _name_rows(ax, view.x[worst], view.y[worst], model.label_index[worst], np.median(view.x))
     bins = min(len(residuals) // PER_BIN, MOST_BINS)
     if bins > 1:
@@ -114,18 +114,18 @@ def _views(
     ]
 
 
-def _shown(model: Model, residuals: Floats) -> Bools:
+def _labels_to_draw(model: Model, residuals: Floats) -> Bools:
     """Choose the labels to draw: all of a small fit, and else a sample and both tails."""
-    shown = np.ones(len(residuals), bool)
+    drawn = np.ones(len(residuals), bool)
     if len(residuals) > MOST_POINTS:
-        shown[np.argsort(residuals, kind="stable")[TAIL:-TAIL]] = False
-        shown[model.sample.some_labels(MOST_POINTS - 2 * TAIL)] = True
-    return shown
+        drawn[np.argsort(residuals, kind="stable")[TAIL:-TAIL]] = False
+        drawn[model.sample.some_labels(MOST_POINTS - 2 * TAIL)] = True
+    return drawn
 
 
-def _draw_view(ax: Axes, view: ResidualPanel, shown: Bools) -> None:
-    size = 4 if len(shown) < 300 else 2.5
-    ax.plot(view.x[shown], view.y[shown], "o", color=BLUE, ms=size, mew=0, alpha=0.6, gid="label")
+def _draw_view(ax: Axes, view: ResidualPanel, drawn: Bools) -> None:
+    size = 4 if len(drawn) < 300 else 2.5
+    ax.plot(view.x[drawn], view.y[drawn], "o", color=BLUE, ms=size, mew=0, alpha=0.6, gid="label")
     ax.set(title=view.title, xlabel=view.x_label, ylabel=view.y_label)
     if view.reference:
         intercept, slope = view.reference

@@ -22,7 +22,8 @@ def plot_balance(table: pd.DataFrame, ax: Axes | None) -> Axes:
         notes.append(f"Showing the {MOST_TERMS} of {len(table):,} that differ most.")
     table = table.assign(gap=table["difference"].abs(), is_clear=table["p_value"] <= LEVEL)
     table = table.sort_values(["is_clear", "gap"], kind="stable").tail(MOST_TERMS)
-    ax, places = get_axes(ax, (6.4, 1.9 + 0.26 * len(table))), np.arange(len(table))
+    ax = get_axes(ax, (6.4, 1.9 + 0.26 * len(table)))
+    places = np.arange(len(table))
     ax.axvline(0, **REFERENCE_LINE)
     ax.hlines(places, 0, table["difference"], GREY, linewidth=0.7)
     keys: Keys = {}
