@@ -166,6 +166,9 @@ def _departures(call: Call, frame: ModelFrame, family: Family) -> list[str]:
     if call.estimator.takes_terms:
         return []
     notes = []
+    is_extended = call.estimator.takes_intervals and call.estimator.label == "LLSR (paper)"
+    if is_extended and frame.design.is_interval:
+        notes.append("extended to intervals, which the paper's own estimator does not take.")
     of_terms = {term.rules.if_local for term in frame.design.parsed.specials}
     if of_terms:
         note = "given the formula's variables as plain terms, for want of separate ones."

@@ -282,3 +282,10 @@ def test_copied_rows_do_not_make_the_nearest_label_the_best_method():
     assert hidden.to_frame().index[0] == (80, "plane")
     replicates = df.assign(y=df.y + np.linspace(0, 1, 110))
     assert "copies" not in str(compare("y ~ a + b", replicates, methods=methods))
+
+
+def test_the_papers_settings_on_intervals_are_called_an_extension():
+    df = pd.DataFrame({"x": range(12), "lo": np.sin(range(12))}).assign(hi=lambda d: d.lo + 1)
+    methods = [("llsr", {"h": 1, "gamma": 1})]
+    assert "extended to intervals" in str(compare("interval(lo, hi) ~ x", df, methods=methods))
+    assert "extended" not in str(compare("lo ~ x", df, methods=methods))
