@@ -14,6 +14,7 @@ from scipy import sparse
 from semireg._core.estimand import Estimand, Points
 from semireg._core.fit import Fit
 from semireg._families import Classes
+from semireg._gam.bases.functions import KernelBasis
 from semireg._gam.term import BasisTerm, RandomTerm, Term
 from semireg._utils.runtime import heartbeat
 from semireg._utils.types import Bools, Floats, Ints
@@ -205,6 +206,9 @@ class Averager:
             share = 1 / step - (source in moved)
             if share:
                 add(source, None, share * summed)
+        for term, total in loadings.items():
+            basis = _kernel_basis(term)
+            loadings[term] = basis.mixed(total) if basis else total
 
         values = cells.means(at_rows).ravel()
         if not by_rows:
@@ -224,13 +228,16 @@ class Averager:
                 is_held = (np.arange(points.shape[1]) == source.group) | holds_slopes
                 is_mixed = ~self._is_one_group(source, points)[self.cells.codes, None]
                 moved[source] = Inputs(source, np.where(is_held & is_mixed, self.x, points))
-            elif isinstance(source, BasisTerm) and _is_wide(source):
-                if source not in self._coordinates:
-                    self._coordinates[source] = source.coordinates.apply(self.x)
+            elif isinstance(source, BasisTerm) and (_is_wide(source) or _kernel_basis(source)):
                 part = source.coordinates.only(changed)
                 rise = part.apply(points) - part.apply(self.x)
-                moved[source] = Inputs(source.basis, self._coordinates[source] + rise)
+                moved[source] = Inputs(source.basis, self._coordinates_of(source) + rise)
         return moved
+
+    def _coordinates_of(self, source: Any) -> Floats:
+        if source not in self._coordinates:
+            self._coordinates[source] = source.coordinates.apply(self.x)
+        return self._coordinates[source]
 
     def _is_one_group(self, term: RandomTerm, x: Floats) -> Bools:
         """Say for each cell whether all its rows are in one group of the term."""
@@ -294,16 +301,24 @@ class Averager:
     def _totals(self, source: Term, inputs: Inputs | None, weights: Floats) -> dict[Term, Any]:
         """Sum the source's columns in each cell, with the weights of each term that shares it.
 
-        Without ``inputs`` they are the columns at the rows themselves.
+        Without ``inputs`` they are the columns at the rows themselves. Kernels are left unmixed,
+        so that the caller can mix them once, after it has added up all the sums.
         """
         terms = self._sharing[source]
         is_single = self.cells.size == 1 and not source.is_random
-        if is_single and inputs and weights.shape[1] * len(terms) <= FEW_SUMS:
+        basis = _kernel_basis(source)
+        if is_single and inputs and not basis and weights.shape[1] * len(terms) <= FEW_SUMS:
             total = partial(inputs.functions.total, inputs.at)
             return {t: np.array(list(map(total, weights[..., t.predictor].T))) for t in terms}
-        if inputs is None and source not in self._columns:
-            self._columns[source] = source.columns(self.x)
-        columns = inputs.functions.columns(inputs.at) if inputs else self._columns[source]
+        if inputs:
+            columns = basis.kernels(inputs.at) if basis else inputs.functions.columns(inputs.at)
+        elif source in self._columns:
+            columns = self._columns[source]
+        else:
+            columns = (
+                basis.kernels(self._coordinates_of(source)) if basis else source.columns(self.x)
+            )
+            self._columns[source] = columns
         if is_single:
             totals = np.tensordot(weights, columns, (0, 0))
             return {term: totals[:, term.predictor] for term in terms}
@@ -331,6 +346,13 @@ class Averager:
         sums = [self.cells.matrix(slopes[..., 0] * ratios)[:, used] for slopes in weights]
         x = np.vstack([summand.points[used] for summand in summands])
         return Points(x, sparse.csr_array(sparse.hstack(sums, "csr")))
+
+
+def _kernel_basis(term: Term) -> KernelBasis | None:
+    """Give the term's basis, if its columns are those of a `KernelBasis`."""
+    if isinstance(term, BasisTerm) and isinstance(term.basis, KernelBasis) and not term.multiplier:
+        return term.basis
+    return None
 
 
 def _is_wide(term: BasisTerm) -> bool:

@@ -291,8 +291,16 @@ class KernelBasis(Basis):
         return np.ascontiguousarray(lapack.dtrtri(root)[0])
 
     def columns(self, z: Floats) -> Floats:
+        return self.mixed(self.kernels(z))
+
+    def kernels(self, z: Floats) -> Floats:
+        """Evaluate the kernels less their means, which costs far less than mixing them."""
         kernels = _gaussians(z, self.centers)
         kernels -= self.means
+        return kernels
+
+    def mixed(self, kernels: Floats) -> Floats:
+        """Turn rows of `kernels`, or sums of such rows, into those of the functions, in place."""
         return blas.dtrmm(1.0, self.mixing.T, kernels.T, lower=True, overwrite_b=True).T
 
     def values(self, z: Floats, coefficients: Floats) -> Floats:
