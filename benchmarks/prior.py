@@ -3,9 +3,11 @@
 from collections.abc import Callable
 from pathlib import Path
 
+import many
 import numpy as np
 import pandas as pd
 from harness import held, main, rms, show, show_means, show_ratios
+from problems import Problem
 from scipy import special
 from sklearn.linear_model import LogisticRegressionCV, RidgeCV
 from sklearn.model_selection import KFold
@@ -100,6 +102,21 @@ def beyond(runs: int = 30) -> None:
     show_means(found)
 
 
+def _with_copies(problem: Problem) -> dict[str, float]:
+    frame = problem.frame.assign(y=problem.frame.y[:40])
+    fit = llsr("y ~ .", pd.concat([frame, frame[:30]], ignore_index=True))
+    prediction, truth = fit.get_prediction(frame[40:]), np.asarray(problem.truth)[40:]
+    return {
+        "headline over true": fit.expected_error / rms(prediction.predicted_mean - truth),
+        "coverage": held(prediction.conf_int(obs=True), truth).mean(),
+    }
+
+
+def copies() -> None:
+    """The headline error and the prediction intervals, with 30 of 40 labels in the table twice."""
+    show(pd.DataFrame(map(_with_copies, many.problems()[::3])).agg(["median", "mean"]))
+
+
 def _text_errors(table: pd.DataFrame, family: str, labels: int) -> dict[str, float]:
     truth = table.y.to_numpy()
 
@@ -142,9 +159,9 @@ def texts(folder: Path, runs: int = 4) -> None:
     ratios = pd.DataFrame(
         {"alone": table.llsr / table.embedding, "both": table["llsr, both"] / best}
     )
-    show(table.join(ratios, rsuffix=", ratio"))
+    show(table.join(ratios.add_prefix("ratio, ")))
     show_ratios("Over the best peer", ratios.stack().rename(index=str))
 
 
 if __name__ == "__main__":
-    main(__doc__, [structure, class_bands, beyond, texts])
+    main(__doc__, [structure, class_bands, beyond, copies, texts])
