@@ -7,11 +7,11 @@ the fit and says nothing of rows unlike them. The fit's own predictive variance 
 import numpy as np
 from scipy import special
 
-from semireg._core.splitters import RandomFolds
 from semireg._inference import goodness
 from semireg._inference.bands import FittedMean
 from semireg._inference.imputed import losses_from_gaps
 from semireg._inference.rows import is_unknown
+from semireg._inference.validation import cross_validate
 from semireg._model.model import Model, kept_with_model
 from semireg._utils.types import Floats, Ints
 
@@ -30,9 +30,7 @@ def expected_error(model: Model) -> float:
     if not model.is_sound:
         return np.nan
     if not fit.has_errors:
-        refits = model.held_out(RandomFolds(10), retune=False)
-        residuals = sample.residuals(refits.predicted)
-        return float(np.sqrt(np.average(residuals**2, weights=sample.weights)))
+        return cross_validate(model).rmse
     most = MOST_VALUES // max(len(fit.family.classes), 1)
     rows = sample.some_rows(most, ~sample.is_labeled)
     rows = rows[~is_unknown(model, sample.x[rows])]

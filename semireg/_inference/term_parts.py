@@ -92,9 +92,8 @@ def _smooth_parts(model: Model, term: ModelTerm, part: PartialEffect) -> list[Pa
 def _linear_groups(model: Model) -> dict[str, list[ModelTerm]]:
     """Group the linear columns that share variables, under the name of the first of each group."""
     terms = [term for term in model.frame.design.model_terms if term.role == "linear"]
-    reads = {
-        term.label: term.reads for term in model.fit.terms
-    }  # with any nearly collinear columns
+    # A term also reads any columns that are nearly collinear with its own.
+    reads = {term.label: term.reads for term in model.fit.terms}
     groups: list[tuple[set[tuple[int, str]], list[int]]] = []  # their variables, and their places
     for place, term in enumerate(terms):
         columns = reads.get(term.name, term.columns)

@@ -131,9 +131,7 @@ class Search(Generic[S]):
         self._given_sample = sample
         self._shortcuts = estimator.shortcuts(sample)
         self._advance = advance
-        self._independent = len(
-            np.unique(self.sample.shuffled_units[self.labels])
-        )  # labels, or groups
+        self._independent = len(np.unique(self.sample.shuffled_units[self.labels]))  # or groups
 
     def metrics(self) -> list[CandidateMetric]:
         """List the given metric; or the standardized one, then the plausible learned ones."""

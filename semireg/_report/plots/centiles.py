@@ -46,9 +46,8 @@ def plot_quantiles(
     notes = held_notes(slicer, [(x.name,)])
     if slicer.random:
         notes.append("The quantiles are for a row of a new group.")
-    if (
-        len(slicer.variables) == 1 and not model.frame.design.blocks
-    ):  # otherwise the labels are not of the rows that the curves are
+    # With any other predictor, the labels are not of the rows that the curves are.
+    if len(slicer.variables) == 1 and not model.frame.design.blocks:
         is_drawn = x.is_on(grid)[slicer.labels]
         values = x.values[slicer.labels[is_drawn]]
         places = np.searchsorted(grid, values) if x.is_factor else x.column(values)
