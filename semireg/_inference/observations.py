@@ -172,6 +172,8 @@ def _posterior_scores(fit: PenalizedFit, by_group: bool) -> ConformalScores | No
     link, variances = fit.held_out_posterior(by_group)
     noise = fit.scale / sample.labels().weights
     labels = sample.some_labels(CALIBRATION_LABELS)
+    if fit.assembly.site_correlation:  # the labels of one site repeat one error
+        labels = labels[np.unique(sample.label_sites.of_row[labels], return_index=True)[1]]
     errors = ((fit.family.transform(sample.y) - link) / np.sqrt(variances + noise + 1e-300))[labels]
     if not (errors.any() and np.isfinite(errors).all()):
         return None
