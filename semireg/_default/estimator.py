@@ -148,6 +148,7 @@ class PenalizedLLSR(Estimator[Sequence[Member | MemberSettings]]):
             "members": fit.members,
             "posteriors": [posterior for _, posterior in fit.mixture],
             "chosen_family": fit.sample.family.name if self.chooses_family else None,
+            "link_parameters": fit.link_parameters,
             "tried": choice.tried,
             "converged": choice.converged,
         }
@@ -159,7 +160,8 @@ class PenalizedLLSR(Estimator[Sequence[Member | MemberSettings]]):
         names = {term.label for term in members[0].terms}
         assembly = Assembly(sample, names=names, site_correlation=_site_correlation(members[0]))
         choice = Choice(members, state["tried"], converged=state["converged"])
-        return choice, self._fit(sample, assembly, members, state["posteriors"])
+        link_parameters = state.get("link_parameters", ())
+        return choice, self._fit(sample, assembly, members, state["posteriors"], link_parameters)
 
     def _terms(self, sample: Sample, correlation: float = 0.0) -> PriorTerms:
         given = self._candidates[0]
@@ -174,6 +176,7 @@ class PenalizedLLSR(Estimator[Sequence[Member | MemberSettings]]):
         assembly: Assembly,
         members: Sequence[Member],
         posteriors: Sequence[Posterior],
+        link_parameters: Sequence[float] | None = None,
     ) -> PenalizedFit:
         """Make the fit, with the keywords of `llsr` that repeat it."""
         keywords: dict[str, Any] = {"form": "penalized", **members[0].keywords, "solver": "auto"}
@@ -193,7 +196,7 @@ class PenalizedLLSR(Estimator[Sequence[Member | MemberSettings]]):
             keywords["dispersion"] = self._arguments["dispersion"]
         if self._cov_type not in (None, usual_cov_type(assembly)):
             keywords["cov_type"] = self._cov_type
-        return PenalizedFit(assembly, tuple(members), posteriors, keywords)
+        return PenalizedFit(assembly, tuple(members), posteriors, keywords, link_parameters)
 
     def _require_supported(self, sample: Sample) -> None:
         """Refuse arguments that conflict with the formula's terms."""

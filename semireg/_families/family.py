@@ -170,8 +170,12 @@ class Family(ABC):
         """Return the family for a response that has these classes, if it has classes at all."""
         return self
 
-    def fitted(self, parameters: Floats, weight: float) -> Self:
-        """Return the family whose link knows these parameters, for a label of the usual weight."""
+    def link_parameters(self, labels: Labels, eta: Floats, scale: float) -> tuple[float, ...]:
+        """Estimate any numbers that the link needs. ``scale`` is that of a usual label."""
+        return ()
+
+    def fitted(self, link_parameters: Sequence[float]) -> Self:
+        """Return the family whose link has these parameters."""
         return self
 
     def transform(self, y: Floats) -> Floats:

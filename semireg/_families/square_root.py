@@ -3,8 +3,13 @@
 The root of a label is eta plus normal noise of SD s, and a root below 0 stands for a label of 0.
 So the fit is least squares on the roots, and the label's mean is the expectation of
 max(eta + s Z, 0)^2, which is eta^2 + s^2 unless eta is near 0.
+
+Where labels are skewed or often 0, the roots' noise still grows with eta. That mean is then too
+flat and too low, and the true one is nearer to a multiple of eta^2. So the mean is taken to be
+c E max(eta + k s Z, 0)^2, with c and k fitted to the labels. Both are 1 if the roots are Gaussian.
 """
 
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -17,6 +22,7 @@ from semireg._families.links import Link
 from semireg._utils.types import Floats
 
 FARTHEST = 35.0  # SDs below 0; a root beyond this has a mean that floating point takes for 0
+SD_SHARES = np.linspace(1, 0.1, 10)  # the values of k that are tried; a tie goes to the first
 ROOTS = Gaussian()
 
 
@@ -31,38 +37,51 @@ def positive_moments(mean: Floats, sd: Any, order: int) -> list[Floats]:
 
 
 class MeanOfSquare(Link):
-    """The mean of a label, given the mean of its root and the ``sd`` of that root."""
+    """The mean of a label, given that of its root. ``sd`` is k s, and ``factor`` is c."""
 
     name = "sqrt"
 
-    def __init__(self, sd: float) -> None:
+    def __init__(self, sd: float, factor: float) -> None:
         self.sd = sd
+        self.factor = factor
 
     def __call__(self, mean: Floats) -> Floats:
-        bracket = -FARTHEST * self.sd - 1e-300, np.sqrt(mean) + self.sd + 1e-300
+        bracket = -FARTHEST * self.sd - 1e-300, np.sqrt(mean / self.factor) + self.sd + 1e-300
         return find_root(lambda eta, target: self.mean(eta) - target, bracket, args=(mean,)).x
 
     def mean(self, eta: Floats) -> Floats:
-        return positive_moments(eta, self.sd, 2)[2]
+        return self.factor * positive_moments(eta, self.sd, 2)[2]
 
     def slope(self, eta: Floats) -> Floats:
-        return 2 * positive_moments(eta, self.sd, 1)[1]
+        return 2 * self.factor * positive_moments(eta, self.sd, 1)[1]
 
 
 class SquareRoot(Family):
-    """Its scale is the variance of a root. Its means need that, so `fitted` must supply it."""
+    """Its scale is the variance of a root. Its means need the `link_parameters` of a fit."""
 
     name = "square_root"
     limits = (0.0, np.inf)
     requirement = "0 or more"
     is_least_squares = True
 
-    def __init__(self, sd: float = 0.0) -> None:
-        super().__init__(MeanOfSquare(sd))
+    def __init__(self, sd: float = 0.0, factor: float = 1.0) -> None:
+        super().__init__(MeanOfSquare(sd, factor))
         self.sd = sd
 
-    def fitted(self, parameters: Floats, weight: float) -> Self:
-        return type(self)(float(np.sqrt(parameters[0] / weight)))
+    def link_parameters(self, labels: Labels, eta: Floats, scale: float) -> tuple[float, ...]:
+        """Fit k and c by Poisson quasi-likelihood, so that the means add up to the labels."""
+        totals = labels.weights * labels.y
+        if not totals.any():
+            return 0.0, 1.0
+        sds = SD_SHARES * np.sqrt(scale)
+        means = positive_moments(eta, sds[:, None], 2)[2] + 1e-300
+        sums = means @ labels.weights
+        likelihoods = np.log(means / sums[:, None]) @ totals / totals.sum()
+        best = np.argmax(likelihoods.round(9))
+        return float(sds[best]), float(totals.sum() / sums[best])
+
+    def fitted(self, link_parameters: Sequence[float]) -> Self:
+        return type(self)(*link_parameters)
 
     def transform(self, y: Floats) -> Floats:
         return np.sqrt(y)

@@ -88,24 +88,30 @@ class PenalizedFit(Fit):
         members: Sequence[Member],
         posteriors: Sequence[Posterior],
         settings: dict[str, Any],
+        link_parameters: Sequence[float] | None = None,
     ) -> None:
+        """A saved fit gives its ``link_parameters``, since it may lack the labels that set them."""
         super().__init__(assembly.sample, settings)
         self.assembly = assembly
         self.members = members
         self.parameters: Floats = self._average(p.parameters for p in posteriors)
-        fitted_family = self.sample.family.fitted(self.parameters, posteriors[0].unit)
-        self.sample = self.sample.with_family(fitted_family)
+        self.posteriors = list(map(_settled, posteriors))
+        self.scale = self.sample.likelihood.scale(self.parameters)
+        family = self.sample.family
+        if link_parameters is None:
+            usual_scale = self.scale / posteriors[0].unit
+            link_parameters = family.link_parameters(self.sample.labels(), self.eta, usual_scale)
+        self.link_parameters = link_parameters
+        self.sample = self.sample.with_family(family.fitted(link_parameters))
         self.family = self.sample.likelihood
         self.cov_type: str = settings.get("cov_type", usual_cov_type(assembly))
         self.linear = self.family.is_quadratic
         self.exact_loo = self.family.is_least_squares
         self.has_slopes = not self.family.classes
 
-        self.posteriors = list(map(_settled, posteriors))
         self.mixture = [(m.weight, p) for m, p in zip(members, self.posteriors, strict=True)]
         self.heaviest = self.posteriors[0]
         self.converged = all(posterior.converged for posterior in self.posteriors)
-        self.scale = self.family.scale(self.parameters)
 
         merged = self._merged([posterior.coefficients[:, None] for posterior in self.posteriors])
         self.linear_predictors = [

@@ -61,14 +61,36 @@ def test_the_fit_is_that_of_the_roots(pair):
     assert_allclose(limits[0], limits[1].clip(lower=0) ** 2, atol=1e-7)
 
 
-def test_a_mean_is_the_expectation_of_the_squared_root(pair):
+def test_a_mean_is_a_multiple_of_the_expected_square(pair):
     fit, roots = pair
-    sd = np.sqrt(fit.fittedvalues.max() - roots.fittedvalues.max() ** 2)
-    assert sd == pytest.approx(roots.scale**0.5, rel=0.05)
+    sd, factor = fit._model.fit.link_parameters
+    assert factor == pytest.approx(1, abs=0.05)  # since these roots are Gaussian
     for row in roots.fittedvalues.sort_values().index[[0, 10, 100]]:
-        density = stats.norm(roots.fittedvalues[row], sd).pdf
-        expected = integrate.quad(lambda z, density=density: z**2 * density(z), 0, 20)[0]
-        assert fit.fittedvalues[row] == pytest.approx(expected, rel=1e-6)
+        center = roots.fittedvalues[row]
+        density = stats.norm(center, sd).pdf
+        squares = integrate.quad(lambda z, f=density: z**2 * f(z), 0, center + 10 * sd)[0]
+        assert fit.fittedvalues[row] == pytest.approx(factor * squares, rel=1e-6)
+
+
+def test_with_gaussian_roots_the_mean_adds_their_variance():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"x": rng.uniform(3, 8, 20000)})
+    fit = llsr("y ~ linear(x)", rows.assign(y=rng.normal(rows.x) ** 2), family="square_root")
+    assert_allclose(fit.fittedvalues, rows.x**2 + 1, rtol=0.015)
+
+
+def test_with_many_zeros_the_mean_is_neither_low_nor_flat():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"x": rng.uniform(-2, 2, 1500)})
+    truth = 0.3 * np.exp(0.6 * rows.x)
+    rows["y"] = truth * rng.gamma(3, 1 / 3, 1500) * (rng.random(1500) < 0.3) / 0.3
+    fit = llsr("y ~ x", rows)
+    assert fit.settings["family"] == "square_root"
+    assert fit.fittedvalues.mean() == pytest.approx(rows.y.mean())
+    trend = fit.tidy().iloc[0]
+    assert trend.conf_low < np.polyfit(rows.x, truth, 1)[0] < trend.conf_high
+    low, high = fit.get_prediction().conf_int().to_numpy().T
+    assert np.mean((low < truth) & (truth < high)) > 0.9
 
 
 def test_its_errors_and_slopes_are_on_the_responses_scale(pair):
@@ -94,6 +116,12 @@ def test_the_choice_survives_settings_and_files(pair, tmp_path):
     assert_allclose(llsr("y ~ a + b", DF, **fit.settings).fittedvalues, fit.fittedvalues)
     fit.save(tmp_path / "fit.semireg")
     assert load(tmp_path / "fit.semireg").predict(DF).equals(fit.predict(DF))
+
+
+def test_a_file_without_data_keeps_the_means(tmp_path):
+    fit = llsr("y ~ linear(a)", DF, family="square_root")
+    fit.save(tmp_path / "light.semireg", data=False)
+    assert_allclose(load(tmp_path / "light.semireg").predict(DF), fit.predict(DF))
 
 
 def test_nested_fits_are_compared_on_one_scale(pair):
