@@ -1,14 +1,16 @@
-"""Estimate the mean fuel economy of 392 cars from 40 tests, then model ozone in one line."""
+"""The README's examples: a study of schools, a fit in one line, and the papers' methods."""
 
-from semireg import datasets, llsr, suggest_labels
+from semireg import Study, compare, datasets, llsr
 
-cars = datasets.load_auto_mpg()
-true_mpg = cars.pop("mpg")  # pretend that none of the 392 cars has been tested
-formula = "mpg ~ weight + horsepower + displacement + model_year + origin"
+schools = datasets.load_schools()
+scores = schools.pop("score")  # pretend that none of the 6,194 schools has been visited
 
-rows = suggest_labels(formula, cars, 40, goal="estimate")  # which to test
-cars["mpg"] = true_mpg[rows.index]  # the others stay NaN
-fit = llsr(formula, cars)
-print(fit.estimate_mean(probability=rows[".probability"]), end="\n\n")
+study = Study("score ~ meals + english_learners + college + type", schools, id="school")
+sheet = study.draw(60, strata="type")  # which to visit
+study.record(sheet.assign(score=scores))  # what the visits found
+print(study.mean(), end="\n\n")
 
-print(llsr("ozone ~ temp + wind", datasets.load_airquality()).summary())
+print(llsr("ozone ~ temp + wind", datasets.load_airquality()).summary(), end="\n\n")
+
+cars = datasets.hide_labels(datasets.load_auto_mpg(), "mpg", 60)
+print(compare("mpg ~ weight + horsepower + model_year", cars))
