@@ -3,7 +3,7 @@
 A file holds the coefficients and their covariance. Those give the sum of the labels against each
 column of the model. Somebody who also knows the labeled rows' predictors can then work out the
 part of the labels that lies in the span of the columns, which is the fit with no penalty. With
-about as many columns as labels, that is all of them.
+about as many columns as labels, that is all of them. A sandwich adds a sum for each pair of columns.
 """
 
 from collections.abc import Iterator, Sequence
@@ -17,6 +17,7 @@ from semireg._core.fit import Fit
 from semireg._core.row_summaries import row_summary
 from semireg._gam.fit import PenalizedFit
 from semireg._gam.term import BasisTerm, Term
+from semireg._inference.smearing import Smear
 from semireg._utils.records import TAGS, parts_of
 from semireg._utils.types import Floats
 
@@ -24,6 +25,7 @@ LEAST_MISS = 0.5  # by which the labels must be missed, as a share of the held-o
 LABELS_PER_COLUMN = 2.5  # for 0/1 labels and classes, whose few values make fewer sums enough
 FEWEST_ALIKE = 4  # rows that must share a point before it stands for none of them
 SAME_POINT = 1e-9  # in a term's coordinates, whose SD is about 1
+BLUR = 0.25  # the step to which saved errors are rounded, in their SDs
 MOST_SOLVED = 2**23  # floats; for a larger model matrix the miss is taken at its expectation
 
 
@@ -53,7 +55,55 @@ def disclosure(fit: PenalizedFit) -> str:
             "a level or group has only one label, which its effect would give away. Merge such "
             "levels, or leave their rows out"
         )
+    dense = sum(term.size for term in terms if not term.is_random)
+    unusual = len(x) - np.unique(fit.sample.y, return_counts=True)[1].max()
+    if 0 < unusual < max(FEWEST_ALIKE, dense):
+        return (
+            f"only {unusual:,} of its labels differ from the rest, and its coefficients would "
+            "point to their rows. Use fewer terms, or label more rows"
+        )
+    return _through_pairs(fit, dense, columns)
+
+
+def _through_pairs(fit: PenalizedFit, dense: int, columns: int) -> str:
+    """Say what the sums over pairs of columns give away, where those depend on the labels.
+
+    They do so in a sandwich, and in the information of an ordinal fit or of one to intervals.
+    ``dense`` counts the columns that are not of a random term.
+    """
+    labels = len(fit.sample.y)
+    sums = dense * (dense + 1) // 2
+    is_observed = fit.family.class_kind == "ordered" or not fit.sample.is_exact
+    if is_observed and sums + dense * (columns - dense) + columns > labels:
+        return (
+            f"the covariance of its {columns:,} coefficients depends on its {labels:,} labels, and "
+            "would give them away. Use fewer terms or a smaller k= in s()"
+        )
+    if fit.cov_type == "nonrobust":
+        return ""
+    groups = fit.sample.label_groups
+    sizes = np.ones(labels) if groups is None else np.bincount(groups)
+    has_small_group = sizes.min() < FEWEST_ALIKE and sizes.max() > 1
+    if has_small_group or LABELS_PER_COLUMN * min(sums, len(sizes) * dense) > labels:
+        return (
+            "its robust errors would give away its labels, or the rows of a group with under "
+            f"{FEWEST_ALIKE} labels. Use fewer terms, or fit with cov_type='nonrobust'"
+        )
     return ""
+
+
+def blurred(smear: Smear) -> Smear:
+    """Round the held-out errors that the smearing estimate uses, and the range of the labels.
+
+    The file also has each error over its own SD. Exact ratios of the two would give those SDs,
+    and so tell which row each error belongs to.
+    """
+    errors, masses, low, high = smear
+    step = BLUR * (np.sqrt(masses @ errors**2) or 1.0)
+    wide = 8 * step
+    low = np.floor(low / wide) * wide
+    high = np.ceil(high / wide) * wide
+    return np.round(errors / step) * step, masses, low, high
 
 
 def _holds_a_row(term: BasisTerm, x: Floats) -> bool:

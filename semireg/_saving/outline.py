@@ -17,7 +17,7 @@ from semireg._inference.term_estimates import TIME_NAMES, time_names
 from semireg._model.call import Call
 from semireg._model.frames import RowCounts, sample_of
 from semireg._model.model import Model
-from semireg._saving.disclosure import disclosure
+from semireg._saving.disclosure import blurred, disclosure
 from semireg._saving.probes import FUNCTION_PROBE, function_probe
 from semireg._utils.exceptions import UnavailableError
 from semireg._utils.records import record
@@ -60,6 +60,8 @@ def outline_of(model: Model) -> dict[str, Any]:
         )
     frame = model.frame
     summaries = all_row_summaries(fit)
+    if model.has_rows:
+        summaries |= {key: blurred(value) for key, value in summaries.items() if key[0] == "smear"}
     if any(term.is_serial for term in fit.terms):
         summaries[TIME_NAMES] = time_names(model)
     if frame.design.functions:
