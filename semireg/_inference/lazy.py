@@ -45,6 +45,7 @@ def lazy_values(model: Model, work: Work, table: Any) -> Any:
     if not table.known_divisions:
         values = unjoinable(values)
         vars(values)["persist"] = partial(_persist, model, work, table, values.copy())
+        vars(values)["__dask_postpersist__"] = partial(_postpersist, values.copy())
     return values
 
 
@@ -101,6 +102,14 @@ def _persist(model: Model, work: Work, table: Any, lazy: Any, **options: Any) ->
     kept = lazy_values(model, _Remembered(work), table)
     kept.map_partitions(len).compute(**options)
     return kept
+
+
+def _postpersist(lazy: Any) -> tuple[Callable[..., Any], tuple]:
+    """Tell ``dask.persist`` how to rebuild ``lazy``, so that it still refuses a join by index."""
+    from semireg._inference.lazy_alignment import unjoinable
+
+    rebuild, state = lazy.__dask_postpersist__()
+    return lambda *arguments, **options: unjoinable(rebuild(*arguments, **options)), state
 
 
 class _Remembered:

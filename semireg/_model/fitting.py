@@ -11,6 +11,9 @@ from semireg._model.model import Model
 from semireg._utils.exceptions import warn
 from semireg._utils.memory import require_memory
 
+MANY_COPIES = 0.1  # as a share of the labels; fewer cannot hide the noise
+NEARLY_ALL = 0.9  # of the distinct labels, for the df of a fit that passes through them
+
 
 def fit_model(call: Call, frame: ModelFrame) -> Model:
     estimator = call.estimator
@@ -27,9 +30,30 @@ def fit_model(call: Call, frame: ModelFrame) -> Model:
     require_terms(frame, sample)
     _require_for_classes(sample)
     model = Model(call, frame, *estimator.estimate(sample, call.options.progress))
+    _require_noise_beside_copies(model)
     for caution in (*model.cautions, *model.separation_notes):
         warn(caution)
     return model
+
+
+def _require_noise_beside_copies(model: Model) -> None:
+    """Refuse a fit that took the agreement of copied rows to mean that the labels have no noise."""
+    sample = model.sample
+    is_tuned = bool(model.fit.terms) or len(model.choice.tried) > 1
+    if sample.groups is not None or not (is_tuned and sample.family.has_scale):
+        return
+    values = len(np.unique(sample.y))
+    if values > (1 - MANY_COPIES) * len(sample.y):
+        return
+    sites = sample.label_sites
+    if len(sites.first) != values or (sample.y[sites.first][sites.of_row] != sample.y).any():
+        return
+    if values > FEWEST_TO_FIT and model.fit.has_leverage and model.fit.edf > NEARLY_ALL * values:
+        raise ValueError(
+            f"{len(sample.y) - values:,} of the {len(sample.y):,} labeled rows are copies of "
+            "others. Copies agree exactly, so the fit found no noise and passed through every "
+            "label, and its errors would be far too small. Use data.drop_duplicates()."
+        )
 
 
 def require_supported(call: Call, sample: Sample, response: str) -> None:

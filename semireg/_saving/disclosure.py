@@ -57,7 +57,7 @@ def disclosure(fit: PenalizedFit) -> str:
         )
     dense = sum(term.size for term in terms if not term.is_random)
     unusual = len(x) - np.unique(fit.sample.y, return_counts=True)[1].max()
-    if 0 < unusual < max(FEWEST_ALIKE, dense):
+    if 0 < unusual < min(max(FEWEST_ALIKE, dense), len(x) / 2):
         return (
             f"only {unusual:,} of its labels differ from the rest, and its coefficients would "
             "point to their rows. Use fewer terms, or label more rows"

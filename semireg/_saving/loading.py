@@ -89,7 +89,7 @@ def _model_without_data(
         design = _design(call, namespace, saved)
         probe = saved["outline"]["digests"].get(FUNCTION_PROBE)
         if probe:
-            require_same_functions(design, probe["columns"], probe["x"])
+            require_same_functions(design, probe["columns"], probe["x"], probe["response"])
         elif saved["functions"]:
             warn(
                 f"{str(path)!r} is of format 3, and keeps nothing by which to check that "
@@ -162,7 +162,7 @@ def _frame(
     derived["totals"] = derived["totals"] and Totals(*derived["totals"])
     derived["x"] = _whole_design(derived["x"], data, saved.get("copied", {}))
     if saved["functions"]:
-        require_same_functions(design, data, derived["x"])
+        require_same_functions(design, data, derived["x"], saved.get("response_probe"))
     return ModelFrame(design, data, **derived)
 
 

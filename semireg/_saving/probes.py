@@ -28,7 +28,16 @@ def function_probe(frame: ModelFrame) -> dict[str, Any]:
     rng = np.random.default_rng(0)
     design = frame.design
     columns = {name: _made_up(frame.data[name].dropna(), rng) for name in design.variables}
-    return {"columns": columns, "x": design.transform(pd.DataFrame(columns))[0]}
+    x = design.transform(pd.DataFrame(columns))[0]
+    return {"columns": columns, "x": x, "response": response_probe(design)}
+
+
+def response_probe(design: Design) -> Floats:
+    """Transform some made-up responses, if the formula's left side is one that can be undone."""
+    if design.seen.response_range is None:
+        return np.zeros(0)
+    values = np.linspace(*design.seen.response_range, PROBE_ROWS)
+    return design.bounds(dict.fromkeys(design.response_variables, values))[0]
 
 
 def _made_up(column: pd.Series, rng: np.random.Generator) -> pd.Series:
@@ -42,15 +51,20 @@ def _made_up(column: pd.Series, rng: np.random.Generator) -> pd.Series:
     return distinct.iloc[(places * len(distinct)).astype(int)].reset_index(drop=True)
 
 
-def require_same_functions(design: Design, columns: Any, saved_x: Floats) -> None:
-    """Refuse functions that turn these columns into another design matrix than the saved one."""
+def require_same_functions(
+    design: Design, columns: Any, saved_x: Floats, saved_response: Floats | None
+) -> None:
+    """Refuse functions that give another design matrix, or `response_probe`, than was saved."""
     refusal = ValueError(
         f"The saved formula {design.formula!r} now gives other columns than when it was saved. "
         "Pass the same `functions` that the fit was made with."
     )
     try:
         x = design.transform(pd.DataFrame(columns))[0]
+        response = response_probe(design)
     except ValueError as error:
         raise refusal from error
     if x.shape != saved_x.shape or not np.allclose(x, saved_x, 1e-12, TOLERANCE * saved_x.std(0)):
+        raise refusal
+    if saved_response is not None and not np.allclose(response, saved_response, atol=0):
         raise refusal

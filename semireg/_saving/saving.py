@@ -10,7 +10,7 @@ from semireg._formula import ModelFrame, check_portable, design_state, units_of
 from semireg._model.model import Model
 from semireg._saving.archive import PathLike, write_archive
 from semireg._saving.outline import outline_of, without_labels
-from semireg._saving.probes import check_predictions
+from semireg._saving.probes import check_predictions, response_probe
 from semireg._saving.values import UnsupportedValue, encode
 from semireg._study.declared import PROBABILITY
 from semireg._utils.exceptions import warn
@@ -90,6 +90,7 @@ def _data_content(model: Model, arrays: list[np.ndarray]) -> dict[str, Any]:
         "units": stored(units_of(frame.data), "the units", arrays),
         "frame": stored(derived, "the labels", arrays),
         "copied": encode(copied, arrays),
+        "response_probe": encode(response_probe(design) if design.functions else None, arrays),
         "check_predictions": encode(check_predictions(model.fit), arrays),
     }
 

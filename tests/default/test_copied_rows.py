@@ -22,9 +22,14 @@ def text(fit):
     return " ".join(str(fit.summary()).split())
 
 
-@pytest.mark.parametrize("estimator", [llsr, llr, wkr, lwr, harmonic])
-def test_every_row_twice_is_used_twice_and_gets_a_note(estimator):
-    once, twice = (estimator("y ~ a", df) for df in (line(), repeated(line())))
+@pytest.mark.parametrize("estimator", [llr, wkr, lwr, harmonic])
+def test_a_search_that_every_row_twice_misleads_is_refused(estimator):
+    with pytest.raises(ValueError, match="30 of the 60 labeled rows are copies.*drop_duplicates"):
+        estimator("y ~ a", repeated(line()))
+
+
+def test_every_row_twice_is_used_twice_and_gets_a_note():
+    once, twice = (llsr("y ~ a", df) for df in (line(), repeated(line())))
     assert twice.nobs == 60
     assert "drop_duplicates" in text(twice)
     assert "drop_duplicates" not in text(once)
@@ -120,6 +125,16 @@ def test_copies_leave_the_noise_and_the_errors_as_they_were(seed, jitter):
     assert fit.expected_error == pytest.approx(once.expected_error, rel=0.15)
     limits = fit.get_prediction(df[40:]).conf_int(obs=True)
     assert hidden.between(limits.lower, limits.upper).mean() > 0.85
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [("y ~ s(a) + s(b) + s(c)", {}), ("y ~ a + b + c", {"form": "local"})],
+)
+def test_a_fit_that_copies_draw_through_every_label_is_refused(formula, options):
+    df = wavy(0)[0]
+    with pytest.raises(ValueError, match="30 of the 70 labeled rows are copies.*drop_duplicates"):
+        llsr(formula, pd.concat([df, df.head(30)]), **options)
 
 
 def test_the_shared_noise_survives_settings_and_files(tmp_path):

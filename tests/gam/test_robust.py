@@ -92,7 +92,7 @@ def test_a_level_with_one_label_or_tied_ones_has_the_models_error(cov_type):
 
 def test_robust_intervals_are_saved_without_the_data(tmp_path):
     table = grouped(3, 30)
-    fit = llsr("y ~ s(x) + treated", table, groups="g")
+    fit = llsr("y ~ s(x, k=6) + treated", table, groups="g")
     fit.save(tmp_path / "fit", data=False)
     bands = (one.get_prediction(table).conf_int() for one in (fit, load(tmp_path / "fit")))
     assert_allclose(*bands)

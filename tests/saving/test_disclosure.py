@@ -97,6 +97,54 @@ def test_a_refusal_names_its_cause(formula, cause, tmp_path):
         llsr(formula, df).save(tmp_path / "fit.semireg", data=False)
 
 
+@pytest.mark.parametrize(
+    ("formula", "options", "cause"),
+    [
+        ("y ~ s(a)", {"groups": "g"}, "robust errors"),
+        ("y ~ s(a)", {"cov_type": "HC3"}, "robust errors"),
+        ("y ~ linear(a)", {"groups": "pair", "cov_type": "cluster"}, "robust errors"),
+        ("grade ~ s(a)", {"family": "ordinal"}, "depends on its 200 labels"),
+        ("rare ~ linear(a + b)", {"family": "binomial"}, "only 1 of its labels"),
+    ],
+)
+def test_other_sums_that_tell_the_labels_are_refused(formula, options, cause, tmp_path):
+    df = table(200).dropna()
+    df = df.assign(pair=df.t // 2, grade=np.digitize(df.y, [0, 1]), rare=1.0 * (df.t == 3))
+    with pytest.raises(UnavailableError, match=cause):
+        llsr(formula, df, **options).save(tmp_path / "fit.semireg", data=False)
+
+
+def test_the_saved_errors_cannot_be_matched_to_their_rows(tmp_path):
+    """An error over its standardized size is its SD, which the row's leverage would identify."""
+    df, path = table(80).dropna(), tmp_path / "fit.semireg"
+    fit = llsr("y ~ linear(a + b)", df)
+    fit.save(path, data=False)
+    summaries = model_of(load(path)).fit.row_summaries
+    sizes = summaries["scores", True].sizes
+    shown = 1 - fit.get_prediction(df).se_mean.to_numpy() ** 2 / fit.scale
+
+    def miss(errors):
+        standardized = np.outer(np.sqrt(shown / fit.scale), np.abs(errors))
+        matches = np.abs(standardized[..., None] - sizes).min(axis=2).argmin(axis=1)
+        return np.std(fit.predict(df) + shown * errors[matches] - df.y)
+
+    assert miss(np.sort(fit.loo_resid)) < 1e-9
+    assert miss(summaries["smear", True][0]) > 0.5 * fit.loo_resid.std()
+
+
+@pytest.mark.filterwarnings("ignore:The formula uses your own")
+@pytest.mark.parametrize("data", [True, False])
+def test_another_function_of_the_response_is_refused(data, tmp_path):
+    def shape(y):
+        return np.sqrt(y + 5)
+
+    path = tmp_path / "fit.semireg"
+    llsr("shape(y) ~ linear(a)", table(80)).save(path, data=data)
+    load(path, {"shape": shape})
+    with pytest.raises(ValueError, match="same `functions`"):
+        load(path, {"shape": np.exp})
+
+
 def test_categories_that_were_filtered_out_are_not_named(tmp_path):
     df = table(80).astype({"f": pd.CategoricalDtype(["p", "q", "withdrawn patient"])})
     df = df.astype({"g": pd.CategoricalDtype([*range(6), "closed clinic"])})

@@ -51,6 +51,7 @@ def table(rows, labels, seed=0):
 
 
 DF, NEW = table(110, 90), table(12, 12, seed=1).assign(g=lambda df: df.g * 2)
+LONG = table(820, 800)  # for fits whose covariance would give fewer labels away
 
 
 @pytest.fixture
@@ -94,16 +95,19 @@ def check_both_files(fit, path, monkeypatch, new=NEW, holds_rows=False):
 
 @pytest.mark.parametrize("formula", MODELS)
 def test_each_kind_of_term_comes_back_to_the_last_bit(formula, path, monkeypatch):
-    fit = llsr(formula, DF, landmarks=30, **MODELS[formula])
     holds_rows = "~ a" in formula or "s(b, c)" in formula
+    needs_labels = "cov_type" in MODELS[formula] or "interval" in formula
+    df = LONG if needs_labels and not holds_rows else DF
+    fit = llsr(formula, df, landmarks=30, **MODELS[formula])
     check_both_files(fit, path, monkeypatch, holds_rows=holds_rows)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_each_family_comes_back_to_the_last_bit(family, path, monkeypatch):
+    df = LONG if family == "ordinal" else DF
     for response in RESPONSES:
         try:
-            fit = llsr(f"{response} ~ s(a, k=6) + b + (1 | g)", DF, family=family)
+            fit = llsr(f"{response} ~ s(a, k=6) + b + (1 | g)", df, family=family)
         except ValueError:
             continue
         return check_both_files(fit, path, monkeypatch)
@@ -146,7 +150,8 @@ def test_without_data_it_predicts_in_every_way_and_can_be_copied_and_refitted(pa
     fit, light = pair
     light.save(path, data=False)
     for one in (light, load(path), pickle.loads(pickle.dumps(light))):
-        assert one.predict(NEW, which="original").equals(fit.predict(NEW, which="original"))
+        means = (source.predict(NEW, which="original") for source in (one, fit))
+        assert_series_equal(*means, rtol=0.005)  # the file's held-out errors are rounded
         frames = (own.get_prediction(NEW).summary_frame(simultaneous=True) for own in (one, fit))
         assert_frame_equal(*frames, check_exact=True)
     assert_series_equal(light.predict(dd.from_pandas(NEW, 2)).compute(), fit.predict(NEW))
