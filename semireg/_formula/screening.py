@@ -169,7 +169,9 @@ def without_missing_codes(table: pd.DataFrame, names: Iterable[str]) -> pd.DataF
     """
     for name, cells in select(table, [name for name in names if name in table]).items():
         code = _remote_code(name, cells)
-        if code and code.is_gap:
+        if code and not code.is_gap:
+            code.report()
+        elif code:
             warn(f"{code.evidence} It was read as missing.")
             table = table.assign(**{name: without_code(cells, code.value)})
     return table

@@ -3,7 +3,7 @@
 A file holds the coefficients and their covariance. Those give the sum of the labels against each
 column of the model. Somebody who also knows the labeled rows' predictors can then work out the
 part of the labels that lies in the span of the columns, which is the fit with no penalty. With
-about as many columns as labels, that is all of them. A sandwich adds a sum for each pair of columns.
+about as many columns as labels, that is all of them. A sandwich adds sums for pairs of columns.
 """
 
 from collections.abc import Iterator, Sequence

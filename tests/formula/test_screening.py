@@ -125,6 +125,13 @@ def test_a_remote_value_that_may_be_true_is_never_changed(df, name, value, rows)
     assert model_frame("I(y) ~ I(a)", table).data.equals(table)
 
 
+def test_a_study_refuses_a_remote_value_unless_it_is_vouched_for(df):
+    df.loc[5, "y"] = 999
+    with pytest.raises(ValueError, match="y is 999 in row 5"):
+        Study("y ~ a", df)
+    assert Study("I(y) ~ a", df).data.y[5] == 999
+
+
 def test_one_code_does_not_hide_another(df):
     df.loc[[5, 9], "y"] = -999, -99
     with pytest.raises(ValueError, match="y is -99 in row 9"):
