@@ -22,7 +22,7 @@ class Points(NamedTuple):
     """The gradient of some quantities in the fit's values at the rows ``x``."""
 
     x: Floats
-    shares: sparse.csr_array  # quantities by rows
+    shares: sparse.csr_array  # quantities by rows; for `takes_points`, by rows and predictors
 
 
 class Estimand(NamedTuple):
@@ -122,6 +122,11 @@ class ErrorModel(ABC):
 
     def __init__(self, most_df: float) -> None:
         self.most_df = most_df
+
+    @property
+    def takes_points(self) -> bool:
+        """Whether `moments` takes a gradient in all the linear predictors of unordered classes."""
+        return False
 
     @abstractmethod
     def moments(self, estimand: Estimand) -> tuple[Floats, Floats]:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from semireg._core.estimand import ErrorModel, Estimand, Loadings, RowErrors
+from semireg._core.estimand import ErrorModel, Estimand, Loadings, Points, RowErrors
 from semireg._gam.layout import MatrixRows
 from semireg._gam.posterior import Posterior
 from semireg._gam.satterthwaite import EstimatedVariances, Satterthwaite
@@ -87,6 +87,8 @@ class PosteriorErrors(ErrorModel):
     # Any estimand
 
     def moments(self, estimand: Estimand) -> tuple[Floats, Floats]:
+        if estimand.points and not estimand.loadings:
+            return estimand.values, self._class_variances(estimand.points)
         return estimand.values, self._variances(self._loadings(estimand), _new_levels(estimand))
 
     def df(self, estimand: Estimand) -> Floats:
@@ -140,6 +142,36 @@ class PosteriorErrors(ErrorModel):
                 means.append(rows @ member.coefficients)
                 variances.append(member.variances(rows) + new.variances(member))
         return np.asarray(mixed(self.mixture, means, variances)[1])
+
+    @property
+    def takes_points(self) -> bool:
+        """It needs linear predictors that share all their columns, as only those of classes do."""
+        return all(
+            member.layout.predictors > 1
+            and member.layout.shared_index is not None
+            and not (member.layout.random or member.undetermined.size)
+            for _, member in self.mixture
+        )
+
+    def _class_variances(self, points: Points) -> Floats:
+        """Give the variances of quantities that come a class at a time, and read a few points."""
+        predictors = self._heaviest.layout.predictors
+        shares = points.shares.tobsr((predictors + 1, predictors))
+        counts = np.diff(shares.indptr)
+        is_used = np.arange(max(counts.max(), 1)) < counts[:, None]
+        read = np.zeros(is_used.shape, np.intp)
+        read[is_used] = shares.indices
+        gradient = np.zeros((*is_used.shape, *shares.blocksize))
+        gradient[is_used] = shares.data
+        variances = []
+        for at in blocks(len(read), read.shape[1] * self._width, 2 * BLOCK_FLOATS):
+            heartbeat()
+            known: dict[Term, Any] = {}
+            factors = np.ascontiguousarray(gradient[at].swapaxes(1, 2))
+            x = points.x[read[at].ravel()]
+            moments = [member.over_points(x, factors, known) for _, member in self.mixture]
+            variances.append(mixed(self.mixture, *zip(*moments, strict=True))[1])
+        return np.concatenate(variances, axis=None)
 
     def _estimated(self, rows: MatrixRows, new: NewLevels) -> EstimatedVariances:
         """Say how well the heaviest member estimates the variances of these rows."""

@@ -245,6 +245,27 @@ class LabelFactor:
             covariances[part] += coupled @ coupled.swapaxes(1, 2)
         return self.contrasts.T @ covariances @ self.contrasts
 
+    def variances_over_points(self, columns: Floats, gradient: Floats) -> Floats:
+        """Give z'H^-1 z for the sums of `Posterior.over_points`, without forming any z."""
+        span = self.span
+        sets, points, width = columns.shape
+        reduced = columns.reshape(-1, width) @ span.basis
+
+        def products(rows: Floats) -> Floats:
+            """Multiply each point's row by that of each point in its set."""
+            rows = rows.reshape(sets, points, -1)
+            return rows @ rows.swapaxes(1, 2)
+
+        prior = products(columns[..., : span.penalized] * np.sqrt(span.variances))
+        beyond = prior - products(reduced[:, : span.rank])
+        alone = beyond + [products(_times_upper(reduced, root)) for root in self._inverse_roots]
+        by_class = gradient @ self.contrasts.T
+        classes_first = np.ascontiguousarray(np.moveaxis(by_class, -1, 0))
+        variances = np.einsum("ciqp,ciqp->iq", classes_first @ alone, classes_first)
+        coupled = (reduced @ self._coupling).swapaxes(0, 1).reshape(sets, by_class[0, 0].size, -1)
+        coupled = by_class.reshape(*variances.shape, -1) @ coupled
+        return np.asarray(variances + (coupled**2).sum(axis=2))
+
     def inverse_band(self, width: int) -> Floats:
         """Give the diagonal of the inverse of H, which is all the band that the prior has."""
         assert width == 1

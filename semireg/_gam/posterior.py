@@ -186,6 +186,28 @@ class Posterior:
         first = 0 if self.parameter_shifts is None else self.parameter_shifts.shape[1]
         return RowMoments(values[..., 0], variances, squares[..., first:].sum(axis=2))
 
+    def over_points(
+        self, x: Floats, gradient: Floats, known: dict[Term, Any]
+    ) -> tuple[Floats, Floats]:
+        """Give the means and variances of sums of the linear predictors over sets of a few points.
+
+        ``x`` has the points of one set after another, and ``gradient`` is sets by sums by points by
+        linear predictors. Those must share their columns.
+        """
+        layout = self.layout
+        sets, sums, points, predictors = gradient.shape
+        columns = layout.shared_columns(x, known).reshape(sets, points, -1)
+        table = np.column_stack([self.coefficients, self.shifts])[layout.shared_index]
+        at_points = np.tensordot(columns, table, (2, 1)).reshape(sets, points * predictors, -1)
+        values = gradient.reshape(sets, sums, -1) @ at_points
+        if isinstance(self.information, LabelFactor) and not self.meat:
+            variances = self.scale * self.information.variances_over_points(columns, gradient)
+            return values[..., 0], variances + (values[..., 1:] ** 2).sum(axis=2)
+        rows = np.empty((sets, sums, layout.size))
+        rows[..., layout.shared_index] = gradient.swapaxes(2, 3) @ columns[:, None]
+        variances = self.variances(MatrixRows(None, rows.reshape(-1, layout.size)))
+        return values[..., 0], variances.reshape(sets, sums)
+
     def error_draws(self, kept: Ints, count: int, rng: np.random.Generator) -> Floats:
         """Draw the errors in the ``kept`` coefficients, with a column for each draw."""
         size = self.layout.size

@@ -111,6 +111,9 @@ class Averager:
     labels. The effects of a random term are taken as known, unless a cell's rows are all of one of
     its groups. So an average over groups has the error of the population's, as a mixed model's
     coefficients have.
+
+    With ``by_points``, each row is a cell, and the gradient is left as one in the linear predictors
+    at a few points. For many classes that is far smaller than the one in the coefficients.
     """
 
     def __init__(
@@ -121,7 +124,9 @@ class Averager:
         link: Floats | None = None,
         without: Collection[str] = (),
         curve: Callable[[Floats], Floats] | None = None,
+        by_points: bool = False,
     ) -> None:
+        self._by_points = by_points
         self.fit = fit
         self.x = x
         self.cells = cells
@@ -192,6 +197,9 @@ class Averager:
             at_rows = at_rows + values * summand.factors[:, None] / step
             weights.append(slopes * (summand.factors * cells.shares)[:, None, None])
 
+        if self._by_points:
+            return Estimand(at_rows.ravel(), {}, self._row_points(summands, weights, step))
+
         loadings: dict[Term, Any] = {}
 
         def add(source: Term, inputs: Inputs | None, row_weights: Floats) -> None:
@@ -228,10 +236,12 @@ class Averager:
                 is_held = (np.arange(points.shape[1]) == source.group) | holds_slopes
                 is_mixed = ~self._is_one_group(source, points)[self.cells.codes, None]
                 moved[source] = Inputs(source, np.where(is_held & is_mixed, self.x, points))
-            elif isinstance(source, BasisTerm) and (_is_wide(source) or _kernel_basis(source)):
+            elif isinstance(source, BasisTerm) and _is_wide(source):
                 part = source.coordinates.only(changed)
                 rise = part.apply(points) - part.apply(self.x)
                 moved[source] = Inputs(source.basis, self._coordinates_of(source) + rise)
+            elif isinstance(source, BasisTerm) and _kernel_basis(source):
+                moved[source] = Inputs(source.basis, source.coordinates.apply(points))
         return moved
 
     def _coordinates_of(self, source: Any) -> Floats:
@@ -337,6 +347,18 @@ class Averager:
                 loadings[term] = sparse.diags_array(1.0 * is_kept, format="csr") @ loadings[term]
                 needs_points |= is_one_group
         return needs_points
+
+    def _row_points(
+        self, summands: Sequence[Summand], weights: list[Floats], step: float
+    ) -> Points:
+        """Give the gradient of each row's values in the linear predictors at its points."""
+        points = [summand.points for summand in summands]
+        if step != 1:
+            points.append(self.x)
+            weights = [*weights, (1 / step - 1) * np.sum(weights, axis=0)]
+        places = np.arange(len(self.x) + 1)
+        shares = [sparse.bsr_array((block, places[:-1], places)).tocsr() for block in weights]
+        return Points(np.vstack(points), sparse.csr_array(sparse.hstack(shares, "csr")))
 
     def _points(self, summands: Sequence[Summand], weights: list[Floats], cells: Bools) -> Points:
         """Give the gradient of these ``cells`` in the fit's values at a sample of their rows."""

@@ -144,16 +144,16 @@ def slopes(model: Model, newdata: Any) -> pd.DataFrame:
     _, kept, index = known_rows(model, table)
     table = table[kept] if kept.any() else model.table_of(np.arange(1))
     most_levels = max([1, *map(len, design.levels.values())])
-    terms = (term for predictor in model.fit.linear_predictors for term in predictor.coefficients)
-    width = len(design.columns) + sum(term.size for term in terms if not term.is_random)
     parts = []
     infinite = set()
     # Where a log link has carried the mean past any number, its slopes are NaN.
     with progress_bar("Slopes", model.progress), np.errstate(over="ignore", invalid="ignore"):
         errors = error_model(model)
-        for at in blocks(len(table), most_levels * width, SLOPE_FLOATS):
+        by_points = errors.takes_points
+        floats = most_levels * _gradient_size(model, by_points)
+        for at in blocks(len(table), floats, SLOPE_FLOATS):
             count = at.stop - at.start
-            grid = Grid(model, table.iloc[at], Cells.each(count))
+            grid = Grid(model, table.iloc[at], Cells.each(count), by_points=by_points)
             names = []
             columns = [np.empty((count, 0))]
             for name in design.effect_variables:
@@ -181,6 +181,14 @@ def slopes(model: Model, newdata: Any) -> pd.DataFrame:
         values[rows, ::2] = by_draw(drawn[:, ::2]).mean(axis=-1)
         values[rows, 1::2] = mixture_sd(drawn[:, ::2], drawn[:, 1::2])
     return pd.DataFrame(values, index, header)
+
+
+def _gradient_size(model: Model, by_points: bool) -> int:
+    """Count the floats in the gradient of one effect at one row, for all of any classes."""
+    predictors = model.fit.linear_predictors
+    terms = (term for predictor in predictors for term in predictor.coefficients)
+    width = len(predictors) if by_points else sum(t.size for t in terms if not t.is_random)
+    return len(model.frame.design.columns) + width * max(len(model.fit.family.classes), 1)
 
 
 def marginal_effects(

@@ -70,6 +70,8 @@ def adjusted(method: str, statistics: Floats, df: Floats, alpha: float) -> tuple
         p_values = range_tail(np.sqrt(2) * np.abs(statistics), means, df)
         limits = [tukey_limit(alpha, means, float(f"{value:.4g}")) for value in df]
         return np.clip(p_values, plain, count * plain), np.array(limits)
-    from statsmodels.stats.multitest import multipletests  # slow to load
-
-    return multipletests(plain, method=method)[1], t_limit(alpha / count, df)
+    p_values = count * plain
+    if method == "holm":  # written out, since statsmodels' runs the garbage collector at each call
+        order = np.argsort(plain)
+        p_values[order] = np.maximum.accumulate(plain[order] * np.arange(count, 0, -1))
+    return np.minimum(p_values, 1), t_limit(alpha / count, df)

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 from semireg import llsr
+from semireg._gam.errors import PosteriorErrors
 from semireg._gam.label_factor import LabelFactor
 from semireg._gam.layout import MatrixRows
 from semireg._gam.matrix import ModelMatrix
@@ -155,3 +156,27 @@ def test_steps_in_the_span_reach_the_optimum_beside_a_random_term():
     posterior = fit.assembly.likelihood.fit(matrix, fit.posteriors[0].penalties)
     scores = matrix.transposed_times(posterior.working.scores)
     assert_allclose(scores, posterior.precisions * posterior.coefficients, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("formula", "labels", "options"),
+    [
+        ("y ~ a + b + f", 30, {"weights": "w"}),
+        ("y ~ s(a) + linear(np.exp(b)) + linear(f)", 90, {"cov_type": "HC3"}),
+    ],
+)
+def test_the_slopes_of_classes_have_the_errors_that_the_coefficients_give(
+    formula, labels, options, monkeypatch
+):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(120, 2)), columns=list("ab"))
+    table["f"] = rng.choice(list("uvw"), len(table))
+    table["w"] = rng.integers(1, 3, len(table))
+    classes = pd.qcut(rng.normal(np.sin(2 * table.a) + table.b), 3, labels=list("pqr"))
+    table["y"] = pd.Series(classes, dtype=object).where(table.index < labels)
+    fit = llsr(formula, table, family="multinomial", **options)
+    assert fit._model.fit.errors.takes_points
+    by_points = fit.slopes(table[::10])
+    assert by_points.notna().all(axis=None)
+    monkeypatch.setattr(PosteriorErrors, "takes_points", False)
+    assert_allclose(by_points, fit.slopes(table[::10]), rtol=1e-6)
