@@ -9,9 +9,12 @@ from semireg._gam.fit import PenalizedFit
 from semireg._gam.term import RandomTerm
 from semireg._gam.terms.random_effects import GroupTerm
 from semireg._inference.infer import covariance_of, infer
+from semireg._inference.observations import usual_weight
 from semireg._model.model import Model
+from semireg._utils.exceptions import warn
 
 COEFFICIENT_COLUMNS = ["estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high"]
+FEWEST_TRIALS = 8  # for each random effect; with 3, an SD's interval holds only 60 to 80%
 TIME_NAMES = ("time names",)  # their key among the fit's summaries
 
 
@@ -70,6 +73,13 @@ def covariance_parameters(model: Model, alpha: float = 0.05) -> pd.DataFrame:
         for term in terms:
             parameters = components.parameters(fit, term.name)
             limits = intervals.of_term(term.name, parameters)
+            if _has_few_trials(fit, term.name):
+                limits = [(np.nan, np.nan)] * len(parameters)
+                warn(
+                    f"The intervals of {term.name} are NaN. With under {FEWEST_TRIALS} 0/1 labels "
+                    "for each effect, the Laplace approximation makes its SDs too small, and "
+                    "intervals around them would miss too often. Label more rows of each group."
+                )
             for (kind, of, value, _), ends in zip(parameters, limits, strict=True):
                 rows.append((term.name, f"{kind}({of})" if of else kind, value, *ends))
         if fit.linear:
@@ -78,6 +88,13 @@ def covariance_parameters(model: Model, alpha: float = 0.05) -> pd.DataFrame:
     table = pd.DataFrame(rows, columns=["term", "parameter", "estimate", "conf_low", "conf_high"])
     table = table.set_index(["term", "parameter"]).astype(float)
     return table if model.is_sound else table.assign(conf_low=np.nan, conf_high=np.nan)
+
+
+def _has_few_trials(fit: PenalizedFit, label: str) -> bool:
+    term = components.random_terms(fit.heaviest, label)[0]
+    if not (fit.family.is_binary and isinstance(term, GroupTerm)):
+        return False
+    return fit.heaviest.count * usual_weight(fit) < FEWEST_TRIALS * term.size
 
 
 def random_effects(model: Model) -> pd.DataFrame:

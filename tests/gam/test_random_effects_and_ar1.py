@@ -68,6 +68,16 @@ def test_the_interval_of_an_sd_between_groups_is_that_of_the_analysis_of_varianc
     )
 
 
+def test_groups_of_few_0_1_labels_have_no_interval_for_their_sd():
+    table = series(0, 0.9).eval("y = 1.0 * (y > x)")
+    large, small = (
+        llsr("y ~ (1 | g)", table.assign(g=table.t // size), family="binomial") for size in (20, 4)
+    )
+    assert large.covariance_parameters.notna().all(axis=None)
+    with pytest.warns(semireg.SemiregWarning, match="under 8 0/1 labels for each effect"):
+        assert small.covariance_parameters.conf_low.isna().all()
+
+
 def test_slopes_that_do_not_vary_give_the_fit_of_the_intercepts(df):
     rng = np.random.default_rng(2)
     table = df.assign(y=pd.factorize(df.g)[0] % 5 + rng.normal(size=len(df)))

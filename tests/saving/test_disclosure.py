@@ -2,6 +2,7 @@
 
 import json
 import zipfile
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ import pytest
 from scipy import sparse
 
 from semireg import SemiregWarning, UnavailableError, llsr, load
+from semireg._gam.bases.diffusion import build_diffusion
 from semireg._result.result import model_of
 from semireg._saving import disclosure, values
 
@@ -112,6 +114,14 @@ def test_other_sums_that_tell_the_labels_are_refused(formula, options, cause, tm
     df = df.assign(pair=df.t // 2, grade=np.digitize(df.y, [0, 1]), rare=1.0 * (df.t == 3))
     with pytest.raises(UnavailableError, match=cause):
         llsr(formula, df, **options).save(tmp_path / "fit.semireg", data=False)
+
+
+def test_the_nodes_of_a_blocks_graph_count_as_rows():
+    points = np.random.default_rng(0).normal(size=(200, 5))
+    coordinates = SimpleNamespace(matrix=np.eye(5), apply=np.asarray)
+    term = SimpleNamespace(coordinates=coordinates, basis=build_diffusion(points))
+    assert disclosure._holds_a_row(term, points)
+    assert not disclosure._holds_a_row(term, points + 0.1)
 
 
 def test_the_saved_errors_cannot_be_matched_to_their_rows(tmp_path):
