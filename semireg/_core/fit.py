@@ -59,6 +59,7 @@ class Fit(ABC):
     has_slopes = True
     converged = True
     is_separated = False  # whether the likelihood is greatest at infinite coefficients
+    sites_share_noise = False  # whether labels with the same predictors do, as copies would
     can_miss = False  # whether some training rows may be out of every label's reach
     exact_loo = exact_leverage = exact_residual_df = True  # else the summary says "approximate"
     landmarks = 0  # how many rows stand for the others, where they are a sample

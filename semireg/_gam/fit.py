@@ -108,6 +108,7 @@ class PenalizedFit(Fit):
         self.linear = self.family.is_quadratic
         self.exact_loo = self.family.is_least_squares
         self.has_slopes = not self.family.classes
+        self.sites_share_noise = bool(assembly.site_correlation)
 
         self.mixture = [(m.weight, p) for m, p in zip(members, self.posteriors, strict=True)]
         self.heaviest = self.posteriors[0]
@@ -353,7 +354,7 @@ class PenalizedFit(Fit):
 
     def _members_held_out(self, by_group: bool) -> list[HeldOut]:
         groups = self.sample.label_groups if by_group else None
-        if self.assembly.site_correlation:  # a label's copies would give it away
+        if self.sites_share_noise:  # a label's copies would give it away
             groups = self.sample.label_sites.of_row
         by_group = groups is not None
         if by_group not in self._held_out:

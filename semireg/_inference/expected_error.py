@@ -7,6 +7,7 @@ the fit and says nothing of rows unlike them. The fit's own predictive variance 
 import numpy as np
 from scipy import special
 
+from semireg._families import Family
 from semireg._inference import goodness
 from semireg._inference.bands import FittedMean
 from semireg._inference.imputed import losses_from_gaps
@@ -48,8 +49,8 @@ def expected_error(model: Model) -> float:
     if is_classification(model):
         return _share_misclassified(model, eta, variances) + float(from_gaps.mean())
     link = eta.reshape(len(rows), -1)[:, 0]
-    with np.errstate(over="ignore"):
-        squares = fit.family.mean_slope(link) ** 2 * variances + _noise(model, rows, eta)
+    with np.errstate(over="ignore", invalid="ignore"):
+        squares = _squared_misses(fit.family, link, variances) + _noise(model, rows, eta)
     squares = squares + from_gaps
     return float(np.sqrt(np.nanmean(squares))) if not np.isnan(squares).all() else np.nan
 
@@ -77,6 +78,17 @@ def _share_misclassified(model: Model, eta: Floats, variances: Floats) -> float:
     variances = variances[chosen] if variances.ndim > 1 else variances
     odds = special.logit(chances[chosen])[:, None] + np.outer(np.sqrt(variances), NODES)
     return float(np.nanmean(special.expit(-odds) @ MASSES / MASSES.sum()))
+
+
+def _squared_misses(family: Family, link: Floats, variances: Floats) -> Floats:
+    """Average the mean's squared error over the link's, by the three-point Gauss-Hermite rule.
+
+    The delta method would give too little for a new group under a log link, and with more points
+    that link's far tail would decide. A point at which the link has no mean adds nothing.
+    """
+    points = link + np.outer([-1, 1], np.sqrt(3 * variances))
+    misses = family.mean(points) - family.mean(link)
+    return np.sum(family.has_mean(points) * misses**2, axis=0) / 6
 
 
 def _noise(model: Model, rows: Ints, eta: Floats) -> Floats:

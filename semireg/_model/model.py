@@ -1,7 +1,7 @@
 """The record of one fit, from which every answer is computed."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, wraps
 from typing import Any, NamedTuple, TypeVar, cast
 
@@ -125,7 +125,11 @@ class Model:
         estimator = self.call.estimator
         sample = self.sample
         settings = None if retune else self.choice.settings
-        folds = make_folds(splitter, sample, estimator.labels_needed if retune else FEWEST_TO_FIT)
+        needed = estimator.labels_needed if retune else FEWEST_TO_FIT
+        dealt = sample
+        if self.fit.sites_share_noise:  # a label's copies would give it away
+            dealt = replace(sample, groups=sample.predictors.sites.of_row)
+        folds = make_folds(splitter, dealt, needed)
         jobs = [
             (estimator, sample, fold.hidden, settings, sample.labeled[fold.tested], labels_only)
             for fold in folds

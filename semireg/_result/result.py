@@ -692,6 +692,7 @@ class Result(StudyMethods):
         ----------
         folds : int, "loo", str, Series or scikit-learn splitter
             A count or "loo" deals out the labels, or whole `groups`; with too few, each is a fold.
+            Repeats stay in one fold if the summary gives them a correlation.
             A column's name, or a Series aligned on the index, gives a fold for each value. A
             splitter such as ``TimeSeriesSplit`` sees the labeled rows in order. Each refit has
             only its training labels, and labels that it never tests are left out of the result.

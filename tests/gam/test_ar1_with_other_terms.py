@@ -23,6 +23,8 @@ def test_an_average_of_models_with_ar1_has_effects_on_the_scale_of_counts():
     ours, theirs = (fit.marginal_effects().iloc[0] for fit in (joint, linear))
     assert ours.estimate == pytest.approx(theirs.estimate, abs=theirs.std_error)
     assert 1 < ours.std_error / theirs.std_error < 1.5  # a curve is less sure than a line
+    smooth = llsr("y ~ s(x) + ar1(t)", table, family="poisson").marginal_effects().iloc[0]
+    assert ours.std_error == pytest.approx(smooth.std_error, rel=0.2)
 
 
 def test_dispersion_beside_ar1_is_refused():

@@ -51,6 +51,24 @@ def test_with_every_row_labeled_it_is_for_new_rows():
     assert fit.expected_error**2 == pytest.approx(fit.scale * np.mean(1 / (1 - fit.hat_diag)))
 
 
+def test_it_allows_for_the_effect_of_a_new_group_under_a_log_link():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"x": rng.normal(size=20000), "g": np.arange(20000) // 4})
+    truth = rng.poisson(np.exp(1 + 0.4 * rows.x + rng.normal(0, 0.8, 5000)[rows.g]))
+    rows["y"] = np.where(rows.g < 500, truth, np.nan)
+    fit = llsr("y ~ linear(x) + (1 | g)", rows, family="poisson")
+    error = np.sqrt(np.mean((fit.fittedvalues - truth)[2000:] ** 2))
+    assert fit.expected_error == pytest.approx(error, rel=0.15)
+
+
+def test_cross_validation_keeps_copies_in_one_fold():
+    rows = table("gaussian", 40)[:200]
+    fit = llsr("y ~ a + b", pd.concat([rows, rows[:30]], ignore_index=True))
+    folds = fit.cross_validate(5, retune=False).fold
+    assert folds.loc[:29].tolist() == folds.loc[200:].tolist()
+    assert fit.cross_validate("loo", retune=False).mse == pytest.approx(fit.loocv, rel=0.01)
+
+
 def test_aic_seldom_prefers_columns_of_noise():
     wins = 0
     for seed in range(6):
