@@ -51,7 +51,7 @@ class ModelFit(NamedTuple):
 
 def regression_for(terms: PriorTerms, landmarks: int) -> "Regression":
     family = terms.assembly.likelihood.family
-    if family.freedom > 1:
+    if family.label_df > 1:
         return ClassRegression(terms, landmarks)
     return (Regression if family.is_quadratic else LaplaceRegression)(terms, landmarks)
 
@@ -176,7 +176,7 @@ class Regression:
 
     def _of_plain_terms(self, eta: Floats) -> Floats:
         """Give a view of the linear predictors that the plain terms enter, as a matrix."""
-        return eta.reshape(len(eta), -1)[:, : self._family.freedom]
+        return eta.reshape(len(eta), -1)[:, : self._family.label_df]
 
     def _run_pilot(self, others: Sequence[Term]) -> None:
         if others:
@@ -300,7 +300,7 @@ class ClassRegression(Regression):
             roots.append(term.columns(self.assembly.x) / np.sqrt(term.precision(weights)[0]))
         root = np.hstack(roots)
         axes, sds, _ = np.linalg.svd(root - root.mean(axis=0), full_matrices=False)
-        predictors = self._family.freedom
+        predictors = self._family.label_df
         leading = (axes * sds)[:, : max(LEADING_FUNCTIONS // predictors, FEWEST_LEADING)]
         penalty = Penalty("leading functions", "size", np.ones(leading.shape[1]))
         nowhere = CoordinateMap(np.zeros(0, np.intp), np.zeros(0), np.zeros((0, 0)))

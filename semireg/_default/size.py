@@ -21,14 +21,14 @@ MOST_REFINED = 500  # coefficients of several classes, whose joint smooth REML c
 
 
 def pairs_of_draws(sample: Sample) -> float:
-    return min(MOST_PAIRS, PAIRS_TIMES_LABELS / len(sample.labeled) / sample.family.freedom)
+    return min(MOST_PAIRS, PAIRS_TIMES_LABELS / len(sample.labeled) / sample.family.label_df)
 
 
 def surface_landmarks(assembly: Assembly) -> int:
     """Count the landmarks of a surface: enough to be exact at every label, if those are few."""
     labels = len(assembly.x)
     wanted = max(assembly.landmarks, labels) if labels <= COMPARED_LABELS else assembly.landmarks
-    return min(wanted, max(LANDMARKS_IN_ALL // assembly.sample.family.freedom, FEWEST_PER_CLASS))
+    return min(wanted, max(LANDMARKS_IN_ALL // assembly.sample.family.label_df, FEWEST_PER_CLASS))
 
 
 def landmarks_needed(columns: Floats, signal: float) -> int:

@@ -35,7 +35,7 @@ def scores(assembly: Assembly, held_out: Floats, leverages: Floats, evidence: fl
     residuals = sample.residuals(sample.likelihood.predicted(held_out), assembly.labels)
     weights = sample.weights[assembly.labels]
     weights = weights / weights.mean()
-    log_score = -2 * evidence / len(weights) / sample.family.freedom
+    log_score = -2 * evidence / len(weights) / sample.family.label_df
     with np.errstate(over="ignore", invalid="ignore"):
         return {
             "loocv": float(np.mean(weights * residuals**2)),
@@ -59,7 +59,7 @@ def smoothed(
     if is_scored and layout.penalties:
         leverages = posterior.leverages(matrix)
         eta = held_out(posterior, matrix, leverages, assembly.sample.label_groups).eta
-        row = scores(assembly, eta, leverages / assembly.sample.family.freedom, -estimate.cost)
+        row = scores(assembly, eta, leverages / assembly.sample.family.label_df, -estimate.cost)
         row = search_columns(settings.keywords()) | row
     return Candidate(settings, -estimate.cost, row, posterior.converged, estimate.finished)
 

@@ -220,7 +220,7 @@ class Family(ABC):
         return ""
 
     @property
-    def freedom(self) -> int:
+    def label_df(self) -> int:
         """Each label has this many degrees of freedom."""
         return len(self.predictors) if self.shares_terms else 1
 

@@ -111,7 +111,7 @@ class ComponentIntervals:
 
 def effects(fit: PenalizedFit, label: str) -> Iterator[LevelEstimates]:
     """Estimate each level's effects. As in lme4, the unpenalized coefficients count as known."""
-    if fit.family.freedom > 1:
+    if fit.family.label_df > 1:
         contrasts = fit.family.to_reported(fit.parameters)
         members = [_shared_effects(posterior, label, contrasts) for _, posterior in fit.mixture]
     else:

@@ -238,7 +238,7 @@ class PenalizedFit(Fit):
         predictors = self.sample.predictors.winsorized
         coding = predictors.coding
         x = predictors.x[self.sample.some_rows(RELEVANCE_ROWS)]
-        of_mean = self.linear_predictors[: self.family.freedom]
+        of_mean = self.linear_predictors[: self.family.label_df]
         slopes = np.vstack([predictor.slopes(x) for predictor in of_mean])
         slopes = slopes @ np.linalg.pinv(coding.matrix).T
         shares = np.zeros(len(coding.terms))
@@ -277,7 +277,7 @@ class PenalizedFit(Fit):
         if joint and joint.label in labels:
             terms = [term for term in terms if term.label != joint.label]
             even = joint.surface(joint.views.terms.metric, self.settings["landmarks"], NEIGHBORHOOD)
-            terms += [term.for_predictor(k) for k in range(self.family.freedom) for term in even]
+            terms += [term.for_predictor(k) for k in range(self.family.label_df) for term in even]
         return terms
 
     @property
@@ -327,7 +327,7 @@ class PenalizedFit(Fit):
         x = self.assembly.x
         is_plain = all(term.role == "joint" for term in self.assembly.formula)
         if not (self.family.is_least_squares and is_plain):
-            return self.family.freedom * len(x) - self.edf
+            return self.family.label_df * len(x) - self.edf
         if self.assembly.site_correlation:
             return len(x) * (1 - self.edf / (len(x) - self.assembly.likelihood.repeats))
         root = np.sqrt(self.heaviest.working.weights)[:, None]

@@ -383,7 +383,7 @@ def _is_wide(term: BasisTerm) -> bool:
 
 def link_contrasts(fit: Fit) -> Floats:
     """Give what is reported on the scale of the link, as combinations of the linear predictors."""
-    return fit.family.to_reported(fit.parameters)[: fit.family.freedom]
+    return fit.family.to_reported(fit.parameters)[: fit.family.label_df]
 
 
 def class_names(fit: Fit, link: bool = False) -> tuple[str, ...]:

@@ -340,7 +340,7 @@ def strongest_variables(model: Model, among: Collection[str], count: int) -> lis
     fit = model.fit
     x = model.sample.x[model.sample.some_rows(RANKING_ROWS)]
     if fit.family.classes:
-        predictors = fit.linear_predictors[: fit.family.freedom]
+        predictors = fit.linear_predictors[: fit.family.label_df]
         steepness = np.linalg.norm([p.slopes(x).mean(axis=0) for p in predictors], axis=0)
     else:
         steepness = np.abs(np.asarray(fit.evaluate(x, slopes=True).slopes).mean(axis=0))

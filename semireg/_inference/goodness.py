@@ -99,7 +99,7 @@ def gcv(model: Model) -> float:
     labels = model.counts.labeled
     is_least_squares = model.sample.family.is_least_squares
     loss = training_loss(model) if is_least_squares else deviance(model) / labels
-    return generalized_cv(loss, edf(model) / labels / model.sample.family.freedom)
+    return generalized_cv(loss, edf(model) / labels / model.sample.family.label_df)
 
 
 # On the scale of a penalized fit's own likelihood

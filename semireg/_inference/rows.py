@@ -139,7 +139,7 @@ def link_rows(model: Model, newdata: Any, random: bool = True) -> Any:
     fit = model.fit
     family = model.sample.family
     if family.class_kind == "unordered":
-        odds = fit.eta_at(x).reshape(len(x), family.freedom) @ family.to_reported(fit.parameters).T
+        odds = fit.eta_at(x).reshape(len(x), family.label_df) @ family.to_reported(fit.parameters).T
         return class_table(model, odds, kept, index)
     return by_row(model, model.fit.link_values(x), kept, index, "linear")
 

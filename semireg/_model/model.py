@@ -109,7 +109,7 @@ class Model:
         if fit.family.is_quadratic:
             return self.loo_residuals * np.sqrt(sample.weights) / sample.spread
         working = fit.family.working(sample.labels(), fit.held_out_eta(), fit.parameters)
-        scores = working.scores.reshape(len(sample.labeled), -1)[:, : fit.family.freedom]
+        scores = working.scores.reshape(len(sample.labeled), -1)[:, : fit.family.label_df]
         variances = fit.family.scale(fit.parameters) * fit.family.information(working)
         return scores / np.sqrt(variances)[:, None]
 

@@ -94,7 +94,7 @@ def exact_fit(model: Model) -> Iterator[str]:
         )
     elif is_serial(model):
         return  # its term follows each label by design
-    elif fit.leverage.mean() > NEARLY_ALL * sample.family.freedom:
+    elif fit.leverage.mean() > NEARLY_ALL * sample.family.label_df:
         yield (
             "The fit passes through its labels, or nearly, so only the held-out error says how "
             "good it is. If the labels are noisy, use fewer terms or a smoother fit."
