@@ -119,7 +119,8 @@ class Study:
             be drawn. An estimate needs each of its rows to have been eligible in some round.
         size : str or Series, optional
             Chances are in proportion to this, which suits the total of an amount that follows it.
-            A gap counts as the median size, and 0 as the least other.
+            A gap counts as the median size. No chance falls below about a fifth of the mean,
+            since an interval cannot allow for rows that a sample seldom shows.
         cost : str or Series, optional
             What each row costs to label. Chances fall as its square root, which gives the least
             variance for the money. For "predict", each row's gain is set against its cost.
@@ -159,8 +160,9 @@ class Study:
         ----------
         labels : DataFrame or Series
             A table with the id and the response, or a Series indexed by id. Any other column that
-            the study's table lacks is recorded too. Ids may have changed type, as from "007" to 7.
-            Labels may have stray spaces and decimal commas, and "n/a" or "-" for a gap.
+            most of the study's rows lack is recorded too, unless it is a predictor. Ids may have
+            changed type, as from "007" to 7. Labels may have stray spaces and decimal commas, and
+            "n/a" or "-" for a gap.
         replace : bool
             Whether these labels overwrite earlier ones, to correct a mistake.
         """

@@ -20,6 +20,7 @@ from semireg._study.table import crossed
 from semireg._utils.types import Bools, Floats, Ints
 
 FEWEST_UNITS = 2  # that give a stratum a variance
+MOST_WITHHELD = 0.05  # of the table: chosen rows with no label, for which a later round may stand
 
 
 class Round(NamedTuple):
@@ -149,20 +150,20 @@ class SamplingDesign:
 def combine(rounds: Sequence[Round], is_known: Bools, counts: Floats) -> SamplingDesign:
     """Combine the rounds into one design, for the rows whose labels are known.
 
-    A row's chance of being drawn in some round is π = 1 - Π (1 - q), over its chances q in each,
-    and its weight is 1 / π. Where the chances of undrawn rows are known only on average, a row that
-    was drawn with the probability p has (L q / p + 1 - L) / π, with L its chance of being missed by
-    the later rounds. That is Des Raj's estimator, which averages the estimates from each round.
+    A row's weight is 1 / π, where π is its chance of being drawn in some round. Where its chance q
+    in a round is known only on average, a row that was drawn with the probability p has the weight
+    (L q / p + 1 - L) / π, with L its chance of being missed by the later rounds. That is Des Raj's
+    estimator, which averages the estimates from each round.
     """
     answered = [_answered(each, is_known) for each in rounds if each.is_random]
     answered = [each for each in answered if len(each.rows)]
-    missed = np.prod([np.ones(len(counts)), *(1 - each.chances for each in answered)], axis=0)
+    chances = _chances_in_any(rounds, is_known, counts)
 
     weights = np.ones(len(counts))
     missed_later = np.ones(len(counts))
     for each in reversed(answered):
         rows, later = each.rows, missed_later[each.rows]
-        drawn = (later * each.chances[rows] / each.probabilities + 1 - later) / (1 - missed[rows])
+        drawn = (later * each.chances[rows] / each.probabilities + 1 - later) / chances[rows]
         # The respondents of a round and stratum stand for its nonrespondents.
         strata = each.strata[rows]
         response = divided(np.bincount(strata, drawn * is_known[rows]), np.bincount(strata, drawn))
@@ -172,7 +173,7 @@ def combine(rounds: Sequence[Round], is_known: Bools, counts: Floats) -> Samplin
     labeled = np.flatnonzero(is_known)
     grouped = [each.groups for each in answered if each.groups is not None]
     groups = grouped[0] if grouped else np.arange(len(counts))
-    strata = np.where(is_known | (missed < 1), 0, -1)
+    strata = np.where(is_known | (chances > 0), 0, -1)
     is_drawn = is_known & (weights > 1)
     if not is_drawn.any():
         strata[~is_known] = -1
@@ -184,7 +185,26 @@ def combine(rounds: Sequence[Round], is_known: Bools, counts: Floats) -> Samplin
         if np.all(sizes[finer[~is_known & (finer >= 0)]] >= fewest):
             strata = finer
         fewest = FEWEST_UNITS  # a later round's strata are used only if they leave none lonely
-    return SamplingDesign(labeled, weights[labeled], 1 - missed, counts, strata, groups)
+    return SamplingDesign(labeled, weights[labeled], chances, counts, strata, groups)
+
+
+def _chances_in_any(rounds: Sequence[Round], is_known: Bools, counts: Floats) -> Floats:
+    """Find each row's chance of being drawn in a round and stratum from which labels came back.
+
+    No row is offered twice. So a round that is still out lowers the chances in the later ones, and
+    a row that it was sure to take has none. A few that were chosen to predict count as nonresponse.
+    """
+    chances = np.zeros(len(counts))
+    on_offer = np.ones(len(counts))
+    for each in rounds:
+        if each.is_random:
+            chances += on_offer * _answered(each, is_known).chances
+            on_offer *= 1 - each.chances
+        else:
+            withheld = each.rows[~is_known[each.rows]]
+            if len(withheld) > MOST_WITHHELD * counts.sum():
+                on_offer[withheld] = 0
+    return chances
 
 
 def _answered(drawn: Round, is_known: Bools) -> Round:

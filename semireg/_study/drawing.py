@@ -37,6 +37,7 @@ from semireg._utils.types import Bools, Floats, Ints
 CANDIDATES = 2000  # for prediction, whose cost is the square of these and the known labels together
 KNOWN_LABELS = 2000
 ORDERED = 50_000  # more units than this are thinned at random before the candidates are picked
+LEAST_CHANCE = 0.2  # of its stratum's mean; rows that a sample seldom shows make intervals fail
 FIRST_PHASE = 4000  # a random sample of this size, or of five for each choice, is thinned to spread
 
 
@@ -271,11 +272,15 @@ def _given_quotas(order: DrawRequest, levels: pd.Index, offered: Ints, what: str
 def _chances(units: Units, strata: Ints, quotas: Ints, appeal: Floats) -> Floats:
     """Find every row's chance. One that is taken has the chance that it would have had."""
     rates = np.zeros(len(quotas) + 1)  # the last is for the rows that are not eligible
+    floors = np.zeros(len(quotas) + 1)
     for stratum, members_of in enumerate(members(strata[units.first], len(quotas))):
         sizes = appeal[units.first[members_of]]
         if quotas[stratum]:
+            is_uncertain = choosing.proportional(sizes, quotas[stratum]) < 1
+            floors[stratum] = LEAST_CHANCE * divided(sizes @ is_uncertain, is_uncertain.sum())
+            sizes = np.maximum(sizes, floors[stratum])
             rates[stratum] = np.max(choosing.proportional(sizes, quotas[stratum]) / sizes)
-    chances = rates[strata] * appeal
+    chances = rates[strata] * np.maximum(appeal, floors[strata])
     return np.where(chances > 1 - choosing.DECIDED, 1, chances)
 
 

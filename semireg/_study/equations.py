@@ -137,7 +137,9 @@ class Score:
     def members(self) -> Bools:
         return np.repeat(self.chances.sum(axis=1, keepdims=True) > 0, self.width, axis=1)
 
-    def leverage(self, weights: Floats) -> Floats:
+    def leverage(self, weights: Floats) -> Floats | None:
+        if self.width == 1 and np.ptp(self.x[self.chances > 0]) == 0:  # a mean
+            return None
         curvatures = self._residuals(np.nan_to_num(self._coordinates(weights)))[1]
         spans = np.sum(self.x @ _inverse(self._information(weights, curvatures)) * self.x, axis=2)
         return np.nan_to_num(weights * np.sum(self.chances * curvatures * spans, axis=1))

@@ -13,13 +13,14 @@ sample has strayed. The estimate corrects the labels by it:
 
 With λ = 1 this is the fit's answer, corrected by its held-out errors: the model-assisted estimator
 of survey sampling. With λ = 0 it is the labels' own answer. Neither relies on the fit being right.
-As in PPI++, λ is chosen to make the variance least, so that a poor fit costs almost nothing.
+As in PPI++, λ is chosen to make the variance least, so that a poor fit costs almost nothing. If
+the rows had unequal chances, the labels' known error in the mean chance corrects them likewise.
 
-The variance is that of the linearized errors under the design. It takes the fits as fixed, so it
-misses a sharp feature that few labels touch, where the fit moves much from fold to fold. So we also
-take the jackknife variance of that movement. It counts twice, since it is correlated with the
-labels' own errors and the variance of a sum is at most twice that of its parts. The larger of the
-two variances is used.
+The variance is that of the linearized errors under the design, each raised for its leverage as in
+the HC3 sandwich. It takes the fits as fixed, so it misses a sharp feature that few labels touch,
+where the fit moves much from fold to fold. So we also take the jackknife variance of that movement.
+It counts twice, since it is correlated with the labels' own errors and the variance of a sum is at
+most twice that of its parts. The larger of the two variances is used.
 """
 
 from collections.abc import Sequence
@@ -128,6 +129,7 @@ class Problem(NamedTuple, Generic[E]):
     folds: Folds
     levels: Ints  # of each row, if the targets are of separate parts of the table
     dependent: Ints | None  # each row's group, if the table is a sample of a population
+    fit_weight: float | None = None  # λ, if it is not to be tuned to this problem
 
     @property
     def weights(self) -> Floats:
@@ -140,7 +142,7 @@ class Problem(NamedTuple, Generic[E]):
 
 def estimate(problem: Problem) -> Solution:
     """Solve a problem. Each coefficient has its own λ, but the levels of a table share one."""
-    observed, expected, design, folds, levels, _ = problem
+    observed, expected, design, folds, levels, *_ = problem
     weights = problem.weights
     held = expected.take(folds.held_out)
     from_labels = observed.solve(weights)
@@ -163,15 +165,22 @@ def estimate(problem: Problem) -> Solution:
         from_labels = from_labels + label_slopes * miss
         strayed = strayed - fit_slopes * miss
         # A unit with a large weight pulls that regression toward itself, and hides its own error.
-        unhidden = 1 - np.minimum(divided(chance_errors**2, _squares(chance_errors)), MOST_LEVERAGE)
+        unhidden = 1 - _leverage(chance_errors)
         label_errors = (label_errors - label_slopes * chance_errors) / unhidden
         fit_errors = (fit_errors - fit_slopes * chance_errors) / unhidden
-        if observed.width == 1:  # each level counts by its size, as it does in the whole table
+        if problem.fit_weight is not None:
+            fit_weight *= problem.fit_weight
+        elif observed.width == 1:  # each level counts by its size, as it does in the whole table
             sizes = np.repeat(np.bincount(levels), len(strayed) // (levels.max() + 1))
             pooled = [(errors * sizes).reshape(-1, 1) for errors in (label_errors, fit_errors)]
             fit_weight = fit_weight * _slopes(*pooled).clip(0, 1)
         else:
             fit_weight = _slopes(label_errors, fit_errors).clip(0, 1)
+            # A slope's errors have long tails, so one unit can set λ and hide its error there too.
+            is_free = (fit_weight > 0) & (fit_weight < 1)
+            unhidden = np.where(is_free, 1 - _leverage(fit_errors), 1)
+            label_errors = label_errors / unhidden
+            fit_errors = fit_errors / unhidden
     fit_weight[np.isnan(strayed)] = 0
     values = from_labels + fit_weight * np.nan_to_num(strayed)
     deviations = label_errors - fit_weight * fit_errors
@@ -199,6 +208,11 @@ def labels_alone(equation: Equation, problem: Problem) -> tuple[Floats, Floats]:
 def _slopes(errors: Floats, controls: Floats) -> Floats:
     """Find the multiple of each control that takes the most variance from each column of errors."""
     return divided(np.sum(errors * controls, axis=0), _squares(controls))
+
+
+def _leverage(controls: Floats) -> Floats:
+    """Compute each unit's leverage in a regression through 0 on each column."""
+    return np.minimum(divided(controls**2, _squares(controls)), MOST_LEVERAGE)
 
 
 def _chance_error(problem: Problem) -> tuple[float, Floats]:
@@ -243,7 +257,7 @@ def _jackknife(problem: Problem, fit_weight: Floats) -> Floats:
 
     With many labels the fits hardly move, and the jackknife is left out.
     """
-    _, expected, design, folds, levels, _ = problem
+    _, expected, design, folds, levels, *_ = problem
     count = folds.size
     if count < 2 or len(design.labeled) >= MANY_LABELS or not fit_weight.any():
         return np.zeros((count, len(fit_weight)))

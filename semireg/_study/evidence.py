@@ -94,9 +94,12 @@ class Evidence:
         return Cases(self.survey, rows, joint, values)
 
     def filled(self, names: Iterable[str]) -> pd.DataFrame:
-        """The whole table with the labels repeated down it, from which a formula can learn."""
+        """The whole table with each label repeated by its weight, from which a formula learns."""
         rows = np.arange(len(self.survey.data))
-        places = np.resize(np.arange(len(self.design.labeled)), len(rows))
+        is_unlabeled = ~np.isin(rows, self.design.labeled)
+        stood_for = np.cumsum(self.design.weights - 1)
+        steps = (np.cumsum(is_unlabeled) - 0.5) / max(is_unlabeled.sum(), 1)
+        places = np.searchsorted(stood_for, steps * stood_for[-1])
         places[self.design.labeled] = np.arange(len(self.design.labeled))
         costly = {name: fit.labels[places] for name, fit in self.fits.items()}
         cases = Cases(self.survey, rows, np.ones((len(rows), 1)), costly)
@@ -112,6 +115,8 @@ class Evidence:
         for name in {drawn.stratified_by for drawn in self.rounds}.intersection(data.columns):
             where = f"where {name!r} is {listing(data[name][is_lost].unique().tolist(), 5)}"
         remedy = "Label some of them at random, or use by= to estimate the other parts."
+        if self.design.is_drawn.any() and self.survey.is_taken[is_lost].all():
+            remedy = "They were drawn in an earlier round. Record their labels."
         if not self.design.is_drawn.any():
             remedy = (
                 "No label with a probability below 1 was drawn at random, and the others count "
@@ -149,7 +154,8 @@ def gather_evidence(survey: Survey, names: Iterable[str], n_jobs: int | None) ->
 
 
 def _without_fits(survey: Survey, is_known: Bools) -> Evidence:
-    rounds, notes = survey.rounds, list(survey.notes)
+    rounds = [] if is_known.all() else survey.rounds
+    notes = list(survey.notes)
     if survey.assumes_random and not is_known.all():
         declaration = survey.declaration(is_known)
         rounds, notes = declaration.rounds(None, None), declaration.notes
@@ -161,7 +167,9 @@ def _without_fits(survey: Survey, is_known: Bools) -> Evidence:
     keys[survey.predictors.kept] = x @ np.random.default_rng(0).normal(size=x.shape[1])
     folds = make_folds(design, np.argsort(keys, kind="stable"), survey.seed)
     if is_known.all():
-        return Evidence(survey, rounds, design, folds, {}, ["Every row is measured."])
+        return Evidence(
+            survey, rounds, design, folds, {}, ["Nothing in this estimate rests on a sample."]
+        )
     return Evidence(survey, rounds, design, folds, {}, _notes(survey, rounds, design, notes))
 
 

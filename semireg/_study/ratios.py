@@ -57,8 +57,15 @@ def answer(survey: Survey, question: Question, by: Any, precision: Precision) ->
     is_linear = question.is_linear and all(quantity.is_linear for quantity in question.quantities)
     question = question._replace(is_linear=is_linear)
     problem = pose(evidence, question, parts, precision)
+    if _is_share_of_labels(evidence, question, parts, problem):
+        problem = problem._replace(fit_weight=_common_weight(evidence, question, parts, precision))
     answers, solution = solve(evidence, question, parts, problem, precision)
 
+    if question.classes:  # a class whose share is raised to 0 takes that from the others
+        shares = answers.values.reshape(-1, len(parts.classes[-1]))
+        raised = shares.clip(0)
+        shares = raised * divided(shares.sum(axis=1), raised.sum(axis=1))[:, None]
+        answers = replace(answers, values=shares.ravel())
     if is_linear:
         answers = _with_wild_rows(answers, evidence, question, parts, problem, solution)
     if survey.response.censored and survey.response.name in evidence.fits and is_linear:
@@ -67,6 +74,36 @@ def answer(survey: Survey, question: Question, by: Any, precision: Precision) ->
     if question.is_total:
         answers = _as_totals(answers, parts, problem)
     return answers.sorted(parts.names)
+
+
+def _is_share_of_labels(
+    evidence: Evidence, question: Question, parts: Breakdown, problem: Problem[Ratio]
+) -> bool:
+    """Whether a question counts the rows in some range or some classes of one costly column."""
+    quantity = question.quantities[0]
+    if question.bottom or parts.split or list(quantity.variables) != list(evidence.fits):
+        return False
+    observed = problem.observed
+    is_count = np.all((observed.numerators == 0) | (observed.numerators == observed.denominators))
+    return len(evidence.fits) == 1 and is_count and (quantity.has_classes or not question.is_linear)
+
+
+def _common_weight(
+    evidence: Evidence, question: Question, parts: Breakdown, precision: Precision
+) -> float:
+    """Tune one λ for all the shares of a column, so that those asked separately add up.
+
+    It is that of all its classes, or of a number's rank, which is the sum of all its indicators.
+    """
+    [(name, fit)] = evidence.fits.items()
+
+    def ranks(cases: Cases, _: Evidence) -> Floats:
+        return np.searchsorted(np.sort(fit.labels), cases.numbers(name)) * 1.0
+
+    if fit.has_classes:
+        parts = Breakdown(evidence.survey, parts.by, name)
+    question = question._replace(top=None if fit.has_classes else ranks)
+    return float(estimate(pose(evidence, question, parts, precision)).fit_weight.max())
 
 
 def _equation(evidence: Evidence, question: Question, parts: Breakdown, cases: Cases) -> Ratio:

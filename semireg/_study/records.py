@@ -25,6 +25,7 @@ from semireg._formula.text import MISSING_MARKERS
 from semireg._formula.wording import no_column
 from semireg._study.survey import Survey
 from semireg._study.table import column_of, has_value
+from semireg._utils.exceptions import warn
 from semireg._utils.types import Bools, Ints
 
 NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
@@ -80,6 +81,7 @@ def with_labels(survey: Survey, given: Any, replaces: bool) -> Survey:
     sheet, keys = sheet[has_id], keys[has_id]
     rows = _matched_rows(survey, keys)
     _require_same_rows(survey, sheet, rows, keys)
+    names += _partly_measured(survey, sheet.drop(columns=names), rows)
     # A sheet without the response may add other columns, but only to rows that have a label.
     if not set(names) & set(survey.response_columns) and not survey.is_labeled[rows].any():
         raise ValueError(no_column(survey.response_columns[0], list(sheet.columns), "the sheet"))
@@ -155,6 +157,26 @@ def _holds_labels(survey: Survey, name: str) -> bool:
     )
 
 
+def _partly_measured(survey: Survey, sheet: pd.DataFrame, rows: Ints) -> list[str]:
+    """List the columns whose gaps a sheet fills, and which most rows lack.
+
+    Any other column must not depend on which rows were drawn, or the estimates would be biased.
+    """
+    names = []
+    for name in sheet.columns.intersection(survey.data.columns):
+        is_known = has_value(survey.data, name)
+        if is_known[rows].all() or not np.any(has_value(sheet, name) & ~is_known[rows]):
+            continue
+        if is_known.mean() < 0.5 and name not in survey.predictors.design.variables:
+            names.append(name)
+        else:
+            warn(
+                f"The sheet fills gaps in {name!r}, which describes the whole table, so those "
+                "values were not recorded. To record them as labels, give them another name."
+            )
+    return names
+
+
 def _tidy(cell: Any) -> Any:
     """Put text in one Unicode form, without invisible characters or stray spaces."""
     if not isinstance(cell, str):
@@ -219,7 +241,8 @@ def _require_same_rows(survey: Survey, sheet: pd.DataFrame, rows: Ints, keys: pd
         return
     by_index = survey.data.index.isin(keys.iloc[:, 0])
     is_index = survey.ids and by_index.sum() == len(rows) and is_waiting[by_index].all()
-    lines = keys.iloc[:, 0].tolist() == list(range(len(rows))) and is_waiting.sum() == len(rows)
+    is_counted = keys.iloc[:, 0].tolist() == list(range(len(rows)))
+    lines = is_counted and is_waiting.sum() / 2 < len(rows) <= is_waiting.sum()
     differs = False
     for name in sheet.select_dtypes("number").columns.intersection(list(survey.columns)):
         if pd.api.types.is_numeric_dtype(survey.data[name]) and not _holds_labels(survey, name):

@@ -261,7 +261,11 @@ class Survey:
             raise UnavailableError(
                 f"{name} is one end of the censored labels, and this estimate needs exact labels."
             )
-        return measurement_of(name, select(self.data, [name])[name])
+        column = select(self.data, [name])[name]
+        if name in self.recorded and name in self.columns and self.is_costly(name):
+            # A row that had a value at the start could still be drawn, so the sample stands for it.
+            column = column.where(self.is_taken)
+        return measurement_of(name, column)
 
     def scale_notes(self, costly: Collection[str]) -> list[str]:
         """Say what is estimated, where that is not simply the numbers in a column."""

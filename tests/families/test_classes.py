@@ -145,9 +145,7 @@ def test_the_shares_of_the_classes_are_estimated(fit):
     assert truth.between(shares.conf_low, shares.conf_high).all()
     assert list(fit.estimate_mean(by="g").index[:2]) == [("a", "oak"), ("a", "ash")]
     if fit.settings["family"] == "ordinal":
-        # Each question tunes its own weight for the fit, so the two agree only closely.
-        above = fit.estimate_share(above="ash")
-        assert abs(above.estimate - shares.estimate[2:].sum()) < 0.05 * above.std_error
+        assert fit.estimate_share(above="ash").estimate == pytest.approx(shares.estimate[2:].sum())
     for goal in ("predict", "estimate"):
         assert fit.suggest_labels(5, goal=goal).tree.isna().sum() == 5
 

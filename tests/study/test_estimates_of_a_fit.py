@@ -49,7 +49,7 @@ def test_a_table_with_every_label_gives_its_own_values_and_the_usual_errors_of_a
 def test_the_estimates_agree_with_one_another():
     fit, design = drawn("stratified"), {"strata": "region"}
     mean, line = fit.estimate_mean(**design), fit.estimate_coefficients("y ~ 1", **design)
-    assert_allclose(line.iloc[0], [getattr(mean, name) for name in line], 0.02)
+    assert_allclose(line.iloc[0], [getattr(mean, name) for name in line], 1e-6)
     means = fit.estimate_mean(by="region", **design).estimate
     assert means @ DATA.region.value_counts(normalize=True) == pytest.approx(mean.estimate, 0.01)
     steps = fit.estimate_coefficients("y ~ region", **design).estimate

@@ -146,6 +146,7 @@ def test_strata_take_their_own_counts_and_chances_follow_size_and_cost():
     study = Study(FORMULA, TABLE)
     study.record(Y[study.draw(30, size="pupils", cost=TABLE.site + 1).index])
     appeal = TABLE.pupils / np.sqrt(TABLE.site + 1)
+    appeal = appeal.clip(lower=appeal.mean() / 5)
     weights = weights_of(study)
     assert_allclose(1 / weights, 30 * appeal[weights.index] / appeal.sum())
 
@@ -351,3 +352,94 @@ def test_an_index_of_several_levels_serves_as_the_id():
     labels = Y.set_axis(index)[study.draw(5).index]
     study.record(labels)
     assert study.data.y.dropna().to_dict() == labels.to_dict()
+
+
+def estimates(table):
+    return table.to_frame().estimate.to_numpy()
+
+
+def test_a_round_that_is_still_out_lowers_the_chances_of_the_next():
+    is_north = TABLE.region == "North"
+    truth = Y + 30 * is_north
+    study = Study("y ~ linear(x)", TABLE)
+    study.draw(90, eligible=is_north)
+    sheet = study.draw(150)
+    study.record(truth[sheet.index])
+    weights = np.where(sheet.region == "North", 1 / (1 - 90 / is_north.sum()), 1)
+    mean = study.mean().to_frame().iloc[0]
+    assert mean.labels_only == pytest.approx(np.average(truth[sheet.index], weights=weights))
+    assert mean.conf_low < truth.mean() < mean.conf_high
+
+
+@pytest.mark.parametrize("how", [{"size": "pupils"}, {"goal": "predict"}], ids=str)
+def test_an_estimate_waits_for_rows_that_an_earlier_round_was_sure_to_take(how):
+    table = TABLE.assign(pupils=TABLE.pupils.mask(TABLE.site == 0, 1e6))
+    study = Study("y ~ linear(x)", table)
+    first = study.draw(40, **how)
+    study.record(Y[study.draw(30).index])
+    with pytest.raises(UnavailableError, match="earlier round"):
+        study.total()
+    study.record(Y[first.index])
+    assert estimates(study.total()) == pytest.approx(Y.sum(), rel=0.05)
+
+
+def test_no_chance_is_far_below_the_mean():
+    study = Study("y ~ linear(x)", TABLE)
+    study.draw(40, size=TABLE.pupils**3)
+    chances = study._survey.rounds[0].chances
+    assert chances.sum() == pytest.approx(40)
+    assert chances.min() > 0.18 * chances[chances < 1].mean()
+    assert np.all(np.diff(chances[np.argsort(TABLE.pupils.to_numpy())]) >= 0)
+
+
+def test_a_column_that_a_few_rows_had_at_the_start_is_recorded_and_estimated():
+    study = Study(FORMULA, TABLE.assign(other=LABELS.other.nlargest(30)), id="code")
+    sheet = LABELS.loc[study.draw(80).index]
+    study.record(sheet)
+    assert study.data.other.notna().sum() == len({*sheet.index, *LABELS.other.nlargest(30).index})
+    mean = study.mean("other").to_frame().iloc[0]
+    assert mean.labels_only == pytest.approx(sheet.other.mean())
+    assert mean.conf_low < LABELS.other.mean() < mean.conf_high
+
+
+def test_a_sheet_that_fills_gaps_in_a_predictor_is_not_passed_over_in_silence():
+    study = Study(FORMULA, TABLE.assign(x=TABLE.x[100:]), id="code")
+    with pytest.warns(SemiregWarning, match="fills gaps in 'x'"):
+        study.record(TABLE.assign(y=Y).loc[study.draw(60).index])
+
+
+def test_most_of_a_round_keyed_by_line_numbers_is_refused():
+    study = Study(FORMULA, TABLE.reset_index(drop=True))
+    study.draw(30)
+    with pytest.raises(ValueError, match="not keyed"):
+        study.record(pd.Series(np.arange(28.0)))
+
+
+def test_a_column_that_every_row_has_owes_nothing_to_the_sample():
+    mean = measured().mean("x").to_frame().iloc[0]
+    assert [mean.estimate, mean.labels_only] == pytest.approx([TABLE.x.mean()] * 2)
+
+
+@pytest.mark.parametrize("how", [{}, {"by": "kind"}, {"weight": "pupils"}], ids=str)
+def test_shares_that_are_asked_separately_add_up(how):
+    study = measured()
+    low = estimates(study.share(below=9, **how))
+    middle = estimates(study.share(above=9, below=12, **how))
+    assert_allclose(low + middle + estimates(study.mean("I(y > 12)", **how)), 1)
+
+
+def test_the_classes_of_a_level_add_up_where_one_is_absent():
+    is_north = TABLE.region == "North"
+    trees = pd.Series(np.where(TABLE.x > 0, "oak", np.where(is_north, "ash", "elm")), TABLE.index)
+    study = Study("tree ~ linear(x)", TABLE)
+    study.record(trees[study.draw(50).index])
+    counts = study.total(by="region").to_frame().estimate.groupby("region").sum()
+    assert_allclose(counts, TABLE.region.value_counts().sort_index())
+
+
+def test_a_transform_learns_from_the_labels_as_the_design_weights_them():
+    truth = Y + 30 * (TABLE.region == "North")
+    study = Study("y ~ linear(x)", TABLE)
+    counts = {"North": 60, "East": 10, "West": 10}
+    study.record(truth[study.draw(counts, strata="region").index])
+    assert study.mean("center(y)").to_frame().labels_only.item() == pytest.approx(0, abs=0.1)
