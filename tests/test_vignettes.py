@@ -30,7 +30,9 @@ def unlabeled_rows(found):
     assert video.max() < 0.6
     assert cars.between(0.97, 1.03).all()
     assert "traced the shape" in str(found["fit"].summary())
-    assert found["gain"].conf_high < 0
+    gain = found["gain"]
+    assert gain.rmse_with < gain.rmse_without / 3
+    assert gain.conf_high > 0
     assert found["after"] < found["before"]
 
 
@@ -59,13 +61,14 @@ def chick_growth(found):
     assert errors.iloc[:2].max() < 0.7 * errors.iloc[2:].min()
     grams = found["grams"]
     assert (grams.upper / grams.lower).is_monotonic_increasing
-    np.testing.assert_allclose(grams["mean"] / grams.typical, 1.05, atol=0.01)
+    np.testing.assert_allclose(grams["mean"] / grams.typical, [1.005, 1.025, 1.1], atol=0.005)
 
 
 def comparing_methods(found):
     table = found["comparison"].to_frame()
     assert "failed" not in set(table.verdict)
     assert table.rmse["Default"] == pytest.approx(table.rmse["LLR"], rel=0.15)
+    assert found["comparison"].fits["LLSR (paper)"].settings["gamma"] == 0
     assert found["larger"].marginal_effects().conf_low["model_year"] > 0
     assert found["curve"].to_frame().rmse.xs("Default", level="name").is_monotonic_decreasing
 
