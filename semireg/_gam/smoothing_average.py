@@ -22,6 +22,8 @@ LOG_MULTIPLES = np.arange(-22, 8, 0.25)  # the grid of log t
 PRIOR_POWER = 0.75
 CONTRAST_POWER = 0.5  # for each contrast of classes, which gains enough by being averaged alone
 NEGLIGIBLE_EXCESS = 1e-3  # of a direction's posterior variance
+UNSEEN = 1e-6  # the labels' information in a direction that they do not see, over the greatest
+ROUNDING = 1e-11  # less information than this, beside the penalty, is rounding error
 
 
 def averaged_shifts(posterior: Posterior, number: int) -> Floats:
@@ -63,10 +65,23 @@ def _shifts(posterior: Posterior, selector: Floats, shares: Floats, power: float
     kept = 1 / (1 + changes * eigenvalues)
     prior_logdet = np.log1p(changes * shares).sum(axis=1)
     log_likelihoods = (prior_logdet + np.log(kept).sum(axis=1) - (1 - kept) @ estimates**2) / 2
-    weights = special.softmax(log_likelihoods - power * LOG_MULTIPLES)
+    log_posterior = log_likelihoods - power * LOG_MULTIPLES
+    is_allowed = LOG_MULTIPLES >= _least_log_multiple(eigenvalues)
+    weights = special.softmax(np.where(is_allowed, log_posterior, -np.inf))
 
     moves = (kept - 1) * estimates
     excess = moves.T * weights @ moves + np.diag(weights @ kept - 1)
     sizes, directions = np.linalg.eigh(excess)
     is_used = sizes > NEGLIGIBLE_EXCESS
     return solved @ (axes * sds / eigenvalues) @ (directions[:, is_used] * np.sqrt(sizes[is_used]))
+
+
+def _least_log_multiple(eigenvalues: Floats) -> float:
+    """Find the log t at which the prior ends: where no direction that the labels see is held back.
+
+    A column with few values shows few directions. Their likelihood falls too slowly to outweigh an
+    endless prior, which would give the curve a boundless variance between those values.
+    """
+    information = (1 - eigenvalues) / eigenvalues  # of the labels, over that of the penalty
+    is_seen = information > max(UNSEEN * information.max(), ROUNDING)
+    return float(np.log(information[is_seen].min(initial=1.0))) - 1
