@@ -66,7 +66,7 @@ def _shifts(posterior: Posterior, selector: Floats, shares: Floats, power: float
     prior_logdet = np.log1p(changes * shares).sum(axis=1)
     log_likelihoods = (prior_logdet + np.log(kept).sum(axis=1) - (1 - kept) @ estimates**2) / 2
     log_posterior = log_likelihoods - power * LOG_MULTIPLES
-    is_allowed = LOG_MULTIPLES >= _least_log_multiple(eigenvalues)
+    is_allowed = _least_log_multiple(eigenvalues) <= LOG_MULTIPLES
     weights = special.softmax(np.where(is_allowed, log_posterior, -np.inf))
 
     moves = (kept - 1) * estimates

@@ -662,9 +662,9 @@ class Result(StudyMethods):
         --------
         >>> from semireg import datasets, llsr
         >>> video = datasets.hide_labels(datasets.load_video_frames(), "frame", 10)
-        >>> fit = llsr("frame ~ .", video)
-        >>> fit.unlabeled_gain().verdict.split(":")[0]
-        'The unlabeled rows helped'
+        >>> gain = llsr("frame ~ .", video).unlabeled_gain()
+        >>> bool(gain.rmse_with < gain.rmse_without / 2)
+        True
         """
         return unlabeled_gain(self._model, alpha, n_jobs)
 
