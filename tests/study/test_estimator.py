@@ -131,11 +131,14 @@ def test_chances_that_follow_a_size_are_as_good_as_the_plain_total_even_with_no_
     rng = np.random.default_rng(0)
     table = pd.DataFrame({"size": rng.lognormal(size=2000)})
     truth = table["size"] * rng.normal(10, 1, 2000)
-    study = Study("y ~ 1", table)
-    study.record(truth[study.draw(50, size="size").index])
-    total = study.total().to_frame().iloc[0]
-    assert total.conf_low < truth.sum() < total.conf_high
-    assert total.std_error < 0.02 * truth.sum()
+    lines = []
+    for seed in range(20):
+        study = Study("y ~ 1", table, seed=seed)
+        study.record(truth[study.draw(50, size="size").index])
+        lines.append(study.total().to_frame())
+    totals = pd.concat(lines)
+    assert np.sum((totals.conf_low < truth.sum()) & (truth.sum() < totals.conf_high)) >= 17
+    assert totals.std_error.mean() < 0.02 * truth.sum()
 
 
 def test_small_areas_are_shrunk_as_by_the_true_variances():
