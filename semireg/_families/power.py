@@ -80,7 +80,7 @@ class Poisson(PowerVariance):
     """A weight repeats a count, and does not make it more precise."""
 
     name = "poisson"
-    parameter_names = ()
+    parameter_names: tuple[str, ...] = ()
     has_scale = False
     is_discrete = True
     requirement = "whole numbers of 0 or more"

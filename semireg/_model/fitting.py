@@ -48,7 +48,8 @@ def _require_noise_beside_copies(model: Model) -> None:
     sites = sample.label_sites
     if len(sites.first) != values or (sample.y[sites.first][sites.of_row] != sample.y).any():
         return
-    if values > FEWEST_TO_FIT and model.fit.has_leverage and model.fit.edf > NEARLY_ALL * values:
+    edf = model.fit.edf if model.fit.has_leverage else None
+    if values > FEWEST_TO_FIT and edf is not None and edf > NEARLY_ALL * values:
         raise ValueError(
             f"{len(sample.y) - values:,} of the {len(sample.y):,} labeled rows are copies of "
             "others. Copies agree exactly, so the fit found no noise and passed through every "

@@ -137,9 +137,9 @@ def reporting_damage(path: PathLike, *spared: type[Exception]) -> Iterator[None]
     """Report damage, which shows as any of a dozen errors from zipfile, zlib, json and NumPy."""
     try:
         yield
-    except (MemoryError, ImportError, *spared):
-        raise
     except Exception as error:
+        if isinstance(error, (MemoryError, ImportError, *spared)):
+            raise
         raise ValueError(
             f"{str(path)!r} is truncated or damaged ({type(error).__name__}: {error}). Copy it "
             "again, or save the fit again."

@@ -101,8 +101,8 @@ def blurred(smear: Smear) -> Smear:
     errors, masses, low, high = smear
     step = BLUR * (np.sqrt(masses @ errors**2) or 1.0)
     wide = 8 * step
-    low = np.floor(low / wide) * wide
-    high = np.ceil(high / wide) * wide
+    low = float(np.floor(low / wide) * wide)
+    high = float(np.ceil(high / wide) * wide)
     return np.round(errors / step) * step, masses, low, high
 
 

@@ -52,7 +52,9 @@ def without_labels(posteriors: Sequence[Posterior]) -> list[Posterior]:
 def outline_of(model: Model) -> dict[str, Any]:
     """Collect what predictions need in place of the rows, or refuse if that gives rows away."""
     fit = model.fit
-    reason = disclosure(fit) if fit.terms else "a local fit predicts from its rows"
+    reason = "a local fit predicts from its rows"
+    if fit.terms:
+        reason = disclosure(model.require_penalized("coefficients"))
     if reason:
         raise UnavailableError(
             f"This {model.call.method.name} fit cannot be saved with data=False: {reason}. Or save "

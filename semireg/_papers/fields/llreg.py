@@ -129,7 +129,7 @@ class LLReg(SearchedEstimator[LLRegSettings]):
             smoother = self.build(space, settings)
             has_same_graph = self.asked.scaling != "learn" and smoother.landmarks is None
             if has_same_graph and len(space.sites) <= MOST_SHARED_LABELS:
-                store = space.sample.predictors.recent(("llreg", space.metric), dict)
+                store: dict = space.sample.predictors.recent(("llreg", space.metric), dict)
                 smoother.share_elimination(store, tuple(settings.tuned.values()))
             yield smoother.leave_one_out(labels)
 
