@@ -73,7 +73,8 @@ def _searched_df(model: Model) -> float:
     for weight, member in fit.mixture:
         gaps = member.working._replace(residuals=member.eta - fit.eta)
         between += weight * float(np.sum(gaps.residuals * gaps.scores)) / (fit.scale or 1)
-    return len(model.joint_terms) + between
+    joint = fit.assembly.joint  # it takes many like columns as one term, as it does a block
+    return (len(joint.views.terms.names) if joint else 0) + between
 
 
 def explained(model: Model, loss: float) -> float:

@@ -69,6 +69,14 @@ def test_cross_validation_keeps_copies_in_one_fold():
     assert fit.cross_validate("loo", retune=False).mse == pytest.approx(fit.loocv, rel=0.01)
 
 
+def test_aic_charges_many_like_columns_as_the_block_that_they_make():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame(rng.normal(size=(60, 2)) @ rng.normal(size=(2, 50))).add_prefix("nm_")
+    rows += rng.normal(0, 0.3, rows.shape)
+    rows["y"] = rng.normal(rows.nm_0)
+    assert llsr("y ~ .", rows).aic == pytest.approx(llsr('y ~ block("nm_*")', rows).aic, abs=1)
+
+
 def test_aic_seldom_prefers_columns_of_noise():
     wins = 0
     for seed in range(6):
