@@ -11,9 +11,9 @@ from scipy import special, stats
 from scipy.interpolate import PchipInterpolator
 
 from semireg._core.row_summaries import row_summary
+from semireg._core.splitters import RandomFolds
 from semireg._gam.fit import PenalizedFit
 from semireg._inference.observations import held_out_cases, usual_weight
-from semireg._inference.validation import cross_validate
 from semireg._model.model import Model, kept_with_model
 from semireg._utils.exceptions import UnavailableError, warn
 from semireg._utils.memory import blocks
@@ -119,7 +119,8 @@ def _smear(model: Model, by_group: bool) -> Smear:
     model.require_exact("In a local fit, the scale 'original'")
     if model.fit.has_leverage:
         return _runs(model.sample.y, model.loo_residuals)
-    return _runs(model.sample.y, cross_validate(model).resid.to_numpy())
+    refits = model.held_out(RandomFolds(10), retune=False)  # a Dask worker's copy has no index
+    return _runs(model.sample.y, model.sample.residuals(refits.predicted))
 
 
 @row_summary("smear", held_out_cases)

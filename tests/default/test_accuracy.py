@@ -127,8 +127,8 @@ def test_one_wild_unlabeled_value_is_remarked_and_leaves_the_other_rows_alone():
     wild = clean.update(data=air.assign(wind=air.wind.mask(air.index == 4, 170)))
     assert "far beyond the labels' range, in wind (1)" in " ".join(wild.summary().notes)
     assert (wild.fittedvalues - clean.fittedvalues).drop(4).std() < 0.2 * air.ozone.std()
-    errors = wild.get_prediction().se_mean
-    assert errors[4] > 5 * errors.median()
+    widths = wild.get_prediction().conf_int().diff(axis=1).iloc[:, 1]
+    assert widths[4] > 5 * widths.median()
 
 
 @pytest.mark.parametrize("form", ["paper", "local"])

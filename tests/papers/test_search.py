@@ -119,6 +119,7 @@ def test_the_automatic_search_reports_its_own_edge():
 
 def test_the_least_possible_value_is_not_an_edge():
     steps = pd.DataFrame({"x": np.repeat(range(6), 4), "y": np.repeat([0, 5, 1, 7, 2, 9], 4)})
+    steps["y"] += np.tile([-0.02, -0.01, 0.01, 0.02], 6)  # exact copies would be refused
     for neighbors in (None, [1, 3]):
         fit = wkr("y ~ x", steps, neighbors=neighbors, average=False)
         assert fit.settings["neighbors"] == 1
