@@ -85,7 +85,9 @@ def _is_share_of_labels(
         return False
     observed = problem.observed
     is_count = np.all((observed.numerators == 0) | (observed.numerators == observed.denominators))
-    return len(evidence.fits) == 1 and is_count and (quantity.has_classes or not question.is_linear)
+    return bool(
+        len(evidence.fits) == 1 and is_count and (quantity.has_classes or not question.is_linear)
+    )
 
 
 def _common_weight(
@@ -98,7 +100,7 @@ def _common_weight(
     [(name, fit)] = evidence.fits.items()
 
     def ranks(cases: Cases, _: Evidence) -> Floats:
-        return np.searchsorted(np.sort(fit.labels), cases.numbers(name)) * 1.0
+        return np.asarray(np.searchsorted(np.sort(fit.labels), cases.numbers(name)) * 1.0, float)
 
     if fit.has_classes:
         parts = Breakdown(evidence.survey, parts.by, name)
