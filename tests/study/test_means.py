@@ -32,8 +32,8 @@ def test_levels_with_no_label_one_label_or_only_labels(make):
     assert found.std_error["one"] > found.std_error["p"]
     assert found.labels_only.isna().tolist() == [False, True, False, False, False]
     assert "small area" in repr(found.round(2))
-    assert found.conf_low["all"] == found.conf_high["all"]
-    assert found.conf_low["all"] == pytest.approx(df.y[:2].mean(), rel=1e-13)
+    ends = found.loc["all", ["conf_low", "conf_high"]].tolist()
+    assert ends == pytest.approx([df.y[:2].mean()] * 2, rel=1e-13)  # equal, but for rounding
 
 
 def test_groups_get_a_cluster_robust_error():
