@@ -25,7 +25,7 @@ from semireg._gam.layout import Layout, MatrixRows
 from semireg._gam.matrix import ModelMatrix
 from semireg._utils.memory import blocks, require_memory
 from semireg._utils.records import record
-from semireg._utils.runtime import heartbeat
+from semireg._utils.runtime import heartbeat, single_threaded
 from semireg._utils.types import Floats
 
 ROUNDING = 1e-12  # keeps the labels' effects determined where a class is separated
@@ -125,10 +125,12 @@ class LabelFactor:
         return self
 
     @cached_property
+    @single_threaded()  # so that a loaded fit repeats it to the last bit
     def span(self) -> LabelSpan:
         return LabelSpan(ModelMatrix(self.layout, self.x), self.precisions)
 
     @cached_property
+    @single_threaded()  # so that a loaded fit repeats it to the last bit
     def _inverse_roots(self) -> list[Floats]:
         """For each class an upper triangle T, such that TT' is its covariance by itself."""
         span = self.span
@@ -142,6 +144,7 @@ class LabelFactor:
         return roots
 
     @cached_property
+    @single_threaded()  # so that a loaded fit repeats it to the last bit
     def _coupling(self) -> Floats:
         """For each class a matrix A, of coordinates by labels.
 

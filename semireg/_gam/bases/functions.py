@@ -13,6 +13,7 @@ from scipy.spatial.distance import cdist
 
 from semireg._geometry.correlation import gaussian_kernel
 from semireg._utils.records import record
+from semireg._utils.runtime import single_threaded
 from semireg._utils.types import Bools, Floats, Ints
 
 UNEXPLAINED = 1e-13  # the share of a process's variance that its basis may miss at a centre
@@ -284,6 +285,7 @@ class KernelBasis(Basis):
         self.size = self.floats_per_point = len(self.centers)
 
     @cached_property
+    @single_threaded()  # so that a loaded fit repeats it to the last bit
     def mixing(self) -> Floats:
         """Centres by functions: the inverse of the upper Cholesky factor of their kernel."""
         kernel = gaussian_kernel(cdist(self.centers, self.centers, "sqeuclidean"))[0]
